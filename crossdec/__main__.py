@@ -1,0 +1,7 @@
+"""`python -m crossdec`, which is also how `accelerate launch -m crossdec` enters."""
+
+import sys
+
+from crossdec.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""Corpus readers, cleaning, the tokenizer and batches."""

@@ -1,0 +1,1 @@
+"""Model folders: loading, saving, conversion, the card and publishing."""

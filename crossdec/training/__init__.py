@@ -1,0 +1,1 @@
+"""The Trainer subclass, its optimizer and loss, presets and metrics."""

@@ -1,0 +1,1 @@
+"""Translating and scoring text with a trained model."""
