@@ -1,0 +1,66 @@
+"""A lossless subword tokenizer: byte-level BPE over NFC text."""
+
+from collections.abc import Iterable
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from transformers import PreTrainedTokenizerBase, TokenizersBackend
+
+SOS, PAD, EOS = "<sos>", "<pad>", "<eos>"
+# Spare tokens: a model can be taught them later without a new vocabulary.
+PLACEHOLDERS = [f"<placeholder_{index}>" for index in range(16)]
+LANGUAGE_TAGS = [f"<language_{index}>" for index in range(32)]
+SPECIAL_TOKENS = [SOS, PAD, EOS, *PLACEHOLDERS, *LANGUAGE_TAGS]
+BYTES = 256
+SMALLEST_VOCABULARY = len(SPECIAL_TOKENS) + BYTES
+
+# No piece crosses these bounds. Marks and joiners belong to their word, or Hindi would fall apart at
+# every vowel. Digits stand alone, so that any number can be copied.
+WORD = r" ?[\p{L}\p{M}\x{200C}\x{200D}]+| ?\p{N}| ?[^\s\p{L}\p{M}\p{N}]+|\s+(?!\S)|\s+"
+
+
+def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedTokenizerBase:
+    """Learn a tokenizer of at most `vocab_size` tokens. Any text decodes to its NFC form.
+
+    It always has the 256 bytes and 51 special tokens, so a `vocab_size` from 256 to 307 gives plain bytes.
+    """
+    if isinstance(texts, str):
+        raise TypeError("texts must be an iterable of strings, not one string.")
+    if vocab_size < BYTES:
+        raise ValueError(f"vocab_size={vocab_size} is too small: {BYTES} gives one token for each byte.")
+
+    tokenizer = Tokenizer(models.BPE())
+    # A space goes before the text and comes off in decoding, so a first word has the pieces of any other.
+    tokenizer.normalizer = normalizers.Sequence([normalizers.NFC(), normalizers.Prepend(" ")])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [
+            pre_tokenizers.Split(Regex(WORD), behavior="isolated"),
+            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
+        ]
+    )
+    tokenizer.decoder = decoders.Sequence([decoders.ByteLevel(), decoders.Strip(" ", left=1)])
+    trainer = trainers.BpeTrainer(
+        vocab_size=max(vocab_size, SMALLEST_VOCABULARY),
+        min_frequency=2,
+        special_tokens=SPECIAL_TOKENS,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"$A {EOS}", pair=f"$A {EOS} $B {EOS}", special_tokens=[(EOS, tokenizer.token_to_id(EOS))]
+    )
+    return TokenizersBackend(
+        tokenizer_object=tokenizer,
+        bos_token=SOS,
+        pad_token=PAD,
+        eos_token=EOS,
+        split_special_tokens=True,  # a literal "<eos>" in the text stays text
+        clean_up_tokenization_spaces=False,
+        model_input_names=["input_ids", "attention_mask"],
+    )
+
+
+def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int]:
+    """The ids of those of `tokens` that this tokenizer has: other people's tokenizers have none."""
+    added = tokenizer.get_added_vocab()
+    return [added[token] for token in tokens if token in added]

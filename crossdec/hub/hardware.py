@@ -1,0 +1,35 @@
+"""The device, number format and cores that a model runs on."""
+
+import math
+import os
+from pathlib import Path
+
+import torch
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or else the best one present."""
+    best = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    if name is None:
+        return best or torch.device("cpu")
+    present = ["cpu"]
+    if best is not None:
+        present += [best.type, *(f"{best.type}:{index}" for index in range(torch.accelerator.device_count()))]
+    if str(name) not in present:
+        raise ValueError(f"There is no device {name} here; choose one of {', '.join(present)}.")
+    return torch.device(name)
+
+
+def choose_dtype(name: str | torch.dtype | None = None) -> torch.dtype:
+    if name not in (None, *DTYPES, *DTYPES.values()):
+        raise ValueError(f"dtype={name!r} must be one of {', '.join(DTYPES)}.")
+    return DTYPES[name] if isinstance(name, str) else name or torch.float32
+
+
+def allowed_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, period = quota_file.read_text().split() if quota_file.is_file() else ("max", "")
+    return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))

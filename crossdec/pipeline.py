@@ -1,0 +1,46 @@
+# crossdec core: this file is copied into every saved model.
+"""`pipeline("translation")`: whole segments, through the tokenizer and `generate()` alone."""
+
+from typing import Any
+
+from transformers import Pipeline
+
+from .direction import Direction
+
+
+class TranslationPipeline(Pipeline):
+    """Returns `[{"translation_text": ...}]`. Takes `src_lang`, `tgt_lang` and the options of `generate()`."""
+
+    _load_tokenizer = True
+    _load_processor = False
+    _load_image_processor = False
+    _load_feature_extractor = False
+
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        results = super().__call__(inputs, *args, **kwargs)
+        if isinstance(inputs, list) and all(len(result) == 1 for result in results):
+            return [result[0] for result in results]
+        return results
+
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+        languages = {name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs}
+        return languages, kwargs, {}
+
+    def preprocess(self, text: str, src_lang: str | None = None, tgt_lang: str | None = None) -> Any:
+        if not isinstance(text, str):
+            raise TypeError(
+                f"The translation pipeline takes a string or a list of them, not {type(text).__name__}."
+            )
+        ids = Direction.choose(self.model.config, src_lang, tgt_lang).encode_sources(self.tokenizer, [text])
+        return self.tokenizer.pad({"input_ids": ids}, return_tensors="pt")
+
+    def _forward(
+        self, inputs: Any, src_lang: str | None = None, tgt_lang: str | None = None, **options: Any
+    ) -> Any:
+        direction = Direction.choose(self.model.config, src_lang, tgt_lang)
+        ids = self.model.generate(**inputs, **{**direction.generate_options(), **options})
+        return {"ids": ids.unflatten(0, (len(inputs["input_ids"]), -1))}  # (batch, hypotheses, tgt_len)
+
+    def postprocess(self, outputs: Any) -> list[dict[str, str]]:
+        texts = self.tokenizer.batch_decode(outputs["ids"][0], skip_special_tokens=True)
+        return [{"translation_text": text} for text in texts]
