@@ -1,0 +1,85 @@
+"""What the commands that run a model share: their flags, the model and the corpus."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from crossdec.cli import options
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+    from crossdec.translation.processes import Processes
+    from crossdec.translation.translator import Translator
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", metavar="MODEL", help="a model's folder or Hub name")
+    options.add_languages(parser)
+    options.add_hardware(parser)
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--beams", type=options.at_least(1), metavar="N", help="beam width; 1 is greedy (default: 4)"
+    )
+    parser.add_argument(
+        "--beam-threshold",
+        type=threshold,
+        default=argparse.SUPPRESS,
+        metavar="X",
+        help="drop beams this far behind the best in log-probability; `off` keeps them all",
+    )
+    parser.add_argument(
+        "--engine", choices=["torch", "ctranslate2"], default="torch", help="what runs the model"
+    )
+    parser.add_argument("--int8", action="store_true", help="8-bit weights, with --engine ctranslate2")
+    parser.add_argument("--glossary", metavar="FILE", help="terms and their translations, read as a corpus")
+
+
+def add_corpus(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "corpus",
+        metavar="CORPUS",
+        help="a file, the common prefix of two aligned files, or hf:owner/name[:config][@split]",
+    )
+    options.add_reading(parser)
+
+
+def threshold(text: str) -> float | None:
+    return None if text == "off" else options.positive(text)
+
+
+def open_translator(args: argparse.Namespace, processes: "Processes") -> "Translator":
+    from transformers.utils.logging import disable_progress_bar
+
+    from crossdec.translation.translator import Translator
+
+    disable_progress_bar()  # the one for loading weights
+    search = {name: getattr(args, name) for name in ("engine", "int8", "beam_threshold") if name in args}
+    return Translator(
+        args.model,
+        source_lang=args.source_lang,
+        target_lang=args.target_lang,
+        device=processes.device(args.device),
+        dtype=args.dtype,
+        threads=processes.threads(args.threads),
+        **search,
+    )
+
+
+def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset":
+    """The corpus as columns "source" and "target", in the languages asked for or else the model's."""
+    from crossdec.data.corpus import load_corpus
+
+    source, target = args.source_lang or translator.source_lang, args.target_lang or translator.target_lang
+    corpus = load_corpus(
+        args.corpus,
+        source_lang=source,
+        target_lang=target,
+        encoding=args.encoding,
+        source_column=args.source_column,
+        target_column=args.target_column,
+    )
+    return corpus.flatten().rename_columns(
+        {f"translation.{source or 'source'}": "source", f"translation.{target or 'target'}": "target"}
+    )

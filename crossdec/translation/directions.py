@@ -1,0 +1,21 @@
+"""From the languages that a user names to a direction in the model's own codes."""
+
+from crossdec.configuration import CrossDecConfig
+from crossdec.data.languages import find_language
+from crossdec.direction import Direction
+
+
+def choose_direction(config: CrossDecConfig, source_lang: str | None, target_lang: str | None) -> Direction:
+    """`fr` finds `fra_Latn`. A language left out is the model's default; one never taught is refused."""
+    if config.task == "text2text" and not config.language_pairs and (source_lang or target_lang):
+        raise ValueError(
+            "This is a text2text model, which has no languages; leave out --source-lang and --target-lang."
+        )
+    tags = list(config.language_token_ids)
+    source = _own_code(source_lang, [source for source, _ in config.language_pairs] or tags)
+    targets = [target for taught, target in config.language_pairs if source in (None, taught)]
+    return Direction.choose(config, source, _own_code(target_lang, targets or tags))
+
+
+def _own_code(wanted: str | None, codes: list[str]) -> str | None:
+    return (find_language(wanted, codes) or wanted) if wanted else None
