@@ -28,7 +28,7 @@ class Text:
         self._line = 1
         self._at_start = True
         try:
-            self._stream = io.TextIOWrapper(binary, encoding, newline="")  # type: ignore[type-var]
+            self._stream = io.TextIOWrapper(binary, encoding, newline="")
         except LookupError:
             raise ValueError(
                 f"{encoding!r} is not a text encoding; give --encoding a name such as utf-8 or cp1252."

@@ -64,8 +64,10 @@ def by_header(names: Sequence[str], request: Request) -> tuple[int, int]:
 def by_content(rows: Sequence[Sequence[str]], width: int, request: Request) -> tuple[int, int]:
     """Without a header: the columns that the flags number, else the only two that hold text."""
     flags = (request.source_column, request.target_column)
-    if missing := [flag for flag in flags if flag and not (flag.isdecimal() and 1 <= int(flag) <= width)]:
-        raise ValueError(f"no column {missing[0]!r} among {listed(rows[0])}; {FLAGS}, by name or from 1.")
+    for flag in flags:
+        _by_flag([*rows[0], *[""] * (width - len(rows[0]))], flag)  # refuses a column that is not there
+    if any(flag and not flag.isdecimal() for flag in flags):
+        raise ValueError(f"no header above {listed(rows[0])}; {FLAGS}, from 1.")
     columns = [[row[i] for row in rows if i < len(row) and row[i].strip()] for i in range(width)]
     text = [i for i in range(width) if columns[i] or width == 2]
     if len(text) > 2:
@@ -98,7 +100,7 @@ def _by_flag(names: Sequence[str], flag: str | None) -> list[int]:
         return []
     if flag.isdecimal() and 1 <= int(flag) <= len(names):
         return [int(flag) - 1]
-    if found := _by_name(names, flag):
+    if not flag.isdecimal() and (found := _by_name(names, flag)):
         return found
     raise ValueError(f"no column {flag!r} among {listed(names)}; {FLAGS}, by name or from 1.")
 
@@ -125,7 +127,8 @@ def _by_role(names: Sequence[str], words: list[str], taken: list[int]) -> list[i
 
 
 def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:MAX_LABEL]).casefold())
+    """The same two for `source_text`, `SourceText` and `SOURCETEXT`."""
+    return re.findall(r"[^\W_]+", re.sub(r"^(source|target|src|tgt)", r"\1 ", name[:MAX_LABEL].casefold()))
 
 
 def _core(name: str) -> str:

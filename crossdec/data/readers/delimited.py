@@ -22,13 +22,13 @@ EXCEL_HINT = re.compile(r"sep=.\r?\n?")
 class Dialect:
     delimiter: str
     quoted: bool
-    spaced: bool = False  # a space follows every delimiter
 
     def rows(self, lines: Iterable[str], name: str) -> Iterator[Row]:
         if not self.quoted:
             yield from enumerate((line.rstrip("\r\n").split(self.delimiter) for line in lines), 1)
             return
-        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=self.spaced, strict=True)
+        spaced = self.delimiter != "\t"  # typed as `a, "b"`
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=spaced, strict=True)
         line = 1
         try:
             for cells in reader:
@@ -65,18 +65,13 @@ def _lines(text: Text) -> Iterator[str]:
 def _find_dialect(text: Text, sample: list[str], path: Path) -> Dialect:
     """Sniffers are misled by sentences. The right delimiter is the one that gives steady columns."""
     joined = "".join(sample)
-    dialects = [
-        Dialect(delimiter, quoted=_saved_with_quotes(_lines(text)))
-        if delimiter == "\t"
-        else Dialect(delimiter, quoted=True, spaced=joined.count(delimiter) == joined.count(delimiter + " "))
-        for delimiter in DELIMITERS
-        if delimiter in joined
-    ]
-    if not {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
-        # Under another name this may be prose, where a comma is followed by a space.
-        dialects = [
-            d for d in dialects if not d.spaced and (d.delimiter == "\t" or _steadiness(d, sample) > 0.9)
-        ]
+    named_table = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
+    dialects = [Dialect("\t", quoted=_saved_with_quotes(_lines(text)))] if "\t" in joined else []
+    for dialect in (Dialect(mark, quoted=True) for mark in DELIMITERS if mark != "\t" and mark in joined):
+        # Under another name this may be prose, where a space follows every comma.
+        prose = joined.count(dialect.delimiter) == joined.count(dialect.delimiter + " ")
+        if named_table or (not prose and _steadiness(dialect, sample) > 0.9):
+            dialects.append(dialect)
     best = max(dialects, key=lambda dialect: _steadiness(dialect, sample), default=None)
     if best is None or _steadiness(best, sample) < 0.5:
         raise ValueError(
@@ -91,7 +86,7 @@ def _steadiness(dialect: Dialect, sample: list[str]) -> float:
     rows = [line.split(dialect.delimiter) for line in sample]
     if dialect.quoted:
         with suppress(csv.Error):  # not strict: a broken row is reported later, with its line
-            rows = list(csv.reader(sample, delimiter=dialect.delimiter, skipinitialspace=dialect.spaced))
+            rows = list(csv.reader(sample, delimiter=dialect.delimiter, skipinitialspace=True))
     body = list(dropwhile(lambda cells: len(cells) < 2, rows))
     width = usual_width(body)
     return sum(len(cells) == width for cells in body) / (len(body) + (len(rows) - len(body)) / 3)

@@ -8,7 +8,7 @@ from typing import Any
 from crossdec.data.readers import columns
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
-from crossdec.data.readers.table import SAMPLE_ROWS, select
+from crossdec.data.readers.table import MAX_COLUMNS, SAMPLE_ROWS, select
 
 Record = tuple[str, Any]  # where it is ("line 3"), and its fields
 MAX_FIELD_DEPTH = 4
@@ -21,6 +21,8 @@ def read_records(records: Iterable[Record], request: Request, report: Report) ->
     names = list(dict.fromkeys(name for _, fields in sample for name in fields))
     if not names:
         return
+    if len(names) > MAX_COLUMNS:
+        raise ValueError(f"{report.name} has over {MAX_COLUMNS:,} fields; give each pair its own record.")
     try:
         sides = columns.by_header(names, request)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 from crossdec.data.readers import columns
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report, listed
@@ -11,11 +11,12 @@ from crossdec.data.readers.request import Pair, Request
 Row = tuple[int, list[str]]  # its line, and its cells
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
+MAX_COLUMNS = 16_384  # as in Excel
 
 
 def read_rows(rows: Iterable[Row], request: Request, report: Report) -> Iterator[Pair]:
     """Read a table that may have a title, a header, empty rows and more than two columns."""
-    filled = _without_empty(rows, report)
+    filled = _filled(rows, report)
     sample = list(islice(filled, SAMPLE_ROWS))
     if not sample:
         return
@@ -27,7 +28,7 @@ def read_rows(rows: Iterable[Row], request: Request, report: Report) -> Iterator
             sides = columns.by_header(names, request)
         else:
             names, width = [], usual_width(cells for _, cells in sample)
-            title = start = next((i for i, (_, cells) in enumerate(sample) if len(cells) > 1), 0)
+            title = start = _count_titles(sample)
             sides = columns.by_content([cells for _, cells in sample[start:]], width, request)
     except ValueError as error:
         raise ValueError(f"{report.name}: {error}") from None
@@ -70,9 +71,25 @@ def select(
 
 
 def find_header(rows: Sequence[list[str]], request: Request) -> int | None:
-    top = rows[: MAX_TITLE_ROWS + 1]
-    first = next((cells for cells in top if sum(bool(cell.strip()) for cell in cells) > 1), None)
-    return next((i for i, row in enumerate(top) if columns.is_header(row, request, first=row is first)), None)
+    first = next((cells for cells in rows if sum(map(bool, cells)) > 1), None)
+    for i, cells in enumerate(rows[: MAX_TITLE_ROWS + 1]):
+        # A cell that repeats in its column is data, like `en` in a column of languages.
+        near = {entry for row in (*rows[:i][-1:], *rows[i + 1 : i + 2]) for entry in enumerate(row)}
+        names = [cell for column, cell in enumerate(cells) if cell and (column, cell) not in near]
+        if columns.is_header(names, request, first=cells is first):
+            return i
+    return None
+
+
+def _count_titles(rows: Sequence[Row]) -> int:
+    """With no header, a lone cell is a title if it has no delimiter, or an empty row sets it apart."""
+    count = 0
+    for i, ((line, cells), (next_line, _)) in enumerate(pairwise(rows[: MAX_TITLE_ROWS + 1]), 1):
+        if sum(map(bool, cells)) > 1:
+            break
+        if len(cells) == 1 or next_line > line + 1 + "".join(cells).count("\n"):
+            count = i
+    return count
 
 
 def usual_width(rows: Iterable[Sequence[str]]) -> int:
@@ -81,10 +98,12 @@ def usual_width(rows: Iterable[Sequence[str]]) -> int:
     return max(sorted(widths), key=widths.__getitem__, default=1)
 
 
-def _without_empty(rows: Iterable[Row], report: Report) -> Iterator[Row]:
+def _filled(rows: Iterable[Row], report: Report) -> Iterator[Row]:
     for line, cells in rows:
+        if len(cells) > MAX_COLUMNS:
+            raise ValueError(f"{report.name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
         if any(map(str.strip, cells)):
-            yield line, cells
+            yield line, [cell.strip(" ") for cell in cells]  # padding, which a table does not show
         else:
             report.skipped["empty rows"] += 1
 

@@ -27,7 +27,7 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
     try:
         _check_size(path)
         sheets = _sheets(path, report)
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
         raise ValueError(
             f"{path} cannot be read as xlsx ({error}); save it again, with no password."
         ) from None

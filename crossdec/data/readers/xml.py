@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeAlias
 
 from lxml import etree
 
@@ -10,7 +11,7 @@ from crossdec.data.decoding import open_text
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Request
 
-Element = etree._Element
+Element: TypeAlias = etree._Element
 XML = "{http://www.w3.org/XML/1998/namespace}"
 MAX_UNIT = 20_000_000  # characters from the end of one unit to the end of the next
 # These hold the original document's markup. Any other inline element (g, pc, hi, mrk) holds text.
