@@ -29,10 +29,9 @@ class Direction:
                 f"This model translates {taught}, not {source_lang or 'any'}→{target_lang or 'any'}; "
                 "train or convert one that does."
             )
-        if config.language_token_ids and target_lang not in (None, *config.language_token_ids):
-            raise ValueError(
-                f"This model has no language {target_lang}, only {', '.join(config.language_token_ids)}."
-            )
+        if config.language_token_ids and target_lang not in config.language_token_ids:
+            problem = f"has no language {target_lang}" if target_lang else "must be told the target language"
+            raise ValueError(f"This model {problem}; choose one of {', '.join(config.language_token_ids)}.")
         return cls(config, source_lang, target_lang)
 
     def tag(self, position: str) -> list[int]:
@@ -45,14 +44,31 @@ class Direction:
         )
 
     def encode_sources(self, tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[list[int]]:
-        self._set_language(tokenizer, "src_lang", self.source_lang)
-        return [self.tag("first_source") + ids for ids in tokenizer(texts, verbose=False)["input_ids"]]
+        encoded = tokenizer(texts, verbose=False)["input_ids"]
+        tags = self.config.language_token_ids
+        if tags and self.source_lang and adds_tags(tokenizer):
+            if self.source_lang not in tags:
+                raise ValueError(
+                    f"This model has no language {self.source_lang}; choose one of {', '.join(tags)}."
+                )
+            # Setting `src_lang` would change a shared tokenizer, and M2M100's refuses an added language.
+            for ids in encoded:
+                ids[0 if tokenizer.prefix_tokens else -1] = tags[self.source_lang]
+        return [self.tag("first_source") + ids for ids in encoded]
 
     def encode_targets(self, tokenizer: PreTrainedTokenizerBase, texts: list[str]) -> list[list[int]]:
-        self._set_language(tokenizer, "tgt_lang", self.target_lang)
-        tag = self.tag("first_target")
-        encoded = tokenizer(text_target=texts, verbose=False)["input_ids"]
-        return [ids if ids[: len(tag)] == tag else tag + ids for ids in encoded]  # some tokenizers add it
+        """The labels: all that the decoder writes after `start_token_id`, down to `<eos>`."""
+        if adds_tags(tokenizer):
+            pieces = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+            encoded = [[*ids, tokenizer.eos_token_id] for ids in pieces]
+        else:
+            encoded = tokenizer(text_target=texts, verbose=False)["input_ids"]
+        return [self.tag("first_target") + ids for ids in encoded]
+
+    @property
+    def start_token_id(self) -> int:
+        """What the decoder reads first. For mBART-25 it depends on the target language."""
+        return (self.tag("decoder_start") or [self.config.decoder_start_token_id])[0]
 
     def generate_options(self) -> dict[str, Any]:
         tags = {
@@ -61,12 +77,7 @@ class Direction:
         }
         return {name: tag[0] for name, tag in tags.items() if tag}
 
-    def _set_language(self, tokenizer: PreTrainedTokenizerBase, side: str, code: str | None) -> None:
-        """The tokenizers of mBART, M2M100 and NLLB add tags of their own."""
-        if code is None or not hasattr(tokenizer, "src_lang") or getattr(tokenizer, side, None) == code:
-            return
-        if code not in self.config.language_token_ids:
-            raise ValueError(
-                f"This model has no language {code}, only {', '.join(self.config.language_token_ids)}."
-            )
-        setattr(tokenizer, side, code)
+
+def adds_tags(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """The tokenizers of mBART, M2M100 and NLLB put their default language's tag on every text."""
+    return hasattr(tokenizer, "src_lang")

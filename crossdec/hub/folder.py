@@ -1,25 +1,33 @@
 """Loading a model with its tokenizer, from a folder or the Hub."""
 
-import os
-
 import torch
-from transformers import AutoTokenizer, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
-from crossdec.hub import registry  # noqa: F401
+from crossdec.configuration import CrossDecConfig
+from crossdec.hub import reading
 from crossdec.hub.hardware import choose_device, choose_dtype
 from crossdec.modeling import CrossDecForConditionalGeneration
 
 
 def load_model(
-    name: str | os.PathLike[str],
+    name: reading.Name,
     *,
     device: str | torch.device | None = None,
     dtype: str | torch.dtype | None = None,
 ) -> tuple[CrossDecForConditionalGeneration, PreTrainedTokenizerBase]:
-    target = choose_device(device)
-    model = CrossDecForConditionalGeneration.from_pretrained(name, dtype=choose_dtype(dtype))
-    return model.to(target), load_tokenizer(name)
+    """A model of another family is converted on the way. No code in the folder is run."""
+    target, number_format = choose_device(device), choose_dtype(dtype)
+    config = reading.read_config(name)
+    if config["model_type"] == CrossDecConfig.model_type:
+        model = reading.read_model(CrossDecForConditionalGeneration, name, number_format)
+        return model.to(target), load_tokenizer(name)
+
+    from crossdec.hub import conversion  # it loads the tables of languages, which take time
+
+    conversion.check_family(config)
+    tokenizer = load_tokenizer(name)
+    return conversion.convert(name, tokenizer=tokenizer).to(target, number_format), tokenizer
 
 
-def load_tokenizer(name: str | os.PathLike[str]) -> PreTrainedTokenizerBase:
-    return AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+def load_tokenizer(name: reading.Name) -> PreTrainedTokenizerBase:
+    return reading.read_tokenizer(name)

@@ -1,0 +1,240 @@
+"""The model card: README.md with the Hub's metadata. It ends in a checksum, which shows an edit."""
+
+import hashlib
+import json
+import logging
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from huggingface_hub import metadata_load
+
+from crossdec.configuration import CrossDecConfig
+from crossdec.data.languages import base_language
+from crossdec.hub import reading
+from crossdec.hub.atomic import new_text_file
+
+logger = logging.getLogger(__name__)
+
+CARD = "README.md"
+HERE = 'name = "."  # this folder, or its name on the Hub'
+SEAL = "<!-- Written by crossdec, which never replaces a card that was edited. Checksum: {} -->\n"
+# The Hub refuses a card whose licence is not one of its identifiers. Any other is filed under "other".
+HUB_LICENSE = re.compile(
+    r"mit|apache-2\.0|bsd(-[23]-clause)?|isc|mpl-2\.0|unlicense|afl-3\.0|artistic-2\.0|eupl-1\.[12]|odc-by|odbl"
+    r"|gpl(-[23]\.0)?|lgpl(-2\.1|-3\.0)?|agpl-3\.0|openrail|cc|cc0-1\.0|cc-by-(2\.0|2\.5|3\.0)|cc-by-nc-[23]\.0"
+    r"|cc-by-(nc-)?sa-3\.0|cc-by(-nc)?(-sa|-nd)?-4\.0|unknown"
+)
+
+
+@dataclass(frozen=True)
+class CardFacts:
+    language_pairs: list[list[str]] = field(default_factory=list)
+    task: str = "translation"
+    parameters: int | None = None
+    train_pairs: int | None = None
+    valid_pairs: int | None = None
+    scores: dict[str, dict[str, Any]] = field(default_factory=dict)  # by direction, greedy, on validation
+    license: str | None = None
+    base_model: str | None = None
+    max_tokens: int | None = None
+
+
+def write_card(folder: reading.Name, facts: CardFacts) -> None:
+    """Write README.md beside the folder's config.json, unless there is one that the user wrote or edited."""
+    path = Path(folder, CARD)
+    if path.exists() and not is_untouched(path.read_bytes()):
+        logger.info("Kept your own %s; delete it to get a new card.", CARD)
+        return
+    config = reading.read_config(folder) if Path(folder, "config.json").exists() else {}
+    with new_text_file(path) as file:
+        file.write(render(facts, config))
+
+
+def inherited(name: reading.Name) -> tuple[str | None, str | None]:
+    """The base model and the licence of a model made from `name`. The base model is never a local path."""
+    card = reading.find_file(name, CARD)
+    try:
+        metadata = (metadata_load(card) if card else None) or {}
+    except (ValueError, yaml.YAMLError):
+        logger.warning("The card of %s has unreadable metadata, so its licence is not carried over.", name)
+        metadata = {}
+    base, license = (first_text(metadata.get(key)) for key in ("base_model", "license"))
+    if license == "other":
+        license = first_text(metadata.get("license_name")) or license
+    base = str(name) if reading.is_hub_name(name) else base
+    return base if base and reading.is_hub_name(base) else None, license
+
+
+def facts_of(model: Any, origin: reading.Name) -> CardFacts:
+    """What can be said of a crossdec model that was read from `origin` and not trained since."""
+    base_model, license = inherited(origin)
+    return CardFacts(
+        language_pairs=model.config.language_pairs,
+        task=model.config.task,
+        parameters=model.num_parameters(),
+        license=license,
+        base_model=base_model,
+        max_tokens=model.config.max_position_embeddings,
+    )
+
+
+def first_text(value: Any) -> str | None:
+    value = value[0] if isinstance(value, list) and value else value
+    return value if isinstance(value, str) else None
+
+
+def seal(text: str) -> str:
+    return text + SEAL.format(hashlib.sha256(text.encode()).hexdigest()[:16])
+
+
+def unseal(card: str) -> str:
+    return card[: -len(SEAL.format("0" * 16))]
+
+
+def is_untouched(card: bytes) -> bool:
+    text = card.decode(errors="replace")
+    return text == seal(unseal(text))
+
+
+def for_repository(card: bytes, repo: str) -> bytes:
+    """The card with the repository's name in its example. An edited card stays as it is."""
+    if not is_untouched(card):
+        return card
+    return seal(unseal(card.decode()).replace(f"\n{HERE}\n", f"\nname = {json.dumps(repo)}\n")).encode()
+
+
+def render(facts: CardFacts, config: dict[str, Any]) -> str:
+    ours = config.get("model_type", CrossDecConfig.model_type) == CrossDecConfig.model_type
+    directions = ", ".join(f"{plain(source)} → {plain(target)}" for source, target in facts.language_pairs)
+    kind = "Translation model" if facts.task == "translation" else "Text-to-text model"
+    front = yaml.safe_dump(metadata(facts, config), sort_keys=False)
+    sections = [
+        f"---\n{front}---",
+        f"# {kind}: {directions}" if directions and facts.task == "translation" else f"# {kind}",
+        "An encoder-decoder Transformer, saved by crossdec.",
+        details(facts),
+        "## Use",
+        pipeline_example(facts, config) if ours else stock_example(),
+        *scores(facts),
+        "## Limits",
+        limits(facts),
+    ]
+    return seal("\n\n".join(section for section in sections if section) + "\n\n")
+
+
+def metadata(facts: CardFacts, config: dict[str, Any]) -> dict[str, Any]:
+    translates = facts.task == "translation"
+    tag = "translation" if translates else "text-generation"
+    codes = [code for pair in facts.language_pairs for code in pair] or config.get("language_token_ids", [])
+    languages = [language for language in dict.fromkeys(map(base_language, codes)) if language]
+    license = facts.license and facts.license.lower()
+    results = [
+        {
+            "task": {"type": tag},
+            "dataset": {"type": "custom", "name": f"validation pairs, {label}"},
+            "metrics": [{"type": key, "value": round(float(found[key]), 2)} for key in ("bleu", "chrf")],
+        }
+        for label, found in facts.scores.items()
+    ]
+    fields = {
+        "library_name": "transformers",
+        "pipeline_tag": tag,
+        "language": languages if translates else None,
+        "license": license and (license if HUB_LICENSE.fullmatch(license) else "other"),
+        "license_name": license_name(license),
+        "base_model": facts.base_model if reading.HUB_NAME.fullmatch(facts.base_model or "") else None,
+        "tags": ["crossdec"] if translates else ["crossdec", "text2text-generation"],
+        "model-index": results and [{"name": "crossdec", "results": results}],
+    }
+    return {key: value for key, value in fields.items() if value}
+
+
+def license_name(license: str | None) -> str | None:
+    if not license or license == "other" or HUB_LICENSE.fullmatch(license):
+        return None
+    return re.sub(r"[^a-z0-9.]+", "-", license).strip("-.")
+
+
+def details(facts: CardFacts) -> str:
+    counts = {
+        "Parameters": facts.parameters,
+        "Training pairs": facts.train_pairs,
+        "Validation pairs": facts.valid_pairs,
+    }
+    lines = [f"- {label}: {count:,}" for label, count in counts.items() if count is not None]
+    if reading.HUB_NAME.fullmatch(facts.base_model or ""):
+        lines.append(f"- Base model: `{facts.base_model}`")
+    if facts.license:
+        lines.append(f"- Licence: {plain(facts.license)}")
+    return "\n".join(lines)
+
+
+def pipeline_example(facts: CardFacts, config: dict[str, Any]) -> str:
+    tags = list(config.get("language_token_ids", {}))
+    pairs = config.get("language_pairs") or ([[tags[0], tags[-1]]] if tags else [])
+    languages = ""
+    if tags and facts.task == "translation":
+        languages = f", src_lang={json.dumps(pairs[0][0])}, tgt_lang={json.dumps(pairs[0][1])}"
+    return f"""\
+The model's code comes with it, so crossdec need not be installed.
+
+```python
+from transformers import pipeline
+
+{HERE}
+translate = pipeline("translation", model=name, trust_remote_code=True)
+print(translate("Your text."{languages})[0]["translation_text"])
+```"""
+
+
+def stock_example() -> str:
+    return f"""\
+This is one of transformers' own architectures, so it needs no remote code.
+
+```python
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+{HERE}
+tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
+ids = model.generate(**tokenizer("Your text.", return_tensors="pt"))
+print(tokenizer.decode(ids[0], skip_special_tokens=True))
+```"""
+
+
+def scores(facts: CardFacts) -> list[str]:
+    if not facts.scores:
+        return []
+    rows = ["| direction | BLEU | chrF | exact matches |", "| --- | ---: | ---: | ---: |"]
+    signatures = {}
+    for label, found in facts.scores.items():
+        exact = f"{found['exact']:.1f}%" if "exact" in found else ""
+        rows.append(f"| {plain(label)} | {found['bleu']:.2f} | {found['chrf']:.2f} | {exact} |")
+        for metric, key in (("BLEU", "signature"), ("chrF", "chrf_signature")):
+            if key in found:
+                signatures[f"    {metric} ({plain(label)}): {' '.join(found[key].split())}"] = None
+    return [
+        "## Scores",
+        "Greedy decoding of the validation pairs. They also guided training, so other text will score lower.",
+        "\n".join(rows),
+        *(["sacreBLEU signatures:", "\n".join(signatures)] if signatures else []),
+    ]
+
+
+def limits(facts: CardFacts) -> str:
+    lines = [
+        "- It can leave out, invent or reverse meaning while reading fluently. Check what matters.",
+        "- It is weaker on text unlike its training data, and can repeat that data and its biases.",
+    ]
+    if facts.max_tokens:
+        lines.append(f"- An input or an output holds at most {facts.max_tokens:,} tokens.")
+    if facts.task == "translation":
+        lines.append("- Give it one sentence at a time; `crossdec translate` splits longer text.")
+    return "\n".join(lines)
+
+
+def plain(text: str) -> str:
+    """Users' text on one line, with nothing that Markdown or HTML would act on."""
+    return re.sub(r"[\\`*\[\]<>&|#~$:@]|\b_|_\b", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))

@@ -1,0 +1,73 @@
+"""What another family's tokenizer says about the model's languages, as crossdec config fields."""
+
+import re
+from typing import Any
+
+from langcodes.registry_parser import parse_registry
+from transformers import MBartTokenizer, PreTrainedTokenizerBase
+
+from crossdec.data.languages import base_language, find_language
+
+MARIAN_TAG = re.compile(r">>(.+)<<")
+FAIRSEQ_TAG = re.compile(r"__(.+)__|([a-z]{2,3}_[A-Za-z]{2,4})")  # __fr__, fr_XX, fra_Latn
+
+
+def language_fields(
+    tokenizer: PreTrainedTokenizerBase | None, vocab_size: int, source: str | None, target: str | None
+) -> dict[str, Any]:
+    """`source` and `target` fix the direction. Without them a model with many targets keeps them all."""
+    tags_source = hasattr(tokenizer, "src_lang")
+    own_source, own_target = (
+        one_language(getattr(tokenizer, side, None)) for side in ("source_lang", "target_lang")
+    )
+    tags = {code: index for code, index in find_tags(tokenizer).items() if index < vocab_size}
+    # OPUS-MT's zh→en may share a vocabulary, and so its tags, with en→zh.
+    if own_target and base_language(own_target) not in map(base_language, tags):
+        tags = {}
+
+    sources = list(tags) if tags_source else [own_source] if own_source else []
+    targets = list(tags) or ([own_target] if own_target else [])
+    pair = [own_code(source, sources), own_code(target, targets)]
+    if (source or target) and not all(pair):
+        raise ValueError("This model does not fix the other language: give --source-lang and --target-lang.")
+
+    fields: dict[str, Any] = {"language_token_ids": tags}
+    if all(pair):
+        fields |= {"language_pairs": [pair], "task": "translation"}
+    if tags and not tags_source:
+        fields["language_tag_position"] = "first_source"
+    elif isinstance(tokenizer, MBartTokenizer):  # mBART-25; mBART-50 has a class of its own
+        fields["language_tag_position"] = "decoder_start"
+    return fields
+
+
+def find_tags(tokenizer: PreTrainedTokenizerBase | None) -> dict[str, int]:
+    """Each language's code, and its tag's id."""
+    if tokenizer is None:
+        return {}
+    if hasattr(tokenizer, "src_lang"):
+        pattern, tokens = FAIRSEQ_TAG, tokenizer.get_added_vocab()
+    else:
+        pattern, tokens = MARIAN_TAG, tokenizer.get_vocab() if hasattr(tokenizer, "spm_source") else {}
+    matches = ((pattern.fullmatch(token), index) for token, index in tokens.items())
+    tags = {match[match.lastindex or 0]: index for match, index in matches if match}
+    tags |= getattr(tokenizer, "lang_code_to_id", {})
+    return {code: tags[code] for code in sorted(tags) if tags[code] != tokenizer.unk_token_id}
+
+
+def one_language(code: str | None) -> str | None:
+    """OPUS-MT also names groups, such as `ROMANCE`, `gem` and `mul`, which no text is written in."""
+    if not code or not re.fullmatch(r"[a-z]{2,3}(_\w+)?", code) or base_language(code) is None:
+        return None
+    groups = (
+        entry["Subtag"] for entry in parse_registry() if entry.get("Scope") in ("collection", "special")
+    )
+    return None if code in groups else code
+
+
+def own_code(wanted: str | None, offered: list[str]) -> str | None:
+    if wanted is None or not offered:
+        return wanted or (offered[0] if len(offered) == 1 else None)
+    if (code := find_language(wanted, offered)) is None:
+        raise ValueError(f"This model has no language {wanted} on that side, only {', '.join(offered)}.")
+    return code
