@@ -1,0 +1,214 @@
+"""Teaching a model to carry placeholders from the source to their place in the translation.
+
+A placeholder either stands for a word (a link, `{name}`, a glossary term) and takes its leading space with
+it, or is one of a pair that encloses words (`<b>`, `</b>`) and changes none of their tokens. Saved models
+depend on this form, and on which id does what.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import regex
+from transformers import PreTrainedTokenizerBase
+
+SHARE = 0.04  # of the pairs
+LEXICON_BUDGET = 3_000_000  # word pairs counted: a second or two
+MIN_DICE = 0.3
+COMMON = 0.08  # a word in a larger share of the sentences is grammar, which no placeholder stands for
+MAX_PHRASE = 4  # words
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+# U+FFFD is how a token that holds part of a character decodes.
+STARTS_WORD = regex.compile(rf" [\w\ufffd]|[{UNSPACED}]")
+CONTINUES_WORD = regex.compile(r"[\w\ufffd]")
+NAMES_A_THING = regex.compile(rf"\w{{3}}|[\d{UNSPACED}]")
+
+Ids = list[int]
+
+
+class Word(NamedTuple):
+    text: str
+    start: int  # token positions
+    end: int
+
+
+class Edit(NamedTuple):
+    """The same phrase on both sides, as token ranges. An empty one is a place to insert."""
+
+    source: range
+    target: range
+    enclose: bool = False
+
+
+def roles(placeholder_ids: Sequence[int]) -> tuple[list[int], list[tuple[int, int]]]:
+    """The first half of the ids stand for words. The rest are pairs: opening, closing."""
+    half = (len(placeholder_ids) + 1) // 2
+    pairs = zip(placeholder_ids[half::2], placeholder_ids[half + 1 :: 2], strict=False)
+    return list(placeholder_ids[:half]), list(pairs)
+
+
+class PlaceholderTeacher:
+    """Puts placeholders on matching words of a few training pairs, and returns the others untouched.
+
+    Pass `pairs`, the corpus as (source ids, target ids) in a fixed random order. From the first few thousand
+    it learns which words translate each other. Without them it has only the words that both sides spell
+    alike, which are few, and none between two scripts.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        placeholder_ids: Sequence[int],
+        *,
+        pairs: Iterable[tuple[Sequence[int], Sequence[int]]] = (),
+        share: float = SHARE,
+    ) -> None:
+        self.word_ids, self.pair_ids = roles(placeholder_ids)
+        self.share = share if self.word_ids else 0.0
+        # Decoded after another token, since a text's first token loses its space.
+        lead = tokenizer("0", add_special_tokens=False)["input_ids"]
+        rows = [lead, *([*lead, token] for token in range(len(tokenizer)))]
+        first, *texts = tokenizer.batch_decode(rows, skip_special_tokens=True)
+        self.pieces = [text[len(first) :] for text in texts]  # empty for a special token
+        self.lexicon, self.common = self._learn(pairs)
+
+    def __call__(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> tuple[Ids, Ids]:
+        """The pair to train on, at most `len(placeholder_ids)` tokens longer on each side.
+
+        Both sides end in <eos>, and either may start with a language tag.
+        """
+        if rng.random() >= self.share:
+            return source_ids, target_ids
+        edits = self._choose_edits(source_ids, target_ids, rng)
+        # Translator numbers from the first id, so those get the most practice.
+        first = 0 if rng.random() < 0.6 else int(rng.integers(len(self.word_ids)))
+        words, pairs = _rotated(self.word_ids, first), _rotated(self.pair_ids, first)
+        marks: list[tuple[Edit, tuple[int, ...]]] = []
+        for edit in sorted(edits, key=lambda edit: edit.source.start):
+            if pairs if edit.enclose else words:
+                marks.append((edit, pairs.pop(0) if edit.enclose else (words.pop(0),)))
+        return (
+            _apply(source_ids, [(edit.source, ids) for edit, ids in marks]),
+            _apply(target_ids, [(edit.target, ids) for edit, ids in marks]),
+        )
+
+    def _choose_edits(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> list[Edit]:
+        source, target = self._words(source_ids), self._words(target_ids)
+        links = self._align(source, target)
+        things = [i for i in links if self._is_thing(source[i]) and self._is_thing(target[links[i]])]
+        edits: list[Edit] = []
+        for i in rng.permutation(things)[: rng.geometric(0.4)].tolist():
+            enclose = rng.random() < 0.4
+            left, right = self._phrase(i, links, source, target, enclose, rng)
+            edit = Edit(_tokens(source, left), _tokens(target, right), enclose)
+            firsts = source_ids[edit.source.start], target_ids[edit.target.start]
+            if not (enclose or all(STARTS_WORD.match(self.pieces[token]) for token in firsts)):
+                continue  # the second half of "l'eau" or "T-shirt"
+            if not any(_overlap(edit.source, e.source) or _overlap(edit.target, e.target) for e in edits):
+                edits.append(edit)
+        if source and target and (not edits or rng.random() < 0.1):  # as in "{user}: ..." or "... {link}"
+            starts = [int(not self.pieces[ids[0]]) for ids in (source_ids, target_ids)]  # after a tag
+            ends = [len(source_ids) - 1, len(target_ids) - 1]
+            i, j = (starts, ends, [source[-1].end, target[-1].end])[rng.integers(3)]
+            edits.append(Edit(range(i, i), range(j, j)))
+        return edits
+
+    def _phrase(
+        self,
+        i: int,
+        links: dict[int, int],
+        source: list[Word],
+        target: list[Word],
+        enclose: bool,
+        rng: np.random.Generator,
+    ) -> tuple[range, range]:
+        """Source word `i` and its translation, at times with the words after them or an article before."""
+        last = i + int(rng.integers(MAX_PHRASE)) if enclose else i
+        inside = {a: b for a, b in links.items() if i <= a <= last}
+        left, right = range(i, max(inside) + 1), range(min(inside.values()), max(inside.values()) + 1)
+        if len(right) > 2 * MAX_PHRASE or any(b in right for a, b in links.items() if a not in left):
+            left, right = range(i, i + 1), range(links[i], links[i] + 1)
+        if left.start and right.start and rng.random() < 0.4:
+            before = source[left.start - 1].text, target[right.start - 1].text
+            if before in self.lexicon:
+                return range(left.start - 1, left.stop), range(right.start - 1, right.stop)
+        return left, right
+
+    def _align(self, source: list[Word], target: list[Word]) -> dict[int, int]:
+        """Competitive linking (Melamed, 2000): the likeliest link first, and each word in at most one."""
+        candidates = [
+            (2.0 if a == b else self.lexicon.get((a, b), 0.0), i, j)
+            for (a, i), (b, j) in product(_unrepeated(source), _unrepeated(target))
+        ]
+        links: dict[int, int] = {}
+        for _, i, j in sorted((one for one in candidates if one[0]), reverse=True):
+            if i not in links and j not in links.values():
+                links[i] = j
+        return links
+
+    def _learn(
+        self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]
+    ) -> tuple[dict[tuple[str, str], float], set[str]]:
+        """Dice's coefficient of the words that keep appearing together, and the commonest words."""
+        together: Counter[tuple[str, str]] = Counter()
+        sources: Counter[str] = Counter()
+        targets: Counter[str] = Counter()
+        seen = spent = 0
+        for pair in pairs:
+            source, target = ({word.text for word in self._words(ids)} for ids in pair)
+            together.update(product(source, target))
+            sources.update(source)
+            targets.update(target)
+            seen, spent = seen + 1, spent + 100 + len(source) * len(target)  # 100: finding the words
+            if spent >= LEXICON_BUDGET:
+                break
+        lexicon: dict[tuple[str, str], float] = {}
+        for (a, b), count in together.items():
+            if count >= 3 and (dice := 2 * count / (sources[a] + targets[b])) >= MIN_DICE:
+                lexicon[a, b] = lexicon[b, a] = max(dice, lexicon.get((a, b), 0.0))  # for either direction
+        common = {word for side in (sources, targets) for word, n in side.items() if n > COMMON * seen}
+        return lexicon, common
+
+    def _words(self, ids: Sequence[int]) -> list[Word]:
+        words: list[Word] = []
+        for position, token in enumerate(ids):
+            piece = self.pieces[token]
+            continues = CONTINUES_WORD.match(piece)
+            if STARTS_WORD.match(piece) or (continues and not (words and words[-1].end == position)):
+                words.append(Word(piece.strip().casefold(), position, position + 1))
+            elif continues:
+                words[-1] = Word(words[-1].text + piece.casefold(), words[-1].start, position + 1)
+            elif piece == " ":  # the space before a word that has no token with a space in it
+                words.append(Word("", position, position + 1))
+        return [word for word in words if word.text]
+
+    def _is_thing(self, word: Word) -> bool:
+        return word.text not in self.common and bool(NAMES_A_THING.match(word.text))
+
+
+def _unrepeated(words: list[Word]) -> list[tuple[str, int]]:
+    counts = Counter(word.text for word in words)
+    return [(word.text, index) for index, word in enumerate(words) if counts[word.text] == 1]
+
+
+def _tokens(words: list[Word], phrase: range) -> range:
+    return range(words[phrase.start].start, words[phrase.stop - 1].end)
+
+
+def _overlap(a: range, b: range) -> bool:
+    return a.start < b.stop and b.start < a.stop
+
+
+def _rotated(items: list, first: int) -> list:
+    first %= max(1, len(items))
+    return items[first:] + items[:first]
+
+
+def _apply(ids: Ids, marks: list[tuple[range, tuple[int, ...]]]) -> Ids:
+    ids = list(ids)
+    for place, new in sorted(marks, key=lambda mark: (mark[0].start, mark[0].stop), reverse=True):
+        ids[place.start : place.stop] = [new[0], *ids[place.start : place.stop], new[1]] if new[1:] else new
+    return ids
