@@ -2,7 +2,9 @@
 
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.generation import check_threshold
 from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.translation.ctranslate2_engine import CTranslate2Engine
 from crossdec.translation.engine import Engine
 from crossdec.translation.torch_engine import TorchEngine
 
@@ -22,8 +24,13 @@ def open_engine(
     """An engine for `workers` threads that search at once, with `threads` cores each."""
     if name not in ("torch", "ctranslate2"):
         raise ValueError(f"engine={name!r} must be torch or ctranslate2.")
+    check_threshold(beam_threshold)
     if name == "ctranslate2":
-        raise ValueError("The ctranslate2 engine is not in this version; use the torch engine.")
+        if beam_threshold not in (None, DEFAULT_BEAM_THRESHOLD):
+            raise ValueError(
+                "CTranslate2 prunes no beams; leave out beam_threshold, or use the torch engine."
+            )
+        return CTranslate2Engine(model, tokenizer, int8=int8, workers=workers, threads=threads)
     if int8:
         raise ValueError("int8 belongs to the ctranslate2 engine; add --engine ctranslate2.")
-    return TorchEngine(model)
+    return TorchEngine(model, beam_threshold=beam_threshold)

@@ -1,0 +1,183 @@
+# crossdec core: this file is copied into every saved model.
+"""Greedy and beam search, by transformers' rules. A row is one running hypothesis of one sentence."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import torch
+from torch import Tensor
+
+BLOCK = 64  # tokens whose best score stands for them all until it is among the best
+
+
+class Decoding(Protocol):
+    """A model part-way through a batch. It starts with one row for each sentence."""
+
+    def step(self, tokens: Tensor) -> Tensor:
+        """Add a token to each row and return the next one's logits, which the caller may overwrite."""
+        ...
+
+    def select(self, parents: list[int]) -> None:
+        """Make row i a copy of row parents[i]. The sentences keep their order."""
+        ...
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    eos: frozenset[int]
+    beams: int = 1
+    n_best: int = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | str = False
+    threshold: float | None = None  # drop beams this far behind the best
+    constraints: Sequence[Callable[[Tensor, Tensor], Tensor]] = ()  # logits processors, blind to other rows
+
+    def constrain(self, ids: Tensor, scores: Tensor) -> Tensor:
+        for constraint in self.constraints:
+            scores = constraint(ids, scores)
+        return scores
+
+
+class Hypothesis(NamedTuple):
+    score: float  # the log-probability; once finished, over length**length_penalty
+    tokens: tuple[int, ...] = ()  # those after the prefix
+    path: tuple[int, ...] = ()  # the beam that each token continued
+
+
+class Sentence:
+    """The search for one sentence's translation, of at most `limit` tokens."""
+
+    def __init__(self, limit: int, options: SearchOptions) -> None:
+        self.limit = limit
+        self.options = options
+        self.running = [Hypothesis(0.0)]
+        self.finished: list[Hypothesis] = []
+        self.closed = False
+
+    def advance(self, candidates: Iterable[tuple[float, int, int]]) -> list[int]:
+        """Take (score, beam, token), best first. Returns the beam that each running hypothesis continues."""
+        options, before = self.options, self.running
+        length = len(before[0].tokens) + 1
+        parents: list[int] = []
+        self.running, floor = [], -math.inf
+        for rank, (score, beam, token) in enumerate(candidates):
+            if not score > -math.inf or len(parents) == options.beams:
+                break
+            if rank == 0 and options.threshold is not None:
+                floor = score - options.threshold
+            if score < floor and len(parents) + len(self.finished) >= options.n_best:
+                break
+            _, tokens, path = before[beam]
+            if token in options.eos or length == self.limit:
+                if rank < options.beams and not self.closed:
+                    score /= length**options.length_penalty
+                    self.finished.append(Hypothesis(score, (*tokens, token), (*path, beam)))
+            else:
+                self.running.append(Hypothesis(score, (*tokens, token), (*path, beam)))
+                parents.append(beam)
+        if not self.running and not self.finished:  # every token is forbidden
+            self.finished = [before[0]._replace(score=-math.inf)]
+        self.finished.sort(key=lambda hypothesis: -hypothesis.score)
+        self.closed = self.closed or not self.running or self.is_decided(length)
+        return parents
+
+    def is_decided(self, length: int) -> bool:
+        """Whether enough hypotheses have finished ahead of the best running one."""
+        options = self.options
+        if len(self.finished) >= options.beams and (options.early_stopping is True or options.beams == 1):
+            return True
+        enough = options.beams if options.threshold is None else options.n_best
+        if len(self.finished) < enough:
+            return False
+        if options.early_stopping == "never" and options.length_penalty > 0:
+            length = self.limit
+        return self.running[0].score / length**options.length_penalty <= self.finished[enough - 1].score
+
+
+def search(
+    decoding: Decoding,
+    prefix: Tensor,  # (batch, tgt_len), from <sos>
+    limits: list[int],  # the most tokens that each sentence may add
+    options: SearchOptions,
+    history: list[Tensor] | None = None,  # receives each step's scores, (batch * beams, vocab)
+) -> list[list[Hypothesis]]:
+    """Each sentence's `n_best` hypotheses, best first; fewer if the constraints allow no more."""
+    sentences = [Sentence(limit, options) for limit in limits]
+    active, ids = sentences, prefix
+    for tokens in prefix.T[:-1]:
+        decoding.step(tokens)
+
+    while not all(sentence.closed for sentence in active):
+        scores = decoding.step(ids[:, -1]).float()
+        if options.beams == 1:  # transformers constrains the logits here, and log-probabilities otherwise
+            scores = options.constrain(ids, scores).contiguous()
+        scores = torch.log_softmax(scores, dim=-1, out=scores)
+        if options.beams > 1:
+            scores = options.constrain(ids, scores)
+
+        rows, totals = lay_out(active, options.beams)
+        row_table = ids.new_tensor(rows)
+        if history is not None:
+            history.append(scores.new_full((len(sentences), options.beams, scores.shape[1]), -math.inf))
+            history[-1][[index for index, each in enumerate(sentences) if each.running]] = scores[row_table]
+        if options.beams == 1:  # adding the total first would round close scores into a tie
+            best, beams, chosen = best_candidates(scores, row_table, scores.new_zeros(len(rows), 1), 1)
+            best += scores.new_tensor(totals)
+        else:  # enough that `beams` of them run on, even if every beam can end
+            count = max(2, 1 + len(options.eos)) * options.beams
+            best, beams, chosen = best_candidates(scores, row_table, scores.new_tensor(totals), count)
+
+        parents, still_active = [], []
+        for sentence, own_rows, *candidates in zip(
+            active, rows, best.tolist(), beams.tolist(), chosen.tolist(), strict=True
+        ):
+            continued = sentence.advance(zip(*candidates, strict=True))
+            if continued and (history is not None or not sentence.closed):
+                parents += [own_rows[beam] for beam in continued]
+                still_active.append(sentence)
+        active = still_active
+        if active:
+            decoding.select(parents)
+            last = [hypothesis.tokens[-1] for sentence in active for hypothesis in sentence.running]
+            ids = torch.cat([ids.index_select(0, ids.new_tensor(parents)), ids.new_tensor(last)[:, None]], 1)
+    return [sentence.finished[: options.n_best] for sentence in sentences]
+
+
+def lay_out(sentences: list[Sentence], beams: int) -> tuple[list[list[int]], list[list[float]]]:
+    """Each beam's row and log-probability. A missing beam is the sentence's first row, at −∞."""
+    rows, totals, first = [], [], 0
+    for sentence in sentences:
+        count = len(sentence.running)
+        rows.append([*range(first, first + count)] + [first] * (beams - count))
+        totals.append([hypothesis.score for hypothesis in sentence.running] + [-math.inf] * (beams - count))
+        first += count
+    return rows, totals
+
+
+def best_candidates(
+    scores: Tensor,  # (rows, vocab)
+    rows: Tensor,  # (batch, beams)
+    totals: Tensor,  # (batch, beams)
+    count: int,
+) -> tuple[Tensor, Tensor, Tensor]:  # score, beam and token, each (batch, count)
+    """The top of scores[rows] + totals for each sentence.
+
+    `topk` is ten times slower than `amax`, so it is shown only the blocks with the highest peaks.
+    """
+    vocab = scores.shape[1]
+    size = min(BLOCK, vocab)
+    peaks = scores.unfold(1, size, size).amax(dim=-1)
+    if vocab % size:
+        peaks = torch.cat([peaks, scores[:, -(vocab % size) :].amax(dim=-1, keepdim=True)], dim=1)
+    blocks = peaks.shape[1]
+    peaks = (peaks[rows] + totals[..., None]).flatten(1)
+    top = peaks.topk(min(count, peaks.shape[1])).indices
+    beams, first = top // blocks, top % blocks * size
+
+    tokens = first[..., None] + torch.arange(size, device=scores.device)
+    near = scores[rows.gather(1, beams)[..., None], tokens.clamp(max=vocab - 1)]
+    near = (near + totals.gather(1, beams)[..., None]).masked_fill_(tokens >= vocab, -math.inf).flatten(1)
+    best, top = near.topk(min(count, near.shape[1]))
+    return best, beams.gather(1, top // size), tokens.flatten(1).gather(1, top)

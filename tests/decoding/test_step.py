@@ -1,0 +1,66 @@
+"""The fast decoder against `forward`."""
+
+import random
+
+import pytest
+import torch
+from decoding_models import SOURCES, VARIANTS
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from models import small_model
+from torch.testing import assert_close
+
+from crossdec import step
+from crossdec.step import Step
+
+
+@torch.no_grad()
+def walk(model, seed, steps=24, **tolerance):
+    """Copy, reorder and drop rows at random, and compare each step with a whole pass."""
+    generator, sources = random.Random(seed), SOURCES.to(model.device)
+    batch = Step(model).start(model.get_encoder()(sources).last_hidden_state, sources != 1)
+    rows = [(index, []) for index in range(len(sources))]
+    for _ in range(steps):
+        rows = [(index, [*tokens, generator.randrange(41)]) for index, tokens in rows]
+        ids = sources.new_tensor([tokens for _, tokens in rows])
+        expected = model(sources[[index for index, _ in rows]], decoder_input_ids=ids).logits[:, -1]
+        assert_close(batch.step(ids[:, -1]), expected, **tolerance)
+        parents = []
+        for sentence in sorted({index for index, _ in rows}):
+            own = [row for row, (index, _) in enumerate(rows) if index == sentence]
+            if generator.random() > 0.08:
+                parents += generator.choices(own, k=generator.randint(1, 5))
+        parents = parents or [0]
+        batch.select(parents)
+        rows = [rows[parent] for parent in parents]
+
+
+@settings(max_examples=15)
+@given(variant=VARIANTS, tied=st.booleans(), bias=st.booleans())
+def test_steps_equal_forward(variant, tied, bias):
+    walk(small_model(**variant, tie_word_embeddings=tied, output_bias=bias).double(), variant["seed"])
+
+
+@pytest.mark.parametrize("rows", [1, 5, 100])
+@pytest.mark.parametrize("bias", [True, False])
+def test_large_products_equal_the_layer(rows, bias):
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(512, step.LARGE // 512, bias=bias), torch.randn(rows, 512)
+    with torch.inference_mode():
+        assert_close(step.linear(layer)(x), layer(x))
+
+
+def test_steps_equal_forward_with_every_product_large(monkeypatch):
+    monkeypatch.setattr(step, "LARGE", 1)
+    walk(small_model(), 0, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.15), (torch.float16, 0.02)])
+def test_steps_equal_forward_in_half_precision(dtype, tolerance):
+    walk(small_model().to(dtype), 0, steps=8, atol=tolerance, rtol=0)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.float16, 0.03)])
+def test_steps_equal_forward_on_cuda(dtype, tolerance):
+    walk(small_model(d_model=64).to("cuda", dtype), 0, atol=tolerance, rtol=0)
