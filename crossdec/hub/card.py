@@ -13,6 +13,7 @@ from huggingface_hub import metadata_load
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.languages import base_language
+from crossdec.direction import Direction
 from crossdec.hub import reading
 from crossdec.hub.atomic import new_text_file
 
@@ -42,15 +43,19 @@ class CardFacts:
     max_tokens: int | None = None
 
 
-def write_card(folder: reading.Name, facts: CardFacts) -> None:
-    """Write README.md beside the folder's config.json, unless there is one that the user wrote or edited."""
+def write_card(folder: reading.Name, facts: CardFacts, exported: CrossDecConfig | None = None) -> None:
+    """Write README.md beside the folder's config.json, unless there is one that the user wrote or edited.
+
+    If the folder holds an export to another family, `exported` is the config that it came from.
+    """
     path = Path(folder, CARD)
     if path.exists() and not is_untouched(path.read_bytes()):
         logger.info("Kept your own %s; delete it to get a new card.", CARD)
         return
-    config = reading.read_config(folder) if Path(folder, "config.json").exists() else {}
+    saved = reading.read_config(folder) if exported is None and Path(folder, "config.json").exists() else {}
+    config = exported or CrossDecConfig.from_dict(saved)
     with new_text_file(path) as file:
-        file.write(render(facts, config))
+        file.write(render(facts, config, stock=exported is not None))
 
 
 def inherited(name: reading.Name) -> tuple[str | None, str | None]:
@@ -106,8 +111,7 @@ def for_repository(card: bytes, repo: str) -> bytes:
     return seal(unseal(card.decode()).replace(f"\n{HERE}\n", f"\nname = {json.dumps(repo)}\n")).encode()
 
 
-def render(facts: CardFacts, config: dict[str, Any]) -> str:
-    ours = config.get("model_type", CrossDecConfig.model_type) == CrossDecConfig.model_type
+def render(facts: CardFacts, config: CrossDecConfig, *, stock: bool) -> str:
     directions = ", ".join(f"{plain(source)} → {plain(target)}" for source, target in facts.language_pairs)
     kind = "Translation model" if facts.task == "translation" else "Text-to-text model"
     front = yaml.safe_dump(metadata(facts, config), sort_keys=False)
@@ -117,7 +121,7 @@ def render(facts: CardFacts, config: dict[str, Any]) -> str:
         "An encoder-decoder Transformer, saved by crossdec.",
         details(facts),
         "## Use",
-        pipeline_example(facts, config) if ours else stock_example(),
+        stock_example(config) if stock else pipeline_example(config),
         *scores(facts),
         "## Limits",
         limits(facts),
@@ -125,10 +129,10 @@ def render(facts: CardFacts, config: dict[str, Any]) -> str:
     return seal("\n\n".join(section for section in sections if section) + "\n\n")
 
 
-def metadata(facts: CardFacts, config: dict[str, Any]) -> dict[str, Any]:
+def metadata(facts: CardFacts, config: CrossDecConfig) -> dict[str, Any]:
     translates = facts.task == "translation"
     tag = "translation" if translates else "text-generation"
-    codes = [code for pair in facts.language_pairs for code in pair] or config.get("language_token_ids", [])
+    codes = [code for pair in facts.language_pairs for code in pair] or list(config.language_token_ids)
     languages = [language for language in dict.fromkeys(map(base_language, codes)) if language]
     license = facts.license and facts.license.lower()
     results = [
@@ -139,7 +143,7 @@ def metadata(facts: CardFacts, config: dict[str, Any]) -> dict[str, Any]:
         }
         for label, found in facts.scores.items()
     ]
-    fields = {
+    fields: dict[str, Any] = {
         "library_name": "transformers",
         "pipeline_tag": tag,
         "language": languages if translates else None,
@@ -172,12 +176,17 @@ def details(facts: CardFacts) -> str:
     return "\n".join(lines)
 
 
-def pipeline_example(facts: CardFacts, config: dict[str, Any]) -> str:
-    tags = list(config.get("language_token_ids", {}))
-    pairs = config.get("language_pairs") or ([[tags[0], tags[-1]]] if tags else [])
-    languages = ""
-    if tags and facts.task == "translation":
-        languages = f", src_lang={json.dumps(pairs[0][0])}, tgt_lang={json.dumps(pairs[0][1])}"
+def example_direction(config: CrossDecConfig) -> Direction:
+    if config.language_pairs or not config.language_token_ids:
+        return Direction.choose(config, None, None)
+    return Direction.choose(config, None, next(iter(config.language_token_ids)))
+
+
+def pipeline_example(config: CrossDecConfig) -> str:
+    direction = example_direction(config)
+    codes = {"src_lang": direction.source_lang, "tgt_lang": direction.target_lang}
+    named = codes.items() if config.language_token_ids else ()
+    languages = "".join(f", {option}={json.dumps(code)}" for option, code in named if code)
     return f"""\
 The model's code comes with it, so crossdec need not be installed.
 
@@ -190,7 +199,12 @@ print(translate("Your text."{languages})[0]["translation_text"])
 ```"""
 
 
-def stock_example() -> str:
+def stock_example(config: CrossDecConfig) -> str:
+    direction, tags = example_direction(config), config.language_token_ids
+    text = f">>{direction.target_lang}<< Your text." if direction.tag("first_source") else "Your text."
+    options = direction.generate_options()
+    choice = "".join(f", {option}=tags[{json.dumps(direction.target_lang)}]" for option in options)
+    listing = f"tags = {json.dumps(tags)}\n" if options else ""
     return f"""\
 This is one of transformers' own architectures, so it needs no remote code.
 
@@ -199,7 +213,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 {HERE}
 tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSeq2SeqLM.from_pretrained(name)
-ids = model.generate(**tokenizer("Your text.", return_tensors="pt"))
+{listing}ids = model.generate(**tokenizer({json.dumps(text)}, return_tensors="pt"){choice})
 print(tokenizer.decode(ids[0], skip_special_tokens=True))
 ```"""
 
@@ -208,13 +222,13 @@ def scores(facts: CardFacts) -> list[str]:
     if not facts.scores:
         return []
     rows = ["| direction | BLEU | chrF | exact matches |", "| --- | ---: | ---: | ---: |"]
-    signatures = {}
+    signatures = []
     for label, found in facts.scores.items():
         exact = f"{found['exact']:.1f}%" if "exact" in found else ""
         rows.append(f"| {plain(label)} | {found['bleu']:.2f} | {found['chrf']:.2f} | {exact} |")
         for metric, key in (("BLEU", "signature"), ("chrF", "chrf_signature")):
             if key in found:
-                signatures[f"    {metric} ({plain(label)}): {' '.join(found[key].split())}"] = None
+                signatures.append(" " * 4 + " ".join(f"{metric} ({label}): {found[key]}".split()))  # as code
     return [
         "## Scores",
         "Greedy decoding of the validation pairs. They also guided training, so other text will score lower.",

@@ -49,7 +49,7 @@ def convert(
         weights = {key: value.clone() for key, value in original.state_dict().items()}
     else:
         raise TypeError(
-            f"convert takes a transformers model, a folder or a Hub name, not {type(model_or_name).__name__}; "
+            f"convert takes a model, a folder or a Hub name, not a {type(model_or_name).__name__}; "
             "an adapter must be merged first."
         )
 
@@ -112,6 +112,8 @@ def adapt_weights(weights: dict[str, Tensor], family: Family, fields: dict[str, 
     weights.pop(families.SHARED_TABLE, None)  # the model reads only the tables that are tied to it
     first, *others = (weights.get(key, torch.empty(0)) for key in families.TOKEN_TABLES)
     tied = fields["tie_word_embeddings"] and all(torch.equal(first, other) for other in others)
+    if not tied:  # two of the three may still be one tensor
+        weights |= {key: weights[key].clone() for key in families.TOKEN_TABLES if key in weights}
 
     # They never train this bias. Where it is zero, leaving it out keeps it so.
     bias = weights.pop(families.THEIR_BIAS, torch.zeros(0))

@@ -6,7 +6,9 @@ from typing import Any
 from langcodes.registry_parser import parse_registry
 from transformers import MBartTokenizer, PreTrainedTokenizerBase
 
+from crossdec.configuration import CrossDecConfig
 from crossdec.data.languages import base_language, find_language
+from crossdec.direction import adds_tags
 
 MARIAN_TAG = re.compile(r">>(.+)<<")
 FAIRSEQ_TAG = re.compile(r"__(.+)__|([a-z]{2,3}_[A-Za-z]{2,4})")  # __fr__, fr_XX, fra_Latn
@@ -16,7 +18,7 @@ def language_fields(
     tokenizer: PreTrainedTokenizerBase | None, vocab_size: int, source: str | None, target: str | None
 ) -> dict[str, Any]:
     """`source` and `target` fix the direction. Without them a model with many targets keeps them all."""
-    tags_source = hasattr(tokenizer, "src_lang")
+    tags_source = adds_tags(tokenizer)
     own_source, own_target = (
         one_language(getattr(tokenizer, side, None)) for side in ("source_lang", "target_lang")
     )
@@ -41,11 +43,21 @@ def language_fields(
     return fields
 
 
+def set_default_languages(tokenizer: PreTrainedTokenizerBase, config: CrossDecConfig) -> None:
+    """Make a tokenizer that adds tags of its own add those of the model's first pair, if it can."""
+    if not (config.language_pairs and adds_tags(tokenizer)):
+        return
+    known = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.get_added_vocab()
+    for side, code in zip(("src_lang", "tgt_lang"), config.language_pairs[0], strict=True):
+        if code in known:
+            setattr(tokenizer, side, code)
+
+
 def find_tags(tokenizer: PreTrainedTokenizerBase | None) -> dict[str, int]:
     """Each language's code, and its tag's id."""
     if tokenizer is None:
         return {}
-    if hasattr(tokenizer, "src_lang"):
+    if adds_tags(tokenizer):
         pattern, tokens = FAIRSEQ_TAG, tokenizer.get_added_vocab()
     else:
         pattern, tokens = MARIAN_TAG, tokenizer.get_vocab() if hasattr(tokenizer, "spm_source") else {}

@@ -106,7 +106,7 @@ def extend_tokenizer_json(tokenizer: Any, folder: Path, characters: list[str]) -
 def extend_sentencepiece(tokenizer: Any, folder: Path, characters: list[str]) -> tuple[int, int]:
     """Marian and M2M100 cut text with SentencePiece models, and number the pieces in vocab.json."""
     from sentencepiece import SentencePieceProcessor
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
     files = [*folder.glob("*.spm"), *folder.glob("*.model")]
     if not files or not (folder / "vocab.json").exists():

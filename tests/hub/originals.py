@@ -6,10 +6,10 @@ import json
 import sentencepiece
 import torch
 import transformers
+from models import SHAPE, shake, small_config
 from transformers.convert_slow_tokenizer import generate_merges
 
 from crossdec import CrossDecForConditionalGeneration, train_tokenizer
-from models import SHAPE, shake, small_config
 
 ENGLISH = [
     "the cat sleeps on the warm bread",
@@ -28,7 +28,13 @@ CLASSES = {
     "m2m_100": transformers.M2M100ForConditionalGeneration,
     "pegasus": transformers.PegasusForConditionalGeneration,
 }
-IDS = dict(bos_token_id=0, pad_token_id=1, eos_token_id=2, decoder_start_token_id=2, forced_eos_token_id=2)
+IDS = {
+    "bos_token_id": 0,
+    "pad_token_id": 1,
+    "eos_token_id": 2,
+    "decoder_start_token_id": 2,
+    "forced_eos_token_id": 2,
+}
 # Kind of tokenizer: the family, and its codes for English and French.
 KINDS = {
     "opus": ("marian", "en", "fr"),
@@ -52,6 +58,7 @@ def original_model(family, seed=0, **changes):
         model.final_logits_bias.normal_(std=0.3)
     # No trained model writes padding, and M2M100 would give it no position.
     model.generation_config.update(bad_words_ids=[[model.config.pad_token_id]], max_length=12)
+    model.generation_config.update(no_repeat_ngram_size=2, min_length=8)  # or it repeats one token
     return model
 
 
@@ -109,7 +116,12 @@ def save_original(kind, parent):
     ids = {"vocab_size": len(tokenizer) + (108 if kind == "m2m100" else 0), "max_position_embeddings": 64}
     if KINDS[kind][0] == "marian":
         pad = tokenizer.pad_token_id
-        ids |= dict(pad_token_id=pad, decoder_start_token_id=pad, eos_token_id=0, forced_eos_token_id=0)
+        ids |= {
+            "pad_token_id": pad,
+            "decoder_start_token_id": pad,
+            "eos_token_id": 0,
+            "forced_eos_token_id": 0,
+        }
     if kind == "mbart25":
         ids["decoder_start_token_id"] = None
     original_model(KINDS[kind][0], **ids).save_pretrained(parent / kind)
@@ -120,11 +132,11 @@ def save_original(kind, parent):
 def save_ours(folder, **changes):
     """A model like those that `crossdec train` makes."""
     tokenizer = train_tokenizer(ENGLISH + FRENCH, vocab_size=330)
-    fields = dict(vocab_size=len(tokenizer), normalize_before=True, language_pairs=[["en", "fr"]])
+    fields = {"vocab_size": len(tokenizer), "normalize_before": True, "language_pairs": [["en", "fr"]]}
     torch.manual_seed(0)
     config = small_config(**{**fields, "max_position_embeddings": 64, **changes})
     model = shake(CrossDecForConditionalGeneration(config), size=0.3)
-    model.generation_config.max_length = 12
+    model.generation_config.update(max_length=12, no_repeat_ngram_size=1)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

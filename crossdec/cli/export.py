@@ -1,0 +1,25 @@
+"""Write a model in a format that runs without crossdec's code."""
+
+import argparse
+from pathlib import Path
+
+from crossdec.cli import options
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a model's folder, or owner/name on the Hub")
+    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder to write")
+    parser.add_argument(
+        "--format",
+        choices=["transformers", "ctranslate2"],
+        default="transformers",
+        help="one of transformers' own architectures (the default), or a CTranslate2 model",
+    )
+    options.add_overwrite(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from crossdec.hub.writing import write_ctranslate2, write_transformers
+
+    write = write_transformers if args.format == "transformers" else write_ctranslate2
+    write(args.model, args.folder, overwrite=args.overwrite)

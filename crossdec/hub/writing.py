@@ -1,0 +1,71 @@
+"""Writing a converted or exported model into a folder, whole or not at all."""
+
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from crossdec.hub import card, reading
+from crossdec.hub.atomic import check_free, new_folder
+from crossdec.hub.conversion import convert
+from crossdec.hub.export import to_stock
+from crossdec.hub.folder import load_model
+from crossdec.hub.tags import set_default_languages
+
+logger = logging.getLogger(__name__)
+
+
+def write_converted(
+    source: str, folder: Path, *, source_lang: str | None, target_lang: str | None, overwrite: bool
+) -> None:
+    check_output(source, folder, overwrite)
+    reading.read_config(source)
+    tokenizer = reading.read_tokenizer(source) if reading.has_tokenizer(source) else None
+    model = convert(source, tokenizer=tokenizer, source_lang=source_lang, target_lang=target_lang)
+    with model_folder(folder) as fresh:
+        model.save_pretrained(fresh)
+        if tokenizer is None:
+            logger.warning("%s has no tokenizer; save one into %s before translating.", source, folder)
+        else:
+            set_default_languages(tokenizer, model.config)
+            tokenizer.save_pretrained(fresh)
+        card.write_card(fresh, card.facts_of(model, source))
+    logger.info("Wrote %s: %s parameters.", folder, f"{model.num_parameters():,}")
+
+
+def write_transformers(name: str, folder: Path, *, overwrite: bool) -> None:
+    check_output(name, folder, overwrite)
+    model, tokenizer = load_model(name, device="cpu")
+    stock = to_stock(model)
+    set_default_languages(tokenizer, model.config)
+    with model_folder(folder) as fresh:
+        stock.save_pretrained(fresh)
+        tokenizer.save_pretrained(fresh)
+        card.write_card(fresh, card.facts_of(model, name), model.config)
+    logger.info("Wrote %s as a %s.", folder, type(stock).__name__)
+
+
+def write_ctranslate2(name: str, folder: Path, *, overwrite: bool) -> None:
+    from crossdec.translation.ctranslate2_engine import export_ctranslate2
+
+    check_output(name, folder, overwrite)
+    model, tokenizer = load_model(name, device="cpu")
+    with new_folder(folder) as fresh:
+        export_ctranslate2(model, tokenizer, fresh)
+    logger.info("Wrote %s for CTranslate2.", folder)
+
+
+def check_output(source: str, folder: Path, overwrite: bool) -> None:
+    if Path(source).exists() and Path(source).resolve().is_relative_to(folder.resolve()):
+        raise FileExistsError(f"Writing {folder} would replace {source} itself; choose another folder.")
+    check_free(folder, overwrite=overwrite)
+
+
+@contextmanager
+def model_folder(folder: Path) -> Iterator[Path]:
+    """`new_folder`, starting from the old folder's card so that `write_card` can keep an edited one."""
+    with new_folder(folder) as fresh, reading.quiet():
+        if (folder / card.CARD).is_file():
+            shutil.copyfile(folder / card.CARD, fresh / card.CARD)
+        yield fresh

@@ -1,0 +1,98 @@
+import ast
+
+import pytest
+from huggingface_hub import ModelCard
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from crossdec import CrossDecConfig, TranslationMetrics
+from crossdec.hub.card import CardFacts, inherited, render, write_card
+
+
+def test_the_hub_client_reads_back_the_facts(tmp_path):
+    scores = TranslationMetrics().compute(
+        predictions=["le chat dort ici bien"], references=["le chat dort ici"]
+    )
+    facts = CardFacts(
+        language_pairs=[["eng_Latn", "nob_Latn"], ["en", "no"], ["en", "pirate-speak"]],
+        train_pairs=2358,
+        scores={"en-no": scores},
+        license="CC-BY-4.0",
+        base_model="lab/base",
+        max_tokens=256,
+    )
+    write_card(tmp_path, facts)
+    card = ModelCard.load(tmp_path / "README.md")
+    assert (card.data.pipeline_tag, card.data.license) == ("translation", "cc-by-4.0")
+    assert (card.data.language[0], card.data.language[-1]) == ("en", "no")  # not YAML's `false`
+    assert [result.metric_value for result in card.data.eval_results] == [
+        round(scores[name], 2) for name in ("bleu", "chrf")
+    ]
+    assert all(text in card.text for text in (scores["signature"], "2,358", "256 tokens"))
+    assert inherited(tmp_path) == ("lab/base", "cc-by-4.0")
+
+
+def test_a_licence_that_the_hub_does_not_list_is_filed_under_other(tmp_path):
+    write_card(tmp_path, CardFacts(license="Acme Internal 2"))
+    assert ModelCard.load(tmp_path / "README.md").data.license == "other"
+    assert inherited(tmp_path) == (None, "acme-internal-2")
+
+
+@pytest.mark.parametrize("base", ["/srv/models/base", "../base", "base", "models/base"])
+def test_a_local_path_is_never_inherited(base, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    (tmp_path / "README.md").write_text(f"---\nbase_model: {base}\nlicense: [mit]\n---\n")
+    assert inherited(tmp_path) == (None, "mit")
+    assert inherited("models") == (None, None)
+
+
+def test_only_an_untouched_card_is_replaced(tmp_path):
+    path = tmp_path / "README.md"
+    write_card(tmp_path, CardFacts(train_pairs=111))
+    write_card(tmp_path, CardFacts(train_pairs=222))
+    card = path.read_bytes()
+    assert b"pairs: 222" in card
+    for own in (card.replace(b"222", b"223"), card + b"More.\n", b"Mine \xff"):
+        path.write_bytes(own)
+        write_card(tmp_path, CardFacts())
+        assert path.read_bytes() == own
+
+
+def structure(text):
+    """The kinds of Markdown element, and of Python node, in a card whose every free field is `text`."""
+    config = CrossDecConfig(language_pairs=[[text, text]], language_token_ids={text: 5})
+    scores = {text: {"bleu": 1.0, "chrf": 2.0, "signature": text}}
+    facts = CardFacts(config.language_pairs, scores=scores, license=text, base_model=f"/{text}")
+    card = ModelCard(render(facts, config, stock=False))
+    assert card.data.eval_results[0].dataset_name.endswith(text)
+    blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(card.text)
+    code = next(block.content for block in blocks if block.type == "fence")
+    elements = [token.type for block in blocks for token in [block, *(block.children or [])]]
+    return elements, [type(node) for node in ast.walk(ast.parse(code))]
+
+
+MARKUP = [
+    "<b>",
+    "[a](b)",
+    "```",
+    "\n",
+    "\n---\n",
+    "# ",
+    "|",
+    "**",
+    "_",
+    "a",
+    '"',
+    "\\",
+    "~~",
+    "é",
+    " ",
+    "-->",
+]
+
+
+@given(st.lists(st.sampled_from(MARKUP), max_size=8).map("".join))
+def test_users_text_stays_text(text):
+    assert structure(f"x{text}x") == structure("plain")
