@@ -46,21 +46,51 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedT
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single=f"$A {EOS}", pair=f"$A {EOS} $B {EOS}", special_tokens=[(EOS, tokenizer.token_to_id(EOS))]
-    )
-    return TokenizersBackend(
-        tokenizer_object=tokenizer,
-        bos_token=SOS,
-        pad_token=PAD,
-        eos_token=EOS,
-        split_special_tokens=True,  # a literal "<eos>" in the text stays text
-        clean_up_tokenization_spaces=False,
-        model_input_names=["input_ids", "attention_mask"],
-    )
+    tokenizer.post_processor = ending_with(EOS, tokenizer)
+    return wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
 
 
 def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int]:
     """The ids of those of `tokens` that this tokenizer has: other people's tokenizers have none."""
     added = tokenizer.get_added_vocab()
     return [added[token] for token in tokens if token in added]
+
+
+def adopt_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+    """Someone else's tokenizer, made to end each text with an end token and to pad with another."""
+    eos = tokenizer.eos_token or tokenizer.sep_token or EOS
+    pad = PAD if tokenizer.pad_token in (None, eos) else tokenizer.pad_token
+    ends_texts = tokenizer.convert_ids_to_tokens(tokenizer(text_target="a")["input_ids"])[-1:] == [eos]
+    if not isinstance(tokenizer, TokenizersBackend):
+        if not ends_texts or pad != tokenizer.pad_token:
+            raise ValueError(
+                f"A {type(tokenizer).__name__} must pad, and end each text with {eos}; choose another."
+            )
+        return tokenizer
+
+    backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    backend.add_special_tokens([eos, pad])
+    if not ends_texts:
+        backend.post_processor = ending_with(eos, backend)
+    return wrap(backend, bos=tokenizer.bos_token, pad=pad, eos=eos, unk=tokenizer.unk_token)
+
+
+def ending_with(eos: str, backend: Tokenizer) -> processors.TemplateProcessing:
+    return processors.TemplateProcessing(
+        single=["$A", eos], pair=["$A", eos, "$B", eos], special_tokens=[(eos, backend.token_to_id(eos))]
+    )
+
+
+def wrap(
+    backend: Tokenizer, *, bos: str | None, pad: str, eos: str, unk: str | None = None
+) -> TokenizersBackend:
+    return TokenizersBackend(
+        tokenizer_object=backend,
+        bos_token=bos,
+        pad_token=pad,
+        eos_token=eos,
+        unk_token=unk,
+        split_special_tokens=True,  # a literal "<eos>" in the text stays text
+        clean_up_tokenization_spaces=False,
+        model_input_names=["input_ids", "attention_mask"],
+    )

@@ -1,0 +1,135 @@
+"""Choosing the model's shape, vocabulary and regularisation from the corpus, the budget and the device."""
+
+import math
+from dataclasses import dataclass, replace
+
+from crossdec.configuration import CrossDecConfig
+from crossdec.training.options import SHAPE_FLAGS, Options
+
+
+@dataclass(frozen=True)
+class Shape:
+    d_model: int
+    encoder_layers: int
+    decoder_layers: int
+    ffn_dim: int
+    heads: int
+
+    @property
+    def weights(self) -> int:
+        """In the layers' matrices."""
+        attention, feed_forward = 4 * self.d_model**2, 2 * self.d_model * self.ffn_dim
+        return self.encoder_layers * (attention + feed_forward) + self.decoder_layers * (
+            2 * attention + feed_forward
+        )
+
+
+PRESETS = {
+    "tiny": Shape(128, 4, 4, 256, 4),
+    "small": Shape(256, 4, 4, 1024, 4),
+    "base": Shape(512, 6, 6, 2048, 8),
+    "big": Shape(1024, 6, 6, 4096, 16),
+    "fast": Shape(128, 6, 2, 256, 4),
+}
+
+# Rough rates, used only to guess how many tokens a time budget will buy.
+FLOPS_PER_CORE, FLOPS_PER_GPU = 40e9, 10e12
+TOKENS_PER_SECOND_PER_GPU = 100_000  # a small model cannot keep a GPU busy
+BYTES_PER_TOKEN = 4.2
+
+
+@dataclass(frozen=True)
+class Hardware:
+    gpu: bool
+    cores: int  # of each process
+    processes: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    shape: Shape
+    vocab_size: int
+    dropout: float
+    muon: bool
+    learning_rate: float
+    weight_decay: float
+    batch_tokens: int  # of one update, over all processes
+    batch_parts: int
+
+    def __str__(self) -> str:
+        shape = self.shape
+        return (
+            f"{shape.encoder_layers}+{shape.decoder_layers} layers, width {shape.d_model}, feed-forward "
+            f"{shape.ffn_dim}, {shape.heads} heads, vocabulary {self.vocab_size:,}, dropout {self.dropout}, "
+            f"{'Muon' if self.muon else 'AdamW'} at {self.learning_rate:.2g}, batches of {self.batch_tokens:,} tokens"
+        )
+
+
+def make_plan(options: Options, corpus_bytes: int, hardware: Hardware, base: CrossDecConfig | None) -> Plan:
+    """`corpus_bytes` counts one side of the training pairs."""
+    corpus_tokens = max(corpus_bytes / BYTES_PER_TOKEN, 1)
+    if base is not None:
+        shape = Shape(
+            base.d_model,
+            base.encoder_layers,
+            base.decoder_layers,
+            base.decoder_ffn_dim,
+            base.decoder_attention_heads,
+        )
+        return fit(shape, base.vocab_size, options, corpus_tokens, hardware)[0]
+
+    # The largest shape that the corpus can fill and the budget can train, or else the smallest.
+    overrides = {name: getattr(options, name) for name in SHAPE_FLAGS if getattr(options, name)}
+    for name in [options.preset] if options.preset else ["big", "base", "small", "tiny"]:
+        shape = replace(PRESETS[name], **overrides)
+        # More text supports more pieces, but the output layer must not outweigh the rest of the model.
+        vocab_size = min(max(round(8 * math.sqrt(corpus_tokens), -3), 1000), 62.5 * shape.d_model, 32000)
+        plan, tokens_seen = fit(
+            shape, options.vocab_size or int(vocab_size), options, corpus_tokens, hardware
+        )
+        if tokens_seen >= 4 * shape.weights and corpus_tokens >= shape.weights / 5:
+            break
+    return plan
+
+
+def fit(
+    shape: Shape, vocab_size: int, options: Options, corpus_tokens: float, hardware: Hardware
+) -> tuple[Plan, float]:
+    """The plan for one shape, and the number of target tokens that it should get through."""
+    largest_batch = 8192 * hardware.processes if hardware.gpu else 2048
+    # A small corpus needs small batches, or an epoch is only a few updates.
+    batch_tokens = options.batch_tokens or int(
+        min(largest_batch, max(2 ** int(math.log2(corpus_tokens / 32 + 1)), 512))
+    )
+    parts = 1 if hardware.gpu or hardware.processes > 1 else 2 if hardware.cores < 4 else 4
+
+    flops_per_token = 6 * (shape.weights + shape.d_model * vocab_size)
+    speed = hardware.cores * FLOPS_PER_CORE / flops_per_token
+    if hardware.gpu:
+        speed = min(FLOPS_PER_GPU / flops_per_token, TOKENS_PER_SECOND_PER_GPU)
+    tokens_seen = min(
+        math.inf if options.time_limit is None else 60 * options.time_limit * speed * hardware.processes,
+        options.max_steps * batch_tokens if options.max_steps else math.inf,
+        math.inf if options.max_steps != 0 else 10 * corpus_tokens,  # for someone else to train
+    )
+    # The more often the model will see each pair, the more it must be kept from learning them by heart.
+    dropout = round(min(max(0.05 * math.log2(tokens_seen / corpus_tokens / 1.5), 0.0), 0.3), 2)
+
+    muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
+    if options.lora:
+        muon, rate = False, 0.4 / max(shape.d_model, 128)
+    elif options.base and shape.d_model > 256:  # the large pretrained models come from AdamW at low rates
+        muon, rate = False, 0.05 / shape.d_model
+    elif options.base:
+        rate *= 0.4
+    plan = Plan(
+        shape=shape,
+        vocab_size=vocab_size,
+        dropout=dropout if options.dropout is None else options.dropout,
+        muon=muon,
+        learning_rate=options.learning_rate or rate,
+        weight_decay=0.1 if muon else 0.01,
+        batch_tokens=batch_tokens,
+        batch_parts=min(parts, batch_tokens),
+    )
+    return plan, tokens_seen

@@ -1,0 +1,309 @@
+"""`CrossDecTrainer`: `Seq2SeqTrainer` with token batches, Muon, a time budget and atomic checkpoints."""
+
+import copy
+import functools
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, nullcontext
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+from transformers import ProgressCallback, SchedulerType, Seq2SeqTrainer
+from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from transformers.trainer_callback import ExportableState
+from transformers.trainer_utils import TrainOutput, get_last_checkpoint, rotate_checkpoints
+
+from crossdec.data.batches import Batch, PairCollator, TokenBatches, shuffled_pairs
+from crossdec.data.placeholders import PlaceholderTeacher
+from crossdec.hub.atomic import new_folder
+from crossdec.modeling import IGNORED
+from crossdec.training import checkpoint
+from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.budget import Budget, Tally
+from crossdec.training.cpu import SideBySide, byte_dropout, seed_dropout
+from crossdec.training.loss import SmoothedLoss
+from crossdec.training.optimizer import MuonWithAdamW
+from crossdec.training.progress import Progress
+
+# A run cannot be resumed with other values of these.
+RESUMED_ARGUMENTS = (
+    "seed",
+    "max_steps",
+    "num_train_epochs",
+    "batch_tokens",
+    "batch_parts",
+    "world_size",
+    "gradient_accumulation_steps",
+    "muon",
+    "learning_rate",
+    "warmup_steps",
+    "weight_decay",
+    "label_smoothing_factor",
+)
+
+
+class CrossDecTrainer(Seq2SeqTrainer):
+    """Takes the arguments of `Seq2SeqTrainer`. Its datasets hold `input_ids`, `labels` and perhaps `weight`."""
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: CrossDecTrainingArguments | None = None,
+        data_collator: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        args = args or CrossDecTrainingArguments()
+        if not isinstance(args, CrossDecTrainingArguments):
+            raise TypeError(f"args must be CrossDecTrainingArguments, not {type(args).__name__}.")
+        super().__init__(model=model, args=args, data_collator=data_collator, **kwargs)
+        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+            raise ValueError(
+                "CrossDecTrainer runs on one device or under DDP; use Seq2SeqTrainer to shard a model."
+            )
+        self.data_collator = data_collator or PairCollator(self.model.config.pad_token_id)
+        self.model.config.use_cache = True  # Trainer turns it off, and that would be saved
+        self.label_smoother = (
+            None  # smoothing is in `compute_loss`, so evaluation reports plain cross-entropy
+        )
+        self._budget = Budget()
+        self._side_by_side: SideBySide | None = None
+        self._head_start = Tally()  # what was used before `train()`
+        self.callback_handler.callbacks.insert(1, self._budget)  # after the default flow, before the user's
+        if self.pop_callback(ProgressCallback):
+            self.add_callback(Progress(self._budget))
+
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
+    ) -> TrainOutput:
+        folder = resume_from_checkpoint
+        if folder is True and not (folder := get_last_checkpoint(self.args.output_dir)):
+            raise FileNotFoundError(f"{self.args.output_dir} has no checkpoint to resume from.")
+        tally = copy.copy(self._head_start)
+        if folder:
+            state = checkpoint.load_state(Path(str(folder)))
+            checkpoint.check_same(state["settings"], self._settings(), Path(str(folder)))
+            tally = Tally(**state["tally"])
+            tally.seconds += self._head_start.seconds
+        self._budget.tally = tally
+
+        with ExitStack() as stack:
+            stack.callback(setattr, self, "_side_by_side", None)
+            # These need one pass at a time: they draw from torch's one generator, or hook the backward pass.
+            in_turn = (
+                self.args.activation_checkpointing
+                or self.model.config.attention_dropout
+                or self.args.world_size > 1
+            )
+            if self.args.device.type == "cpu" and not (in_turn or self.args.torch_compile):
+                self._side_by_side = stack.enter_context(closing(SideBySide(self.args.batch_parts)))
+            output = super().train(str(folder) if folder else None, *args, **kwargs)
+        output.metrics.update(target_tokens=tally.target_tokens, train_runtime=round(tally.train_runtime, 3))
+        for name in ("train_samples_per_second", "total_flos"):  # both assume batches of one size
+            output.metrics.pop(name, None)
+        return output
+
+    def get_train_dataloader(self) -> Any:
+        dataset = self.train_dataset
+        if dataset is None or isinstance(dataset, torch.utils.data.IterableDataset):
+            return super().get_train_dataloader()  # a stream cannot be sorted by length
+        if not isinstance(dataset, datasets.Dataset):
+            dataset = datasets.Dataset.from_list([dataset[index] for index in range(len(dataset))])
+        teacher = None
+        if self.processing_class is not None and (taught := self.model.config.placeholder_token_ids):
+            teacher = PlaceholderTeacher(self.processing_class, taught, pairs=shuffled_pairs(dataset))
+        return TokenBatches(
+            dataset,
+            self.data_collator,
+            max_tokens=self.args.batch_tokens // self.args.batch_parts,
+            parts=self.args.batch_parts,
+            seed=self.args.seed if self.args.data_seed is None else self.args.data_seed,
+            rank=self.args.process_index,
+            world_size=self.args.world_size,
+            augment=teacher,
+        )
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if isinstance(dataloader, TokenBatches):
+            return dataloader.skipping(num_batches)
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
+    ) -> tuple[list[list[Batch]], Tensor | None]:
+        """One update's batches, each a list of parts, and the labels that they hold over all processes."""
+        batches = [item if isinstance(item, list) else [item] for item in islice(epoch_iterator, num_batches)]
+        if not batches:
+            return [], None
+        counts = [(part["labels"] != IGNORED).sum() for parts in batches for part in parts]
+        labels = self.accelerator.reduce(torch.stack(counts).sum().to(device), "sum")
+        self._budget.tally.target_tokens += int(labels)
+        self._batch_in_update = 0
+        return batches, labels
+
+    def training_step(
+        self, model: nn.Module, inputs: list[Batch], num_items_in_batch: Tensor | None = None
+    ) -> Tensor:
+        # Random numbers follow from the position in the run, so a checkpoint needs no generator's state.
+        first = self.args.process_index * len(inputs)
+        position = (self.args.seed, self.state.global_step, self._batch_in_update)
+        seeds = [(*position, first + part) for part in range(len(inputs))]
+        self._batch_in_update += 1
+        torch.manual_seed(int(np.random.SeedSequence(seeds[0]).generate_state(1)[0]))
+
+        def part_loss(part: Batch, seed: tuple[int, ...]) -> Tensor:
+            seed_dropout(seed)
+            return self.compute_loss(model, dict(part), num_items_in_batch=num_items_in_batch)
+
+        # A recomputed pass must draw the same masks again, which only torch's own dropout arranges.
+        own_masks = self.args.device.type == "cpu" and not (
+            self.args.activation_checkpointing or self.args.torch_compile
+        )
+        model.train()
+        with byte_dropout(model) if own_masks else nullcontext():
+            if self._side_by_side is not None:
+                losses = [functools.partial(part_loss, *each) for each in zip(inputs, seeds, strict=True)]
+                loss = self._side_by_side.accumulate(
+                    losses, [p for p in model.parameters() if p.requires_grad]
+                )
+            else:
+                loss = torch.zeros((), device=self.args.device)
+                for part, seed in zip(inputs, seeds, strict=True):
+                    seed_dropout(seed)
+                    loss += super().training_step(model, part, num_items_in_batch)
+        if not loss.isfinite():
+            raise ValueError(
+                f"The loss is {loss.item()} at step {self.state.global_step + 1}, so training stopped; the "
+                "last checkpoint is kept. Start again with a lower learning rate."
+            )
+        return loss
+
+    def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if model.training and self.compute_loss_func is None:
+            inputs = {**inputs, "loss_fn": SmoothedLoss(self.args.label_smoothing_factor)}
+        return super().compute_loss(model, inputs, *args, **kwargs)
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        if self.optimizer is None and self.optimizer_cls_and_kwargs is None and self.args.muon:
+            self.optimizer: Any = MuonWithAdamW(
+                model or self.model,
+                lr=self.args.learning_rate,
+                weight_decay=self.args.weight_decay,
+                betas=(self.args.adam_beta1, self.args.adam_beta2),
+                eps=self.args.adam_epsilon,
+            )
+        return super().create_optimizer(model)
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        own = (
+            self.args.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY
+            and not self.args.lr_scheduler_kwargs
+        )
+        if self.lr_scheduler is None and own:
+            self.lr_scheduler: Any = torch.optim.lr_scheduler.LambdaLR(
+                optimizer or self.optimizer,
+                lambda step: self._budget.rate(step, num_training_steps, self.args.warmup_steps),
+            )
+            self._created_lr_scheduler = True
+        return super().create_scheduler(num_training_steps, optimizer)
+
+    def prediction_step(
+        self,
+        model: nn.Module,
+        inputs: Batch,
+        prediction_loss_only: bool,
+        ignore_keys: Any = None,
+        **options: Any,
+    ) -> Any:
+        options = options or {k: v for k, v in getattr(self, "_gen_kwargs", {}).items() if v is not None}
+        config, labels = self.model.config, inputs.get("labels")
+        if labels is not None and not {"max_length", "max_new_tokens"} & set(options):
+            # A model that loops, as a young one does, would otherwise run to its last position.
+            options["max_length"] = min(2 * labels.shape[1] + 10, config.max_position_embeddings)
+        if (
+            labels is not None
+            and config.language_token_ids
+            and config.language_tag_position == "first_target"
+        ):
+            start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
+            options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(self.args.device)
+        inputs = (
+            {name: value for name, value in inputs.items() if name != "decoder_input_ids"}
+            if labels is not None
+            else inputs
+        )
+        # Seq2SeqTrainer writes transformers' defaults into the generation config, and they would be saved.
+        generation_config = self.model.generation_config
+        before = copy.copy(vars(generation_config))
+        try:
+            return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys, **options)
+        finally:
+            vars(generation_config).update(before)
+
+    def _settings(self) -> dict[str, Any]:
+        settings = {name: getattr(self.args, name) for name in RESUMED_ARGUMENTS}
+        return {
+            **settings,
+            "train_rows": len(self.train_dataset) if hasattr(self.train_dataset, "__len__") else None,
+        }
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        super()._save(output_dir, state_dict)
+        Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)  # a pickle
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        run = Path(self._get_output_dir(trial))
+        folder = run / f"checkpoint-{self.state.global_step}"
+        if self.state.best_global_step == self.state.global_step:
+            self.state.best_model_checkpoint = str(folder)
+        if self.args.should_save:
+            try:
+                with new_folder(folder) as scratch:
+                    self._write_checkpoint(scratch)
+            except (OSError, SafetensorError) as error:
+                raise OSError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
+            if self.args.push_to_hub:
+                self._push_from_checkpoint(str(folder))
+            rotate_checkpoints(str(run), self.args.save_total_limit, self.state.best_model_checkpoint)
+        self.accelerator.wait_for_everyone()
+
+    def _write_checkpoint(self, folder: Path) -> None:
+        self._save(str(folder))
+        if not self.args.save_only_model:
+            scaler = self.accelerator.scaler
+            checkpoint.save_optimizer(folder, self.optimizer, self.model)
+            checkpoint.save_state(
+                folder, self._budget.tally, self._settings(), scaler and scaler.state_dict()
+            )
+        for callback in (*self.callback_handler.callbacks, self.control):
+            if isinstance(callback, ExportableState):
+                self.state.stateful_callbacks[type(callback).__name__] = callback.state()
+        self.state.save_to_json(str(folder / TRAINER_STATE_NAME))
+
+    def _load_optimizer_and_scheduler(self, folder: str | None) -> None:
+        if folder is None:
+            return
+        checkpoint.load_optimizer(Path(folder), self.optimizer, self.model)
+        if self.accelerator.scaler and (scaler := checkpoint.load_state(Path(folder))["scaler"]):
+            self.accelerator.scaler.load_state_dict(scaler)
+        # A schedule is a function of the step, so it only has to be moved there.
+        self.lr_scheduler.last_epoch = self.state.global_step
+        self.lr_scheduler._last_lr = self.lr_scheduler.get_lr()
+        for group, rate in zip(self.optimizer.param_groups, self.lr_scheduler._last_lr, strict=True):
+            group["lr"] = rate
+
+    def _load_rng_state(self, folder: str | None) -> None:
+        """Nothing to load: `training_step` seeds itself."""
+
+    def _load_best_model(self) -> None:
+        if not self._budget.interrupted:  # the latest weights may never have been evaluated
+            super()._load_best_model()
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        tied = self.model.all_tied_weights_keys  # stored once, under another name
+        missing = [key for key in load_result.missing_keys if key not in tied]
+        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
