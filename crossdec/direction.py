@@ -29,7 +29,8 @@ class Direction:
                 f"This model translates {taught}, not {source_lang or 'any'}→{target_lang or 'any'}; "
                 "train or convert one that does."
             )
-        if config.language_token_ids and target_lang not in config.language_token_ids:
+        needs_tag = config.language_token_ids and (target_lang or config.task == "translation")
+        if needs_tag and target_lang not in config.language_token_ids:
             problem = f"has no language {target_lang}" if target_lang else "must be told the target language"
             raise ValueError(f"This model {problem}; choose one of {', '.join(config.language_token_ids)}.")
         return cls(config, source_lang, target_lang)

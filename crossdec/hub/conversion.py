@@ -1,7 +1,6 @@
 """Turning a model of another family into a crossdec model that computes the same function."""
 
 import copy
-import logging
 import os
 from typing import Any
 
@@ -16,8 +15,6 @@ from crossdec.hub import families, reading
 from crossdec.hub.families import Family
 from crossdec.hub.tags import language_fields
 from crossdec.modeling import CrossDecForConditionalGeneration
-
-logger = logging.getLogger(__name__)
 
 
 def convert(
@@ -96,8 +93,6 @@ def config_fields(original: PreTrainedModel, family: Family) -> dict[str, Any]:
     if start is None or (family.position_offset is None and start == config.pad_token_id):
         # M2M100 gives the padding token no position, wherever it stands.
         raise ValueError(f"A {family.name} model with decoder_start_token_id={start} cannot be converted.")
-    if config.encoder_layerdrop or config.decoder_layerdrop:
-        logger.info("LayerDrop is left out: it changes no output, and fine-tuning will run every layer.")
     return fields | {
         "decoder_start_token_id": start,
         "normalize_before": family.normalize_before,

@@ -97,7 +97,14 @@ def read_card(folder: Path) -> bytes:
     if not (folder / card.CARD).is_file():
         stock = reading.read_config(folder)["model_type"] != model.config.model_type
         return card.render(card.facts_of(model, folder), model.config, stock=stock).encode()
-    return (folder / card.CARD).read_bytes()
+    readme = (folder / card.CARD).read_bytes()
+    # Trainer's card names the folder that the model came from.
+    places = "|".join(re.escape(str(path)) for path in (folder.resolve(), Path.home()) if path.name)
+    if found := re.search(rf"(?<=base_model: )/\S+|(?<![\w/.])({places})\b", readme.decode(errors="replace")):
+        raise ValueError(
+            f"{folder / card.CARD} holds the local path {found[0]}; take it out, or delete the card."
+        )
+    return readme
 
 
 def create_repository(api: HfApi, repo: str, private: bool) -> RepoUrl | None:

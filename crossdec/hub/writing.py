@@ -20,7 +20,7 @@ def write_converted(
     source: str, folder: Path, *, source_lang: str | None, target_lang: str | None, overwrite: bool
 ) -> None:
     check_output(source, folder, overwrite)
-    reading.read_config(source)
+    config = reading.read_config(source)
     tokenizer = reading.read_tokenizer(source) if reading.has_tokenizer(source) else None
     model = convert(source, tokenizer=tokenizer, source_lang=source_lang, target_lang=target_lang)
     with model_folder(folder) as fresh:
@@ -31,6 +31,8 @@ def write_converted(
             set_default_languages(tokenizer, model.config)
             tokenizer.save_pretrained(fresh)
         card.write_card(fresh, card.facts_of(model, source))
+    if config.get("encoder_layerdrop") or config.get("decoder_layerdrop"):
+        logger.info("LayerDrop is left out: it changes no output, and fine-tuning will run every layer.")
     logger.info("Wrote %s: %s parameters.", folder, f"{model.num_parameters():,}")
 
 

@@ -190,6 +190,13 @@ def test_a_damaged_model_is_not_sent(hub, author, folder):
     assert (status, "cannot be read" in err, "me/damaged" in hub.repos) == (1, True, False)
 
 
+def test_a_card_that_holds_a_local_path_is_not_sent(hub, author, folder):
+    for text in ("---\nbase_model: /srv/start\n---\n", f"Trained in {folder}/checkpoint-9."):
+        (folder / "README.md").write_text(text)
+        status, _, err = author.crossdec("push", folder, "me/paths")
+        assert (status, "holds the local path" in err, "me/paths" in hub.repos) == (1, True, False)
+
+
 def test_a_card_edited_on_the_hub_is_kept_unless_the_folder_has_an_edited_one(hub, author, folder):
     (folder / "README.md").unlink()
     author.crossdec("push", folder, "me/edited")
