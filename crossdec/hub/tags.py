@@ -1,5 +1,6 @@
 """What another family's tokenizer says about the model's languages, as crossdec config fields."""
 
+import functools
 import re
 from typing import Any
 
@@ -71,10 +72,12 @@ def one_language(code: str | None) -> str | None:
     """OPUS-MT also names groups, such as `ROMANCE`, `gem` and `mul`, which no text is written in."""
     if not code or not re.fullmatch(r"[a-z]{2,3}(_\w+)?", code) or base_language(code) is None:
         return None
-    groups = (
-        entry["Subtag"] for entry in parse_registry() if entry.get("Scope") in ("collection", "special")
-    )
-    return None if code in groups else code
+    return None if code in group_codes() else code
+
+
+@functools.cache
+def group_codes() -> set[str]:
+    return {entry["Subtag"] for entry in parse_registry() if entry.get("Scope") in ("collection", "special")}
 
 
 def own_code(wanted: str | None, offered: list[str]) -> str | None:

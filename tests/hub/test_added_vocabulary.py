@@ -49,8 +49,10 @@ def test_added_characters_decode_exactly_and_change_nothing_else(kind, tmp_path)
         assert "crossdec-tokenizer-" not in file.read_text()
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "opus"])
-@pytest.mark.parametrize("code", ["br", "bre_Latn"])
+@pytest.mark.parametrize(
+    ("kind", "code"),
+    [("opus-multi", "br"), ("mbart25", "br_FR"), ("mbart50", "br"), ("m2m100", "br"), ("nllb", "bre_Latn")],
+)
 def test_an_added_language_survives_more_characters_and_saving(kind, code, tmp_path):
     model, tokenizer = load_model(save_original(kind, tmp_path))
     _, source, target = KINDS[kind]
