@@ -55,7 +55,8 @@ def open_translator(args: argparse.Namespace, processes: "Processes") -> "Transl
     from crossdec.translation.translator import Translator
 
     disable_progress_bar()  # the one for loading weights
-    search = {name: getattr(args, name) for name in ("engine", "int8", "beam_threshold") if name in args}
+    names = ("engine", "int8", "beam_threshold", "glossary")
+    search = {name: getattr(args, name) for name in names if name in args}
     return Translator(
         args.model,
         source_lang=args.source_lang,

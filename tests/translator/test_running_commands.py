@@ -1,0 +1,161 @@
+"""translate, evaluate and score."""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import sacrebleu
+from fake_models import SENTENCES, FakeEngine, rewriting, save_model
+
+from crossdec import Translator
+from crossdec.cli import main
+
+LINES = ["The car. A dog.", "", "  42", "The café\u2028is here"]
+ANSWERS = "[The car.] [A dog.]\n\n  42\n[The café]\u2028[is here]\n"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    for language, lines in (("en", SENTENCES[::2]), ("fr", SENTENCES[1::2])):
+        (tmp_path / f"test.{language}").write_text("\n".join(lines), encoding="utf-8")
+    return str(tmp_path / "test")
+
+
+@pytest.fixture
+def answering(monkeypatch):
+    def use(function):
+        engine = FakeEngine(rewriting(function))
+        monkeypatch.setattr("crossdec.translation.translator.open_engine", lambda *_, **__: engine)
+
+    use("[{}]".format)
+    return use
+
+
+@pytest.fixture
+def run(model, capsys):
+    def run(command, *arguments, status=0):
+        assert main([command, "--model", model, *map(str, arguments)]) == status
+        captured = capsys.readouterr()
+        return captured.err if status else captured.out
+
+    return run
+
+
+def test_arguments_files_and_standard_input_give_the_same_lines(run, answering, tmp_path, monkeypatch):
+    assert run("translate", *LINES) == ANSWERS
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("\n".join(LINES).encode())))
+    assert run("translate") == ANSWERS
+    (tmp_path / "in").write_bytes("\r\n".join(LINES).encode("utf-16"))
+    assert run("translate", "--input", tmp_path / "in", "--output", tmp_path / "out") == ""
+    assert (tmp_path / "out").read_bytes() == ANSWERS.encode()
+
+
+def test_no_split_n_best_and_glossary(run, answering, tmp_path):
+    assert run("translate", LINES[0], "--no-split") == "[The car. A dog.]\n"
+    first, *rest = map(json.loads, run("translate", *LINES, "--n-best", 2).splitlines())
+    assert first == {"source": LINES[0], "texts": ["[The car. A dog.]"] * 2, "scores": [-1.0, -2.0]}
+    assert [record["source"] for record in rest] == LINES[1:]
+    (tmp_path / "terms.tsv").write_text("car\tbagnole\n")
+    assert run("translate", "The car.", "--glossary", tmp_path / "terms.tsv") == "[The bagnole.]\n"
+
+
+def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys):
+    source, old = tmp_path / "source", tmp_path / "old"
+    source.write_bytes(b"dog\ncaf\xe9\n")
+    old.write_text("kept")
+    for arguments, words in [
+        (["--input", tmp_path / "absent"], "no file"),
+        (["dog", "--input", source], "give one"),
+        (["--input", source, "--output", source], "replace its source"),
+        (["dog", "--output", tmp_path], "is a folder"),
+        (["--input", source, "--encoding", "utf-8", "--output", old], "line 2"),
+        (["dog", "--target-lang", "de"], "translates en→fr"),
+        (["dog", "--n-best", 3, "--beams", 2, "--output", old], "raise --beams"),
+    ]:
+        (message,) = run("translate", *arguments, status=1).splitlines()
+        assert words in message
+    assert old.read_text() == "kept"
+    assert main(["translate", "dog"]) == 1
+    assert "No model was named" in capsys.readouterr().err
+
+
+def test_evaluate_agrees_with_sacrebleu_on_the_files_that_it_saves(run, answering, corpus, tmp_path):
+    table = dict(zip(SENTENCES[::2], SENTENCES[1::2], strict=True))
+    answering(lambda text: table[text].replace("chien", "chat"))
+    scores = json.loads(run("evaluate", corpus, "--json", "--output", tmp_path / "out"))
+    hypotheses, references = (
+        (tmp_path / "out" / f"{name}.txt").read_text(encoding="utf-8").splitlines()
+        for name in ("hypotheses", "references")
+    )
+    assert references == SENTENCES[1::2]
+    assert 50 < scores["bleu"] == sacrebleu.corpus_bleu(hypotheses, [references]).score < 100
+    assert scores["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score
+    assert scores["exact"] == pytest.approx(200 / 3) and "tok:13a" in scores["signature"]
+    assert "--overwrite" in run("evaluate", corpus, "--output", tmp_path / "out", status=1)
+    assert "tok:char" in run("evaluate", corpus, "--tokenize", "char")
+
+
+def test_evaluate_takes_columns_for_a_text2text_model(answering, tmp_path, capsys):
+    model = save_model(tmp_path / "model", task="text2text", language_pairs=[])
+    (tmp_path / "numbers.csv").write_text("words,digits\n[42],42\nseven,7\n")
+    columns = ["--source-column", "digits", "--target-column", "words"]
+    assert main(["evaluate", str(tmp_path / "numbers.csv"), "--model", model, "--json", *columns]) == 0
+    assert json.loads(capsys.readouterr().out)["exact"] == 50
+
+
+def test_score_prints_a_number_for_each_pair(run, model, corpus):
+    expected = Translator(model).score(SENTENCES[::2], SENTENCES[1::2])
+    assert list(map(float, run("score", corpus).split())) == pytest.approx(expected, abs=1e-3)
+
+
+def test_two_processes_answer_a_pipe_line_by_line_as_one_would(model):
+    """With the variables that `accelerate launch` sets."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    shared = {
+        "WORLD_SIZE": "2",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+    }
+    first, second = processes = [
+        subprocess.Popen(
+            [
+                sys.executable,
+                "-m",
+                "crossdec",
+                "translate",
+                "--model",
+                model,
+                "--beams",
+                "1",
+                "--device",
+                "cpu",
+            ],
+            env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            encoding="utf-8",
+        )
+        for rank in "01"
+    ]
+    try:
+        expected = Translator(model).translate(["Hello", *SENTENCES, "", "dog", "cat"], beams=1)
+        print("Hello", file=first.stdin, flush=True)
+        assert first.stdout.readline() == expected[0] + "\n"
+        rest, _ = first.communicate("\n".join([*SENTENCES, "", "dog", "cat"]), timeout=120)
+        assert rest.splitlines() == expected[1:]
+        assert second.communicate(timeout=120)[0] == ""
+        assert (first.returncode, second.returncode) == (0, 0)
+    finally:
+        for process in processes:
+            process.kill()
