@@ -153,7 +153,7 @@ def excerpt(text: str) -> str:
 
 
 def _has_words(draft: Draft) -> bool:
-    return any(isinstance(item, str) and WORD.match(item) for item in draft)
+    return any(isinstance(item, str) and WORD.search(item) for item in draft)
 
 
 def _is_usable(draft: Draft, prompt: Prompt) -> bool:

@@ -23,9 +23,12 @@ MAX_STAND_INS = 8
 class Prompt:
     pieces: Pieces
     carried: dict[int | str, int]  # from a placeholder's id or a stand-in to its span's index
+    has_spans: bool = True
 
     def read(self, pieces: Pieces) -> Draft:
         """A span that the model wrote twice keeps its first place."""
+        if not self.has_spans:  # nothing will go between its words
+            return [tidy("".join(piece for piece in pieces if isinstance(piece, str)))]
         waiting = dict(self.carried)
         draft: Draft = []
         for piece in pieces:
@@ -79,7 +82,7 @@ def _is_inside_word(text: str, hole: int) -> bool:
 def _prompt(sentence: Masked, marks: dict[int, int | str]) -> Prompt:
     """The form of data/placeholders.py: the space before a placeholder goes into it, or past it for a tag."""
     if not sentence.spans:
-        return Prompt([SPACES.sub(" ", sentence.text)], {})
+        return Prompt([SPACES.sub(" ", sentence.text)], {}, has_spans=False)
     text, *rest = sentence.text.split(HOLE)
     text = " " + text
     pieces: Pieces = []

@@ -7,6 +7,7 @@ from crossdec.translation.spans import HOLE, LINK, Kind, Masked, Span
 from crossdec.translation.words import SPACED_WORD, WIDE
 
 TAKES_NO_SPACE_AFTER = regex.compile(rf"(?r)(?:^|[(\[¿¡„“‘/]|\w['’\-]|(?:^|[\s(])[\"']|{WIDE})")
+SIGN = regex.compile(r"[\p{P}\p{Sm}\p{Sc}]")
 TAKES_NO_SPACE_BEFORE = regex.compile(WIDE)
 # Anything else that touched a link would become part of it.
 MAY_PRECEDE_LINK = regex.compile(r"(?r)(?:^|[(\[\"„“‘\u3000-\u303f\uff00-\uff0f\uff1a-\uff20])")
@@ -49,10 +50,10 @@ def _wants_space_before(sentence: Masked, index: int, hole: int, before: str) ->
         while sentence.text[hole - 1 : hole] == HOLE and sentence.spans[index - 1].is_tag:
             index, hole = index - 1, hole - 1
         return sentence.text[hole - 1 : hole].isspace()
+    if sentence.text[hole - 1 : hole] == before[-1:] and SIGN.match(before[-1:]):
+        return False  # it touched the same sign in the source, as in "$%d"
     if LINK.match(span.text):
         return not MAY_PRECEDE_LINK.match(before)
-    if sentence.text[hole - 1 : hole] == before[-1:] and before[-1:] in tuple("$£€¥#@-+±~"):
-        return False  # a sign that belongs to a number
     return not (TAKES_NO_SPACE_AFTER.match(before) or TAKES_NO_SPACE_BEFORE.match(span.text))
 
 
