@@ -50,6 +50,8 @@ class CrossDecGenerationMixin(GenerationMixin):
         obstacle = self._obstacle(settings)
         if obstacle is None:
             kwargs["custom_generate"] = functools.partial(run_search, threshold)
+            if given.get("generation_config") is None:  # beside one, a setting draws a warning
+                kwargs["use_cache"] = False  # spares building transformers' cache
         elif threshold is not None:
             raise ValueError(
                 f"beam_threshold needs crossdec's own search, which cannot run with {obstacle}; "

@@ -142,10 +142,11 @@ class CTranslate2Engine:
     def search(
         self, sources: list[list[int]], max_lengths: list[int], direction: Direction, beams: int, n_best: int
     ) -> list[list[Hypothesis]]:
-        found = self.search_up_to(sources, max(max_lengths), direction, beams, n_best)
-        # CTranslate2 has one limit for a batch, so a sentence that passes its own is searched again.
+        highest = max(max_lengths)
+        found = self.search_up_to(sources, highest, direction, beams, n_best)
+        # CTranslate2 has one limit for a batch, so a sentence that reaches its own is searched again.
         for index, limit in enumerate(max_lengths):
-            if any(len(hypothesis.ids) > limit for hypothesis in found[index]):
+            if limit < highest and any(len(hypothesis.ids) >= limit for hypothesis in found[index]):
                 (found[index],) = self.search_up_to([sources[index]], limit, direction, beams, n_best)
         return found
 
@@ -173,12 +174,10 @@ class CTranslate2Engine:
             max_decoding_length=longest,
             min_decoding_length=min(max(shortest, 0), longest),
             return_scores=True,
-            return_end_token=True,  # or greedy search leaves it out of the score
         )
-        ends = self.names(self.eos)
         return [
             [
-                Hypothesis([self.ids[token] for token in tokens[len(forced) :] if token not in ends], score)
+                Hypothesis([self.ids[token] for token in tokens[len(forced) :]], score)
                 for tokens, score in zip(result.hypotheses, result.scores, strict=True)
             ]
             for result in results
