@@ -5,9 +5,9 @@ import regex
 from crossdec.translation.spans import Kind, Masked, Span
 
 SEPARATOR = r"[ .,'’\xa0\u202f\-]"
-# At least four digits, with an account's letters or a country code. "1990s" is a word.
+# At least four digits, with a sign, an account's letters or an area code. "1990s" is a word.
 LONG_NUMBER = regex.compile(
-    rf"(?:\+|\b[A-Z]{{1,4}}-?)?(?:\(\d{{2,4}}\) ?(?=\d{{3}}))?\d(?:{SEPARATOR}?\d){{3,}}+"
+    rf"(?:[+\p{{Sc}}]|\b[A-Z]{{1,4}}-?)?(?:\(\d{{2,4}}\) ?(?=\d{{3}}))?\d(?:{SEPARATOR}?\d){{3,}}+"
     r"(?<!\b\d{4}(?=\p{Ll}))"
 )
 DIGITS = regex.compile(r"\d+")

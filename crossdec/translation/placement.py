@@ -100,6 +100,11 @@ class _Positions:
         commas = [_clause_ends(side, words) for side, words in ((source, self.left), (draft, self.right))]
         if len(commas[0]) == len(commas[1]):
             anchors += zip(*commas, strict=True)
+        anchors += [
+            (self._words_before(item), int(np.searchsorted(self.right, at)))
+            for at, item in enumerate(draft)
+            if isinstance(item, int) and sentence.spans[item].is_tag
+        ]
         self.anchors = dict(sorted((dict(anchors) | {0: 0, len(ours): len(theirs)}).items()))
 
     def gap(self, index: int) -> int:

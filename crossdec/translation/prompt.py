@@ -13,7 +13,9 @@ from crossdec.translation.words import SPACED_WORD, atoms
 
 Draft = list[str | int]  # a translation's atoms, and the indices of the spans that have a place in it
 
-SPACES = regex.compile(r"[^\S\xa0\u202f]+")  # no-break spaces are spelling
+SPACES = regex.compile(r"[^\S\xa0\u202f]+")  # no-break spaces are spelling...
+# ...before French punctuation or in a number. Between the source's words they would only puzzle the model.
+SOURCE_SPACES = regex.compile(r"\s++(?=\p{L})(?<!«\s)|[^\S\xa0\u202f]+")
 # A model can write any byte, and a line break would shift every later line.
 UNWANTED = regex.compile(rf"[\p{{Cc}}\u2028\u2029{HOLE}]")
 MAX_STAND_INS = 8
@@ -82,7 +84,7 @@ def _is_inside_word(text: str, hole: int) -> bool:
 def _prompt(sentence: Masked, marks: dict[int, int | str]) -> Prompt:
     """The form of data/placeholders.py: the space before a placeholder goes into it, or past it for a tag."""
     if not sentence.spans:
-        return Prompt([SPACES.sub(" ", sentence.text)], {}, has_spans=False)
+        return Prompt([SOURCE_SPACES.sub(" ", sentence.text)], {}, has_spans=False)
     text, *rest = sentence.text.split(HOLE)
     text = " " + text
     pieces: Pieces = []
@@ -98,5 +100,7 @@ def _prompt(sentence: Masked, marks: dict[int, int | str]) -> Prompt:
             text = text.rstrip() + space
         text += after
     pieces.append(text.rstrip() if pieces else text.strip())
-    pieces = [SPACES.sub(" ", piece) if isinstance(piece, str) else piece for piece in pieces if piece != ""]
+    pieces = [
+        SOURCE_SPACES.sub(" ", piece) if isinstance(piece, str) else piece for piece in pieces if piece != ""
+    ]
     return Prompt(pieces, {mark: index for index, mark in marks.items()})

@@ -125,12 +125,12 @@ SPAN = regex.compile(
     rf"|(?P<word>{LINK.pattern}|{_FORMAT})"
     rf"|(?P<tag></?(?P<name>[a-zA-Z][\w:.\-]*+|\d++(?=/?>)){_ATTRIBUTES}/?>)"
     r"|(?P<entity>&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});)"
-    rf"|(?P<symbol>{_EMOJI}|%%|{HOLE})",
+    rf"|(?P<symbol>{_EMOJI}|%%|{HOLE}|\x1b\[[\d;]*+m)",  # the last: a terminal's colours
     regex.V1 | regex.DOTALL,
 )
 # Most sentences have nothing to protect, and this says so far sooner than SPAN.
 HINT = regex.compile(
-    rf"[<{{%@&\u20e3{HOLE}\p{{Extended_Pictographic}}\p{{Emoji_Presentation}}\p{{Regional_Indicator}}]|[.:][\w/\[{{]"
+    rf"[<{{%@&\x1b\u20e3{HOLE}\p{{Extended_Pictographic}}\p{{Emoji_Presentation}}\p{{Regional_Indicator}}]|[.:][\w/\[{{]"
 )
 LETTER = regex.compile(r"\p{L}")
 GLUE = regex.compile(r"[/:.,_=|@#x×+\-]{0,3}")  # as in "%d/%d" or "{width}x{height}"

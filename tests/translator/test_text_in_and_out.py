@@ -149,6 +149,8 @@ def test_text_without_letters_never_reaches_the_model(either, text):
         ("<p>One<br>Two. <b>Three.</b></p>", "<p>[One]<br>[Two.] <b>[Three.]</b></p>"),
         ("<i>One. Two.</i> 🎉 Three. 😀", "<i>[One.] [Two.]</i> 🎉 [Three.] 😀"),
         ("It is 100% sure, 20%off, if a < b.", "[It is 100% sure, 20%off, if a < b.]"),
+        ("A\xa0dog  runs\xa0!", "[A dog runs\xa0!]"),
+        ("\x1b[1;31mA dog runs.\x1b[0m", "\x1b[1;31m[A dog runs.]\x1b[0m"),
         ("The caf&eacute; isn&#39;t open", "[The café isn't open]"),
     ],
 )
@@ -227,7 +229,7 @@ def test_spans_find_their_place_with_a_model_that_was_not_taught(untaught, text,
 
 
 @pytest.mark.parametrize(
-    "number", ["1,299.50", "+33 6 12 34 56 78", "FR7630006000", "(555) 010-9999", "2024"]
+    "number", ["$1,299.50", "+33 6 12 34 56 78", "FR7630006000", "(555) 010-9999", "2024"]
 )
 def test_a_long_number_keeps_its_digits(either, number):
     with_engine(
