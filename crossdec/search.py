@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 BLOCK = 64  # tokens whose best score stands for them all until it is among the best
+FEW = 2**15  # scores below which blocks do not repay their extra steps
 
 
 class Decoding(Protocol):
@@ -66,7 +67,9 @@ class Sentence:
             if not score > -math.inf or len(parents) == options.beams:
                 break
             if rank == 0 and options.threshold is not None:
-                floor = score - options.threshold
+                # A finished hypothesis competes with the total that would give its score at this length.
+                rivals = [each.score * length**options.length_penalty for each in self.finished[:1]]
+                floor = max([score, *rivals]) - options.threshold
             if score < floor and len(parents) + len(self.finished) >= options.n_best:
                 break
             _, tokens, path = before[beam]
@@ -80,20 +83,20 @@ class Sentence:
         if not self.running and not self.finished:  # every token is forbidden
             self.finished = [before[0]._replace(score=-math.inf)]
         self.finished.sort(key=lambda hypothesis: -hypothesis.score)
+        del self.finished[options.beams :]
         self.closed = self.closed or not self.running or self.is_decided(length)
         return parents
 
     def is_decided(self, length: int) -> bool:
         """Whether enough hypotheses have finished ahead of the best running one."""
         options = self.options
-        if len(self.finished) >= options.beams and (options.early_stopping is True or options.beams == 1):
-            return True
-        enough = options.beams if options.threshold is None else options.n_best
-        if len(self.finished) < enough:
+        if len(self.finished) < options.beams:
             return False
+        if options.early_stopping is True or options.beams == 1:
+            return True
         if options.early_stopping == "never" and options.length_penalty > 0:
             length = self.limit
-        return self.running[0].score / length**options.length_penalty <= self.finished[enough - 1].score
+        return self.running[0].score / length**options.length_penalty <= self.finished[-1].score
 
 
 def search(
@@ -167,17 +170,20 @@ def best_candidates(
     `topk` is ten times slower than `amax`, so it is shown only the blocks with the highest peaks.
     """
     vocab = scores.shape[1]
-    size = min(BLOCK, vocab)
-    peaks = scores.unfold(1, size, size).amax(dim=-1)
-    if vocab % size:
-        peaks = torch.cat([peaks, scores[:, -(vocab % size) :].amax(dim=-1, keepdim=True)], dim=1)
+    if vocab < BLOCK or rows.numel() * vocab < FEW:
+        best, top = (scores[rows] + totals[..., None]).flatten(1).topk(min(count, rows.shape[1] * vocab))
+        return best, top // vocab, top % vocab
+
+    peaks = scores.unfold(1, BLOCK, BLOCK).amax(dim=-1)
+    if vocab % BLOCK:
+        peaks = torch.cat([peaks, scores[:, -(vocab % BLOCK) :].amax(dim=-1, keepdim=True)], dim=1)
     blocks = peaks.shape[1]
     peaks = (peaks[rows] + totals[..., None]).flatten(1)
     top = peaks.topk(min(count, peaks.shape[1])).indices
-    beams, first = top // blocks, top % blocks * size
+    beams, first = top // blocks, top % blocks * BLOCK
 
-    tokens = first[..., None] + torch.arange(size, device=scores.device)
+    tokens = first[..., None] + torch.arange(BLOCK, device=scores.device)
     near = scores[rows.gather(1, beams)[..., None], tokens.clamp(max=vocab - 1)]
     near = (near + totals.gather(1, beams)[..., None]).masked_fill_(tokens >= vocab, -math.inf).flatten(1)
     best, top = near.topk(min(count, near.shape[1]))
-    return best, beams.gather(1, top // size), tokens.flatten(1).gather(1, top)
+    return best, beams.gather(1, top // BLOCK), tokens.flatten(1).gather(1, top)

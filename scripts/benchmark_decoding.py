@@ -239,7 +239,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    os.environ["OMP_NUM_THREADS"] = str(args.threads)
+    os.environ.update(OMP_NUM_THREADS=str(args.threads), HF_HUB_DISABLE_PROGRESS_BARS="1")
     with tempfile.TemporaryDirectory() as scratch, new_process() as helper:
 
         def call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -41,7 +41,7 @@ def export_ctranslate2(
     folder: str | os.PathLike[str],
 ) -> None:
     """Fill an empty folder with a float32 model that `ctranslate2.Translator` loads, and the tokenizer."""
-    save_model(model, vocabulary(model, tokenizer), tokenizer.unk_token_id, folder)
+    save_model(model, vocabulary(model, tokenizer), tokenizer.unk_token_id, folder, int8=False)
     tokenizer.save_pretrained(folder)
 
 
@@ -50,11 +50,14 @@ def save_model(
     tokens: list[str],
     unk: int | None,
     folder: str | os.PathLike[str],
+    int8: bool,
 ) -> None:
     require_ctranslate2()
-    from crossdec.translation.ctranslate2_engine_spec import build_spec
+    from crossdec.translation.ctranslate2_engine_spec import build_spec, round_to_int8
 
     spec = build_spec(model, tokens, unk)
+    if int8:
+        round_to_int8(spec)
     spec.validate()
     spec.optimize()
     spec.save(os.fspath(folder))
@@ -66,11 +69,13 @@ def vocabulary(model: CrossDecForConditionalGeneration, tokenizer: PreTrainedTok
     return [names.get(index, f"<unused row {index}>") for index in range(model.config.vocab_size)]
 
 
-def cached_export(model: CrossDecForConditionalGeneration, tokens: list[str], unk: int | None) -> Path:
+def cached_export(
+    model: CrossDecForConditionalGeneration, tokens: list[str], unk: int | None, int8: bool
+) -> Path:
     """The folder of this model's export, which is named after everything that goes into it."""
     config = {name: value for name, value in model.config.to_dict().items() if name[0] != "_"}
     start = model.generation_config.decoder_start_token_id
-    described = json.dumps([EXPORT_VERSION, config, start, tokens, unk], sort_keys=True, default=str)
+    described = json.dumps([EXPORT_VERSION, config, start, tokens, unk, int8], sort_keys=True, default=str)
     digest = hashlib.sha256(described.encode())
     for name, weight in model.named_parameters():
         if weight.is_meta:
@@ -87,7 +92,7 @@ def cached_export(model: CrossDecForConditionalGeneration, tokens: list[str], un
         with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
             fresh = Path(scratch, "model")
             fresh.mkdir()
-            save_model(model, tokens, unk, fresh)
+            save_model(model, tokens, unk, fresh, int8)
             try:
                 fresh.rename(folder)
             except OSError:
@@ -118,7 +123,7 @@ class CTranslate2Engine:
         banned += [word for word in settings.bad_words_ids or [] if len(word) > 1 or word[0] not in self.eos]
         self.banned = [self.names(word) for word in banned]
 
-        folder = cached_export(model, self.tokens, tokenizer.unk_token_id)
+        folder = cached_export(model, self.tokens, tokenizer.unk_token_id, int8)
         cuda = model.device.type == "cuda"
         try:
             self.translator = ctranslate2.Translator(

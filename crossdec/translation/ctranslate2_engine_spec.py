@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from ctranslate2 import specs
-from ctranslate2.specs.common_spec import Activation
+from ctranslate2.specs.common_spec import Activation, LinearSpec
+from ctranslate2.specs.model_spec import visit_spec
 from torch import Tensor, nn
 
 from crossdec.modeling import CrossDecForConditionalGeneration
@@ -51,6 +53,21 @@ def build_spec(model: CrossDecForConditionalGeneration, tokens: list[str], unk: 
     spec.config.unk_token = tokens[config.pad_token_id if unk is None or unk >= len(tokens) else unk]
     spec.config.layer_norm_epsilon = 1e-5  # torch's default
     return spec
+
+
+def round_to_int8(spec: Any) -> None:
+    """Quantise every linear layer to 7 of its 8 bits.
+
+    A CPU without VNNI adds pairs of int8 products in 16 bits, and CTranslate2's own rounding overflows them.
+    """
+
+    def visit(layer: Any, path: str, value: Any) -> None:
+        if isinstance(layer, LinearSpec) and path.endswith("/weight"):
+            peaks = np.abs(value).max(axis=1)
+            layer.weight_scale = 64 / np.where(peaks > 0, peaks, np.float32(1))
+            layer.weight = np.rint(value * layer.weight_scale[:, None]).astype(np.int8)
+
+    visit_spec(spec, visit)
 
 
 def set_stack(spec: Any, embeddings: Any, stack: Any) -> None:

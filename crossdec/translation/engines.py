@@ -8,7 +8,7 @@ from crossdec.translation.ctranslate2_engine import CTranslate2Engine
 from crossdec.translation.engine import Engine
 from crossdec.translation.torch_engine import TorchEngine
 
-DEFAULT_BEAM_THRESHOLD: float | None = None
+DEFAULT_BEAM_THRESHOLD = 1.5  # kept BLEU on the validation set of Multi30k
 
 
 def open_engine(

@@ -165,15 +165,12 @@ def test_the_threshold_reaches_the_search():
 
 
 def test_int8_is_close_to_float32():
-    model = small_model()
-    direction, sources = Direction(model.config, None, None), [[token, 9, 2] for token in range(3, 41)]
+    model = small_model(encoder_layers=1, decoder_layers=1, normalize_before=True)
+    # Weights that are all at their row's peak would overflow the sums of full 8-bit products.
+    model.lm_head.weight.data = model.lm_head.weight.data.sign() / 5
+    arguments = [[token, 9, 2] for token in range(3, 41)], [1] * 38, Direction(model.config, None, None), 1, 1
     exact, rounded = (
-        [
-            each.score
-            for (each,) in engine_for("ctranslate2", model, int8=int8).search(
-                sources, [1] * 38, direction, 1, 1
-            )
-        ]
+        [each.score for (each,) in engine_for("ctranslate2", model, int8=int8).search(*arguments)]
         for int8 in (False, True)
     )
     assert rounded != exact
@@ -187,7 +184,7 @@ def test_exports_are_cached_by_content(cache):
     engine_for("ctranslate2", model)
     (folder,) = set(cache.iterdir()) - before
     written = (folder / "model.bin").stat().st_mtime_ns
-    engine_for("ctranslate2", ending_model(seed=123), int8=True)
+    engine_for("ctranslate2", ending_model(seed=123))
     assert (set(cache.iterdir()), (folder / "model.bin").stat().st_mtime_ns) == ({*before, folder}, written)
 
     (folder / "model.bin").write_bytes(b"")

@@ -42,6 +42,12 @@ SETTINGS = st.fixed_dictionaries(
 )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def blocks_for_small_vocabularies():
+    with mock.patch("crossdec.search.FEW", 0):
+        yield
+
+
 def generate(model, *args, fast=True, **options):
     """Generate, and check which search ran."""
     with mock.patch.object(generation, "search", wraps=generation.search) as search:

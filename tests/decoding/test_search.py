@@ -3,13 +3,14 @@
 import itertools
 import math
 import random
+from unittest import mock
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossdec.search import SearchOptions, best_candidates, search
+from crossdec.search import FEW, SearchOptions, best_candidates, search
 
 EOS = 0
 
@@ -96,13 +97,18 @@ def test_a_sentence_with_every_token_forbidden_ends_at_minus_infinity():
         assert (only.score, len(only.tokens)) == (-math.inf, 1)
 
 
-@given(vocab=st.integers(1, 700), count=st.integers(1, 12), seed=st.integers(0, 99))
+@given(
+    vocab=st.integers(1, 700) | st.integers(FEW // 6, FEW // 4),
+    count=st.integers(1, 12),
+    seed=st.integers(0, 99),
+)
 def test_the_best_candidates_are_those_of_topk(vocab, count, seed):
     generator = torch.Generator().manual_seed(seed)
     scores, totals = torch.randn(6, vocab, generator=generator), torch.randn(2, 3, generator=generator)
     scores[:, -1] += seed % 2 * 3  # in the last block, which may be short
     rows, count = torch.randperm(6, generator=generator).view(2, 3), min(count, 3 * vocab)
     expected = (scores[rows] + totals[..., None]).flatten(1).topk(count)
-    best, beams, tokens = best_candidates(scores, rows, totals, count)
+    with mock.patch("crossdec.search.FEW", FEW if seed % 3 == 0 else 0):
+        best, beams, tokens = best_candidates(scores, rows, totals, count)
     assert torch.equal(best, expected.values)
     assert torch.equal(beams * vocab + tokens, expected.indices)
