@@ -50,7 +50,7 @@ def position_embedding(config: CrossDecConfig) -> nn.Module:
 
 
 def count_positions(real: Tensor | None, past_len: int, length: int, device: torch.device) -> Tensor:
-    """(batch or 1, length), counted from each row's first real token, so that left padding changes nothing."""
+    """(batch or 1, length), from each row's first real token, so that left padding changes nothing."""
     positions = torch.arange(length, device=device)[None] + past_len
     if real is None:
         return positions

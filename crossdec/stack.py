@@ -69,9 +69,8 @@ class Stack(nn.Module):
                 f"max_position_embeddings={self.config.max_position_embeddings}."
             )
         if real is not None and real.shape != (batch, past_len + length):
-            raise ValueError(
-                f"The {side}'s attention_mask has shape {tuple(real.shape)}, not {(batch, past_len + length)}."
-            )
+            shapes = f"{tuple(real.shape)}, not {(batch, past_len + length)}"
+            raise ValueError(f"The {side}'s attention_mask has shape {shapes}.")
 
         positions = (
             count_positions(real, past_len, length, inputs_embeds.device) + self.config.position_offset

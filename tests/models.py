@@ -4,18 +4,18 @@ import torch
 
 from crossdec import CrossDecConfig, CrossDecForConditionalGeneration
 
-SHAPE = dict(
-    vocab_size=41,
-    d_model=24,
-    encoder_layers=3,
-    decoder_layers=2,
-    encoder_attention_heads=2,
-    decoder_attention_heads=4,
-    encoder_ffn_dim=20,
-    decoder_ffn_dim=28,
-    max_position_embeddings=32,
-    dropout=0,
-)
+SHAPE = {
+    "vocab_size": 41,
+    "d_model": 24,
+    "encoder_layers": 3,
+    "decoder_layers": 2,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 4,
+    "encoder_ffn_dim": 20,
+    "decoder_ffn_dim": 28,
+    "max_position_embeddings": 32,
+    "dropout": 0,
+}
 
 
 def small_config(**changes):

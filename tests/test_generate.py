@@ -21,11 +21,13 @@ SOURCES = random_ids([7, 3, 5, 6, 2, 4])
 
 def varied_model(**changes):
     """A random model whose sentences end at different lengths. A tied one would repeat its input."""
-    model = small_model(tie_word_embeddings=False, output_bias=True, **changes)
-    shake(model, seed=3, size=0.3)
-    # Lift <eos> until it wins at some of the steps.
-    logits = model(SOURCES, decoder_input_ids=random_ids([12] * 6)).logits
-    model.lm_head.bias.data[2] += (logits.max(-1).values - logits[..., 2]).quantile(0.15).item()
+    model = small_model(tie_word_embeddings=False, output_bias=True, normalize_before=True, **changes)
+    model.lm_head.bias.data[2] = -20
+    steps = model.generate(SOURCES, max_length=12, output_logits=True, return_dict_in_generate=True).logits
+    logits = torch.stack(steps)
+    # Lift <eos> until it wins somewhere in half of the sentences.
+    shortfall = (logits.max(-1).values - logits[..., 2]).min(0).values
+    model.lm_head.bias.data[2] += shortfall.quantile(0.5)
     return model
 
 
@@ -124,7 +126,7 @@ def test_the_decoder_of_a_whole_model_loads_alone(tmp_path):
     assert_close(actual.logits, expected.logits)
 
 
-ENCODER = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16)
+ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
 
 
 def over_bert(decoder):

@@ -41,7 +41,7 @@ class PairCollator:
 def group_by_length(
     source_lengths: np.ndarray, target_lengths: np.ndarray, max_tokens: int, rng: np.random.Generator
 ) -> list[np.ndarray]:
-    """Every index once, in groups whose longer side, padded, has at most `max_tokens`, or that hold one pair."""
+    """Every index once, in groups of one pair or with at most `max_tokens` on the longer side, padded."""
     longer = np.maximum(source_lengths, target_lengths).clip(min=1)
     order = np.lexsort((rng.random(len(longer)), target_lengths - source_lengths, longer))
     groups, start = [], 0

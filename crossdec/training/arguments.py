@@ -24,7 +24,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     learning_rate: float = option(
         0.005, "The peak rate. It suits a width of 128; halve it for each doubling."
     )
-    lr_scheduler_type: SchedulerType | str = option("warmup_stable_decay", "The rate's schedule.")
+    lr_scheduler_type: str = option("warmup_stable_decay", "The rate's schedule.")
     warmup_steps: float = option(100, "Steps of warm-up, or if below 1 their share of the budget.")
     weight_decay: float = option(0.1, "Decoupled weight decay, for matrices and embeddings.")
     adam_beta2: float = option(0.98, "AdamW's second beta.")

@@ -30,6 +30,9 @@ class Tally:
 class Budget(TrainerCallback):
     def __init__(self) -> None:
         self.tally = Tally()
+        self.head_start = Tally()  # what the caller used before `train()`
+        self.last_lap = time.monotonic()
+        self.evaluating = False  # between the steps of a run
         self.stop_requested = False  # may be set at any moment, as by a signal handler
         self.interrupted = False  # the request, once every process has heard of it
 
@@ -52,11 +55,10 @@ class Budget(TrainerCallback):
         return seconds
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.last_lap: float = time.monotonic()
-        self.evaluating = False
+        self.last_lap = time.monotonic()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if getattr(self, "evaluating", False):
+        if self.evaluating:
             self.tally.pause = self.lap()
 
     def on_save(self, *args: Any, **kwargs: Any) -> None:

@@ -1,7 +1,7 @@
 """Turning a run's pairs into token ids in Arrow files, with the weights that mix them."""
 
 import uuid
-from collections import Counter
+from collections import defaultdict
 from pathlib import Path
 
 import datasets
@@ -18,12 +18,41 @@ SCHEMA = pa.schema(
 )
 
 
+def encode_training(
+    corpora: Corpora,
+    directions: dict[Languages, Direction],
+    tokenizer: PreTrainedTokenizerBase,
+    scratch: Path,
+    limit: int,
+    temperature: float,
+) -> datasets.Dataset:
+    parts = []
+    for (pairs, _), weight in zip(corpora.train, mixing_weights(corpora, temperature), strict=True):
+        parts.append(encode(pairs, directions[pairs.languages], tokenizer, scratch, limit, weight)[0])
+    return datasets.concatenate_datasets(parts)
+
+
+def encode_validation(
+    corpora: Corpora,
+    directions: dict[Languages, Direction],
+    tokenizer: PreTrainedTokenizerBase,
+    scratch: Path,
+) -> tuple[datasets.Dataset, list[Pairs]]:
+    """The ids, and the pairs in the same order: by length, so that a batch's sentences end together."""
+    parts = []
+    for pairs in corpora.valid:
+        direction, by_length = directions[pairs.languages], pairs[pairs.sizes[:, 0].argsort(kind="stable")]
+        parts.append(
+            encode(by_length, direction, tokenizer, scratch, direction.config.max_position_embeddings)
+        )
+    return datasets.concatenate_datasets([ids for ids, _ in parts]), [pairs for _, pairs in parts]
+
+
 def encode(
     pairs: Pairs,
     direction: Direction,
     tokenizer: PreTrainedTokenizerBase,
     scratch: Path,
-    *,
     limit: int,
     weight: float = 1.0,
 ) -> tuple[datasets.Dataset, Pairs]:
@@ -45,9 +74,9 @@ def encode(
 
 def mixing_weights(corpora: Corpora, temperature: float) -> list[float]:
     """How often each corpus's pairs come up in an epoch. A direction's share follows size^(1/temperature)."""
-    sizes: Counter[Languages] = Counter()
+    sizes: dict[Languages, float] = defaultdict(float)
     for pairs, weight in corpora.train:
-        sizes[pairs.languages] += len(pairs) * weight  # type: ignore[assignment]
+        sizes[pairs.languages] += len(pairs) * weight
     largest = max(sizes.values())
     weights = [
         weight * (largest / sizes[pairs.languages]) ** (1 - 1 / temperature)

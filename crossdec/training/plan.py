@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.training.options import SHAPE_FLAGS, Options
@@ -40,9 +41,13 @@ BYTES_PER_TOKEN = 4.2
 
 @dataclass(frozen=True)
 class Hardware:
-    gpu: bool
+    device: str  # its type: cpu, cuda, mps
     cores: int  # of each process
     processes: int
+
+    @property
+    def gpu(self) -> bool:
+        return self.device != "cpu"
 
 
 @dataclass(frozen=True)
@@ -56,12 +61,16 @@ class Plan:
     batch_tokens: int  # of one update, over all processes
     batch_parts: int
 
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Plan":
+        return cls(**{**fields, "shape": Shape(**fields["shape"])})
+
     def __str__(self) -> str:
-        shape = self.shape
+        shape, optimizer = self.shape, "Muon" if self.muon else "AdamW"
         return (
-            f"{shape.encoder_layers}+{shape.decoder_layers} layers, width {shape.d_model}, feed-forward "
-            f"{shape.ffn_dim}, {shape.heads} heads, vocabulary {self.vocab_size:,}, dropout {self.dropout}, "
-            f"{'Muon' if self.muon else 'AdamW'} at {self.learning_rate:.2g}, batches of {self.batch_tokens:,} tokens"
+            f"{shape.encoder_layers}+{shape.decoder_layers} layers, width {shape.d_model}, "
+            f"feed-forward {shape.ffn_dim}, {shape.heads} heads, dropout {self.dropout}, "
+            f"{optimizer} at {self.learning_rate:.2g}, batches of {self.batch_tokens:,} tokens"
         )
 
 
@@ -98,9 +107,8 @@ def fit(
     """The plan for one shape, and the number of target tokens that it should get through."""
     largest_batch = 8192 * hardware.processes if hardware.gpu else 2048
     # A small corpus needs small batches, or an epoch is only a few updates.
-    batch_tokens = options.batch_tokens or int(
-        min(largest_batch, max(2 ** int(math.log2(corpus_tokens / 32 + 1)), 512))
-    )
+    suited_batch = max(2 ** int(math.log2(corpus_tokens / 32 + 1)), 512)
+    batch_tokens = options.batch_tokens or min(largest_batch, suited_batch)
     parts = 1 if hardware.gpu or hardware.processes > 1 else 2 if hardware.cores < 4 else 4
 
     flops_per_token = 6 * (shape.weights + shape.d_model * vocab_size)

@@ -8,8 +8,9 @@ from transformers import PreTrainedTokenizerBase
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.languages import find_language
 from crossdec.data.tokenizer import LANGUAGE_TAGS, PLACEHOLDERS, adopt_tokenizer, spare_ids, train_tokenizer
-from crossdec.direction import Direction
+from crossdec.direction import Direction, adds_tags
 from crossdec.hub.folder import load_tokenizer
+from crossdec.hub.tags import set_default_languages
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.training import vocabulary
 from crossdec.training.corpora import NO_LANGUAGES, Corpora, Languages
@@ -101,7 +102,7 @@ def adapt_model(
 
 
 def teach_languages(
-    model: Model, tokenizer: PreTrainedTokenizerBase, wanted: list[Languages], *, extend: bool
+    model: Model, tokenizer: PreTrainedTokenizerBase, wanted: list[Languages], options: Options
 ) -> tuple[PreTrainedTokenizerBase, dict[Languages, Direction]]:
     """Record the directions in the model, with a tag for each target language if there are several."""
     config = model.config
@@ -116,11 +117,11 @@ def teach_languages(
             "This model starts decoding from a language tag, so it trains on one target language at a time."
         )
 
-    tagged = list(dict.fromkeys(own.values())) if hasattr(tokenizer, "src_lang") else targets
+    tagged = list(dict.fromkeys(own.values())) if adds_tags(tokenizer) else targets
     if config.language_token_ids or len(targets) > 1:
         for code in tagged:
             if code not in config.language_token_ids:
-                tokenizer = add_tag(model, tokenizer, code, extend=extend)
+                tokenizer = add_tag(model, tokenizer, code, extend=options.extend_vocabulary)
 
     # Earlier directions stay if the model can still be told to take them.
     config.language_pairs = pairs + [
@@ -129,9 +130,11 @@ def teach_languages(
         if pair not in pairs and pair[1] in (*config.language_token_ids, *targets)
     ]
     directions = {languages: Direction(config, *pair) for languages, pair in zip(wanted, pairs, strict=True)}
-    defaults = directions[wanted[0]].generate_options()
-    model.generation_config.update(**defaults)
-    config.decoder_start_token_id = defaults.get("decoder_start_token_id", config.decoder_start_token_id)
+    # Plain `tokenizer(text)` and `generate()` take the first direction.
+    default = directions[wanted[0]]
+    model.generation_config.update(**default.generate_options())
+    config.decoder_start_token_id = default.start_token_id
+    set_default_languages(tokenizer, config)
     return tokenizer, directions
 
 

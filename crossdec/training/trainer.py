@@ -48,7 +48,7 @@ RESUMED_ARGUMENTS = (
 
 
 class CrossDecTrainer(Seq2SeqTrainer):
-    """Takes the arguments of `Seq2SeqTrainer`. Its datasets hold `input_ids`, `labels` and perhaps `weight`."""
+    """Takes the arguments of `Seq2SeqTrainer`. Datasets hold `input_ids`, `labels` and perhaps `weight`."""
 
     def __init__(
         self,
@@ -72,7 +72,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
         )
         self._budget = Budget()
         self._side_by_side: SideBySide | None = None
-        self._head_start = Tally()  # what was used before `train()`
         self.callback_handler.callbacks.insert(1, self._budget)  # after the default flow, before the user's
         if self.pop_callback(ProgressCallback):
             self.add_callback(Progress(self._budget))
@@ -83,12 +82,12 @@ class CrossDecTrainer(Seq2SeqTrainer):
         folder = resume_from_checkpoint
         if folder is True and not (folder := get_last_checkpoint(self.args.output_dir)):
             raise FileNotFoundError(f"{self.args.output_dir} has no checkpoint to resume from.")
-        tally = copy.copy(self._head_start)
+        tally = copy.copy(self._budget.head_start)
         if folder:
             state = checkpoint.load_state(Path(str(folder)))
             checkpoint.check_same(state["settings"], self._settings(), Path(str(folder)))
             tally = Tally(**state["tally"])
-            tally.seconds += self._head_start.seconds
+            tally.seconds += self._budget.head_start.seconds
         self._budget.tally = tally
 
         with ExitStack() as stack:

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO := crossdec/demo
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/crossdec train $(DEMO)/train.tsv --valid $(DEMO)/valid.tsv --source-lang en --target-lang fr \
+		--max-steps 300 --minutes 1.5 --dropout 0.1 --output runs/demo --overwrite
+	@echo; echo "The first sentence was in the training pairs, and the others were not:"
+	@{ echo "I am good"; cut -f1 $(DEMO)/unseen.tsv; } > runs/demo.en
+	@$(BIN)/crossdec translate --model runs/demo --input runs/demo.en --output runs/demo.fr
+	@paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
+
+test: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# torch goes first and alone, so that pip's settings choose its build.
+.venv/installed: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[dev,ctranslate2]"
+	touch $@

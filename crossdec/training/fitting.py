@@ -1,0 +1,141 @@
+"""Setting up the trainer for a run of `crossdec train`, and seeing it through."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers.trainer_utils import get_last_checkpoint
+
+from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.budget import Budget
+from crossdec.training.options import Options
+from crossdec.training.output import OutputFolder
+from crossdec.training.plan import Hardware, Plan
+from crossdec.training.trainer import CrossDecTrainer
+
+logger = logging.getLogger(__name__)
+
+CLOSING_SECONDS = 3.0  # of the time budget, kept for saving the model and leaving
+
+
+def training_arguments(
+    options: Options, plan: Plan, hardware: Hardware, task: str
+) -> CrossDecTrainingArguments:
+    fast_bf16 = hardware.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    dtype = options.dtype or ("bfloat16" if fast_bf16 else "float32")
+    if dtype == "float16" and not hardware.gpu:
+        raise ValueError("Training in float16 needs a GPU; use bfloat16 or float32.")
+    minutes, every = options.time_limit, validation_interval(options)
+    return CrossDecTrainingArguments(
+        output_dir=str(options.output),
+        max_minutes=minutes and max(minutes - CLOSING_SECONDS / 60, 1e-9),
+        max_steps=options.max_steps or -1,
+        seed=options.seed,
+        batch_tokens=max(plan.batch_tokens // hardware.processes, plan.batch_parts),
+        batch_parts=plan.batch_parts,
+        muon=plan.muon,
+        learning_rate=plan.learning_rate,
+        weight_decay=plan.weight_decay,
+        label_smoothing_factor=options.label_smoothing,
+        use_cpu=not hardware.gpu,
+        bf16=dtype == "bfloat16",
+        fp16=dtype == "float16",
+        eval_strategy="steps",
+        eval_steps=every,
+        save_steps=every,
+        save_total_limit=2,
+        logging_steps=20,
+        predict_with_generate=True,
+        generation_num_beams=1,
+        load_best_model_at_end=True,
+        metric_for_best_model=options.metric or ("chrf" if task == "text2text" else "bleu"),
+        ddp_find_unused_parameters=False,
+        disable_tqdm=False,
+        report_to="none",
+    )
+
+
+def validation_interval(options: Options) -> float:
+    """In steps, or as a share of the time: five times a run, less in a short one and more in a long one."""
+    if options.max_steps:
+        return min(max(-(-options.max_steps // 5), 200), 2000)
+    minutes = options.time_limit or 1.0
+    return 0.5 if minutes < 2.5 else min(0.2, 10 / minutes)
+
+
+def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str, Any]:
+    """Train, and return what goes into train_results.json."""
+    results: dict[str, Any] = {"finished": True, "steps": 0, "target_tokens": 0, "train_runtime": 0.0}
+    if options.max_steps == 0:
+        return results
+    budget = trainer._budget
+    if options.base:
+        logger.info("Before fine-tuning:")
+        results["before"] = trainer.evaluate()
+        budget.head_start.pause = results["before"]["eval_runtime"]
+
+    budget.head_start.seconds = time.monotonic() - started
+    with stopping_on_signals(budget):
+        output = trainer.train(get_last_checkpoint(str(options.output)) if options.resume else None)
+    results |= output.metrics | {"finished": not budget.interrupted, "steps": output.global_step}
+    if budget.interrupted:
+        return results
+
+    step = trainer.state.best_global_step
+    best = next(
+        entry for entry in trainer.state.log_history if "eval_bleu" in entry and entry["step"] == step
+    )
+    results |= {"best_step": step} | {name: value for name, value in best.items() if name.startswith("eval_")}
+    logger.info("Kept step %d of %d, with validation BLEU %.2f.", step, output.global_step, best["eval_bleu"])
+    if options.base:
+        compare(results["before"], best, trainer.args.metric_for_best_model, options.base)
+    return results
+
+
+def compare(before: dict[str, float], after: dict[str, float], metric: str, base: str) -> None:
+    logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
+    for name in dict.fromkeys([metric, "bleu"]):
+        old, new = before[f"eval_{name}"], after[f"eval_{name}"]
+        if new > old if name == "loss" else new < old:
+            change = f"{name} {new:.2f}, was {old:.2f}"
+            logger.warning(
+                "This model validates worse than %s (%s); try a lower --learning-rate.", base, change
+            )
+
+
+class Records(TrainerCallback):
+    """Keeps the log on disk, and asks for the checkpoints of `--save-steps`."""
+
+    def __init__(self, folder: OutputFolder, save_steps: int | None) -> None:
+        self.folder, self.save_steps = folder, save_steps
+
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        control.should_save |= bool(self.save_steps and state.global_step % self.save_steps == 0)
+
+    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if state.is_world_process_zero:
+            self.folder.write_log(state.log_history)
+
+
+@contextmanager
+def stopping_on_signals(budget: Budget) -> Iterator[None]:
+    """Ctrl-C and SIGTERM end training after the current step. A second Ctrl-C does not wait."""
+
+    def request_stop(number: int, frame: Any) -> None:
+        if budget.stop_requested and number == signal.SIGINT:
+            raise KeyboardInterrupt
+        budget.stop_requested = True
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, request_stop) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

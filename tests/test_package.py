@@ -1,0 +1,99 @@
+"""The package as it is installed."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from running import EN_FR, SMALL, python, run
+
+import crossdec
+from crossdec.cli import COMMANDS
+
+ROOT = Path(__file__).parent.parent
+
+
+def imported(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True, check=True
+    )
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_loads_no_heavy_library():
+    output, modules = imported(shutil.which("crossdec", path=Path(sys.executable).parent), "--help")
+    assert all(command in output for command in COMMANDS)
+    assert "argparse" in modules
+    assert not modules & {"torch", "transformers", "datasets", "numpy"}
+
+
+def test_importing_the_package_loads_no_training_or_data_library():
+    _, modules = imported("-c", "import crossdec")
+    assert "crossdec.modeling" in modules
+    assert not modules & {"datasets", "evaluate", "sacrebleu", "peft", "transformers.trainer", "crossdec.cli"}
+
+
+def test_every_public_name_exists_and_is_in_the_reference():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    for name in crossdec.__all__:
+        assert getattr(crossdec, name).__name__ == name
+        assert name in reference
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_flag_is_in_the_reference(command, capsys):
+    assert run(command, "--help") == 0
+    flags = {
+        word.rstrip(",")
+        for line in capsys.readouterr().out.splitlines()
+        if line.startswith("  -")
+        for word in line.split()[:1]
+    }
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
+    assert {flag for flag in flags - {"-h"} if f"`{flag}" not in reference} == set()
+
+
+def test_flags_cannot_be_abbreviated(capsys):
+    assert run("train", "corpus", "--output", "model", "--min", "1") == 2
+    assert "--min" in capsys.readouterr().err
+
+
+def test_the_built_wheel_trains_and_translates_outside_the_checkout(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(ROOT / "crossdec", source / "crossdec", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE", "crossdec_launcher.py"):
+        shutil.copy(ROOT / name, source)
+    python("-m", "build", "--wheel", "--no-isolation", source)
+    python(
+        "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *(source / "dist").glob("*.whl")
+    )
+    shipped = {file.relative_to(site) for file in (site / "crossdec").rglob("*") if file.is_file()}
+    assert {
+        file.relative_to(source) for file in (source / "crossdec").rglob("*") if file.is_file()
+    } <= shipped
+
+    command = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
+    where = python(
+        "-c", "import importlib.util; print(importlib.util.find_spec('crossdec').origin)", **command
+    )
+    assert Path(where.strip()).is_relative_to(site)
+    corpus = site / "crossdec" / "demo" / "train.tsv"
+    python(
+        site / "bin" / "crossdec",
+        "train",
+        corpus,
+        *EN_FR,
+        *SMALL,
+        "--max-steps",
+        2,
+        "--output",
+        "model",
+        **command,
+    )
+    assert (
+        python(site / "bin" / "crossdec", "translate", "--model", "model", "I am", "good", **command).count(
+            "\n"
+        )
+        == 2
+    )

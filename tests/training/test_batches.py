@@ -1,0 +1,128 @@
+import logging
+from collections import Counter
+
+import datasets
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crossdec import load_corpus
+from crossdec.data.batches import PairCollator, TokenBatches, group_by_length
+from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
+
+LENGTHS = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=120)
+
+
+@given(LENGTHS, st.integers(1, 200))
+def test_groups_hold_every_pair_once_within_the_budget(lengths, budget):
+    sources, targets = np.array(lengths).T
+    groups = group_by_length(sources, targets, budget, np.random.default_rng(0))
+    assert sorted(np.concatenate(groups)) == list(range(len(lengths)))
+    for group in groups:
+        assert len(group) == 1 or len(group) * max(sources[group].max(), targets[group].max()) <= budget
+
+
+def numbered(lengths, **columns):
+    """Each pair's tokens are its own number."""
+    sides = {
+        name: [[index] * pair[side] for index, pair in enumerate(lengths)]
+        for side, name in enumerate(["input_ids", "labels"])
+    }
+    return datasets.Dataset.from_dict({**sides, **columns})
+
+
+def steps(dataset, epoch=0, skip=0, **options):
+    batches = TokenBatches(dataset, PairCollator(1), max_tokens=60, **options).skipping(skip)
+    batches.set_epoch(epoch)
+    return [[part["labels"][:, 0].tolist() for part in parts] for parts in batches]
+
+
+@given(LENGTHS, st.integers(0, 3))
+def test_processes_share_the_batches_of_one_process(lengths, epoch):
+    dataset = numbered(lengths)
+    alone = steps(dataset, epoch, parts=2)
+    ranks = [steps(dataset, epoch, rank=rank, world_size=2) for rank in range(2)]
+    assert [first + second for first, second in zip(*ranks, strict=True)] == alone
+    assert {pair for parts in alone for part in parts for pair in part} == set(range(len(lengths)))
+    assert steps(dataset, epoch, skip=1, parts=2) == alone[1:]
+
+
+def test_the_order_follows_the_seed_and_the_epoch():
+    dataset = numbered([(5, 5)] * 100)
+    assert steps(dataset) == steps(dataset)
+    assert steps(dataset) != steps(dataset, epoch=1) != steps(dataset, epoch=1, seed=1)
+
+
+def test_weights_set_how_often_a_pair_comes_up():
+    dataset = numbered([(3, 3)] * 30, weight=[2.5] * 10 + [0.5] * 10 + [0] * 10)
+    counts = Counter(pair // 10 for epoch in range(100) for (part,) in steps(dataset, epoch) for pair in part)
+    assert counts[0] + counts[1] == 3000
+    assert counts[1] == pytest.approx(500, rel=0.1)
+
+
+def test_real_lengths_leave_little_padding(data_dir):
+    sources, targets = (
+        np.array(
+            [
+                len(line.split()) + 1
+                for line in (data_dir / f"multi30k/tok/train.{side}").open(encoding="utf-8")
+            ]
+        )
+        for side in ("en", "de")
+    )
+    groups = group_by_length(sources, targets, 1024, np.random.default_rng(0))
+    padded = sum(len(group) * (sources[group].max() + targets[group].max()) for group in groups)
+    assert padded < 1.05 * (sources.sum() + targets.sum())
+
+
+def measure(pairs, name="corpus"):
+    dataset = datasets.Dataset.from_dict({"translation": [{"a": a, "b": b} for a, b in pairs]})
+    return Pairs.measure(name, dataset, ("a", "b"))
+
+
+def listed(pairs):
+    return [pair for sides in pairs.texts(chunk=2) for pair in zip(*sides, strict=True)]
+
+
+def test_cleaning_reports_each_count_with_an_example(caplog):
+    good = [
+        ("One cat.", "Un chat."),
+        ("OK", "OK"),
+        ("One cat.", "Un minou."),
+        ("Go!", "Allez-vous-en donc !"),
+    ]
+    bad = [
+        ("", "Rien."),
+        ("Nothing.", " "),
+        ("One cat. ", "Un chat."),
+        ("Yes.", "Oui, " * 40),
+        ("Seen.", "Vu."),
+    ]
+    with caplog.at_level(logging.INFO, "crossdec"):
+        kept = drop_overlap(
+            clean(measure(good + bad), check_ratio=True), [measure([("Vu.", "Saw.")])], either_side=True
+        )
+    assert listed(kept) == good
+    assert listed(kept.reversed()) == [pair[::-1] for pair in good]
+    assert [message.split(", such as ") for message in caplog.messages] == [
+        ["corpus: dropped 2 with an empty side", "pair 5: '' → 'Rien.'"],
+        ["corpus: dropped 1 as duplicates", "pair 7: 'One cat. ' → 'Un chat.'"],
+        ["corpus: dropped 1 for an absurd length ratio", f"pair 8: 'Yes.' → '{'Oui, ' * 12}…'"],
+        ["corpus: dropped 1 that overlap with the validation set", "pair 9: 'Seen.' → 'Vu.'"],
+    ]
+    assert bad[3] in listed(clean(measure(good + bad), check_ratio=False))
+
+
+def test_the_ratio_rule_suits_chinese(data_dir):
+    dataset = load_corpus(data_dir / "tatoeba-en-zh/cmn.txt", source_lang="en", target_lang="zh")
+    pairs = Pairs.measure("cmn", dataset, ("en", "zh"))
+    assert len(clean(pairs, check_ratio=True)) >= len(clean(pairs, check_ratio=False)) - 2
+
+
+def test_held_out_pairs_are_the_same_in_both_directions():
+    pairs = measure([(f"a{number}", f"b{number}") for number in range(200)])
+    train, valid = hold_out(pairs)
+    assert (len(train), len(valid)) == (190, 10)
+    assert sorted(listed(train) + listed(valid)) == sorted(listed(pairs))
+    assert listed(hold_out(pairs.reversed())[1].reversed()) == listed(valid)

@@ -1,0 +1,126 @@
+"""The loss, the optimizer, dropout, the schedule and the plan, each against something independent."""
+
+import copy
+from pathlib import Path
+
+import pytest
+import sacrebleu
+import torch
+from models import random_batch, small_model
+from torch import nn
+from torch.testing import assert_close
+
+from crossdec import TranslationMetrics
+from crossdec.training.budget import Budget
+from crossdec.training.cpu import byte_dropout, seed_dropout
+from crossdec.training.loss import SmoothedLoss
+from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
+from crossdec.training.options import Options
+from crossdec.training.plan import PRESETS, Hardware, make_plan
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+@pytest.mark.parametrize("changes", [{}, {"output_bias": True, "tie_word_embeddings": False}])
+def test_the_chunked_loss_equals_torchs(smoothing, changes):
+    model, batch = (
+        small_model(**changes),
+        random_batch(sources=[5] * 14, targets=[20, 25] * 7),
+    )  # three chunks
+    parameters = list(model.parameters())
+    output = model(**batch, loss_fn=SmoothedLoss(smoothing))
+    logits = model(**batch).logits.flatten(0, 1)
+    expected = nn.functional.cross_entropy(logits, batch["labels"].flatten(), label_smoothing=smoothing)
+    assert output.logits is None
+    assert_close(output.loss, expected)
+    assert_close(torch.autograd.grad(output.loss, parameters), torch.autograd.grad(expected, parameters))
+
+
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
+def test_orthogonalizing_keeps_the_singular_vectors(shape):
+    matrices = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
+    u, _, vh = torch.linalg.svd(matrices, full_matrices=False)
+    middle = u.mT @ orthogonalize(matrices) @ vh.mT
+    assert_close(middle, middle.diagonal(dim1=1, dim2=2).diag_embed(), atol=1e-4, rtol=0)
+    assert (middle.diagonal(dim1=1, dim2=2) - 1).abs().max() < 0.35
+
+
+def test_the_optimizer_equals_torchs_muon_and_adamw():
+    ours = small_model()
+    theirs, before = copy.deepcopy(ours), copy.deepcopy(ours)
+    shared = {"lr": 0.01, "weight_decay": 0.1}
+    matrices = [p for name, p in theirs.named_parameters() if p.ndim == 2 and ".layers." in name]
+    vectors = {"params": [p for p in theirs.parameters() if p.ndim == 1], "weight_decay": 0}
+    optimizers = [
+        MuonWithAdamW(ours, betas=(0.9, 0.98), eps=1e-8, **shared),
+        torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw", **shared),
+        torch.optim.AdamW([{"params": [theirs.lm_head.weight]}, vectors], betas=(0.9, 0.98), **shared),
+    ]
+    torch.manual_seed(0)
+    for _ in range(3):
+        for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
+            mine.grad = torch.randn_like(mine)
+            other.grad = mine.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for mine, other, start in zip(ours.parameters(), theirs.parameters(), before.parameters(), strict=True):
+        tolerance = (
+            0.05 if any(other is matrix for matrix in matrices) else 1e-4
+        )  # torch's Muon works in bf16
+        assert (mine - other).norm() < tolerance * (other - start).norm()
+
+
+def test_byte_dropout_drops_its_share_and_keeps_the_mean():
+    model, ones = nn.Sequential(nn.Dropout(0.25)), torch.ones(301, 331)
+    with byte_dropout(model):
+        seed_dropout([1])
+        first, second = model(ones), model(ones)
+        seed_dropout([1])
+        assert torch.equal(model(ones), first)
+    assert not torch.equal(first, second)
+    assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.005)
+    assert_close(first.unique(), torch.tensor([0, 4 / 3]))
+    assert type(model[0]) is nn.Dropout
+
+
+def test_the_rate_rises_holds_and_falls_with_steps_or_time():
+    budget = Budget()
+    rates = [budget.rate(step, 2000, 100) for step in (0, 49, 99, 600, 1300, 2000)]
+    assert rates == pytest.approx([0.01, 0.5, 1, 1, 0.5, 0])
+    assert budget.rate(9, 100, 100) == pytest.approx(1)  # a short run still reaches its peak
+    budget.tally.time_share = 0.65
+    assert budget.rate(500, 10**9, 100) == pytest.approx(0.5)
+
+
+def plan(pairs, device="cpu", **options):
+    return make_plan(
+        Options(corpora=["c"], output=Path("o"), **options), 70 * pairs, Hardware(device, 2, 1), None
+    )
+
+
+def test_the_plan_follows_the_corpus_the_budget_and_the_device():
+    assert (
+        plan(2000).shape
+        == plan(5_000_000).shape
+        == plan(2000, device="cuda", minutes=600).shape
+        == PRESETS["tiny"]
+    )
+    assert plan(200_000, device="cuda").shape == PRESETS["small"]
+    assert plan(1_000_000, device="cuda", minutes=600).shape == PRESETS["base"]
+    assert plan(2000).vocab_size < plan(30_000).vocab_size < plan(5_000_000).vocab_size
+    assert plan(2000).dropout > plan(30_000).dropout > plan(5_000_000).dropout == 0
+    chosen = plan(2000, preset="base", heads=2, dropout=0.0, vocab_size=999, learning_rate=0.1)
+    assert (chosen.shape.d_model, chosen.shape.heads) == (512, 2)
+    assert (chosen.dropout, chosen.vocab_size, chosen.learning_rate) == (0, 999, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("language", "tokenize"), [("fr", "13a"), ("zh-TW", "zh"), ("jpn_Jpan", "char"), (None, "13a")]
+)
+def test_the_metrics_equal_sacrebleus(language, tokenize):
+    hypotheses = ["Le chat dort sur le lit.", "我今天很高兴。", "Oui"]
+    references = ["Le chat dort sur le tapis.", "我今天很开心。", "Oui"]
+    scores = TranslationMetrics(target_lang=language).compute(predictions=hypotheses, references=references)
+    assert scores["bleu"] == sacrebleu.corpus_bleu(hypotheses, [references], tokenize=tokenize).score
+    assert scores["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score
+    assert scores["exact"] == pytest.approx(100 / 3)
+    assert f"tok:{tokenize}|" in scores["signature"]

@@ -1,0 +1,261 @@
+"""The models under transformers' own trainers, and CrossDecTrainer against them."""
+
+import copy
+import itertools
+import json
+
+import datasets
+import pytest
+import torch
+from models import small_config, small_model
+from running import demo_pairs
+from safetensors import SafetensorError
+from torch.testing import assert_close
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    DataCollatorForLanguageModeling,
+    DataCollatorForSeq2Seq,
+    EarlyStoppingCallback,
+    Seq2SeqTrainer,
+    Seq2SeqTrainingArguments,
+    Trainer,
+    TrainingArguments,
+)
+
+from crossdec import (
+    CrossDecForCausalLM,
+    CrossDecForConditionalGeneration,
+    CrossDecTrainer,
+    CrossDecTrainingArguments,
+    TranslationMetrics,
+    train_tokenizer,
+)
+from crossdec.training import budget, checkpoint
+
+PAIRS = demo_pairs()[:16]
+TOKENIZER = train_tokenizer([text for pair in PAIRS * 2 for text in pair], vocab_size=500)
+VOCABULARY = {"vocab_size": len(TOKENIZER)}
+DATASET = datasets.Dataset.from_list(
+    [dict(TOKENIZER(source, text_target=target)) for source, target in PAIRS]
+)
+QUIET = {"report_to": "none", "disable_tqdm": True, "use_cpu": True, "save_strategy": "no"}
+PLAIN_SGD = {
+    "optim": "sgd",
+    "learning_rate": 0.5,
+    "max_grad_norm": 0,
+    "lr_scheduler_type": "constant",
+    "weight_decay": 0,
+}
+
+
+def update_by_hand(model, batch, labels, smoothing):
+    """One step of PLAIN_SGD. `labels` line up with the logits."""
+    model = copy.deepcopy(model)
+    logits = model(**batch).logits
+    torch.nn.functional.cross_entropy(logits.transpose(1, 2), labels, label_smoothing=smoothing).backward()
+    torch.optim.SGD(model.parameters(), lr=0.5).step()
+    return model.state_dict()
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+@pytest.mark.parametrize("accumulation", [1, 4])
+@pytest.mark.parametrize("kind", ["Trainer", "Seq2SeqTrainer", "streamed", "CrossDecTrainer streamed"])
+def test_accumulated_steps_equal_one_large_batch(kind, accumulation, smoothing, tmp_path):
+    model = small_model(**VOCABULARY)
+    collator = DataCollatorForSeq2Seq(TOKENIZER, model=model)
+    batch = collator(list(DATASET))
+    expected = update_by_hand(model, batch, batch["labels"], smoothing)
+    trainer, arguments, extra = {
+        "Trainer": (Trainer, TrainingArguments, {}),
+        "CrossDecTrainer streamed": (CrossDecTrainer, CrossDecTrainingArguments, {"muon": False}),
+    }.get(kind, (Seq2SeqTrainer, Seq2SeqTrainingArguments, {}))
+    args = arguments(
+        output_dir=tmp_path,
+        max_steps=1,
+        per_device_train_batch_size=16 // accumulation,
+        gradient_accumulation_steps=accumulation,
+        label_smoothing_factor=smoothing,
+        **PLAIN_SGD | QUIET | extra,
+    )
+    dataset = DATASET.to_iterable_dataset() if "streamed" in kind else DATASET
+    trainer(model, args, collator, train_dataset=dataset).train()
+    assert_close(model.state_dict(), expected)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_language_model_is_trained_on_the_next_token(smoothing, tmp_path):
+    model, dataset = small_model(CrossDecForCausalLM, **VOCABULARY), DATASET.remove_columns("labels")
+    collator = DataCollatorForLanguageModeling(TOKENIZER, mlm=False)
+    batch = collator(list(dataset))
+    next_tokens = torch.nn.functional.pad(batch.pop("labels")[:, 1:], (0, 1), value=-100)
+    expected = update_by_hand(model, batch, next_tokens, smoothing)
+    args = TrainingArguments(
+        tmp_path,
+        max_steps=1,
+        gradient_accumulation_steps=2,
+        label_smoothing_factor=smoothing,
+        **PLAIN_SGD | QUIET,
+    )
+    Trainer(model, args, collator, train_dataset=dataset).train()
+    assert_close(model.state_dict(), expected)
+
+
+def test_the_stock_trainer_learns_scores_and_saves(tmp_path):
+    torch.manual_seed(0)
+    model = CrossDecForConditionalGeneration(small_config(normalize_before=True, **VOCABULARY))
+    args = Seq2SeqTrainingArguments(
+        tmp_path,
+        max_steps=150,
+        learning_rate=0.02,
+        per_device_train_batch_size=16,
+        predict_with_generate=True,
+        **QUIET,
+    )
+    trainer = Seq2SeqTrainer(
+        model,
+        args,
+        DataCollatorForSeq2Seq(TOKENIZER, model=model),
+        train_dataset=DATASET,
+        processing_class=TOKENIZER,
+        compute_metrics=TranslationMetrics(TOKENIZER),
+    )
+    assert trainer.evaluate(DATASET)["eval_exact"] == 0
+    trainer.train()
+    scores = trainer.evaluate(DATASET)
+    assert (scores["eval_bleu"], scores["eval_chrf"], scores["eval_exact"]) == pytest.approx((100, 100, 100))
+
+    trainer.save_model()
+    saved = AutoModelForSeq2SeqLM.from_pretrained(tmp_path)
+    assert (saved.generation_config.max_length, saved.generation_config.use_cache) == (32, True)
+    ids = saved.generate(**TOKENIZER("I am good", return_tensors="pt"))
+    assert TOKENIZER.decode(ids[0]) == "<sos> Je vais bien<eos>"
+
+
+def our_trainer(folder, model=None, callbacks=None, **options):
+    args = CrossDecTrainingArguments(output_dir=folder, **{"batch_tokens": 40, **QUIET, **options})
+    model = model or small_model(dropout=0.2, **VOCABULARY)
+    return CrossDecTrainer(model, args, train_dataset=DATASET, eval_dataset=DATASET, callbacks=callbacks)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_parts": 1},
+        {"batch_parts": 4},
+        {"batch_parts": 4, "activation_checkpointing": True},
+        {"batch_parts": 2, "gradient_accumulation_steps": 2},
+    ],
+)
+def test_an_update_from_token_batches_equals_one_large_batch(options, tmp_path):
+    model = small_model(**VOCABULARY)
+    # Sixteen pairs of one length make four parts of four, or one of sixteen.
+    dataset = DATASET.map(
+        lambda row: {"input_ids": row["input_ids"][:4], "labels": row["labels"][:3]},
+        remove_columns="attention_mask",
+    )
+    batch = DataCollatorForSeq2Seq(TOKENIZER)(list(dataset))
+    expected = update_by_hand(model, batch, batch["labels"], 0.1)
+    tokens = 64 // options.get("gradient_accumulation_steps", 1)
+    trainer = our_trainer(
+        tmp_path, model, max_steps=1, muon=False, batch_tokens=tokens, **PLAIN_SGD | options
+    )
+    trainer.train_dataset = dataset
+    assert trainer.train().metrics["target_tokens"] == 48
+    assert_close(model.state_dict(), expected)
+
+
+def test_threads_change_no_weight_and_leave_torchs_setting(tmp_path):
+    before, weights = torch.get_num_threads(), []
+    try:
+        for threads in (1, 2):
+            torch.set_num_threads(threads)
+            trainer = our_trainer(tmp_path, max_steps=4)
+            trainer.train()
+            weights.append(trainer.model.state_dict())
+            assert torch.get_num_threads() == threads
+    finally:
+        torch.set_num_threads(before)
+    assert_close(*weights, atol=1e-3, rtol=0)  # Adam magnifies the rounding of near-zero gradients
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"gradient_accumulation_steps": 2}, {"muon": False, "lr_scheduler_type": "cosine"}]
+)
+def test_resuming_from_any_step_ends_on_the_same_weights(options, tmp_path):
+    options = {"max_steps": 9, "warmup_steps": 2, **options}
+    unbroken = our_trainer(tmp_path, save_strategy="steps", save_steps=1, **options)
+    tokens = unbroken.train().metrics["target_tokens"]
+    assert unbroken.state.epoch > 2
+    assert not [file for file in tmp_path.rglob("*") if file.suffix in {".bin", ".pt", ".pth"}]
+    for step in (1, 4, 5, 8):
+        resumed = our_trainer(tmp_path, **options)
+        assert resumed.train(str(tmp_path / f"checkpoint-{step}")).metrics["target_tokens"] == tokens
+        assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
+    with pytest.raises(ValueError, match="seed was 42 and is now 1"):
+        our_trainer(tmp_path, seed=1, **options).train(str(tmp_path / "checkpoint-4"))
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Every reading of the budget's clock is one second later."""
+    ticks = itertools.count()
+    monkeypatch.setattr(
+        budget, "time", type("Clock", (), {"monotonic": staticmethod(lambda: float(next(ticks)))})
+    )
+
+
+def test_a_time_budget_fits_the_schedule_and_resumes_with_what_was_left(clock, tmp_path):
+    options = {"max_minutes": 0.5, "logging_steps": 1, "eval_strategy": "steps", "eval_steps": 0.5}
+    trainer = our_trainer(tmp_path, save_strategy="steps", save_steps=0.5, **options)
+    steps = trainer.train().global_step
+    history = trainer.state.log_history
+    rates = [entry["learning_rate"] for entry in history if "learning_rate" in entry]
+    assert max(rates) == 0.005
+    assert rates[-1] < max(rates) / 4
+    assert [entry["step"] for entry in history if "eval_loss" in entry] == [15, steps]
+    assert (
+        json.loads((tmp_path / f"checkpoint-{steps}/checkpoint.json").read_text())["tally"]["seconds"] <= 30
+    )
+    assert (
+        24
+        <= steps
+        < our_trainer(tmp_path, **options).train(str(tmp_path / "checkpoint-15")).global_step
+        <= 30
+    )
+
+
+def test_early_stopping_keeps_the_best_model(tmp_path):
+    steps = {
+        "eval_strategy": "steps",
+        "eval_steps": 2,
+        "save_strategy": "steps",
+        "save_steps": 2,
+        "save_total_limit": 1,
+    }
+    # The worse the better, so that the first evaluation is the best.
+    best = {"load_best_model_at_end": True, "metric_for_best_model": "loss", "greater_is_better": True}
+    trainer = our_trainer(tmp_path, callbacks=[EarlyStoppingCallback(2)], max_steps=30, **steps | best)
+    assert trainer.train().global_step == 6
+    assert trainer.state.best_global_step == 2
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(trainer.state.best_metric)
+
+
+def test_a_full_disk_keeps_the_last_good_checkpoint(tmp_path, monkeypatch):
+    save_file, calls = checkpoint.save_file, itertools.count()
+
+    def fill_up(*arguments):
+        if next(calls):
+            raise SafetensorError("No space left on device")
+        save_file(*arguments)
+
+    monkeypatch.setattr(checkpoint, "save_file", fill_up)
+    with pytest.raises(OSError, match=r"checkpoint-2 \(No space left"):
+        our_trainer(tmp_path, max_steps=3, save_strategy="steps", save_steps=1, save_total_limit=1).train()
+    assert [entry.name for entry in tmp_path.iterdir()] == ["checkpoint-1"]
+
+
+def test_a_loss_that_is_not_finite_stops_training(tmp_path):
+    trainer = our_trainer(tmp_path, max_steps=3)
+    trainer.model.lm_head.weight.data[0] = torch.inf
+    with pytest.raises(ValueError, match="The loss is nan at step 1"):
+        trainer.train()
