@@ -31,6 +31,7 @@ DEFAULT_BEAMS = 4
 SEARCH_TOKENS = {"torch": 8192, "ctranslate2": 2048}  # in a batch: source tokens times beams
 SCORE_LOGITS = 2**24  # in a batch: target tokens times the vocabulary
 MAX_TORCH_WORKERS = 4  # they take turns at the interpreter
+WIDE_MODEL = 384  # a narrower one gains little from threads in a batch, and on a busy machine loses much
 
 
 class Translator:
@@ -72,7 +73,8 @@ class Translator:
         self._codec = Codec(tokenizer, self._direction)
 
         workers = min(cores, MAX_TORCH_WORKERS) if engine == "torch" else cores
-        self._workers = Workers(workers if self._model.device.type == "cpu" else 1, cores)
+        is_wide = self._model.config.d_model >= WIDE_MODEL
+        self._workers = Workers(workers if self._model.device.type == "cpu" else 1, cores, lend=is_wide)
         self._engine = open_engine(
             engine,
             self._model,

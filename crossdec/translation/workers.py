@@ -15,8 +15,9 @@ _SETTING_THREADS = threading.Lock()
 
 
 class Workers:
-    def __init__(self, count: int, cores: int) -> None:
-        self.count, self.cores = count, cores
+    def __init__(self, count: int, cores: int, *, lend: bool = True) -> None:
+        """With `lend`, the cores of idle workers go to the busy ones."""
+        self.count, self.cores, self.lend = count, cores, lend
         self._pool = ThreadPoolExecutor(count, thread_name_prefix="crossdec")
 
     def run(
@@ -24,7 +25,7 @@ class Workers:
     ) -> list[Result]:
         """Call `job` on batches of row numbers, and return each row's result in the rows' own order."""
         groups = batches(lengths, max_tokens)
-        threads = self.cores // max(1, min(self.count, len(groups)))  # a lone batch gets every core
+        threads = self.cores // (max(1, min(self.count, len(groups))) if self.lend else self.count)
 
         def work(rows: list[int]) -> list[Result]:
             _use_threads(threads)

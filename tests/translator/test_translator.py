@@ -170,4 +170,5 @@ def test_workers_share_the_cores_and_leave_the_programs_setting_alone():
 
     assert workers.run(side_by_side, [5, 5], max_tokens=5) == [7, 7]
     assert workers.run(lambda rows: [torch.get_num_threads()], [5], max_tokens=5) == [14]
+    assert Workers(2, cores=14, lend=False).run(lambda rows: [torch.get_num_threads()], [5], 5) == [7]
     assert (torch.get_num_threads(), in_a_new_thread()) == before
