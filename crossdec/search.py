@@ -73,7 +73,7 @@ class Sentence:
             if score < floor and len(parents) + len(self.finished) >= options.n_best:
                 break
             _, tokens, path = before[beam]
-            if token in options.eos or length == self.limit:
+            if token in options.eos or length >= self.limit:
                 if rank < options.beams and not self.closed:
                     score /= length**options.length_penalty
                     self.finished.append(Hypothesis(score, (*tokens, token), (*path, beam)))

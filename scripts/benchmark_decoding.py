@@ -85,7 +85,7 @@ class Plan:
         model = tempfile.mkdtemp(dir=self.scratch)
         self.call(systems.save_base_model, self.args.model, model)
         found, pairs = self.searches(model, as_ids=True)
-        lengths = {"min_new_tokens": 20, "max_new_tokens": 20}
+        lengths = {"min_new_tokens": 20, "max_new_tokens": 20, "max_length": None}
         return found, [
             Row(f"base-beam{beams}-batch{batch}", replace(work, references=None), pairs)
             for batch, count in ((1, 2), (32, 32))
@@ -209,7 +209,8 @@ def table(results: dict[str, Any]) -> str:
             lines.append(f"| {' | '.join(cells)} |")
     note = (
         f"Pairs of figures are ours / theirs. Ratios are the median and range of {results['rounds']} rounds, "
-        f"on {results['device']} with {results['threads']} threads. Peak memory is the process's so far. "
+        f"on {results['device']} with {results['threads']} threads. Peak memory is the process's so far, "
+        "which for plain CTranslate2 includes trying its settings. "
         f"The limit is {results['limit'] / 1e9:.0f} GFLOPS of float32 products, and the work set against it "
         "is that of the linear layers with every beam run to the output's length, pruned or not."
     )

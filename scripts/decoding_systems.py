@@ -41,7 +41,8 @@ class Generate:
     def run(self, work: Work) -> list[str]:
         assert work.batch is not None
         ids = self.tokenizer(work.texts, truncation=True, max_length=1024)["input_ids"]
-        order, outputs = sorted(range(len(ids)), key=lambda row: len(ids[row])), {}
+        order = sorted(range(len(ids)), key=lambda row: len(ids[row]))
+        outputs: dict[int, str] = {}
         options = {**self.options, **work.options, **({"num_beams": work.beams} if work.beams else {})}
         for start in range(0, len(order), work.batch):
             rows = order[start : start + work.batch]
@@ -79,8 +80,9 @@ class Peer:
         import ctranslate2
         from tokenizers import Tokenizer
 
-        self.tokenizer = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
-        self.trial, self.best = trial, {}
+        self.tokenizer: Any = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
+        self.trial = trial
+        self.best: dict[int | None, tuple[int, int]] = {}
         self.translators = {
             workers: ctranslate2.Translator(
                 folder,

@@ -1,5 +1,6 @@
 """`generate()` against itself with `fast_search=False`."""
 
+import importlib
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
@@ -200,6 +201,15 @@ def test_results_follow_changes_to_the_weights():
     before = assert_same(model, SOURCES, num_beams=2)
     assert assert_same(shake(model, 7, 0.3), SOURCES, num_beams=2).tolist() != before.tolist()
     assert_same(model.double(), SOURCES, num_beams=2)
+
+
+def test_the_copy_of_the_code_in_a_saved_model_has_the_search(tmp_path, monkeypatch):
+    model = ending_model()
+    model.save_pretrained(tmp_path / "saved_with_search")
+    monkeypatch.syspath_prepend(tmp_path)
+    copied = importlib.import_module("saved_with_search.modeling").CrossDecForConditionalGeneration
+    loaded = copied.from_pretrained(tmp_path / "saved_with_search")
+    assert_close(*(each.generate(SOURCES, num_beams=3, beam_threshold=1) for each in (loaded, model)))
 
 
 def test_threads_can_share_a_model():
