@@ -47,7 +47,7 @@ def group_by_length(
     groups, start = [], 0
     while start < len(order):
         candidates = longer[order[start : start + max_tokens // longer[order[start]]]]
-        fitting = np.count_nonzero(candidates * np.arange(1, len(candidates) + 1) <= max_tokens)
+        fitting = int((candidates * np.arange(1, len(candidates) + 1) <= max_tokens).sum())
         groups.append(order[start : start + max(fitting, 1)])
         start += len(groups[-1])
     return groups
