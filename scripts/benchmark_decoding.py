@@ -144,7 +144,7 @@ def measure(
         for row in rows:
             work, names = row.work, list(found)
             brief = {"min_length": 0, "max_length": 8} if row.name == "bart" else work.options
-            warm_up = replace(work, texts=work.texts[: work.batch], options=brief)
+            warm_up = replace(work, texts=work.texts[: work.batch or 200], options=brief)
             for name in names:
                 processes[name].submit(systems.run, warm_up).result()
             runs: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
