@@ -238,9 +238,9 @@ def test_models_that_ctranslate2_cannot_express_are_refused():
 
 def test_a_missing_ctranslate2_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
-    with pytest.raises(ValueError, match=r"crossdec\[ctranslate2\]"):
+    with pytest.raises(ValueError, match=r"pip install .*ctranslate2"):
         open_engine("ctranslate2", ending_model(), TOKENIZER)
-    with pytest.raises(ValueError, match=r"crossdec\[ctranslate2\]"):
+    with pytest.raises(ValueError, match=r"pip install .*ctranslate2"):
         export_ctranslate2(ending_model(), TOKENIZER, tmp_path)
 
 
