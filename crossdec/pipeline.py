@@ -23,7 +23,9 @@ class TranslationPipeline(Pipeline):
         return results
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        languages: dict[str, Any] = {name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs}
+        languages: dict[str, Any] = {
+            name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs
+        }
         return languages, kwargs, {}
 
     def preprocess(self, text: str, src_lang: str | None = None, tgt_lang: str | None = None) -> Any:

@@ -96,11 +96,16 @@ class CrossDecPreTrainedModel(PreTrainedModel):
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], *args: Any, **kwargs: Any) -> None:
         """Save the weights and configs, and the code that loads them where crossdec is not installed."""
-        modeling = Path(__file__).with_name("modeling.py")
-        for file in (modeling, *get_relative_import_files(modeling)):
-            copy = Path(save_directory, Path(file).name)
-            if copy.exists() and not copy.read_bytes().startswith(CORE_MARK):
-                raise FileExistsError(f"Saving would overwrite your own {copy}; choose another folder.")
+        check_no_own_code(save_directory)
         self.config.auto_map = dict(AUTO_MAP)
         self.config.custom_pipelines = dict(PIPELINES) if self.config.is_encoder_decoder else {}
         super().save_pretrained(save_directory, *args, **kwargs)
+
+
+def check_no_own_code(folder: str | os.PathLike[str]) -> None:
+    """Refuse a folder in which a file of the user's has the name of one of the core's."""
+    modeling = Path(__file__).with_name("modeling.py")
+    for file in (modeling, *get_relative_import_files(modeling)):
+        copy = Path(folder, Path(file).name)
+        if copy.exists() and not copy.read_bytes().startswith(CORE_MARK):
+            raise FileExistsError(f"Saving would overwrite your own {copy}; choose another folder.")

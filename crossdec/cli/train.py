@@ -115,10 +115,12 @@ def run(args: argparse.Namespace) -> None:
     given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
     kind, _, index = (args.device or "").partition(":")
     if kind == "cuda" and index.isdigit():  # Trainer always takes the first GPU that it can see
+        import torch
+
+        if int(index) >= torch.cuda.device_count():
+            raise ValueError(f"There is no device {args.device} here; choose another with --device.")
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = (
-            "".join(visible.split(",")[int(index) :][:1]) if visible else index
-        )
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[int(index)] if visible else index
         given["device"] = "cuda"
     options = Options(**{name: value for name, value in given.items() if value is not None})
 

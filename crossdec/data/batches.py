@@ -28,12 +28,16 @@ def pad(rows: Sequence[Sequence[int]], value: int) -> Tensor:
 @dataclass(frozen=True)
 class PairCollator:
     pad_token_id: int
+    eos_token_id: int
 
     def __call__(self, rows: Sequence[Row]) -> Batch:
         sources = pad([row["input_ids"] for row in rows], IGNORED)
+        padding = sources == IGNORED
+        if self.pad_token_id != self.eos_token_id:  # the rows may have been padded already
+            padding |= sources == self.pad_token_id
         return {
-            "input_ids": sources.masked_fill(sources == IGNORED, self.pad_token_id),
-            "attention_mask": (sources != IGNORED).long(),
+            "input_ids": sources.masked_fill(padding, self.pad_token_id),
+            "attention_mask": (~padding).long(),
             "labels": pad([row["labels"] for row in rows], IGNORED),
         }
 

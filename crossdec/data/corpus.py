@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from crossdec.data.decoding import MAX_SEGMENT
 from crossdec.data.readers import read_pairs
-from crossdec.data.readers.report import Report
-from crossdec.data.readers.request import Pair, Request
+from crossdec.data.readers.report import OTHER_LANGUAGES, Report
+from crossdec.data.readers.request import LanguagesAbsent, Pair, Request
 
 logger = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ def _read(location: str, request: Request) -> Iterator[Pair]:
         report.half_empty += not (source.strip() and target.strip())
         yield unicodedata.normalize("NFC", source), unicodedata.normalize("NFC", target)
     if not report.pairs:
-        raise ValueError(report.why_empty())
+        raise (LanguagesAbsent if report.skipped[OTHER_LANGUAGES] else ValueError)(report.why_empty())
     logger.info("%s", report)
 
 

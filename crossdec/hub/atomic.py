@@ -8,15 +8,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model.bin")
 
-def check_free(folder: Path, *, overwrite: bool, marks: tuple[str, ...] = ("config.json",)) -> None:
+
+def check_free(folder: Path, *, overwrite: bool, marks: tuple[str, ...] = WEIGHTS) -> None:
     """Refuse a folder that holds anything. With `overwrite`, allow one that has a file named in `marks`."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file; name a folder for the output.")
-    parent = next(path for path in folder.absolute().parents if path.exists())
+    parent = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (parent.is_dir() and os.access(parent, os.W_OK)):
         raise PermissionError(
-            f"{folder} cannot be created, since {parent} is not a folder that you can write to."
+            f"{folder} cannot be written, since {parent} is not a folder that you can write to."
         )
     if not folder.exists() or not any(folder.iterdir()):
         return
@@ -34,13 +36,17 @@ def new_folder(folder: Path) -> Iterator[Path]:
     """Yield an empty folder that takes the place of `folder` when the block ends without an error."""
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as scratch:
+    # An empty folder is filled where it is: it may be a mount point, or the working folder.
+    in_place = folder.exists() and not any(folder.iterdir())
+    with tempfile.TemporaryDirectory(
+        prefix=f".{folder.name}-", dir=folder if in_place else folder.parent
+    ) as scratch:
         fresh, old = Path(scratch, "new"), Path(scratch, "old")
         fresh.mkdir()
         yield fresh
-        if folder.exists() and not any(folder.iterdir()):  # it may be a mount point, or the working folder
-            for file in fresh.iterdir():
-                shutil.move(file, folder)
+        if in_place:
+            for file in list(fresh.iterdir()):
+                file.rename(folder / file.name)
             return
         try:
             if folder.exists():

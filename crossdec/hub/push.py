@@ -22,7 +22,6 @@ FILES = (
     "model.safetensors",
     "model-*-of-*.safetensors",
     "model.safetensors.index.json",
-    "shortlist*.safetensors",
     "merges.txt",
     "source.spm",
     "target.spm",

@@ -1,6 +1,7 @@
 """What another family's tokenizer says about the model's languages, as crossdec config fields."""
 
 import functools
+import logging
 import re
 from typing import Any
 
@@ -10,6 +11,8 @@ from transformers import MBartTokenizer, PreTrainedTokenizerBase
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.languages import base_language, find_language
 from crossdec.direction import adds_tags
+
+logger = logging.getLogger(__name__)
 
 MARIAN_TAG = re.compile(r">>(.+)<<")
 FAIRSEQ_TAG = re.compile(r"__(.+)__|([a-z]{2,3}_[A-Za-z]{2,4})")  # __fr__, fr_XX, fra_Latn
@@ -50,8 +53,12 @@ def set_default_languages(tokenizer: PreTrainedTokenizerBase, config: CrossDecCo
         return
     known = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.get_added_vocab()
     for side, code in zip(("src_lang", "tgt_lang"), config.language_pairs[0], strict=True):
-        if code in known:
-            setattr(tokenizer, side, code)
+        tag = config.language_token_ids.get(code)
+        names = (code, None if tag is None else tokenizer.convert_ids_to_tokens(tag))
+        if name := next((name for name in names if name in known), None):
+            setattr(tokenizer, side, name)
+        elif side == "src_lang":
+            logger.warning("This tokenizer cannot tag %s by itself; use Translator or the pipeline.", code)
 
 
 def find_tags(tokenizer: PreTrainedTokenizerBase | None) -> dict[str, int]:

@@ -9,6 +9,7 @@ from xxhash import xxh3_64
 
 from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
 from crossdec.data.corpus import load_corpus
+from crossdec.data.readers.request import LanguagesAbsent
 from crossdec.training.options import Options
 
 logger = logging.getLogger(__name__)
@@ -76,9 +77,9 @@ def prepare_corpora(options: Options, directions: list[Languages]) -> Corpora:
 
 
 def read(location: str, directions: list[Languages], options: Options) -> list[Pairs]:
-    """The corpus in each direction that it has files for."""
+    """The corpus in each direction that it has."""
     found: dict[Languages, Pairs] = {}
-    absent = []
+    absent = {}
     for direction in directions:
         name = f"{location} {'-'.join(direction)}" if len(directions) > 1 else location
         # Read once for both directions: a table without a header does not say which column is which.
@@ -96,8 +97,8 @@ def read(location: str, directions: list[Languages], options: Options) -> list[P
                 source_column=options.source_column,
                 target_column=options.target_column,
             )
-        except FileNotFoundError as error:
-            absent.append(error)
+        except LanguagesAbsent as error:
+            absent["-".join(direction)] = error
             continue
         pairs = Pairs.measure(name, dataset, direction)
         for other in found.values():
@@ -108,7 +109,7 @@ def read(location: str, directions: list[Languages], options: Options) -> list[P
                 )
         found[direction] = pairs
     if not found:
-        raise absent[0]
-    for error_ in absent:
-        logger.info("Left out: %s", error_)
+        raise next(iter(absent.values()))
+    if absent:
+        logger.info("%s has no %s.", location, " or ".join(absent))
     return list(found.values())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import datasets
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import get_last_checkpoint
@@ -21,11 +22,12 @@ from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
 
-CLOSING_SECONDS = 3.0  # of the time budget, kept for saving the model and leaving
+CLOSING_SECONDS = 6.0  # of the time budget, kept for saving the model and leaving
+EVALUATION_LOGITS = 2**27
 
 
 def training_arguments(
-    options: Options, plan: Plan, hardware: Hardware, task: str
+    options: Options, plan: Plan, hardware: Hardware, task: str, evaluation_rows: int
 ) -> CrossDecTrainingArguments:
     fast_bf16 = hardware.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     dtype = options.dtype or ("bfloat16" if fast_bf16 else "float32")
@@ -51,6 +53,7 @@ def training_arguments(
         save_steps=every,
         save_total_limit=2,
         logging_steps=20,
+        per_device_eval_batch_size=evaluation_rows,
         predict_with_generate=True,
         generation_num_beams=1,
         load_best_model_at_end=True,
@@ -59,6 +62,12 @@ def training_arguments(
         disable_tqdm=False,
         report_to="none",
     )
+
+
+def evaluation_rows(valid: datasets.Dataset, vocab_size: int) -> int:
+    """Pairs in a validation batch, which holds all of its logits at once."""
+    longest = max(map(len, valid["labels"]))
+    return min(max(EVALUATION_LOGITS // (longest * vocab_size), 1), 64)
 
 
 def validation_interval(options: Options) -> float:
@@ -81,8 +90,17 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
         budget.head_start.pause = results["before"]["eval_runtime"]
 
     budget.head_start.seconds = time.monotonic() - started
-    with stopping_on_signals(budget):
-        output = trainer.train(get_last_checkpoint(str(options.output)) if options.resume else None)
+    overhead = budget.head_start.seconds + budget.head_start.pause + CLOSING_SECONDS
+    if options.time_limit and overhead > 60 * options.time_limit / 2:
+        logger.warning(
+            "Preparing and validating take %.0f s, which leaves little for training; raise --minutes.",
+            overhead,
+        )
+    try:
+        with stopping_on_signals(budget):
+            output = trainer.train(get_last_checkpoint(str(options.output)) if options.resume else None)
+    except torch.OutOfMemoryError as error:
+        raise ValueError("The device ran out of memory; lower --batch-tokens or --max-length.") from error
     results |= output.metrics | {"finished": not budget.interrupted, "steps": output.global_step}
     if budget.interrupted:
         return results
@@ -100,7 +118,8 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
 
 def compare(before: dict[str, float], after: dict[str, float], metric: str, base: str) -> None:
     logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
-    for name in dict.fromkeys([metric, "bleu"]):
+    directions = [name.removeprefix("eval_") for name in after if name.startswith("eval_bleu_")]
+    for name in dict.fromkeys([metric, *(directions if len(directions) > 1 else ["bleu"])]):
         old, new = before[f"eval_{name}"], after[f"eval_{name}"]
         if new > old if name == "loss" else new < old:
             change = f"{name} {new:.2f}, was {old:.2f}"

@@ -90,9 +90,9 @@ class Options:
             raise ValueError(
                 f"--weights has {len(self.weights)} numbers for {len(self.corpora)} corpora; give one each."
             )
-        if self.base and Path(self.base).resolve() == self.output.resolve():
+        if self.base and Path(self.base).resolve().is_relative_to(self.output.resolve()):
             raise ValueError(
-                "--output is the model that --from names; choose another folder, so that it is kept."
+                "--output holds the model that --from names; choose another folder, so that it is kept."
             )
 
     @property

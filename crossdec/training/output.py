@@ -5,7 +5,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,15 @@ from typing import Any
 from safetensors import SafetensorError
 
 from crossdec.hub.atomic import check_free, new_text_file
+from crossdec.pretrained import check_no_own_code
 
 SETTINGS, RESULTS, LOG = "settings.json", "train_results.json", "log.jsonl"
 CHECKPOINT = re.compile(r"checkpoint-\d+")
 UNFINISHED = re.compile(r"\.(checkpoint-\d+|model)-\w+")  # scratch folders that a killed run leaves
 # Files of an earlier model that the new one may not replace, and that would be loaded with it.
 STALE = re.compile(
-    r"adapter|adapter_config\.json|model.*\.safetensors(\.index\.json)?|pytorch_model.*\.bin|tokenizer.*\.json"
-    r"|(special_tokens_map|added_tokens|vocab)\.json|merges\.txt|(source|target)\.spm|sentencepiece\.bpe\.model"
+    r"adapter|adapter_config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|merges\.txt"
+    r"|(tokenizer|special_tokens_map|added_tokens|vocab)\.json|(source|target)\.spm|sentencepiece\.bpe\.model"
 )
 
 
@@ -29,13 +30,26 @@ class OutputFolder:
     path: Path
 
     def check(self, *, overwrite: bool, resume: bool) -> None:
-        if self.read(SETTINGS) and resume:
-            return
-        if self.read(SETTINGS) and not overwrite and not self.finished():
-            raise FileExistsError(
-                f"{self.path} holds an unfinished run; pass --resume to go on, or --overwrite."
+        if not self.settings():
+            check_free(self.path, overwrite=overwrite)
+        elif not (resume or overwrite):
+            state = (
+                "a model; choose another folder"
+                if self.finished()
+                else "an unfinished run; pass --resume to go on"
             )
-        check_free(self.path, overwrite=overwrite, marks=("config.json", SETTINGS))
+            raise FileExistsError(f"{self.path} exists and holds {state}, or replace it with --overwrite.")
+        check_no_own_code(self.path)
+
+    def settings(self) -> dict[str, Any]:
+        """Those of the run in this folder, if it holds one: other programs write a settings.json too."""
+        with suppress(ValueError, TypeError):
+            if {"recipe", "plan"} <= set(settings := self.read(SETTINGS)):
+                return settings
+        return {}
+
+    def has_model(self) -> bool:
+        return (self.path / "config.json").exists()
 
     def finished(self) -> bool:
         return bool(self.read(RESULTS).get("finished"))

@@ -19,10 +19,11 @@ from crossdec.training import start
 from crossdec.training.checkpoint import check_same
 from crossdec.training.corpora import NO_LANGUAGES, prepare_corpora
 from crossdec.training.cpu import keep_freed_memory
+from crossdec.training.directions import choose_languages, teach_languages
 from crossdec.training.encoding import encode_training, encode_validation
-from crossdec.training.fitting import Records, fit, training_arguments
+from crossdec.training.fitting import Records, evaluation_rows, fit, training_arguments
 from crossdec.training.options import Options
-from crossdec.training.output import CHECKPOINT, RESULTS, SETTINGS, OutputFolder
+from crossdec.training.output import CHECKPOINT, RESULTS, OutputFolder
 from crossdec.training.plan import Hardware, Plan, make_plan
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.training.validation import Validation
@@ -38,12 +39,12 @@ def run_training(options: Options, started: float) -> None:
 
     base = load_model(options.base, device="cpu") if options.base else None
     base_config = base[0].config if base else None
-    languages = start.choose_languages(options, base_config)
+    languages = choose_languages(options, base_config)
     task = "text2text" if languages == [NO_LANGUAGES] else "translation"
     corpora = prepare_corpora(options, languages)
 
     recipe = options.recipe() | corpora.fingerprints()
-    if stored := folder.read(SETTINGS) if options.resume else {}:
+    if stored := folder.settings() if options.resume else {}:
         check_same(stored["recipe"], recipe, folder.path)
         if folder.finished():
             logger.info("%s is finished already.", folder.path)
@@ -55,13 +56,14 @@ def run_training(options: Options, started: float) -> None:
         else make_plan(options, corpora.size(), hardware, base_config)
     )
     settings = {"corpora": options.corpora, "valid": options.valid, "recipe": recipe, "plan": asdict(plan)}
+    settings["replaces_a_model"] = stored["replaces_a_model"] if stored else folder.has_model()
 
     set_seed(options.seed)
     if base:
         model, tokenizer = base[0], start.adapt_model(*base, options, plan, corpora, task)
     else:
         model, tokenizer = start.new_model(options, plan, corpora, task)
-    tokenizer, directions = start.teach_languages(model, tokenizer, languages, options)
+    tokenizer, directions = teach_languages(model, tokenizer, languages, options)
     limit = start.length_limit(options, model.config)
     size = f"{model.config.vocab_size:,} tokens in the vocabulary, {model.num_parameters():,} parameters"
     logger.info("Plan: %s; %s, on %s.", plan, size, hardware.device)
@@ -71,7 +73,9 @@ def run_training(options: Options, started: float) -> None:
         valid, valid_pairs = encode_validation(corpora, directions, tokenizer, Path(scratch))
         trainer = CrossDecTrainer(
             model=start.with_lora(model) if options.lora else model,
-            args=training_arguments(options, plan, hardware, task),
+            args=training_arguments(
+                options, plan, hardware, task, evaluation_rows(valid, model.config.vocab_size)
+            ),
             train_dataset=train,
             eval_dataset=valid,
             processing_class=tokenizer,
@@ -84,10 +88,12 @@ def run_training(options: Options, started: float) -> None:
         with logging_redirect_tqdm([logging.getLogger("crossdec")]):
             results = fit(trainer, options, started)
         processes.wait_for_everyone()  # the others may still be reading the best checkpoint
-        if processes.is_main_process:
+        keep_earlier = settings["replaces_a_model"] and not results["finished"]
+        if processes.is_main_process and not keep_earlier:
             save(trainer, results, options, folder, limit)
     if not results["finished"]:
-        logger.warning("Stopped early. %s holds a usable model, and --resume goes on from here.", folder.path)
+        held = "the earlier model" if keep_earlier else "the latest weights, which are not validated"
+        logger.warning("Stopped early. %s holds %s; --resume goes on from here.", folder.path, held)
         raise KeyboardInterrupt
 
 

@@ -11,43 +11,23 @@ from typing import Any
 import datasets
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from torch import Tensor, nn
-from transformers import ProgressCallback, SchedulerType, Seq2SeqTrainer
-from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
-from transformers.trainer_callback import ExportableState
-from transformers.trainer_utils import TrainOutput, get_last_checkpoint, rotate_checkpoints
+from transformers import ProgressCallback, SchedulerType
+from transformers.trainer_utils import TrainOutput, get_last_checkpoint
 
 from crossdec.data.batches import Batch, PairCollator, TokenBatches, shuffled_pairs
 from crossdec.data.placeholders import PlaceholderTeacher
-from crossdec.hub.atomic import new_folder
 from crossdec.modeling import IGNORED
-from crossdec.training import checkpoint
 from crossdec.training.arguments import CrossDecTrainingArguments
-from crossdec.training.budget import Budget, Tally
+from crossdec.training.budget import Budget
 from crossdec.training.cpu import SideBySide, byte_dropout, seed_dropout
 from crossdec.training.loss import SmoothedLoss
 from crossdec.training.optimizer import MuonWithAdamW
 from crossdec.training.progress import Progress
-
-# A run cannot be resumed with other values of these.
-RESUMED_ARGUMENTS = (
-    "seed",
-    "max_steps",
-    "num_train_epochs",
-    "batch_tokens",
-    "batch_parts",
-    "world_size",
-    "gradient_accumulation_steps",
-    "muon",
-    "learning_rate",
-    "warmup_steps",
-    "weight_decay",
-    "label_smoothing_factor",
-)
+from crossdec.training.resumable import ResumableTrainer
 
 
-class CrossDecTrainer(Seq2SeqTrainer):
+class CrossDecTrainer(ResumableTrainer):
     """Takes the arguments of `Seq2SeqTrainer`. Datasets hold `input_ids`, `labels` and perhaps `weight`."""
 
     def __init__(
@@ -65,10 +45,13 @@ class CrossDecTrainer(Seq2SeqTrainer):
             raise ValueError(
                 "CrossDecTrainer runs on one device or under DDP; use Seq2SeqTrainer to shard a model."
             )
-        self.data_collator = data_collator or PairCollator(self.model.config.pad_token_id)
-        self.model.config.use_cache = True  # Trainer turns it off, and that would be saved
-        self.label_smoother = (
-            None  # smoothing is in `compute_loss`, so evaluation reports plain cross-entropy
+        config = self.model.config
+        self.data_collator = data_collator or PairCollator(config.pad_token_id, config.eos_token_id)
+        config.use_cache = True  # Trainer turns it off, and that would be saved
+        self.label_smoother = None  # `compute_loss` smooths, and only in training
+        # Only torch's own dropout draws the same masks again for a recomputed pass.
+        self._own_masks = args.device.type == "cpu" and not (
+            args.activation_checkpointing or args.torch_compile
         )
         self._budget = Budget()
         self._side_by_side: SideBySide | None = None
@@ -82,23 +65,13 @@ class CrossDecTrainer(Seq2SeqTrainer):
         folder = resume_from_checkpoint
         if folder is True and not (folder := get_last_checkpoint(self.args.output_dir)):
             raise FileNotFoundError(f"{self.args.output_dir} has no checkpoint to resume from.")
-        tally = copy.copy(self._budget.head_start)
-        if folder:
-            state = checkpoint.load_state(Path(str(folder)))
-            checkpoint.check_same(state["settings"], self._settings(), Path(str(folder)))
-            tally = Tally(**state["tally"])
-            tally.seconds += self._budget.head_start.seconds
+        tally = self._resume_tally(Path(str(folder))) if folder else copy.copy(self._budget.head_start)
         self._budget.tally = tally
 
         with ExitStack() as stack:
             stack.callback(setattr, self, "_side_by_side", None)
-            # These need one pass at a time: they draw from torch's one generator, or hook the backward pass.
-            in_turn = (
-                self.args.activation_checkpointing
-                or self.model.config.attention_dropout
-                or self.args.world_size > 1
-            )
-            if self.args.device.type == "cpu" and not (in_turn or self.args.torch_compile):
+            # Attention's dropout draws from torch's one generator, and DDP hooks a single backward pass.
+            if self._own_masks and not self.model.config.attention_dropout and self.args.world_size == 1:
                 self._side_by_side = stack.enter_context(closing(SideBySide(self.args.batch_parts)))
             output = super().train(str(folder) if folder else None, *args, **kwargs)
         output.metrics.update(target_tokens=tally.target_tokens, train_runtime=round(tally.train_runtime, 3))
@@ -158,17 +131,12 @@ class CrossDecTrainer(Seq2SeqTrainer):
             seed_dropout(seed)
             return self.compute_loss(model, dict(part), num_items_in_batch=num_items_in_batch)
 
-        # A recomputed pass must draw the same masks again, which only torch's own dropout arranges.
-        own_masks = self.args.device.type == "cpu" and not (
-            self.args.activation_checkpointing or self.args.torch_compile
-        )
         model.train()
-        with byte_dropout(model) if own_masks else nullcontext():
+        with byte_dropout(model) if self._own_masks else nullcontext():
             if self._side_by_side is not None:
                 losses = [functools.partial(part_loss, *each) for each in zip(inputs, seeds, strict=True)]
-                loss = self._side_by_side.accumulate(
-                    losses, [p for p in model.parameters() if p.requires_grad]
-                )
+                trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+                loss = self._side_by_side.accumulate(losses, trainable)
             else:
                 loss = torch.zeros((), device=self.args.device)
                 for part, seed in zip(inputs, seeds, strict=True):
@@ -219,22 +187,9 @@ class CrossDecTrainer(Seq2SeqTrainer):
         **options: Any,
     ) -> Any:
         options = options or {k: v for k, v in getattr(self, "_gen_kwargs", {}).items() if v is not None}
-        config, labels = self.model.config, inputs.get("labels")
-        if labels is not None and not {"max_length", "max_new_tokens"} & set(options):
-            # A model that loops, as a young one does, would otherwise run to its last position.
-            options["max_length"] = min(2 * labels.shape[1] + 10, config.max_position_embeddings)
-        if (
-            labels is not None
-            and config.language_token_ids
-            and config.language_tag_position == "first_target"
-        ):
-            start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
-            options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(self.args.device)
-        inputs = (
-            {name: value for name, value in inputs.items() if name != "decoder_input_ids"}
-            if labels is not None
-            else inputs
-        )
+        if "labels" in inputs:
+            options = self._generation_options(inputs["labels"], options)
+            inputs = {name: value for name, value in inputs.items() if name != "decoder_input_ids"}
         # Seq2SeqTrainer writes transformers' defaults into the generation config, and they would be saved.
         generation_config = self.model.generation_config
         before = copy.copy(vars(generation_config))
@@ -243,66 +198,13 @@ class CrossDecTrainer(Seq2SeqTrainer):
         finally:
             vars(generation_config).update(before)
 
-    def _settings(self) -> dict[str, Any]:
-        settings = {name: getattr(self.args, name) for name in RESUMED_ARGUMENTS}
-        return {
-            **settings,
-            "train_rows": len(self.train_dataset) if hasattr(self.train_dataset, "__len__") else None,
-        }
-
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        super()._save(output_dir, state_dict)
-        Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)  # a pickle
-
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        run = Path(self._get_output_dir(trial))
-        folder = run / f"checkpoint-{self.state.global_step}"
-        if self.state.best_global_step == self.state.global_step:
-            self.state.best_model_checkpoint = str(folder)
-        if self.args.should_save:
-            try:
-                with new_folder(folder) as scratch:
-                    self._write_checkpoint(scratch)
-            except (OSError, SafetensorError) as error:
-                raise OSError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
-            if self.args.push_to_hub:
-                self._push_from_checkpoint(str(folder))
-            rotate_checkpoints(str(run), self.args.save_total_limit, self.state.best_model_checkpoint)
-        self.accelerator.wait_for_everyone()
-
-    def _write_checkpoint(self, folder: Path) -> None:
-        self._save(str(folder))
-        if not self.args.save_only_model:
-            scaler = self.accelerator.scaler
-            checkpoint.save_optimizer(folder, self.optimizer, self.model)
-            checkpoint.save_state(
-                folder, self._budget.tally, self._settings(), scaler and scaler.state_dict()
-            )
-        for callback in (*self.callback_handler.callbacks, self.control):
-            if isinstance(callback, ExportableState):
-                self.state.stateful_callbacks[type(callback).__name__] = callback.state()
-        self.state.save_to_json(str(folder / TRAINER_STATE_NAME))
-
-    def _load_optimizer_and_scheduler(self, folder: str | None) -> None:
-        if folder is None:
-            return
-        checkpoint.load_optimizer(Path(folder), self.optimizer, self.model)
-        if self.accelerator.scaler and (scaler := checkpoint.load_state(Path(folder))["scaler"]):
-            self.accelerator.scaler.load_state_dict(scaler)
-        # A schedule is a function of the step, so it only has to be moved there.
-        self.lr_scheduler.last_epoch = self.state.global_step
-        self.lr_scheduler._last_lr = self.lr_scheduler.get_lr()
-        for group, rate in zip(self.optimizer.param_groups, self.lr_scheduler._last_lr, strict=True):
-            group["lr"] = rate
-
-    def _load_rng_state(self, folder: str | None) -> None:
-        """Nothing to load: `training_step` seeds itself."""
-
-    def _load_best_model(self) -> None:
-        if not self._budget.interrupted:  # the latest weights may never have been evaluated
-            super()._load_best_model()
-
-    def _issue_warnings_after_load(self, load_result: Any) -> None:
-        tied = self.model.all_tied_weights_keys  # stored once, under another name
-        missing = [key for key in load_result.missing_keys if key not in tied]
-        super()._issue_warnings_after_load(load_result._replace(missing_keys=missing))
+    def _generation_options(self, labels: Tensor, given: dict[str, Any]) -> dict[str, Any]:
+        config, options = self.model.config, dict(given)
+        if not {"max_length", "max_new_tokens"} & set(given):
+            # A model that loops, as a young one does, would otherwise run to its last position.
+            options["max_length"] = min(2 * labels.shape[1] + 10, config.max_position_embeddings)
+        if config.language_token_ids and config.language_tag_position == "first_target":
+            # Each row's first label is the tag of its own target language.
+            start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
+            options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(self.args.device)
+        return options

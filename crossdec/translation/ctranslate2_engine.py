@@ -32,7 +32,7 @@ UNSUPPORTED: dict[str, object] = {
 
 def require_ctranslate2() -> None:
     if importlib.util.find_spec("ctranslate2") is None:
-        raise ValueError("CTranslate2 is not installed; run `pip install 'crossdec[ctranslate2]'`.")
+        raise ValueError("CTranslate2 is not installed; run `pip install ctranslate2`.")
 
 
 def export_ctranslate2(

@@ -33,7 +33,7 @@ def numbered(lengths, **columns):
 
 
 def steps(dataset, epoch=0, skip=0, **options):
-    batches = TokenBatches(dataset, PairCollator(1), max_tokens=60, **options).skipping(skip)
+    batches = TokenBatches(dataset, PairCollator(1, 2), max_tokens=60, **options).skipping(skip)
     batches.set_epoch(epoch)
     return [[part["labels"][:, 0].tolist() for part in parts] for parts in batches]
 
@@ -46,6 +46,12 @@ def test_processes_share_the_batches_of_one_process(lengths, epoch):
     assert [first + second for first, second in zip(*ranks, strict=True)] == alone
     assert {pair for parts in alone for part in parts for pair in part} == set(range(len(lengths)))
     assert steps(dataset, epoch, skip=1, parts=2) == alone[1:]
+
+
+def test_rows_that_were_padded_already_are_masked():
+    rows = [{"input_ids": [5, 2, 1], "labels": [2]}, {"input_ids": [2], "labels": [6, 2]}]
+    assert PairCollator(1, 2)(rows)["attention_mask"].tolist() == [[1, 1, 0], [1, 0, 0]]
+    assert PairCollator(2, 2)(rows)["attention_mask"].tolist() == [[1, 1, 1], [1, 0, 0]]
 
 
 def test_the_order_follows_the_seed_and_the_epoch():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
 from crossdec import Translator
+from crossdec.training.fitting import Records
 
 CORPUS = DEMO / "train.tsv"
 VALID = ["--valid", DEMO / "valid.tsv"]
@@ -102,6 +104,8 @@ def test_a_time_budget_ends_the_run_and_reports(tmp_path, capsys):
         ([CORPUS, *EN_FR, "--weights", "1,2"], "2 numbers for 1 corpora"),
         ([CORPUS, *EN_FR, "--heads", 5], "d_model=128"),
         ([CORPUS, *EN_FR, "--device", "tpu"], "no device tpu"),
+        ([CORPUS, *EN_FR, "--device", "cuda:99"], "no device cuda:99"),
+        ([CORPUS, "--from", "model/checkpoint-1"], "holds the model that --from names"),
         ([CORPUS, *EN_FR, "--max-length", 2], "longer than 2 tokens"),
         ([CORPUS, *EN_FR, "--task", "text2text"], "not languages"),
         ([CORPUS, "--pairs", "en-fr,en-de"], "header"),
@@ -118,7 +122,19 @@ def test_a_mistake_is_named_and_leaves_nothing(arguments, message, tmp_path, cap
     assert not (tmp_path / "model").exists()
 
 
-def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(trained, tmp_path, capsys):
+@pytest.mark.parametrize("name", ["settings.json", "config.json", "search.py"])
+@pytest.mark.parametrize("flag", ["--overwrite", "--resume"])
+def test_someone_elses_folder_is_left_alone(name, flag, tmp_path):
+    (tmp_path / name).write_text('{"mine": 1}')
+    if name == "search.py":
+        (tmp_path / "model.safetensors").touch()
+    assert run("train", CORPUS, *EN_FR, "--max-steps", 0, "--output", tmp_path, flag) == 1
+    assert (tmp_path / name).read_text() == '{"mine": 1}'
+
+
+def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(
+    trained, tmp_path, capsys, monkeypatch
+):
     folder = shutil.copytree(trained, tmp_path / "model")
     (folder / "notes.txt").write_text("mine")
     weights = (folder / "model.safetensors").read_bytes()
@@ -127,7 +143,11 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(trained,
     assert "--overwrite" in capsys.readouterr().err
     assert run(*command, "--overwrite", "--learning-rate", 1e30) == 1
     assert (folder / "model.safetensors").read_bytes() == weights
-    assert run(*command, "--overwrite") == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(Records, "on_step_end", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+        assert run(*command, "--overwrite") == 130
+    assert (folder / "model.safetensors").read_bytes() == weights
+    assert run(*command, "--resume") == 0
     assert (folder / "model.safetensors").read_bytes() != weights
     assert (folder / "notes.txt").read_text() == "mine"
 
@@ -159,6 +179,56 @@ def test_one_model_learns_several_directions(tmp_path):
     ]
     with pytest.raises(ValueError, match="en→fr, fr→en"):
         Translator(tmp_path, target_lang="de")
+
+
+def test_each_corpus_may_hold_some_of_the_pairs_and_a_new_task_forgets_them(tmp_path):
+    write_pairs(tmp_path / "french.tsv", [("en", "fr"), ("one", "un")])
+    for language, text in {"en": "one", "de": "eins"}.items():
+        (tmp_path / f"german.{language}").write_text(text)
+    corpora, both, tuned = (
+        [tmp_path / "french.tsv", tmp_path / "german"],
+        tmp_path / "both",
+        tmp_path / "tuned",
+    )
+    assert run("train", *corpora, "--pairs", "en-fr,en-de", *SMALL, "--max-steps", 0, "--output", both) == 0
+    assert AutoConfig.from_pretrained(both).language_token_ids == {"fr": 19, "de": 20}
+
+    assert (
+        run(
+            "train",
+            corpora[1],
+            "--from",
+            both,
+            "--target-lang",
+            "German",
+            "--max-steps",
+            0,
+            "--output",
+            tuned,
+        )
+        == 0
+    )
+    assert AutoConfig.from_pretrained(tuned).language_pairs == [["en", "de"], ["en", "fr"]]
+    assert AutoModelForSeq2SeqLM.from_pretrained(tuned).generation_config.forced_bos_token_id == 20
+
+    assert (
+        run(
+            "train",
+            CORPUS,
+            "--from",
+            both,
+            "--task",
+            "text2text",
+            "--max-steps",
+            0,
+            "--output",
+            tuned,
+            "--overwrite",
+        )
+        == 0
+    )
+    model = AutoModelForSeq2SeqLM.from_pretrained(tuned)
+    assert (model.config.language_token_ids, model.generation_config.forced_bos_token_id) == ({}, None)
 
 
 def test_back_translated_text_mixes_with_real_pairs(trained, tmp_path, capsys):
@@ -230,3 +300,25 @@ def test_fine_tuning_that_does_harm_says_so(trained, domain, tmp_path, capsys):
     options = ["--max-steps", 20, "--learning-rate", 0.05, "--output", tmp_path / "tuned"]
     assert run("train", domain, "--from", trained, *VALID, *options) == 0
     assert "validates worse" in capsys.readouterr().err
+
+
+def test_a_lora_run_resumes_to_the_same_weights(trained, domain, tmp_path):
+    command = [
+        "train",
+        domain,
+        "--from",
+        trained,
+        "--lora",
+        "--max-steps",
+        6,
+        "--save-steps",
+        4,
+        "--output",
+        tmp_path / "run",
+    ]
+    assert run(*command) == 0
+    unbroken = {name: value.clone() for name, value in load_file(tmp_path / "run/model.safetensors").items()}
+    shutil.rmtree(tmp_path / "run/checkpoint-6")
+    (tmp_path / "run/train_results.json").unlink()
+    assert run(*command, "--resume") == 0
+    assert_close(load_file(tmp_path / "run/model.safetensors"), unbroken, atol=0, rtol=0)

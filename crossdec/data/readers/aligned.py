@@ -8,7 +8,7 @@ from pathlib import Path
 from crossdec.data.decoding import open_text
 from crossdec.data.readers.columns import role
 from crossdec.data.readers.report import Report, listed
-from crossdec.data.readers.request import Pair, Request, find_both
+from crossdec.data.readers.request import LanguagesAbsent, Pair, Request, find_both
 
 
 def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
@@ -62,7 +62,7 @@ def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
     if "source" in sides and "target" in sides:
         return sides["source"], sides["target"]
     wanted = "for {!r} and {!r}".format(*request.languages) if request.languages else "to read"
-    raise ValueError(
+    raise LanguagesAbsent(
         f"{prefix} does not name two files {wanted}: "
         f"there are {listed(path.name for path in files.values())}; "
         "choose two endings with --source-lang and --target-lang."

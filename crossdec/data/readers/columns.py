@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from crossdec.data.languages import MAX_LABEL, find_language, parse_language
 from crossdec.data.readers.report import listed
-from crossdec.data.readers.request import Request
+from crossdec.data.readers.request import LanguagesAbsent, Request
 
 FLAGS = "choose two with --source-column and --target-column"
 # The surest word first: beside "input", a column "text" is something else.
@@ -58,7 +58,8 @@ def by_header(names: Sequence[str], request: Request) -> tuple[int, int]:
     if len(source) == len(target) == 1 and source != target:
         return source[0], target[0]
     wanted = "{!r} and {!r}".format(*request.languages) if request.languages else "the source and the target"
-    raise ValueError(f"cannot tell which of the columns {listed(names)} are {wanted}; {FLAGS}.")
+    kind = ValueError if source and target else LanguagesAbsent
+    raise kind(f"cannot tell which of the columns {listed(names)} are {wanted}; {FLAGS}.")
 
 
 def by_content(rows: Sequence[Sequence[str]], width: int, request: Request) -> tuple[int, int]:

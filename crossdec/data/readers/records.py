@@ -26,7 +26,8 @@ def read_records(records: Iterable[Record], request: Request, report: Report) ->
     try:
         sides = columns.by_header(names, request)
     except ValueError as error:
-        raise ValueError(f"{report.name}: {error}") from None
+        error.args = (f"{report.name}: {error}",)
+        raise
     used = {*sides, *(columns.language_columns(names) or ())}  # other fields may hold anything
 
     def cells(place: str, fields: dict[str, Any]) -> list[str]:

@@ -7,6 +7,10 @@ from crossdec.data.languages import find_language, parse_language
 Pair = tuple[str, str]
 
 
+class LanguagesAbsent(ValueError):
+    """The corpus may be sound, but it is not in the languages asked for."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Request:
     source_lang: str | None = None

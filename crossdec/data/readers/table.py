@@ -31,7 +31,8 @@ def read_rows(rows: Iterable[Row], request: Request, report: Report) -> Iterator
             title = start = _count_titles(sample)
             sides = columns.by_content([cells for _, cells in sample[start:]], width, request)
     except ValueError as error:
-        raise ValueError(f"{report.name}: {error}") from None
+        error.args = (f"{report.name}: {error}",)
+        raise
     report.skipped["title rows"] += title
     body: Iterable[Row] = chain(sample[start:], filled)
     if not all(flag and flag.isdecimal() for flag in (request.source_column, request.target_column)):
