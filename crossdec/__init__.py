@@ -13,6 +13,7 @@ from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGenerat
 if TYPE_CHECKING:
     from crossdec.data.corpus import load_corpus
     from crossdec.data.tokenizer import train_tokenizer
+    from crossdec.explain.tracing import trace
     from crossdec.hub.conversion import convert
     from crossdec.training.arguments import CrossDecTrainingArguments
     from crossdec.training.metrics import TranslationMetrics
@@ -30,6 +31,7 @@ __all__ = [
     "Translator",
     "convert",
     "load_corpus",
+    "trace",
     "train_tokenizer",
 ]
 
@@ -41,6 +43,7 @@ _LAZY = {
     "Translator": "translation.translator",
     "convert": "hub.conversion",
     "load_corpus": "data.corpus",
+    "trace": "explain.tracing",
     "train_tokenizer": "data.tokenizer",
 }
 

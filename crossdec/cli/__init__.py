@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
-COMMANDS = ("train", "translate", "evaluate", "score", "corpus", "convert", "export", "push")
+COMMANDS = ("train", "translate", "evaluate", "score", "explain", "corpus", "convert", "export", "push")
 
 
 class Parser(argparse.ArgumentParser):

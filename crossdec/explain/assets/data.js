@@ -1,0 +1,51 @@
+"use strict";
+// The trace, and how its numbers and tokens are written.
+
+const trace = JSON.parse(document.getElementById("trace").textContent);
+const { config, encoder, decoder, search, predictions } = trace;
+
+function fromHalf(bits) {
+  const sign = bits >> 15 ? -1 : 1;
+  const exponent = (bits >> 10) & 31;
+  const fraction = (bits & 1023) / 1024;
+  if (exponent === 31) return fraction ? NaN : sign * Infinity;
+  return sign * (exponent ? (1 + fraction) * 2 ** (exponent - 15) : fraction * 2 ** -14);
+}
+
+/** A stored tensor as an array of rows. One that has heads gives the rows of one head. */
+function matrix({ blob, scale, shape }, head = 0) {
+  const bytes = atob(trace.blobs[blob]);
+  const [rows, columns] = shape.slice(-2);
+  return range(rows).map((row) =>
+    range(columns).map((column) => {
+      const at = 2 * ((head * rows + row) * columns + column);
+      return scale * fromHalf(bytes.charCodeAt(at) | (bytes.charCodeAt(at + 1) << 8));
+    }),
+  );
+}
+
+const everyHead = (tensor) => range(tensor.shape[0]).map((head) => matrix(tensor, head));
+const keptLayers = (stack) => range(stack.layers.length).filter((index) => stack.layers[index]);
+const range = (count) => Array.from({ length: count }, (_, index) => index);
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** JSON has no infinity, so a log-probability of −∞ arrives as null. */
+const logProbability = (choice) => choice.log_probability ?? -Infinity;
+const probability = (choice) => Math.exp(logProbability(choice));
+
+const typeset = (text) => text.replace("Infinity", "∞").replaceAll("-", "−");
+const fixed = (value, digits = 2) => typeset(value.toFixed(digits).replace(/^-(?=[0.]+$)/, ""));
+
+function precise(value) {
+  const rounded = Number(value.toPrecision(3));
+  return typeset(rounded && Math.abs(rounded) < 1e-4 ? rounded.toExponential() : String(rounded));
+}
+
+function percent(share) {
+  if (share > 0 && share < 0.0001) return "<0.01%";
+  return `${(100 * share).toFixed(share < 0.01 ? 2 : 1)}%`;
+}
+
+/** A token with a dot for each of its spaces. */
+const dotted = (token) => token.replaceAll(" ", "·");

@@ -1,0 +1,191 @@
+"""`trace`: translate one sentence, and keep what the model and the search did."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from transformers import PreTrainedTokenizerBase
+
+from crossdec.configuration import CrossDecConfig
+from crossdec.direction import Direction
+from crossdec.explain import page
+from crossdec.explain.beams import Choice, SearchTrace, likeliest, trace_search
+from crossdec.explain.stages import Probes, StackTrace
+from crossdec.explain.tokens import Spelling
+from crossdec.generation import check_threshold
+from crossdec.hub.atomic import new_text_file
+from crossdec.hub.folder import load_model
+from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.translation.codec import Codec
+from crossdec.translation.directions import choose_direction
+from crossdec.translation.engine_settings import first_tokens
+from crossdec.translation.engines import DEFAULT_BEAM_THRESHOLD
+from crossdec.translation.passes import GROWTH, SLACK
+from crossdec.translation.torch_engine import TorchEngine
+from crossdec.translation.translator import DEFAULT_BEAMS
+
+MAX_TOKENS = 128  # on either side; the attention matrices grow with its square
+MAX_BEAMS = 16
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What one position of the decoder predicted, beside the token that follows it."""
+
+    label: Choice
+    rank: int  # the label's, from 1
+    likeliest: list[Choice]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """One search, and one forward pass: over the target if there is one, or else over the translation."""
+
+    source: str
+    translation: str
+    target: str | None
+    source_lang: str | None
+    target_lang: str | None
+    config: CrossDecConfig
+    search: SearchTrace
+    encoder: StackTrace
+    decoder: StackTrace
+    logits: Tensor  # (tgt_len, vocab)
+    labels: list[int]
+    losses: Tensor  # (tgt_len,)
+    predictions: list[Prediction]
+
+    def to_html(self, *, layers: Iterable[int] | None = None) -> str:
+        """The page, with these layers of each stack, counted from 1. By default, as many as fit in 5 MB."""
+        return page.render(self, layers)
+
+    def save(self, path: str | os.PathLike[str], *, layers: Iterable[int] | None = None) -> None:
+        """Write the page to a file."""
+        text = self.to_html(layers=layers)
+        with new_text_file(Path(path)) as file:
+            file.write(text)
+
+    def _repr_html_(self) -> str:
+        return page.framed(self.to_html())
+
+    def __repr__(self) -> str:
+        return f"<Trace {self.source!r} → {self.translation!r}>"
+
+
+def trace(
+    text: str,
+    *,
+    model: str | os.PathLike[str] | CrossDecForConditionalGeneration | None = None,
+    tokenizer: PreTrainedTokenizerBase | None = None,
+    target: str | None = None,
+    source_lang: str | None = None,
+    target_lang: str | None = None,
+    beams: int = DEFAULT_BEAMS,
+    beam_threshold: float | None = DEFAULT_BEAM_THRESHOLD,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+) -> Trace:
+    """Translate one sentence and record every stage. In a notebook the result shows as a page.
+
+    Args:
+        model: a model's folder or Hub name, or a loaded model together with its `tokenizer`.
+        target: a translation for the decoder to read in place of its own, as it would in training.
+        source_lang, target_lang, beams, beam_threshold: as for `Translator`.
+        device, dtype: for a model that is named.
+    """
+    _check_text("text", text)
+    if target is not None:
+        _check_text("target", target)
+    if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
+        raise ValueError(f"beams={beams!r} must be a whole number from 1 to {MAX_BEAMS}.")
+    check_threshold(beam_threshold)
+
+    if model is None:
+        raise ValueError("No model was named; give --model a folder that `crossdec train` wrote.")
+    if isinstance(model, str | os.PathLike):
+        model, own_tokenizer = load_model(model, device=device, dtype=dtype)
+        tokenizer = own_tokenizer if tokenizer is None else tokenizer
+    elif not isinstance(model, CrossDecForConditionalGeneration):
+        raise TypeError(
+            f"A {type(model).__name__} cannot be traced; give a folder or a CrossDecForConditionalGeneration."
+        )
+    elif tokenizer is None or device is not None or dtype is not None:
+        raise ValueError("A loaded model runs as it is; give its tokenizer, and neither device nor dtype.")
+
+    direction = choose_direction(model.config, source_lang, target_lang)
+    modes = {module: module.training for module in model.modules()}
+    try:
+        with torch.no_grad():
+            engine = TorchEngine(model.eval(), beam_threshold=beam_threshold)
+            return _record(engine, tokenizer, direction, text, target, beams)
+    finally:
+        for module, training in modes.items():
+            module.training = training
+
+
+def _record(
+    engine: TorchEngine,
+    tokenizer: PreTrainedTokenizerBase,
+    direction: Direction,
+    text: str,
+    target: str | None,
+    beams: int,
+) -> Trace:
+    model, config = engine.model, engine.model.config
+    codec, spell = Codec(tokenizer, direction), Spelling(tokenizer, config.language_token_ids)
+    longest = min(MAX_TOKENS, config.max_position_embeddings)
+    source = codec.sources([text])[0]
+    labels = [] if target is None else codec.targets([target])[0]
+    for name, ids in (("text", source), ("target", labels)):
+        if len(ids) > longest:
+            raise ValueError(
+                f"The {name} has {len(ids)} tokens, and at most {longest} can be explained; "
+                "give one shorter sentence."
+            )
+
+    limit = min(longest, GROWTH * len(source) + SLACK) if config.task == "translation" else longest
+    search = trace_search(engine, source, limit, direction, beams, spell)
+    translation = search.finished[0].ids
+    labels = labels or translation
+    shifted = [first_tokens(engine.settings, direction)[0], *labels[:-1]]
+
+    probes = Probes()
+    probes.run(model, source, shifted)
+    log_probabilities = probes.logits.log_softmax(dim=-1)
+    return Trace(
+        source=text,
+        translation=codec.text(translation[search.forced :]).strip(),
+        target=target,
+        source_lang=direction.source_lang,
+        target_lang=direction.target_lang,
+        config=config,
+        search=search,
+        encoder=probes.stack(model.model.encoder, source, [*map(spell, source)]),
+        decoder=probes.stack(model.model.decoder, shifted, [*map(spell, shifted)]),
+        logits=probes.logits,
+        labels=labels,
+        losses=F.nll_loss(log_probabilities, torch.tensor(labels), reduction="none"),
+        predictions=[
+            Prediction(
+                Choice(label, spell(label), float(row[label])),
+                1 + int((row > row[label]).sum()),
+                likeliest(row, spell),
+            )
+            for label, row in zip(labels, log_probabilities, strict=True)
+        ],
+    )
+
+
+def _check_text(name: str, text: str) -> None:
+    if not isinstance(text, str):
+        raise TypeError(f"The {name} must be one string, not a {type(text).__name__}.")
+    if not text.strip():
+        raise ValueError(f"The {name} is empty; give a sentence.")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"The {name} holds bytes that were not decoded; give it as UTF-8.") from None
