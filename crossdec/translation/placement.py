@@ -1,5 +1,6 @@
 """Giving every span a place in a translation, whatever the model did with it."""
 
+from collections import Counter
 from difflib import SequenceMatcher
 
 import numpy as np
@@ -9,7 +10,8 @@ from crossdec.translation.spans import HOLE, LETTER, Kind, Masked
 from crossdec.translation.words import SPACED_WORD, WORD, atoms, fold
 
 MAX_PHRASE = 40  # characters; a longer phrase is placed by position
-MIN_LIKENESS = 0.6
+MIN_LIKENESS, CLOSE_LIKENESS = 0.6, 0.75
+MIN_WORD = 4  # letters; a shorter word is likely an article
 
 
 def without_unsound_tags(sentence: Masked, draft: Draft) -> Draft:
@@ -29,13 +31,13 @@ def without_unsound_tags(sentence: Masked, draft: Draft) -> Draft:
 
 
 def phrases_to_find(sentence: Masked, draft: Draft) -> dict[int, str]:
-    """For each tag pair or glossary term that has no place, the words whose translation would show it."""
+    """For each tag pair, and each term with no place, the words whose translation would show its place."""
     holes, partners = sentence.holes(), sentence.partners()
     phrases = {}
     for index, span in enumerate(sentence.spans):
         if index not in draft and span.term:
             phrases[index] = span.term
-        elif index not in draft and partners.get(index, index) > index:
+        elif partners.get(index, index) > index:
             inner = sentence.cut([holes[index] + 1, holes[partners[index]]])[1]
             phrases[index] = "".join(map(str, plain_prompt(inner).pieces))
     return {index: text for index, text in phrases.items() if len(text) <= MAX_PHRASE and LETTER.search(text)}
@@ -43,9 +45,10 @@ def phrases_to_find(sentence: Masked, draft: Draft) -> dict[int, str]:
 
 def place(sentence: Masked, draft: Draft, phrases: dict[int, str]) -> Draft:
     """The draft with every span once. `phrases` holds the translations of `phrases_to_find`."""
-    draft, partners = list(draft), sentence.partners()
+    partners = sentence.partners()
     numbers = iter(range(len(sentence.spans)))
     source: Draft = [next(numbers) if atom == HOLE else atom for atom in _source_atoms(sentence.text)]
+    draft = _without_misplaced_tags(sentence, source, draft, phrases)
     # Words go first, since tags go around them. A pair is placed at its closing tag, so inner ones first.
     missing = [index for index in range(len(sentence.spans)) if index not in draft]
     for index in sorted(missing, key=lambda index: sentence.spans[index].is_tag):
@@ -61,6 +64,16 @@ def place(sentence: Masked, draft: Draft, phrases: dict[int, str]) -> Draft:
             found = _widened(found, draft, range(opening + 1, index))
             draft[found.start : found.stop] = [opening, *draft[found.start : found.stop], index]
     return _well_formed(sentence, draft)
+
+
+def _without_misplaced_tags(sentence: Masked, source: Draft, draft: Draft, phrases: dict[int, str]) -> Draft:
+    """A small model leaves tags where they stood, though their words move. Take out such a pair."""
+    where, misplaced = _Positions(sentence, source, draft), set()
+    for opening, closing in sentence.partners().items():
+        found = where.find(phrases[opening], opening) if opening in phrases and opening in draft else None
+        if found and (found.stop <= draft.index(opening) or found.start > draft.index(closing)):
+            misplaced |= {opening, closing}
+    return [item for item in draft if item not in misplaced]
 
 
 def _well_formed(sentence: Masked, draft: Draft) -> Draft:
@@ -130,12 +143,25 @@ class _Positions:
         return range(self._start(first), self._end(max(first, self._carry(stop) - 1)))
 
     def find(self, phrase: str, index: int) -> range | None:
-        """The draft's words that are most like `phrase`; of equals, the nearest to the span's position."""
-        wanted = [fold(atom) for atom in atoms(phrase) if WORD.match(atom)]
+        """The draft's words that are most like `phrase`, the translation of a span's words alone.
+
+        A model that knows only sentences pads such a translation: "Un noir noir" for "black". So repeats
+        count once, and tags around one word first try the translation's repeated and longer words.
+        """
+        counts = Counter(fold(atom) for atom in atoms(phrase) if WORD.match(atom))
+        closing = self.sentence.partners().get(index)
+        attempts = [(list(counts), MIN_LIKENESS)]
+        if closing is not None and self._words_before(closing) - self._words_before(index) == 1:
+            content = [word for word, count in counts.most_common() if count > 1 or len(word) >= MIN_WORD]
+            attempts[:0] = [(content, CLOSE_LIKENESS), *(([word], CLOSE_LIKENESS) for word in content)]
+        return next(filter(None, (self._closest(*attempt, index) for attempt in attempts)), None)
+
+    def _closest(self, wanted: list[str], least: float, index: int) -> range | None:
+        """Of equally like words, those nearest to the span's position."""
         texts = [fold(str(self.draft[at])) for at in self.right]
         matcher = SequenceMatcher(None, b=" ".join(wanted), autojunk=False)
         expected = self._carry(self._words_before(index))
-        best, found = (MIN_LIKENESS, -len(texts)), None
+        best, found = (least, -len(texts)), None
         for first in range(len(texts)):
             for stop in range(first + 1, min(first + len(wanted) + 1, len(texts)) + 1):
                 here = range(self.right[first], self.right[stop - 1] + 1)

@@ -175,10 +175,15 @@ def test_the_space_between_sentences_follows_the_target_script(either):
     [
         (
             "The <b>red</b> car of {name}.",
-            {"The§8 red§9 car of§0.": "La voiture§8 rouge§9 de§0."},
+            {"The§8 red§9 car of§0.": "La voiture§8 rouge§9 de§0.", "red": "?"},
             "La voiture <b>rouge</b> de {name}.",
         ),
-        ("<i>Red</i> car", {"§8 Red§9 car": "Voiture§8 rouge§9"}, "Voiture <i>rouge</i>"),
+        ("<i>Red</i> car", {"§8 Red§9 car": "Voiture§8 rouge§9", "Red": "Rouge"}, "Voiture <i>rouge</i>"),
+        (
+            "A <b>black</b> car.",
+            {"A§8 black§9 car.": "Une§8 voiture§9 noire.", "black": "Un noir noir noir"},
+            "Une voiture <b>noire</b>.",
+        ),
         ("{a}'s {b} (%d/%d)", {"§0's§1 (§2)": "Le§1 d'§0 (§2)"}, "Le {b} d'{a} (%d/%d)"),
         ("%s has %d", {"§0 has§1": "§1 sont à§0"}, "%s sont à %d"),  # these take their values in order
         ("Hi {a}, see x.com.", {"Hi§0, see§1.": "你好§0，见§1吧。"}, "你好{a}，见 x.com 吧。"),
