@@ -11,6 +11,7 @@ demo: .venv/installed
 	@{ echo "I am good"; cut -f1 $(DEMO)/unseen.tsv; } > runs/demo.en
 	@$(BIN)/crossdec translate --model runs/demo --input runs/demo.en --output runs/demo.fr
 	@paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
+	@$(BIN)/crossdec explain "I am good" --target "Je vais bien" --model runs/demo --output runs/demo.html > /dev/null
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile

@@ -55,7 +55,8 @@ def run_training(options: Options, started: float) -> None:
         if stored
         else make_plan(options, corpora.size(), hardware, base_config)
     )
-    settings = {"corpora": options.corpora, "valid": options.valid, "recipe": recipe, "plan": asdict(plan)}
+    settings: dict[str, Any] = {"corpora": options.corpora, "valid": options.valid, "recipe": recipe}
+    settings["plan"] = asdict(plan)
     settings["replaces_a_model"] = stored["replaces_a_model"] if stored else folder.has_model()
 
     set_seed(options.seed)
