@@ -49,7 +49,7 @@ for row in "$@"; do
       mkdir -p "$out/chinese-data"
       awk -v folder="$out/chinese-data" '{ print > (folder (NR % 26 ? "/train.tsv" : "/test.tsv")) }' \
         "$data/tatoeba-en-zh/cmn.txt"
-      train "$out/chinese-data/train.tsv" --source-lang en --target-lang zh --minutes 4
+      train "$out/chinese-data/train.tsv" --source-lang en --target-lang zh --minutes 3
       score test "$out/chinese-data/test.tsv"
       ;;
     *) echo "There is no row $row." >&2 && exit 2 ;;

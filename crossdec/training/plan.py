@@ -106,6 +106,8 @@ def fit(
 ) -> tuple[Plan, float]:
     """The plan for one shape, and the number of target tokens that it should get through."""
     largest_batch = 8192 * hardware.processes if hardware.gpu else 2048
+    if options.base:  # a few minutes go further in many small updates
+        largest_batch //= 2
     # A small corpus needs small batches, or an epoch is only a few updates.
     suited_batch = max(2 ** int(math.log2(corpus_tokens / 32 + 1)), 512)
     batch_tokens = options.batch_tokens or min(largest_batch, suited_batch)
@@ -121,15 +123,14 @@ def fit(
         math.inf if options.max_steps != 0 else 10 * corpus_tokens,  # for someone else to train
     )
     # The more often the model will see each pair, the more it must be kept from learning them by heart.
-    dropout = round(min(max(0.05 * math.log2(tokens_seen / corpus_tokens / 1.5), 0.0), 0.3), 2)
+    dropout = 0.05 * math.log2(tokens_seen / corpus_tokens / 1.5)
+    dropout = round(min(max(dropout, 0.0), 0.1 if options.base else 0.3), 2)
 
     muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
     if options.lora:
         muon, rate = False, 0.4 / max(shape.d_model, 128)
     elif options.base and shape.d_model > 256:  # the large pretrained models come from AdamW at low rates
         muon, rate = False, 0.05 / shape.d_model
-    elif options.base:
-        rate *= 0.4
     plan = Plan(
         shape=shape,
         vocab_size=vocab_size,
