@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
 # Train and score the models of docs/benchmarks.md. Run nothing else meanwhile: the budgets are wall time.
 #
-#   scripts/reproduce.sh $DATA runs multi30k tatoeba finetune lora numbers chinese
+#   scripts/reproduce.sh $DATA runs multi30k tatoeba longer finetune lora numbers chinese
 #
-# Each row leaves its model in OUT/ROW and its scores in OUT/ROW.TEST.json. finetune and lora need tatoeba.
+# Each row leaves its model in OUT/ROW and its scores in OUT/ROW.TEST.json. longer starts from tatoeba,
+# and finetune and lora from longer.
 set -euo pipefail
 data=${1:?name the data folder} out=${2:?name a folder for the results}
 shift 2
@@ -18,7 +19,7 @@ score_both_domains() {
   score tico19 "$data/tico19/test"
 }
 finetune() {
-  train "$data/tico19/train" --valid "$data/tico19/valid" --from "$out/tatoeba" --minutes 5 "$@"
+  train "$data/tico19/train" --valid "$data/tico19/valid" --from "$out/longer" --minutes 5 "$@"
   score_both_domains
 }
 
@@ -34,6 +35,11 @@ for row in "$@"; do
       ;;
     tatoeba)
       train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" "${en_fr[@]}" --minutes 10
+      score_both_domains
+      ;;
+    longer)
+      train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" --from "$out/tatoeba" \
+        --max-steps 700 --batch-tokens 2048
       score_both_domains
       ;;
     finetune) finetune ;;
