@@ -1,7 +1,5 @@
 """What the search did at each step. The search's own `Sentence` decides; this only watches it."""
 
-import copy
-import dataclasses
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,9 +9,7 @@ import torch
 from torch import Tensor
 
 from crossdec.direction import Direction
-from crossdec.generation import search_options
-from crossdec.search import Hypothesis, Sentence, best_candidates, lay_out, search
-from crossdec.translation.engine_settings import first_tokens
+from crossdec.search import Hypothesis, Sentence, best_candidates, lay_out
 from crossdec.translation.torch_engine import TorchEngine
 
 LIKELIEST = 6  # tokens listed for each prediction
@@ -80,24 +76,8 @@ class SearchTrace:
 def trace_search(
     engine: TorchEngine, source: list[int], limit: int, direction: Direction, beams: int, spell: Spell
 ) -> SearchTrace:
-    model, settings = engine.model, copy.copy(engine.settings)
-    start, settings.forced_bos_token_id = first_tokens(settings, direction)
-    forced = settings.forced_bos_token_id is not None
-    if settings.min_new_tokens is not None:
-        settings.min_length = settings.min_new_tokens + 1
-    processors = model._get_logits_processor(settings, input_ids_seq_length=1, device=engine.device)
-    options = search_options(model, settings, processors, engine.beam_threshold)
-    options = dataclasses.replace(options, beams=beams, n_best=1)
-    limit = min(limit + forced, model.config.max_position_embeddings)
-
     history: list[Tensor] = []
-    prefix = torch.tensor([[start]], device=engine.device)
-    ((best,),) = search(engine.start([source]), prefix, [limit], options, history)
-    if not best.score > -math.inf:
-        raise ValueError(
-            "The model allows no next token: its weights hold NaN, --dtype is too narrow for it, "
-            "or its generation_config.json forbids every token."
-        )
+    ((best,),), options, (limit,), forced = engine.run([source], [limit], direction, beams, 1, history)
 
     sentence = Sentence(limit, options)
     steps = [_replay(sentence, scores[0], spell) for scores in history]
@@ -108,7 +88,7 @@ def trace_search(
         for score, tokens, path in sentence.finished
     ]
     cut = best.tokens[-1] not in options.eos
-    return SearchTrace(steps, finished, beams, options.threshold, options.length_penalty, forced, cut)
+    return SearchTrace(steps, finished, beams, options.threshold, options.length_penalty, bool(forced), cut)
 
 
 def likeliest(log_probabilities: Tensor, spell: Spell) -> list[Choice]:

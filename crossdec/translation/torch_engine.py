@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,10 +13,18 @@ from crossdec.direction import Direction
 from crossdec.eligibility import model_obstacle
 from crossdec.generation import search_options
 from crossdec.modeling import CrossDecForConditionalGeneration
-from crossdec.search import Decoding, search
+from crossdec.search import Decoding, SearchOptions, search
+from crossdec.search import Hypothesis as RawHypothesis
 from crossdec.step import Step
 from crossdec.translation.engine import Hypothesis
 from crossdec.translation.engine_settings import first_tokens, saved_settings
+
+
+class Searched(NamedTuple):
+    found: list[list[RawHypothesis]]
+    options: SearchOptions
+    limits: list[int]
+    forced: int  # tokens at the start of each hypothesis that the model did not choose
 
 
 class ForwardDecoding:
@@ -51,18 +60,34 @@ class TorchEngine:
     ) -> None:
         self.model, self.beam_threshold = model, beam_threshold
         self.settings = saved_settings(model, "torch", {})
-        self.settings.forced_eos_token_id = (
-            None  # each sentence ends at its own limit, and <eos> is not returned
-        )
+        self.settings.forced_eos_token_id = None  # each sentence ends at its own limit, without <eos>
         self.device = torch.device("cpu") if model.device.type == "meta" else model.device
         model._prepare_special_tokens(self.settings, device=self.device)
         with torch.no_grad():
             self.step = None if model_obstacle(model) else Step(model)
 
-    @torch.inference_mode()
     def search(
         self, sources: list[list[int]], max_lengths: list[int], direction: Direction, beams: int, n_best: int
     ) -> list[list[Hypothesis]]:
+        done = self.run(sources, max_lengths, direction, beams, n_best)
+        return [
+            [
+                Hypothesis([token for token in tokens[done.forced :] if token not in done.options.eos], score)
+                for score, tokens, _ in hypotheses
+            ]
+            for hypotheses in done.found
+        ]
+
+    @torch.inference_mode()
+    def run(
+        self,
+        sources: list[list[int]],
+        max_lengths: list[int],
+        direction: Direction,
+        beams: int,
+        n_best: int,
+        history: list[Tensor] | None = None,
+    ) -> Searched:
         model, settings = self.model, copy.copy(self.settings)
         start, settings.forced_bos_token_id = first_tokens(settings, direction)
         forced = int(settings.forced_bos_token_id is not None)
@@ -74,19 +99,13 @@ class TorchEngine:
 
         prefix = torch.full((len(sources), 1), start, device=self.device)
         limits = [min(limit + forced, model.config.max_position_embeddings) for limit in max_lengths]
-        found = search(self.start(sources), prefix, limits, options)
+        found = search(self.start(sources), prefix, limits, options, history)
         if any(hypotheses[0].score == -math.inf for hypotheses in found):
             raise ValueError(
                 "The model allows no next token: its weights hold NaN, --dtype is too narrow for it, "
                 "or its generation_config.json forbids every token."
             )
-        return [
-            [
-                Hypothesis([token for token in tokens[forced:] if token not in options.eos], score)
-                for score, tokens, _ in hypotheses
-            ]
-            for hypotheses in found
-        ]
+        return Searched(found, options, limits, forced)
 
     def start(self, sources: list[list[int]]) -> Decoding:
         lengths = torch.tensor([len(source) for source in sources], device=self.device)
