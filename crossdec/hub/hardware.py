@@ -28,6 +28,17 @@ def choose_dtype(name: str | torch.dtype | None = None) -> torch.dtype:
     return DTYPES[name] if isinstance(name, str) else name or torch.float32
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for products in bfloat16. Without them these are slow."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+    )
+
+
 def allowed_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
     """The cores that this process may use, within its affinity and its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

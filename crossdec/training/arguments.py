@@ -1,5 +1,7 @@
 """`CrossDecTrainingArguments`: the arguments of `Seq2SeqTrainer`, with defaults for training from scratch."""
 
+import os
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +22,14 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     batch_tokens: int = option(2048, "Tokens in one process's batch: those of the longer side, with padding.")
     batch_parts: int = option(2, "Parts that a batch is cut into. On a CPU they run side by side.")
     muon: bool = option(True, "Muon for the layers' matrices and AdamW for the rest. False uses `optim`.")
+    reverse_first: float = option(
+        0.0, "Share of the budget in which half the pairs go from target to source."
+    )
+    consistency_after: float | None = option(
+        None, "Epochs after which each pair goes through twice, and the two passes learn to agree."
+    )
+    average_last: float = option(0.0, "End on the mean of the weights over this last share of the budget.")
+    shard: bool = option(False, "Share the weights and the optimizer's state among processes, with FSDP2.")
 
     learning_rate: float = option(
         0.005, "The peak rate. It suits a width of 128; halve it for each doubling."
@@ -36,6 +46,13 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
             raise ValueError(
                 f"batch_parts={self.batch_parts} must be from 1 to batch_tokens={self.batch_tokens}."
             )
+        for name in ("reverse_first", "average_last"):
+            if not 0 <= getattr(self, name) <= 1:
+                raise ValueError(f"{name}={getattr(self, name)} must be from 0 to 1.")
+        if self.fsdp and self.fsdp_config:
+            warnings.warn("CrossDecTrainer shards layer by layer, and reads no fsdp_config.", stacklevel=3)
+        self.shard |= bool(self.fsdp) or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
+        self.fsdp: Any = None
         if self.max_minutes is not None:
             if not self.max_minutes > 0:
                 raise ValueError(f"max_minutes={self.max_minutes} must be above 0.")

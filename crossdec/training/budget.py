@@ -98,6 +98,12 @@ class Budget(TrainerCallback):
             control.should_save = control.should_training_stop = True
         self.evaluating = control.should_evaluate
 
+    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if state.log_history and self.evaluating:
+            state.log_history[-1].update(
+                seconds=round(self.tally.seconds, 1), target_tokens=self.tally.target_tokens
+            )
+
     def follow_the_clock(
         self, args: CrossDecTrainingArguments, control: TrainerControl, share_before: float, *, quick: bool
     ) -> None:

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from crossdec.training.budget import Tally
+from crossdec.training.sharding import shard_like, whole
 
 FORMAT_VERSION = 1
 STATE_FILE = "checkpoint.json"
@@ -50,12 +51,15 @@ def check_same(stored: dict[str, Any], given: dict[str, Any], place: Path) -> No
         )
 
 
-def save_optimizer(folder: Path, optimizer: torch.optim.Optimizer, model: nn.Module) -> None:
-    tensors = {
-        f"{name}/{slot}": torch.as_tensor(value).contiguous()
+def optimizer_tensors(optimizer: torch.optim.Optimizer, model: nn.Module) -> dict[str, Tensor]:
+    return {
+        f"{name}/{slot}": whole(torch.as_tensor(value)).cpu().contiguous()
         for name, parameter in model.named_parameters()
         for slot, value in optimizer.state.get(parameter, {}).items()
     }
+
+
+def save_optimizer(folder: Path, tensors: dict[str, Tensor]) -> None:
     save_file(tensors, folder / OPTIMIZER_FILE)
 
 
@@ -65,6 +69,10 @@ def load_optimizer(folder: Path, optimizer: torch.optim.Optimizer, model: nn.Mod
         name, _, slot = key.rpartition("/")
         slots[name][slot] = value.clone()  # not a view of a file that will be deleted
     names = {parameter: name for name, parameter in model.named_parameters()}
-    in_order = [names[parameter] for group in optimizer.param_groups for parameter in group["params"]]
-    state = {index: slots[name] for index, name in enumerate(in_order) if name in slots}
+    in_order = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    state = {
+        index: {slot: shard_like(value, parameter) for slot, value in slots[names[parameter]].items()}
+        for index, parameter in enumerate(in_order)
+        if names[parameter] in slots
+    }
     optimizer.load_state_dict({**optimizer.state_dict(), "state": state})

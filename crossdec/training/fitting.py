@@ -12,12 +12,13 @@ import datasets
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
 from transformers.trainer_utils import get_last_checkpoint
+from transformers.utils import is_torch_tf32_available
 
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.budget import Budget
 from crossdec.training.options import Options
 from crossdec.training.output import OutputFolder
-from crossdec.training.plan import Hardware, Plan
+from crossdec.training.plan import Hardware, Plan, number_format
 from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
@@ -29,10 +30,7 @@ EVALUATION_LOGITS = 2**27
 def training_arguments(
     options: Options, plan: Plan, hardware: Hardware, task: str, evaluation_rows: int
 ) -> CrossDecTrainingArguments:
-    fast_bf16 = hardware.device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    dtype = options.dtype or ("bfloat16" if fast_bf16 else "float32")
-    if dtype == "float16" and not hardware.gpu:
-        raise ValueError("Training in float16 needs a GPU; use bfloat16 or float32.")
+    dtype = number_format(options, plan.shape, hardware)
     minutes, every = options.time_limit, validation_interval(options)
     return CrossDecTrainingArguments(
         output_dir=str(options.output),
@@ -45,9 +43,13 @@ def training_arguments(
         learning_rate=plan.learning_rate,
         weight_decay=plan.weight_decay,
         label_smoothing_factor=options.label_smoothing,
+        reverse_first=plan.reverse_first,
+        consistency_after=plan.consistency_after,
+        average_last=options.average_last,
         use_cpu=not hardware.gpu,
         bf16=dtype == "bfloat16",
         fp16=dtype == "float16",
+        tf32=is_torch_tf32_available() or None,
         eval_strategy="steps",
         eval_steps=every,
         save_steps=every,
@@ -71,11 +73,12 @@ def evaluation_rows(valid: datasets.Dataset, vocab_size: int) -> int:
 
 
 def validation_interval(options: Options) -> float:
-    """In steps, or as a share of the time: five times a run, less in a short one and more in a long one."""
+    """In steps, or as a share of the time. A short run validates less often, and a long one more."""
+    times = 20 if options.patience else 5
     if options.max_steps:
-        return min(max(-(-options.max_steps // 5), 200), 2000)
+        return min(max(-(-options.max_steps // times), 1000 // times), 2000)
     minutes = options.time_limit or 1.0
-    return 0.5 if minutes < 2.5 else min(0.2, 10 / minutes)
+    return 2.5 / times if minutes < 2.5 else min(1 / times, 10 / minutes)
 
 
 def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str, Any]:
@@ -129,7 +132,7 @@ def compare(before: dict[str, float], after: dict[str, float], metric: str, base
 
 
 class Records(TrainerCallback):
-    """Keeps the log on disk, and asks for the checkpoints of `--save-steps`."""
+    """Keeps the log and its picture on disk, and asks for the checkpoints of `--save-steps`."""
 
     def __init__(self, folder: OutputFolder, save_steps: int | None) -> None:
         self.folder, self.save_steps = folder, save_steps
@@ -140,6 +143,22 @@ class Records(TrainerCallback):
     def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if state.is_world_process_zero:
             self.folder.write_log(state.log_history)
+            if state.log_history and "eval_loss" in state.log_history[-1]:
+                self.folder.write_curves(state.log_history)
+
+
+class Patience(TrainerCallback):
+    """Stops once so many validations have followed the best. It reads them from the log, so it resumes."""
+
+    def __init__(self, validations: int | None) -> None:
+        self.validations = validations
+
+    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        best = state.best_global_step or state.global_step
+        worse = sum("eval_loss" in entry and entry["step"] > best for entry in state.log_history)
+        if self.validations and worse >= self.validations and not control.should_training_stop:
+            logger.info("Stopping, since the last %d validations found no better model.", worse)
+            control.should_training_stop = True
 
 
 @contextmanager

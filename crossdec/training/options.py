@@ -40,6 +40,8 @@ class Options:
     minutes: float | None = None
     max_steps: int | None = None
     metric: str | None = None
+    patience: int | None = None
+    average_last: float = 0.0
     seed: int = 0
     save_steps: int | None = None
     resume: bool = False
@@ -62,6 +64,9 @@ class Options:
     learning_rate: float | None = None
     batch_tokens: int | None = None
     label_smoothing: float = 0.1
+    weight_decay: float | None = None
+    reverse_first: float | None = None
+    consistency_after: float | None = None
 
     device: str | None = None
     dtype: str | None = None
@@ -76,6 +81,7 @@ class Options:
             ),
             ("tokenizer", ("vocab_size",), "the tokenizer has a size already"),
             ("pairs", ("source_lang", "target_lang"), "both name the languages"),
+            ("reverse_first", ("pairs", "base", "tokenizer"), "a language tag cannot change sides"),
             ("resume", ("overwrite",), "one continues a run and the other replaces it"),
             ("lora", ("extend_vocabulary",), "the adapter would not fit the model it was made for"),
         ]

@@ -14,8 +14,9 @@ from safetensors import SafetensorError
 
 from crossdec.hub.atomic import check_free, new_text_file
 from crossdec.pretrained import check_no_own_code
+from crossdec.training.curves import draw_curves
 
-SETTINGS, RESULTS, LOG = "settings.json", "train_results.json", "log.jsonl"
+SETTINGS, RESULTS, LOG, CURVES = "settings.json", "train_results.json", "log.jsonl", "curves.svg"
 CHECKPOINT = re.compile(r"checkpoint-\d+")
 UNFINISHED = re.compile(r"\.(checkpoint-\d+|model)-\w+")  # scratch folders that a killed run leaves
 # Files of an earlier model that the new one may not replace, and that would be loaded with it.
@@ -66,6 +67,10 @@ class OutputFolder:
         with new_text_file(self.path / LOG) as file:
             file.writelines(json.dumps(entry) + "\n" for entry in history)
 
+    def write_curves(self, history: list[dict[str, float]]) -> None:
+        with new_text_file(self.path / CURVES) as file:
+            file.write(draw_curves(history))
+
     def begin(self, settings: dict[str, Any], *, resuming: bool) -> None:
         """An earlier model stays until the new one is ready; its run's other files go now."""
         self.path.mkdir(parents=True, exist_ok=True)
@@ -73,6 +78,7 @@ class OutputFolder:
         (self.path / RESULTS).unlink(missing_ok=True)
         if not resuming:
             self.remove(CHECKPOINT)
+            (self.path / CURVES).unlink(missing_ok=True)
             self.write(SETTINGS, settings)
 
     def remove(self, names: re.Pattern[str]) -> None:

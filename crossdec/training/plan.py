@@ -36,7 +36,14 @@ PRESETS = {
 # Rough rates, used only to guess how many tokens a time budget will buy.
 FLOPS_PER_CORE, FLOPS_PER_GPU = 40e9, 10e12
 TOKENS_PER_SECOND_PER_GPU = 100_000  # a small model cannot keep a GPU busy
+BFLOAT16_GAIN = 1.75  # on a CPU
 BYTES_PER_TOKEN = 4.2
+
+# In epochs.
+MANY_EPOCHS = 10  # from here on, a run lacks text more than it lacks time
+CONSISTENCY_AFTER = 24.0  # until then a new pair teaches more than a second pass
+MEMORY = 5  # weight decay fades an update within about this long
+SHORTEST_MEMORY = 500  # but in no fewer steps than this
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,7 @@ class Hardware:
     device: str  # its type: cpu, cuda, mps
     cores: int  # of each process
     processes: int
+    bfloat16: bool = False  # whether it is fast
 
     @property
     def gpu(self) -> bool:
@@ -60,6 +68,8 @@ class Plan:
     weight_decay: float
     batch_tokens: int  # of one update, over all processes
     batch_parts: int
+    reverse_first: float = 0.0
+    consistency_after: float | None = None
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Plan":
@@ -70,8 +80,19 @@ class Plan:
         return (
             f"{shape.encoder_layers}+{shape.decoder_layers} layers, width {shape.d_model}, "
             f"feed-forward {shape.ffn_dim}, {shape.heads} heads, dropout {self.dropout}, "
-            f"{optimizer} at {self.learning_rate:.2g}, batches of {self.batch_tokens:,} tokens"
+            f"{optimizer} at {self.learning_rate:.2g}, weight decay {self.weight_decay}, "
+            f"batches of {self.batch_tokens:,} tokens"
+            + f", both directions for the first {self.reverse_first:.0%}"
+            * bool(self.reverse_first)
         )
+
+
+def number_format(options: Options, shape: Shape, hardware: Hardware) -> str:
+    """It is no part of the plan, since a run may be resumed on another machine."""
+    if options.dtype == "float16" and not hardware.gpu:
+        raise ValueError("Training in float16 needs a GPU; use bfloat16 or float32.")
+    repays = hardware.gpu or shape.d_model >= 128  # a CPU converts narrower matrices in vain
+    return options.dtype or ("bfloat16" if hardware.bfloat16 and repays else "float32")
 
 
 def make_plan(options: Options, corpus_bytes: int, hardware: Hardware, base: CrossDecConfig | None) -> Plan:
@@ -115,6 +136,8 @@ def fit(
 
     flops_per_token = 6 * (shape.weights + shape.d_model * vocab_size)
     speed = hardware.cores * FLOPS_PER_CORE / flops_per_token
+    if number_format(options, shape, hardware) == "bfloat16" and hardware.bfloat16:
+        speed *= BFLOAT16_GAIN
     if hardware.gpu:
         speed = min(FLOPS_PER_GPU / flops_per_token, TOKENS_PER_SECOND_PER_GPU)
     tokens_seen = min(
@@ -122,23 +145,37 @@ def fit(
         options.max_steps * batch_tokens if options.max_steps else math.inf,
         math.inf if options.max_steps != 0 else 10 * corpus_tokens,  # for someone else to train
     )
+    epochs = tokens_seen / corpus_tokens
+    own_pair = not (options.base or options.tokenizer or options.pairs or options.task == "text2text")
+    reverse_first = given(options.reverse_first, 0.5 if own_pair and epochs >= MANY_EPOCHS else 0.0)
     # The more often the model will see each pair, the more it must be kept from learning them by heart.
-    dropout = 0.05 * math.log2(tokens_seen / corpus_tokens / 1.5)
-    dropout = round(min(max(dropout, 0.0), 0.1 if options.base else 0.3), 2)
+    repeats = min(epochs, (epochs + CONSISTENCY_AFTER) / 2) / (2 if reverse_first else 1)
+    dropout = min(max(0.05 * math.log2(repeats / 1.5), 0.0), 0.1 if options.base else 0.3)
+    dropout = given(options.dropout, round(dropout, 2))
 
     muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
     if options.lora:
         muon, rate = False, 0.4 / max(shape.d_model, 128)
     elif options.base and shape.d_model > 256:  # the large pretrained models come from AdamW at low rates
         muon, rate = False, 0.05 / shape.d_model
+    rate, weight_decay = options.learning_rate or rate, 0.1 if muon else 0.01
+    if epochs >= MANY_EPOCHS and not options.base:
+        remembered = max(MEMORY * corpus_tokens / batch_tokens, SHORTEST_MEMORY)
+        weight_decay = round(min(max(1 / (rate * remembered), 0.1), 0.4), 2)
     plan = Plan(
         shape=shape,
         vocab_size=vocab_size,
-        dropout=dropout if options.dropout is None else options.dropout,
+        dropout=dropout,
         muon=muon,
-        learning_rate=options.learning_rate or rate,
-        weight_decay=0.1 if muon else 0.01,
+        learning_rate=rate,
+        weight_decay=given(options.weight_decay, weight_decay),
         batch_tokens=batch_tokens,
         batch_parts=min(parts, batch_tokens),
+        reverse_first=reverse_first,
+        consistency_after=(options.consistency_after or CONSISTENCY_AFTER) if dropout else None,
     )
     return plan, tokens_seen
+
+
+def given(flag: float | None, default: float) -> float:
+    return default if flag is None else flag

@@ -1,11 +1,11 @@
 """The half of `CrossDecTrainer` that writes checkpoints, atomically and without pickles, and reads them."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from torch import nn
-from transformers import Seq2SeqTrainer
+from torch import Tensor, nn
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import rotate_checkpoints
@@ -13,6 +13,7 @@ from transformers.trainer_utils import rotate_checkpoints
 from crossdec.hub.atomic import new_folder
 from crossdec.training import checkpoint
 from crossdec.training.budget import Budget, Tally
+from crossdec.training.sharding import ShardingTrainer
 
 # A run cannot be resumed with other values of these.
 RESUMED_ARGUMENTS = (
@@ -28,10 +29,13 @@ RESUMED_ARGUMENTS = (
     "warmup_steps",
     "weight_decay",
     "label_smoothing_factor",
+    "reverse_first",
+    "consistency_after",
+    "average_last",
 )
 
 
-class ResumableTrainer(Seq2SeqTrainer):
+class ResumableTrainer(ShardingTrainer):
     _budget: Budget
 
     def _settings(self) -> dict[str, Any]:
@@ -61,10 +65,12 @@ class ResumableTrainer(Seq2SeqTrainer):
         folder = run / f"checkpoint-{self.state.global_step}"
         if self.state.best_global_step == self.state.global_step:
             self.state.best_model_checkpoint = str(folder)
+        trained = self.accelerator.unwrap_model(model, keep_torch_compile=False)
+        optimizer = checkpoint.optimizer_tensors(self.optimizer, trained)  # every process may hold a shard
         if self.args.should_save:
             try:
                 with new_folder(folder) as scratch:
-                    self._write_checkpoint(scratch)
+                    self._write_checkpoint(scratch, optimizer)
             except (OSError, SafetensorError) as error:
                 raise OSError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
             if self.args.push_to_hub:
@@ -72,11 +78,11 @@ class ResumableTrainer(Seq2SeqTrainer):
             rotate_checkpoints(str(run), self.args.save_total_limit, self.state.best_model_checkpoint)
         self.accelerator.wait_for_everyone()
 
-    def _write_checkpoint(self, folder: Path) -> None:
+    def _write_checkpoint(self, folder: Path, optimizer: dict[str, Tensor]) -> None:
         self._save(str(folder))
         if not self.args.save_only_model:
             scaler = self.accelerator.scaler
-            checkpoint.save_optimizer(folder, self.optimizer, self.model)
+            checkpoint.save_optimizer(folder, optimizer)
             checkpoint.save_state(
                 folder, self._budget.tally, self._settings(), scaler and scaler.state_dict()
             )
@@ -99,7 +105,8 @@ class ResumableTrainer(Seq2SeqTrainer):
             self.accelerator.scaler.load_state_dict(scaler)
         # A schedule is a function of the step, so it only has to be moved there.
         self.lr_scheduler.last_epoch = self.state.global_step
-        self.lr_scheduler._last_lr = self.lr_scheduler.get_lr()
+        with warnings.catch_warnings(action="ignore"):  # torch expects only its own `step` to ask
+            self.lr_scheduler._last_lr = self.lr_scheduler.get_lr()
         for group, rate in zip(self.optimizer.param_groups, self.lr_scheduler._last_lr, strict=True):
             group["lr"] = rate
 

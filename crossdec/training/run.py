@@ -14,17 +14,17 @@ from transformers.utils.logging import disable_progress_bar
 
 from crossdec.hub.card import CardFacts, inherited, write_card
 from crossdec.hub.folder import load_model
-from crossdec.hub.hardware import allowed_cores, choose_device
+from crossdec.hub.hardware import allowed_cores, choose_device, has_bfloat16
 from crossdec.training import start
 from crossdec.training.checkpoint import check_same
 from crossdec.training.corpora import NO_LANGUAGES, prepare_corpora
-from crossdec.training.cpu import keep_freed_memory
+from crossdec.training.cpu import keep_freed_memory, keep_kernels
 from crossdec.training.directions import choose_languages, teach_languages
 from crossdec.training.encoding import encode_training, encode_validation
-from crossdec.training.fitting import Records, evaluation_rows, fit, training_arguments
+from crossdec.training.fitting import Patience, Records, evaluation_rows, fit, training_arguments
 from crossdec.training.options import Options
 from crossdec.training.output import CHECKPOINT, RESULTS, OutputFolder
-from crossdec.training.plan import Hardware, Plan, make_plan
+from crossdec.training.plan import Hardware, Plan, make_plan, number_format
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.training.validation import Validation
 
@@ -67,7 +67,13 @@ def run_training(options: Options, started: float) -> None:
     tokenizer, directions = teach_languages(model, tokenizer, languages, options)
     limit = start.length_limit(options, model.config)
     size = f"{model.config.vocab_size:,} tokens in the vocabulary, {model.num_parameters():,} parameters"
-    logger.info("Plan: %s; %s, on %s.", plan, size, hardware.device)
+    logger.info(
+        "Plan: %s; %s, on %s in %s.",
+        plan,
+        size,
+        hardware.device,
+        number_format(options, plan.shape, hardware),
+    )
 
     with tempfile.TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True) as scratch:
         train = encode_training(corpora, directions, tokenizer, Path(scratch), limit, options.temperature)
@@ -81,7 +87,7 @@ def run_training(options: Options, started: float) -> None:
             eval_dataset=valid,
             processing_class=tokenizer,
             compute_metrics=Validation(valid_pairs, tokenizer),
-            callbacks=[Records(folder, options.save_steps)],
+            callbacks=[Records(folder, options.save_steps), Patience(options.patience)],
         )
         with processes.main_process_first():
             if processes.is_main_process:
@@ -106,8 +112,11 @@ def take_hardware(options: Options) -> tuple[PartialState, Hardware]:
         logging.getLogger("crossdec").setLevel(logging.ERROR)
     disable_progress_bar()  # transformers draws one for every file that it saves
     keep_freed_memory()
+    keep_kernels()
     torch.set_num_threads(options.threads or min(torch.get_num_threads(), allowed_cores()))
-    return processes, Hardware(device.type, torch.get_num_threads(), processes.num_processes)
+    return processes, Hardware(
+        device.type, torch.get_num_threads(), processes.num_processes, has_bfloat16(device)
+    )
 
 
 def save(

@@ -21,6 +21,7 @@ Model = CrossDecForConditionalGeneration
 MAX_LENGTH = 512  # tokens on a side of a training pair, unless the user says otherwise
 POSITIONS = 1024
 SPARE_POSITIONS = 16  # teaching placeholders makes a pair a little longer
+INITIAL_SCALE = 0.5  # of the usual random weights, which a short run must first outgrow
 LORA_RANK = 16
 LORA_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 
@@ -58,7 +59,11 @@ def new_model(
         task=task,
         placeholder_token_ids=spare_ids(tokenizer, PLACEHOLDERS) if taught else [],
     )
-    return Model(config), tokenizer
+    model = Model(config)
+    for parameter in model.parameters():
+        if parameter.ndim == 2:
+            parameter.data *= INITIAL_SCALE
+    return model, tokenizer
 
 
 def adapt_model(

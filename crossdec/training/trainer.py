@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,13 @@ from crossdec.data.batches import Batch, PairCollator, TokenBatches, shuffled_pa
 from crossdec.data.placeholders import PlaceholderTeacher
 from crossdec.modeling import IGNORED
 from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.averaging import Averaging
 from crossdec.training.budget import Budget
-from crossdec.training.cpu import SideBySide, byte_dropout, seed_dropout
+from crossdec.training.cpu import SideBySide, byte_dropout, seed_dropout, unfused_attention
 from crossdec.training.loss import SmoothedLoss
 from crossdec.training.optimizer import MuonWithAdamW
 from crossdec.training.progress import Progress
+from crossdec.training.repeats import backwards, twice
 from crossdec.training.resumable import ResumableTrainer
 
 
@@ -41,11 +43,17 @@ class CrossDecTrainer(ResumableTrainer):
         if not isinstance(args, CrossDecTrainingArguments):
             raise TypeError(f"args must be CrossDecTrainingArguments, not {type(args).__name__}.")
         super().__init__(model=model, args=args, data_collator=data_collator, **kwargs)
-        if self.is_fsdp_enabled or self.is_deepspeed_enabled:
+        if self.is_deepspeed_enabled:
             raise ValueError(
-                "CrossDecTrainer runs on one device or under DDP; use Seq2SeqTrainer to shard a model."
+                "CrossDecTrainer does not run under DeepSpeed; use shard=True or Seq2SeqTrainer."
             )
+        if args.shard and self.optimizer is not None:
+            raise ValueError("An optimizer cannot be made before sharding; pass optimizer_cls_and_kwargs.")
         config = self.model.config
+        if args.reverse_first and config.language_token_ids:
+            raise ValueError(
+                "reverse_first cannot swap the sides of a model with language tags; leave it out."
+            )
         self.data_collator = data_collator or PairCollator(config.pad_token_id, config.eos_token_id)
         config.use_cache = True  # Trainer turns it off, and that would be saved
         self.label_smoother = None  # `compute_loss` smooths, and only in training
@@ -55,7 +63,10 @@ class CrossDecTrainer(ResumableTrainer):
         )
         self._budget = Budget()
         self._side_by_side: SideBySide | None = None
+        self._twice = False  # whether this update's batches hold each pair twice
         self.callback_handler.callbacks.insert(1, self._budget)  # after the default flow, before the user's
+        if args.average_last:
+            self.callback_handler.callbacks.insert(2, Averaging(self._budget))
         if self.pop_callback(ProgressCallback):
             self.add_callback(Progress(self._budget))
 
@@ -111,11 +122,25 @@ class CrossDecTrainer(ResumableTrainer):
         batches = [item if isinstance(item, list) else [item] for item in islice(epoch_iterator, num_batches)]
         if not batches:
             return [], None
+        after = self.args.consistency_after
+        self._twice = after is not None and (self.state.epoch or 0) >= after
+        batches = [self._vary(parts) for parts in batches]
         counts = [(part["labels"] != IGNORED).sum() for parts in batches for part in parts]
         labels = self.accelerator.reduce(torch.stack(counts).sum().to(device), "sum")
         self._budget.tally.target_tokens += int(labels)
         self._batch_in_update = 0
+        if device.type == "cuda" and self.args.dataloader_pin_memory:
+            batches = [[send_ahead(part, device) for part in parts] for parts in batches]
         return batches, labels
+
+    def _vary(self, parts: list[Batch]) -> list[Batch]:
+        step = self.state.global_step
+        if self._budget.share(step, self.state.max_steps) < self.args.reverse_first:
+            parts = [
+                backwards(part, self.model.config.pad_token_id) if place % 2 else part
+                for place, part in enumerate(parts, start=step + self.args.process_index * len(parts))
+            ]
+        return [twice(part) for part in parts] if self._twice else parts
 
     def training_step(
         self, model: nn.Module, inputs: list[Batch], num_items_in_batch: Tensor | None = None
@@ -132,7 +157,11 @@ class CrossDecTrainer(ResumableTrainer):
             return self.compute_loss(model, dict(part), num_items_in_batch=num_items_in_batch)
 
         model.train()
-        with byte_dropout(model) if self._own_masks else nullcontext():
+        with ExitStack() as stack:
+            if self._own_masks:
+                stack.enter_context(byte_dropout(model))
+            if self.args.device.type == "cpu" and self.args.bf16:
+                stack.enter_context(unfused_attention(self.model.config))
             if self._side_by_side is not None:
                 losses = [functools.partial(part_loss, *each) for each in zip(inputs, seeds, strict=True)]
                 trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -151,7 +180,7 @@ class CrossDecTrainer(ResumableTrainer):
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if model.training and self.compute_loss_func is None:
-            inputs = {**inputs, "loss_fn": SmoothedLoss(self.args.label_smoothing_factor)}
+            inputs = {**inputs, "loss_fn": SmoothedLoss(self.args.label_smoothing_factor, self._twice)}
         return super().compute_loss(model, inputs, *args, **kwargs)
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
@@ -162,6 +191,7 @@ class CrossDecTrainer(ResumableTrainer):
                 weight_decay=self.args.weight_decay,
                 betas=(self.args.adam_beta1, self.args.adam_beta2),
                 eps=self.args.adam_epsilon,
+                dtype=torch.bfloat16 if self.args.bf16 else torch.float32,
             )
         return super().create_optimizer(model)
 
@@ -194,7 +224,8 @@ class CrossDecTrainer(ResumableTrainer):
         generation_config = self.model.generation_config
         before = copy.copy(vars(generation_config))
         try:
-            return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys, **options)
+            with full_precision(self.model):
+                return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys, **options)
         finally:
             vars(generation_config).update(before)
 
@@ -208,3 +239,20 @@ class CrossDecTrainer(ResumableTrainer):
             start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
             options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(self.args.device)
         return options
+
+
+def send_ahead(part: Batch, device: torch.device) -> Batch:
+    """From pinned memory a copy does not make the host wait for the device."""
+    return {name: rows.pin_memory().to(device, non_blocking=True) for name, rows in part.items()}
+
+
+@contextmanager
+def full_precision(model: nn.Module) -> Iterator[None]:
+    """Lift the autocast that accelerate puts around `forward`, which would rule out the fast search."""
+    original = vars(model).get("_original_forward")
+    mixed = vars(model).pop("forward", None) if getattr(original, "__self__", None) is model else None
+    try:
+        yield
+    finally:
+        if mixed is not None:
+            model.forward = mixed

@@ -1,6 +1,7 @@
 """The loss, the optimizer, dropout, the schedule and the plan, each against something independent."""
 
 import copy
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -8,15 +9,16 @@ import sacrebleu
 import torch
 from models import random_batch, small_model
 from torch import nn
+from torch.optim._muon import _zeropower_via_newtonschulz
 from torch.testing import assert_close
 
 from crossdec import TranslationMetrics
 from crossdec.training.budget import Budget
-from crossdec.training.cpu import byte_dropout, seed_dropout
+from crossdec.training.cpu import byte_dropout, seed_dropout, unfused_attention
 from crossdec.training.loss import SmoothedLoss
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 from crossdec.training.options import Options
-from crossdec.training.plan import PRESETS, Hardware, make_plan
+from crossdec.training.plan import PRESETS, Hardware, make_plan, number_format
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
@@ -25,7 +27,7 @@ def test_the_chunked_loss_equals_torchs(smoothing, changes):
     model, batch = (
         small_model(**changes),
         random_batch(sources=[5] * 14, targets=[20, 25] * 7),
-    )  # three chunks
+    )  # two chunks
     parameters = list(model.parameters())
     output = model(**batch, loss_fn=SmoothedLoss(smoothing))
     logits = model(**batch).logits.flatten(0, 1)
@@ -35,16 +37,61 @@ def test_the_chunked_loss_equals_torchs(smoothing, changes):
     assert_close(torch.autograd.grad(output.loss, parameters), torch.autograd.grad(expected, parameters))
 
 
-@pytest.mark.parametrize("shape", [(16, 40), (40, 16)])
-def test_orthogonalizing_keeps_the_singular_vectors(shape):
+@pytest.mark.parametrize("plain", [True, False])
+def test_two_passes_draw_each_other_closer(plain):
+    torch.manual_seed(0)
+    head = (nn.Linear if plain else type("Adapted", (nn.Linear,), {}))(8, 11)
+    x, labels = torch.randn(2 * 9, 40, 8, requires_grad=True), torch.randint(11, (9, 40))
+    labels[:, 30:], labels[0, 5:] = -100, -100
+    loss = SmoothedLoss(0.1, twice=True)(x, head, torch.cat([labels, labels]))
+
+    first, second = (head(half)[labels != -100].log_softmax(-1) for half in x.chunk(2))
+    smoothed = sum(
+        nn.functional.cross_entropy(each, labels[labels != -100], label_smoothing=0.1, reduction="sum")
+        for each in (first, second)
+    )
+    divergence = sum(
+        nn.functional.kl_div(mine, other.detach(), log_target=True, reduction="sum")
+        for mine, other in ((first, second), (second, first))
+    )
+    inputs = [x, *head.parameters()]
+    assert_close(loss, smoothed)
+    expected = torch.autograd.grad(smoothed + 1.5 * divergence, inputs)
+    assert_close(torch.autograd.grad(loss, inputs), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
+    model, batch = small_model(), random_batch(sources=[5, 9, 1], targets=[7, 2, 4])
+
+    def gradient(**options):
+        gradients = torch.autograd.grad(model(**batch, **options).loss, list(model.parameters()))
+        return torch.cat([each.flatten() for each in gradients])
+
+    expected, attention = gradient(), model.config._attn_implementation
+    with unfused_attention(model.config), torch.autocast("cpu"):
+        assert 0 < (gradient(loss_fn=SmoothedLoss(0)) - expected).norm() < 0.1 * expected.norm()
+    assert model.config._attn_implementation == attention == "sdpa"
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("shape", [(16, 40), (40, 16), (128, 128)])
+def test_orthogonalizing_is_as_near_the_exact_result_as_torchs_five_iterations(shape, dtype):
     matrices = torch.randn(3, *shape, generator=torch.Generator().manual_seed(0))
     u, _, vh = torch.linalg.svd(matrices, full_matrices=False)
-    middle = u.mT @ orthogonalize(matrices) @ vh.mT
-    assert_close(middle, middle.diagonal(dim1=1, dim2=2).diag_embed(), atol=1e-4, rtol=0)
-    assert (middle.diagonal(dim1=1, dim2=2) - 1).abs().max() < 0.35
+    ours, theirs = ((each - u @ vh).norm() for each in (orthogonalize(matrices, dtype), torchs(matrices)))
+    assert ours < 1.2 * theirs
+    assert not orthogonalize(torch.zeros(1, *shape), dtype).any()
 
 
-def test_the_optimizer_equals_torchs_muon_and_adamw():
+def torchs(matrices, dtype=None):
+    coefficients = (3.4445, -4.775, 2.0315)
+    return torch.stack(
+        [_zeropower_via_newtonschulz(each, coefficients, 5, 1e-7) for each in matrices]
+    ).float()
+
+
+def test_the_optimizer_equals_torchs_muon_and_adamw(monkeypatch):
+    monkeypatch.setattr("crossdec.training.optimizer.orthogonalize", torchs)
     ours = small_model()
     theirs, before = copy.deepcopy(ours), copy.deepcopy(ours)
     shared = {"lr": 0.01, "weight_decay": 0.1}
@@ -108,9 +155,23 @@ def test_the_plan_follows_the_corpus_the_budget_and_the_device():
     assert plan(1_000_000, device="cuda", minutes=600).shape == PRESETS["base"]
     assert plan(2000).vocab_size < plan(30_000).vocab_size < plan(5_000_000).vocab_size
     assert plan(2000).dropout > plan(30_000).dropout > plan(5_000_000).dropout == 0
+    assert plan(2000).weight_decay > plan(20_000).weight_decay > plan(5_000_000).weight_decay
+    assert plan(2000).reverse_first > plan(5_000_000).reverse_first == 0
+    assert plan(2000, task="text2text").reverse_first == plan(2000, reverse_first=0.0).reverse_first == 0
     chosen = plan(2000, preset="base", heads=2, dropout=0.0, vocab_size=999, learning_rate=0.1)
     assert (chosen.shape.d_model, chosen.shape.heads) == (512, 2)
     assert (chosen.dropout, chosen.vocab_size, chosen.learning_rate) == (0, 999, 0.1)
+
+
+def test_a_cpu_takes_bfloat16_only_where_it_is_faster():
+    def chosen(has_it, width, **options):
+        shape = dataclasses.replace(PRESETS["tiny"], d_model=width)
+        return number_format(
+            Options(corpora=["c"], output=Path("o"), **options), shape, Hardware("cpu", 2, 1, has_it)
+        )
+
+    assert chosen(True, 128) == "bfloat16"
+    assert chosen(False, 128) == chosen(True, 64) == chosen(True, 128, dtype="float32") == "float32"
 
 
 @pytest.mark.parametrize(

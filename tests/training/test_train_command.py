@@ -3,6 +3,7 @@
 import json
 import shutil
 import signal
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
-from crossdec import Translator
+from crossdec import Translator, generation
 from crossdec.training.fitting import Records
 
 CORPUS = DEMO / "train.tsv"
@@ -59,6 +60,36 @@ def test_the_folder_is_a_finished_model(trained, capsys):
     assert json.loads(capsys.readouterr().out)["bleu"] == pytest.approx(
         results(trained)["eval_bleu"], abs=0.01
     )
+
+
+def test_the_picture_has_a_point_for_each_validation(trained):
+    log = [json.loads(line) for line in (trained / "log.jsonl").read_text().splitlines()]
+    validations = [entry for entry in log if "eval_bleu" in entry]
+    assert validations[-1]["target_tokens"] == results(trained)["target_tokens"]
+    curve = ElementTree.parse(trained / "curves.svg").find(".//*[@id='eval_bleu']")
+    assert len(curve.findall(".//{*}use")) == len(validations) == 2
+
+
+def test_patience_stops_a_run_that_gets_worse(tmp_path, capsys):
+    other = write_pairs(tmp_path / "other.tsv", [("Quick", "ZZZ QQQ"), ("Jump", "WWW KKK")])
+    options = ["--valid", other, "--metric", "loss", "--patience", 2, "--max-steps", 900]
+    assert run("train", CORPUS, *EN_FR, *LEARNS, *options, "--output", tmp_path / "model") == 0
+    done = results(tmp_path / "model")
+    assert done["finished"]
+    assert done["steps"] == done["best_step"] + 2 * 50 < 900
+    assert "last 2 validations" in capsys.readouterr().err
+
+
+def test_bfloat16_repeats_and_validates_with_the_fast_search(tmp_path, monkeypatch):
+    searched, search = [], generation.search
+    monkeypatch.setattr(generation, "search", lambda *arguments: searched.append(1) or search(*arguments))
+    command = ["train", CORPUS, *EN_FR, *SMALL, "--dtype", "bfloat16", "--dropout", 0.1, "--max-steps", 5]
+    for name in ("first", "second"):
+        assert run(*command, "--threads", 1, "--output", tmp_path / name) == 0
+    first, second = (load_file(tmp_path / name / "model.safetensors") for name in ("first", "second"))
+    assert searched
+    assert {weight.dtype for weight in first.values()} == {torch.float32}
+    assert_close(first, second, atol=0, rtol=0)
 
 
 def test_target_tokens_counts_labels_once_for_each_pass(tmp_path):

@@ -1,7 +1,9 @@
 """`crossdec train` killed, interrupted and spread over two processes."""
 
 import json
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -65,18 +67,49 @@ def test_an_interrupted_run_leaves_a_model_and_resumes(number, unbroken, tmp_pat
     assert_close(weights(tmp_path), weights(unbroken), atol=0, rtol=0)
 
 
-def test_two_processes_equal_one(unbroken, tmp_path):
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr",
-        "127.0.0.1",
-        "--nproc-per-node",
-        2,
-    ]
-    python(*launch, "-m", "crossdec", *COMMAND, "--output", tmp_path)
-    both, alone = (json.loads((folder / "train_results.json").read_text()) for folder in (tmp_path, unbroken))
+def assert_equal_within_rounding(folder, unbroken):
+    both, alone = (json.loads((each / "train_results.json").read_text()) for each in (folder, unbroken))
     assert both["target_tokens"] == alone["target_tokens"]
-    assert both["train_loss"] == pytest.approx(alone["train_loss"], rel=1e-3)
-    assert_close(weights(tmp_path), weights(unbroken), atol=0.01, rtol=0)
+    assert both["eval_loss"] == pytest.approx(alone["eval_loss"], rel=0.01)
+    assert_close(weights(folder), weights(unbroken), atol=0.01, rtol=0)
+
+
+def test_two_processes_equal_one(unbroken, tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    python(*torchrun, "--nproc-per-node", 2, "-m", "crossdec", *COMMAND, "--output", tmp_path)
+    assert_equal_within_rounding(tmp_path, unbroken)
+
+
+# The command, which also checks at each step that this process holds half of a layer and of its momentum.
+SHARDED = """
+import sys
+from crossdec.cli import main
+from crossdec.training.fitting import Records
+
+def on_optimizer_step(self, args, state, control, model, optimizer, **kwargs):
+    weight = model.model.decoder.layers[0].fc1.weight
+    for tensor in (weight, weight.grad, optimizer.state[weight]["momentum"]):
+        assert (tensor.shape, tensor.to_local().shape) == ((64, 32), (32, 32))
+    assert len(model.lm_head.weight.to_local()) < model.config.vocab_size
+    sys.stdout.write("sharded\\n")
+
+Records.on_optimizer_step = on_optimizer_step
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def test_two_shards_equal_one_process_and_resume(unbroken, tmp_path):
+    script, folder = tmp_path / "sharded.py", tmp_path / "model"
+    script.write_text(SHARDED)
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = ["--main_process_ip", "127.0.0.1", "--main_process_port", unused.getsockname()[1]]
+    launch = ["-m", "accelerate.commands.launch", "--use_fsdp", "--num_processes", 2, *address]
+    command = [*launch, script, *COMMAND, "--device", "cpu", "--save-steps", 50, "--output", folder]
+    assert python(*command).count("sharded") == 2 * 60
+    assert_equal_within_rounding(folder, unbroken)
+
+    finished = {name: value.clone() for name, value in weights(folder).items()}
+    shutil.rmtree(folder / "checkpoint-60")
+    (folder / "train_results.json").unlink()
+    assert python(*command, "--resume").count("sharded") == 2 * 10
+    assert_close(weights(folder), finished, atol=0, rtol=0)

@@ -10,6 +10,7 @@ import torch
 from models import small_config, small_model
 from running import demo_pairs
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from torch.testing import assert_close
 from transformers import (
     AutoModelForSeq2SeqLM,
@@ -179,7 +180,13 @@ def test_threads_change_no_weight_and_leave_torchs_setting(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"gradient_accumulation_steps": 2}, {"muon": False, "lr_scheduler_type": "cosine"}]
+    "options",
+    [
+        {},
+        {"gradient_accumulation_steps": 2},
+        {"muon": False, "lr_scheduler_type": "cosine"},
+        {"reverse_first": 0.5, "consistency_after": 1, "average_last": 0.7},
+    ],
 )
 def test_resuming_from_any_step_ends_on_the_same_weights(options, tmp_path):
     options = {"max_steps": 9, "warmup_steps": 2, **options}
@@ -193,6 +200,51 @@ def test_resuming_from_any_step_ends_on_the_same_weights(options, tmp_path):
         assert_close(resumed.model.state_dict(), unbroken.model.state_dict(), atol=0, rtol=0)
     with pytest.raises(ValueError, match="seed was 42 and is now 1"):
         our_trainer(tmp_path, seed=1, **options).train(str(tmp_path / "checkpoint-4"))
+
+
+@pytest.mark.parametrize("muon", [True, False])
+def test_averaging_ends_on_the_mean_of_the_last_weights(muon, tmp_path):
+    our_trainer(tmp_path, max_steps=8, muon=muon, save_strategy="steps", save_steps=1).train()
+    last = [load_file(tmp_path / f"checkpoint-{step}/model.safetensors") for step in (5, 6, 7, 8)]
+    trainer = our_trainer(tmp_path, max_steps=8, muon=muon, average_last=0.5)
+    trainer.train()
+    mean = {name: torch.stack([weights[name] for weights in last]).mean(dim=0) for name in last[0]}
+    assert_close({name: trainer.model.state_dict()[name] for name in mean}, mean)
+
+
+def test_the_first_share_of_a_run_also_goes_from_target_to_source(tmp_path):
+    trainer = our_trainer(tmp_path, max_steps=10, reverse_first=0.4)
+    seen = []
+
+    def note(module, arguments, batch):
+        sides = batch["input_ids"][0][batch["attention_mask"][0] == 1], batch["labels"][0].clamp(min=1)
+        pair = tuple(TOKENIZER.decode(ids, skip_special_tokens=True).strip() for ids in sides)
+        assert pair in PAIRS or pair[::-1] in PAIRS
+        seen.append((trainer.state.global_step, pair in PAIRS))
+
+    trainer.model.register_forward_pre_hook(note, with_kwargs=True)
+    trainer.train()
+    assert len(seen) == 2 * 10
+    assert [step for step, forwards in seen if not forwards] == [0, 1, 2, 3]
+
+
+def test_without_dropout_a_second_pass_changes_only_the_count_of_tokens(tmp_path):
+    def train(**options):
+        model = small_model(**VOCABULARY)
+        trainer = our_trainer(
+            tmp_path,
+            model,
+            num_train_epochs=2,
+            batch_tokens=400,
+            batch_parts=1,
+            muon=False,
+            **PLAIN_SGD | options,
+        )
+        return trainer.train().metrics["target_tokens"], model.state_dict()
+
+    (once, expected), (twice, weights) = train(), train(consistency_after=1)
+    assert twice == 1.5 * once
+    assert_close(weights, expected)
 
 
 @pytest.fixture
