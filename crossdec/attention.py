@@ -26,7 +26,7 @@ def attend(
 ) -> Tensor:  # (batch, heads, tgt_len, head_dim)
     """Z = softmax(Q·Kᵀ / √d_k) · V, for every head at once."""
     if fused and record is None:  # the same formula in one kernel, which keeps no stage
-        return F.scaled_dot_product_attention(query, key, value, visible, dropout, is_causal=False)
+        return fused_attend(query, key, value, visible, dropout)
 
     scores = query @ key.transpose(-2, -1)
     scaled = scores / math.sqrt(query.shape[-1])
@@ -46,6 +46,14 @@ def attend(
             z=z,
         )
     return z
+
+
+def fused_attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout: float) -> Tensor:
+    if query.is_cpu and query.requires_grad and query.itemsize < 4:
+        # On a CPU the kernel's backward pass is many times slower in half precision.
+        with torch.autocast("cpu", enabled=False):
+            return fused_attend(query.float(), key.float(), value.float(), visible, dropout).to(query.dtype)
+    return F.scaled_dot_product_attention(query, key, value, visible, dropout, is_causal=False)
 
 
 class MultiHeadAttention(nn.Module):

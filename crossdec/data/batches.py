@@ -43,15 +43,25 @@ class PairCollator:
 
 
 def group_by_length(
-    source_lengths: np.ndarray, target_lengths: np.ndarray, max_tokens: int, rng: np.random.Generator
+    source_lengths: np.ndarray,
+    target_lengths: np.ndarray,
+    max_tokens: int,
+    rng: np.random.Generator,
+    round_rows: bool = False,
 ) -> list[np.ndarray]:
-    """Every index once, in groups of one pair or with at most `max_tokens` on the longer side, padded."""
+    """Every index once, in groups of one pair or with at most `max_tokens` on the longer side, padded.
+
+    `round_rows` makes their sizes round numbers. A CPU compiles a kernel for each shape of a half-precision
+    product, and can keep only so many.
+    """
     longer = np.maximum(source_lengths, target_lengths).clip(min=1)
     order = np.lexsort((rng.random(len(longer)), target_lengths - source_lengths, longer))
     groups, start = [], 0
     while start < len(order):
         candidates = longer[order[start : start + max_tokens // longer[order[start]]]]
         fitting = int((candidates * np.arange(1, len(candidates) + 1) <= max_tokens).sum())
+        if round_rows:
+            fitting -= fitting % (8 if fitting >= 32 else 4 if fitting >= 16 else 1)
         groups.append(order[start : start + max(fitting, 1)])
         start += len(groups[-1])
     return groups
@@ -83,6 +93,8 @@ class TokenBatches:
         rank: int = 0,
         world_size: int = 1,
         augment: Augmentation | None = None,
+        augmented_share: float = 1.0,
+        round_rows: bool = False,
     ) -> None:
         if not len(dataset) or not {"input_ids", "labels"} <= set(dataset.column_names):
             raise ValueError(
@@ -90,6 +102,7 @@ class TokenBatches:
             )
         self.dataset = dataset.select_columns(["input_ids", "labels"]).with_format(None)
         self.collate, self.augment, self.max_tokens, self.seed = collate, augment, max_tokens, seed
+        self.augmented_share, self.round_rows = augmented_share, round_rows
         self.mine = range(rank * parts, (rank + 1) * parts)
         self.stride = parts * world_size
         table = dataset.with_format("arrow")[:]
@@ -108,7 +121,8 @@ class TokenBatches:
         order = rng.permutation(len(self.weights))
         repeats = np.diff(np.floor(np.cumsum(self.weights[order], dtype=np.float64)), prepend=0)
         drawn = np.repeat(order, repeats.astype(np.int64))
-        groups = group_by_length(self.source_lengths[drawn], self.target_lengths[drawn], self.max_tokens, rng)
+        lengths = self.source_lengths[drawn], self.target_lengths[drawn]
+        groups = group_by_length(*lengths, self.max_tokens, rng, self.round_rows)
         return [drawn[groups[index]] for index in rng.permutation(len(groups))]
 
     def set_epoch(self, epoch: int) -> None:
@@ -132,7 +146,7 @@ class TokenBatches:
     def build(self, indices: np.ndarray, place: int) -> Batch:
         columns = self.dataset[indices.tolist()]
         pairs = list(zip(columns["input_ids"], columns["labels"], strict=True))
-        if self.augment is not None:
-            rng = np.random.default_rng([self.seed, self.epoch, place])
+        rng = np.random.default_rng([self.seed, self.epoch, place])
+        if self.augment is not None and rng.random() < self.augmented_share:
             pairs = [self.augment(source, target, rng) for source, target in pairs]
         return self.collate([{"input_ids": source, "labels": target} for source, target in pairs])

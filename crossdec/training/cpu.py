@@ -1,7 +1,6 @@
 """What makes a training step fast on a CPU: cheap dropout masks, and the parts of a batch side by side."""
 
 import ctypes
-import os
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,6 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import PretrainedConfig
 
 _thread = threading.local()
 
@@ -25,11 +23,6 @@ def keep_freed_memory() -> None:
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for parameter, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
             ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
-
-
-def keep_kernels() -> None:
-    """oneDNN builds a kernel for each shape of product, and by default keeps too few for an epoch's."""
-    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "8192")
 
 
 def seed_dropout(seed: Sequence[int]) -> None:
@@ -66,16 +59,6 @@ def byte_dropout(model: nn.Module) -> Iterator[None]:
     finally:
         for parent, name, child in layers:
             setattr(parent, name, child)
-
-
-@contextmanager
-def unfused_attention(config: PretrainedConfig) -> Iterator[None]:
-    """In bfloat16 the fused kernel's backward pass takes longer than all the rest of the step."""
-    before, config._attn_implementation = config._attn_implementation, "eager"
-    try:
-        yield
-    finally:
-        config._attn_implementation = before
 
 
 class SideBySide:

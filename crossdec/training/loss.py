@@ -1,5 +1,6 @@
 """Label-smoothed cross-entropy that never holds the logits of a whole batch."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ from crossdec.modeling import IGNORED
 
 # Rows of logits at a time. On a CPU they should stay in its cache; a GPU wants few, large kernels.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
+ROUND_ROWS = 16
 CONSISTENCY = 1.5  # the weight of the other pass's probabilities, beside 1 for the label
 
 
@@ -30,7 +32,13 @@ class SmoothedLoss:
         x, labels = x[scored], labels[scored]
         if type(lm_head) is nn.Linear:
             x, labels = (each.unflatten(0, (1 + self.twice, -1)) for each in (x, labels))
-            return ChunkedLoss.apply(x, lm_head.weight, lm_head.bias, labels, self.smoothing)
+            # Rows of zeros round the last chunk to one of a few shapes. Each adds only a known loss.
+            extra = (
+                -x.shape[1] % ROUND_ROWS if lm_head.bias is None and torch.is_autocast_enabled("cpu") else 0
+            )
+            x, labels = F.pad(x, (0, 0, 0, extra)), F.pad(labels, (0, extra))
+            total = ChunkedLoss.apply(x, lm_head.weight, lm_head.bias, labels, self.smoothing)
+            return total - len(x) * extra * math.log(len(lm_head.weight))
 
         logits = lm_head(x).float()  # an adapter or a quantised layer must run its own forward
         total = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=self.smoothing)

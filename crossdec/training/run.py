@@ -18,7 +18,7 @@ from crossdec.hub.hardware import allowed_cores, choose_device, has_bfloat16
 from crossdec.training import start
 from crossdec.training.checkpoint import check_same
 from crossdec.training.corpora import NO_LANGUAGES, prepare_corpora
-from crossdec.training.cpu import keep_freed_memory, keep_kernels
+from crossdec.training.cpu import keep_freed_memory
 from crossdec.training.directions import choose_languages, teach_languages
 from crossdec.training.encoding import encode_training, encode_validation
 from crossdec.training.fitting import Patience, Records, evaluation_rows, fit, training_arguments
@@ -112,7 +112,6 @@ def take_hardware(options: Options) -> tuple[PartialState, Hardware]:
         logging.getLogger("crossdec").setLevel(logging.ERROR)
     disable_progress_bar()  # transformers draws one for every file that it saves
     keep_freed_memory()
-    keep_kernels()
     torch.set_num_threads(options.threads or min(torch.get_num_threads(), allowed_cores()))
     return processes, Hardware(
         device.type, torch.get_num_threads(), processes.num_processes, has_bfloat16(device)

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,19 @@ from transformers import ProgressCallback, SchedulerType
 from transformers.trainer_utils import TrainOutput, get_last_checkpoint
 
 from crossdec.data.batches import Batch, PairCollator, TokenBatches, shuffled_pairs
-from crossdec.data.placeholders import PlaceholderTeacher
+from crossdec.data.placeholders import SHARE, PlaceholderTeacher
 from crossdec.modeling import IGNORED
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.averaging import Averaging
 from crossdec.training.budget import Budget
-from crossdec.training.cpu import SideBySide, byte_dropout, seed_dropout, unfused_attention
+from crossdec.training.cpu import SideBySide, byte_dropout, seed_dropout
 from crossdec.training.loss import SmoothedLoss
 from crossdec.training.optimizer import MuonWithAdamW
 from crossdec.training.progress import Progress
 from crossdec.training.repeats import backwards, twice
 from crossdec.training.resumable import ResumableTrainer
+
+TAUGHT_PARTS = 1 / 6  # placeholders lengthen a pair and so pad its whole part; they are gathered in a few
 
 
 class CrossDecTrainer(ResumableTrainer):
@@ -98,7 +100,10 @@ class CrossDecTrainer(ResumableTrainer):
             dataset = datasets.Dataset.from_list([dataset[index] for index in range(len(dataset))])
         teacher = None
         if self.processing_class is not None and (taught := self.model.config.placeholder_token_ids):
-            teacher = PlaceholderTeacher(self.processing_class, taught, pairs=shuffled_pairs(dataset))
+            pairs = shuffled_pairs(dataset)
+            teacher = PlaceholderTeacher(
+                self.processing_class, taught, pairs=pairs, share=SHARE / TAUGHT_PARTS
+            )
         return TokenBatches(
             dataset,
             self.data_collator,
@@ -108,6 +113,8 @@ class CrossDecTrainer(ResumableTrainer):
             rank=self.args.process_index,
             world_size=self.args.world_size,
             augment=teacher,
+            augmented_share=TAUGHT_PARTS,
+            round_rows=self.args.bf16 or self.args.fp16,
         )
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -157,11 +164,7 @@ class CrossDecTrainer(ResumableTrainer):
             return self.compute_loss(model, dict(part), num_items_in_batch=num_items_in_batch)
 
         model.train()
-        with ExitStack() as stack:
-            if self._own_masks:
-                stack.enter_context(byte_dropout(model))
-            if self.args.device.type == "cpu" and self.args.bf16:
-                stack.enter_context(unfused_attention(self.model.config))
+        with byte_dropout(model) if self._own_masks else nullcontext():
             if self._side_by_side is not None:
                 losses = [functools.partial(part_loss, *each) for each in zip(inputs, seeds, strict=True)]
                 trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 from crossdec import TranslationMetrics
 from crossdec.training.budget import Budget
-from crossdec.training.cpu import byte_dropout, seed_dropout, unfused_attention
+from crossdec.training.cpu import byte_dropout, seed_dropout
 from crossdec.training.loss import SmoothedLoss
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 from crossdec.training.options import Options
@@ -67,10 +67,10 @@ def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
         gradients = torch.autograd.grad(model(**batch, **options).loss, list(model.parameters()))
         return torch.cat([each.flatten() for each in gradients])
 
-    expected, attention = gradient(), model.config._attn_implementation
-    with unfused_attention(model.config), torch.autocast("cpu"):
+    expected, loss = gradient(), model(**batch).loss
+    with torch.autocast("cpu"):
+        assert_close(model(**batch, loss_fn=SmoothedLoss(0)).loss, loss, rtol=0.01, atol=0)
         assert 0 < (gradient(loss_fn=SmoothedLoss(0)) - expected).norm() < 0.1 * expected.norm()
-    assert model.config._attn_implementation == attention == "sdpa"
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
