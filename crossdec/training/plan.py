@@ -110,7 +110,11 @@ def make_plan(options: Options, corpus_bytes: int, hardware: Hardware, base: Cro
 
     # The largest shape that the corpus can fill and the budget can train, or else the smallest.
     overrides = {name: getattr(options, name) for name in SHAPE_FLAGS if getattr(options, name)}
-    for name in [options.preset] if options.preset else ["big", "base", "small", "tiny"]:
+    # A wider preset's heads would be too many for a width that the user gave.
+    fitting = [
+        name for name in ("big", "base", "small") if PRESETS[name].d_model <= (options.d_model or math.inf)
+    ]
+    for name in [options.preset] if options.preset else [*fitting, "tiny"]:
         shape = replace(PRESETS[name], **overrides)
         # More text supports more pieces, but the output layer must not outweigh the rest of the model.
         vocab_size = min(max(round(8 * math.sqrt(corpus_tokens), -3), 1000), 62.5 * shape.d_model, 32000)

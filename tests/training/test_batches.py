@@ -14,10 +14,11 @@ from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
 LENGTHS = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=120)
 
 
-@given(LENGTHS, st.integers(1, 200))
-def test_groups_hold_every_pair_once_within_the_budget(lengths, budget):
+@given(LENGTHS, st.integers(1, 2000), st.booleans())
+def test_groups_hold_every_pair_once_within_the_budget(lengths, budget, round_rows):
     sources, targets = np.array(lengths).T
-    groups = group_by_length(sources, targets, budget, np.random.default_rng(0))
+    groups = group_by_length(sources, targets, budget, np.random.default_rng(0), round_rows)
+    assert not round_rows or all(len(group) < 16 or len(group) % 4 == 0 for group in groups)
     assert sorted(np.concatenate(groups)) == list(range(len(lengths)))
     for group in groups:
         assert len(group) == 1 or len(group) * max(sources[group].max(), targets[group].max()) <= budget

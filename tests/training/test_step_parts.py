@@ -158,6 +158,8 @@ def test_the_plan_follows_the_corpus_the_budget_and_the_device():
     assert plan(2000).weight_decay > plan(20_000).weight_decay > plan(5_000_000).weight_decay
     assert plan(2000).reverse_first > plan(5_000_000).reverse_first == 0
     assert plan(2000, task="text2text").reverse_first == plan(2000, reverse_first=0.0).reverse_first == 0
+    sized = {"ffn_dim": 512, "encoder_layers": 1, "decoder_layers": 1, "minutes": 600}
+    assert [plan(5_000_000, d_model=width, **sized).shape.heads for width in (192, 512)] == [4, 8]
     chosen = plan(2000, preset="base", heads=2, dropout=0.0, vocab_size=999, learning_rate=0.1)
     assert (chosen.shape.d_model, chosen.shape.heads) == (512, 2)
     assert (chosen.dropout, chosen.vocab_size, chosen.learning_rate) == (0, 999, 0.1)
