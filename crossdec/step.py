@@ -7,59 +7,17 @@ beams moves the mask and never the cache.
 """
 
 import math
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
 from .attention import padding_mask
+from .fused import FusedLayer, linear, norm
 
 CACHE_BLOCK = 64  # keys that the cache has room for at first; it doubles when full
-LARGE = 2**20  # weights from which oneDNN's product repays the cost of calling it
-
-Function = Callable[[Tensor], Tensor]
-
-
-def linear(*layers: Any) -> Function:
-    """The layers side by side, as one product over (rows, d_model)."""
-    weight, bias = layers[0].weight, layers[0].bias
-    if len(layers) > 1:
-        weight, bias = (torch.cat([getattr(each, name) for each in layers]) for name in ("weight", "bias"))
-    onednn = torch.backends.mkldnn.enabled and getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    if not (onednn and weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= LARGE):
-        return lambda x: F.linear(x, weight, bias)
-
-    def product(x: Tensor) -> Tensor:
-        if len(x) == 1:
-            return F.linear(x, weight, bias)
-        if len(x) > 64:
-            return onednn(x, weight, bias, "none", [], "")
-        # oneDNN rearranges its second factor on every call, so that had better be the small one.
-        y = onednn(weight, x, None, "none", [], "").T.contiguous()
-        return y if bias is None else y.add_(bias)
-
-    return product
-
-
-def norm(module: nn.Module) -> Function:
-    if not isinstance(module, nn.LayerNorm):
-        return lambda x: x
-    arguments = module.normalized_shape, module.weight, module.bias, module.eps
-    return lambda x: torch.layer_norm(x, *arguments)
-
-
-class StepLayer:
-    def __init__(self, layer: Any) -> None:
-        own, cross = layer.self_attn, layer.encoder_attn
-        self.qkv, self.self_out = linear(own.q_proj, own.k_proj, own.v_proj), linear(own.out_proj)
-        self.cross_q, self.cross_out = linear(cross.q_proj), linear(cross.out_proj)
-        self.cross_kv = linear(cross.k_proj), linear(cross.v_proj)
-        self.fc1, self.fc2 = linear(layer.fc1), linear(layer.fc2)
-        self.activation = torch.relu_ if isinstance(layer.activation, nn.ReLU) else layer.activation
-        norms = layer.self_attn_layer_norm, layer.encoder_attn_layer_norm, layer.final_layer_norm
-        self.norms = [norm(module) for module in norms]
 
 
 class Step:
@@ -72,41 +30,22 @@ class Step:
         positions = torch.arange(config.max_position_embeddings, device=self.embeddings.device)
         self.positions = decoder.embed_positions(positions + config.position_offset).to(self.embeddings)
         self.first_norm, self.last_norm = norm(decoder.layernorm_embedding), norm(decoder.layer_norm)
-        self.layers = [StepLayer(layer) for layer in decoder.layers]
+        self.layers = [FusedLayer(layer) for layer in decoder.layers]
         self.lm_head = linear(model.lm_head)
 
-    def start(self, source: Tensor, real: Tensor | None) -> "Batch":
+    def start(self, source: Tensor, real: Tensor | None) -> "Stepping":
         """Begin on the encoder's output, (batch, src_len, d_model), and its mask, (batch, src_len)."""
+        batch, src_len, d_model = source.shape
+        if batch == 1 and source.is_cpu and source.itemsize >= 4 and self.heads * src_len <= 2 * d_model:
+            return Single(self, source[0], real)
         return Batch(self, source, real)
 
 
-class Batch:
-    """The search's `Decoding`. Products run on the live rows, and attention on a grid of (batch, beams)."""
+class Stepping(ABC):
+    """The search's `Decoding`: one token through the layers. A subclass keeps the keys and values."""
 
-    def __init__(self, weights: Step, source: Tensor, real: Tensor | None) -> None:
-        self.weights, self.heads = weights, weights.heads
-        self.batch, src_len, d_model = source.shape
-        self.head_dim = d_model // self.heads
-        self.position = 0
-
-        # Keys and values, for each layer: (batch * heads, length, head_dim). Masks are 0 or −∞.
-        flat, shape = source.flatten(0, 1), (self.batch, src_len, self.heads, self.head_dim)
-        self.source = [
-            [
-                project(flat).view(shape).transpose(1, 2).flatten(0, 1).contiguous()
-                for project in layer.cross_kv
-            ]
-            for layer in weights.layers
-        ]
-        self.source_mask = source.new_zeros(self.batch, self.heads, 1, src_len)
-        if (visible := padding_mask(real)) is not None:
-            self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
-        self.source_mask = self.source_mask.flatten(0, 1)
-        self.target = [[key[:, :0], value[:, :0]] for key, value in self.source]
-        self.ancestors = source.new_zeros(self.batch, 0)  # (rows, keys so far)
-
-        self.sentences: list[int] = []
-        self.arrange(list(range(self.batch)))
+    def __init__(self, weights: Step) -> None:
+        self.weights, self.heads, self.position = weights, weights.heads, 0
 
     def step(self, tokens: Tensor) -> Tensor:  # (rows,) -> (rows, vocab)
         weights = self.weights
@@ -132,7 +71,51 @@ class Batch:
                     x = normalize(sublayer(x, layer, index).add_(x))
         return weights.lm_head(weights.last_norm(x))
 
-    def self_attention(self, x: Tensor, layer: StepLayer, index: int) -> Tensor:
+    def feed_forward(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor:
+        return layer.fc2(layer.activation(layer.fc1(x)))
+
+    @abstractmethod
+    def extend(self) -> None:
+        """Make room for one more key from each beam, which that beam alone may look at."""
+
+    @abstractmethod
+    def self_attention(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor: ...
+
+    @abstractmethod
+    def cross_attention(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor: ...
+
+    @abstractmethod
+    def select(self, parents: list[int]) -> None: ...
+
+
+class Batch(Stepping):
+    """Products run on the live rows, and attention on a grid of (batch, beams)."""
+
+    def __init__(self, weights: Step, source: Tensor, real: Tensor | None) -> None:
+        super().__init__(weights)
+        self.batch, src_len, d_model = source.shape
+        self.head_dim = d_model // self.heads
+
+        # Keys and values, for each layer: (batch * heads, length, head_dim). Masks are 0 or −∞.
+        flat, shape = source.flatten(0, 1), (self.batch, src_len, self.heads, self.head_dim)
+        self.source = [
+            [
+                project(flat).view(shape).transpose(1, 2).flatten(0, 1).contiguous()
+                for project in layer.cross_kv
+            ]
+            for layer in weights.layers
+        ]
+        self.source_mask = source.new_zeros(self.batch, self.heads, 1, src_len)
+        if (visible := padding_mask(real)) is not None:
+            self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
+        self.source_mask = self.source_mask.flatten(0, 1)
+        self.target = [[key[:, :0], value[:, :0]] for key, value in self.source]
+        self.ancestors = source.new_zeros(self.batch, 0)  # (rows, keys so far)
+
+        self.sentences: list[int] = []
+        self.arrange(list(range(self.batch)))
+
+    def self_attention(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor:
         query, key, value = self.to_grid(layer.qkv(x))
         length = self.ancestors.shape[1]
         keys, values = self.target[index]
@@ -141,12 +124,9 @@ class Batch:
         z = attend(query, keys.narrow(1, 0, length), values.narrow(1, 0, length), self.target_mask)
         return layer.self_out(self.to_rows(z))
 
-    def cross_attention(self, x: Tensor, layer: StepLayer, index: int) -> Tensor:
+    def cross_attention(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor:
         (query,), (keys, values) = self.to_grid(layer.cross_q(x)), self.source[index]
         return layer.cross_out(self.to_rows(attend(query, keys, values, self.source_mask)))
-
-    def feed_forward(self, x: Tensor, layer: StepLayer, index: int) -> Tensor:
-        return layer.fc2(layer.activation(layer.fc1(x)))
 
     def to_grid(self, x: Tensor) -> tuple[Tensor, ...]:
         """(rows, n * d_model) -> n times (batch * heads, beams, head_dim)"""
@@ -165,7 +145,6 @@ class Batch:
         return z if self.row_of_cell is None else z.index_select(0, self.cell_of_row)
 
     def extend(self) -> None:
-        """Make room for one more key from each beam, which that beam alone may look at."""
         used = self.ancestors.shape[1]
         if used + self.beams > self.target[0][0].shape[1]:
             room = max(CACHE_BLOCK, 2 * used, used + self.beams)
@@ -212,6 +191,63 @@ class Batch:
 
     def indices(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.source_mask.device)
+
+
+class Single(Stepping):
+    """One short sentence on a CPU, where the time goes into starting operations, so it starts fewer."""
+
+    def __init__(self, weights: Step, source: Tensor, real: Tensor | None) -> None:  # (src_len, d_model)
+        super().__init__(weights)
+        visible = padding_mask(real)
+        source = source if visible is None else source[visible.flatten()]
+        self.source = [self.fold(layer, source) for layer in weights.layers]
+        self.ancestors = source.new_zeros(1, 0)  # (beams, keys so far)
+        self.own_key = source.new_zeros(1, 1)
+        self.allocate(source.new_empty(len(weights.layers), CACHE_BLOCK, 3 * source.shape[1]))
+
+    def fold(self, layer: FusedLayer, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Wq goes into the keys and W_0 into the values, which leaves cross-attention two products."""
+        keys, values = (
+            each(source).unflatten(1, (self.heads, -1)).transpose(0, 1) for each in layer.cross_kv
+        )
+        keys, query, out = keys * keys.shape[-1] ** -0.5, layer.cross.q_proj, layer.cross.out_proj
+        bias = keys @ query.bias.view(self.heads, -1, 1)
+        keys = keys @ query.weight.unflatten(0, (self.heads, -1))
+        # Each head's weights add up to 1, so each can carry its share of the bias.
+        values = torch.baddbmm(out.bias / self.heads, values, out.weight.T.unflatten(0, (self.heads, -1)))
+        return keys.flatten(0, 1), bias.flatten(), values.flatten(0, 1)  # (heads * src_len, ...)
+
+    def allocate(self, cache: Tensor) -> None:
+        """The cache holds the rows of the fused projection, and the heads are views of it."""
+        self.cache = cache  # (layers, room, 3 * d_model)
+        heads = cache.unflatten(2, (3, self.heads, -1)).permute(0, 2, 3, 1, 4)
+        self.target = [
+            (rows, query, key.mT, value) for rows, (query, key, value) in zip(cache, heads, strict=True)
+        ]
+
+    def extend(self) -> None:
+        self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
+        if (length := self.ancestors.shape[1]) > self.cache.shape[1]:
+            self.allocate(F.pad(self.cache, (0, 0, 0, length)))
+
+    def self_attention(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor:
+        (beams, length), (rows, queries, keys, values) = self.ancestors.shape, self.target[index]
+        rows.narrow(0, length - beams, beams).copy_(layer.qkv(x))
+        query, keys = queries.narrow(1, length - beams, beams), keys.narrow(2, 0, length)
+        scores = torch.baddbmm(self.ancestors, query, keys, alpha=query.shape[-1] ** -0.5)
+        z = torch.bmm(scores.softmax(dim=-1), values.narrow(1, 0, length))
+        return layer.self_out(z.transpose(0, 1).flatten(1))
+
+    def cross_attention(self, x: Tensor, layer: FusedLayer, index: int) -> Tensor:
+        keys, bias, values = self.source[index]
+        weights = F.linear(x, keys, bias).view(x.shape[0], self.heads, -1).softmax(dim=-1)
+        return torch.mm(weights.flatten(1), values)
+
+    def select(self, parents: list[int]) -> None:
+        if len(parents) > 1 or len(self.ancestors) > 1:
+            self.ancestors = self.ancestors.index_select(0, torch.tensor(parents, device="cpu"))
+        if len(parents) != len(self.own_key):
+            self.own_key = self.own_key.new_full((len(parents),) * 2, -math.inf).fill_diagonal_(0)
 
 
 def attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from models import small_model
 from torch.testing import assert_close
 
-from crossdec import step
-from crossdec.step import Step
+from crossdec import fused
+from crossdec.step import Single, Step
 
 
 @torch.no_grad()
-def walk(model, seed, steps=24, **tolerance):
+def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
     """Copy, reorder and drop rows at random, and compare each step with a whole pass."""
-    generator, sources = random.Random(seed), SOURCES.to(model.device)
+    generator, sources = random.Random(seed), sources.to(model.device)
     batch = Step(model).start(model.get_encoder()(sources).last_hidden_state, sources != 1)
     rows = [(index, []) for index in range(len(sources))]
     for _ in range(steps):
@@ -33,6 +33,7 @@ def walk(model, seed, steps=24, **tolerance):
         parents = parents or [0]
         batch.select(parents)
         rows = [rows[parent] for parent in parents]
+    return batch
 
 
 @settings(max_examples=15)
@@ -41,17 +42,24 @@ def test_steps_equal_forward(variant, tied, bias):
     walk(small_model(**variant, tie_word_embeddings=tied, output_bias=bias).double(), variant["seed"])
 
 
-@pytest.mark.parametrize("rows", [1, 5, 100])
+@settings(max_examples=15)
+@given(variant=VARIANTS, sentence=st.integers(0, len(SOURCES) - 1))
+def test_one_sentence_alone_equals_forward(variant, sentence):
+    model, source = small_model(**variant).double(), SOURCES[sentence : sentence + 1]
+    assert isinstance(walk(model, variant["seed"], steps=30, sources=source), Single)
+
+
+@pytest.mark.parametrize("rows", [1, 5, 20, 100])
 @pytest.mark.parametrize("bias", [True, False])
 def test_large_products_equal_the_layer(rows, bias):
     torch.manual_seed(0)
-    layer, x = torch.nn.Linear(512, step.LARGE // 512, bias=bias), torch.randn(rows, 512)
+    layer, x = torch.nn.Linear(512, fused.LARGE // 512, bias=bias), torch.randn(rows, 512)
     with torch.inference_mode():
-        assert_close(step.linear(layer)(x), layer(x))
+        assert_close(fused.linear(layer)(x), layer(x))
 
 
 def test_steps_equal_forward_with_every_product_large(monkeypatch):
-    monkeypatch.setattr(step, "LARGE", 1)
+    monkeypatch.setattr(fused, "LARGE", 1)
     walk(small_model(), 0, atol=1e-4, rtol=0)
 
 
