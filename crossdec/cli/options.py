@@ -3,6 +3,9 @@
 import argparse
 import math
 from collections.abc import Callable
+from pathlib import Path
+
+from crossdec.hub.starter import STARTER_MODEL
 
 
 def at_least(low: int) -> Callable[[str], int]:
@@ -18,6 +21,11 @@ def positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be a number above 0, not {text}")
     return float(text)
+
+
+def model(text: str) -> str:
+    """`starter` is the model in the package, unless the user has a folder of that name."""
+    return STARTER_MODEL if text == "starter" and not Path(text).is_dir() else text
 
 
 def add_languages(parser: argparse.ArgumentParser) -> None:

@@ -28,6 +28,10 @@ def share(text: str) -> float:
     return float(text)
 
 
+def epochs_or_off(text: str) -> float | str:
+    return text if text == "off" else positive(text)
+
+
 def seed(text: str) -> int:
     if not 0 <= int(text) < 2**32:
         raise argparse.ArgumentTypeError(f"must be from 0 to {2**32 - 1}, not {text}")
@@ -66,12 +70,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--task", choices=["translation", "text2text"], help="text2text needs no languages")
     add("--no-clean", dest="clean", action="store_false", help="keep empty, repeated and lopsided pairs")
-    add("--max-length", type=count, metavar="N", help="drop pairs with more tokens on a side (default: 512)")
+    add(
+        "--max-length",
+        type=count,
+        metavar="N",
+        help="drop pairs with more tokens on a side (default: 512 for translation)",
+    )
 
     add = parser.add_argument_group("run").add_argument
     add("--minutes", type=positive, metavar="N", help="wall time of the whole command (default: 10)")
     add("--max-steps", type=at_least(0), metavar="N", help="number of updates; 0 saves an untrained model")
-    add("--metric", choices=["bleu", "chrf", "exact", "loss"], help="chooses the best model (default: bleu)")
+    add(
+        "--metric",
+        choices=["bleu", "chrf", "exact", "loss"],
+        help="chooses the best model (default: bleu, or chrf for text2text)",
+    )
+    add("--patience", type=count, metavar="N", help="stop after N validations without a better model")
+    add(
+        "--average-last",
+        type=share,
+        metavar="SHARE",
+        help="end on the mean of the weights over this share of the budget (default: 0)",
+    )
     add("--seed", type=seed, metavar="N", help="default: 0")
     add(
         "--save-steps",
@@ -83,7 +103,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--license", metavar="ID", help="licence for the model card, such as cc-by-4.0")
 
     add = parser.add_argument_group("fine-tuning").add_argument
-    add("--from", dest="base", metavar="MODEL", help="start from this folder or Hub model")
+    add("--from", dest="base", type=flags.model, metavar="MODEL", help="a folder, a Hub model, or `starter`")
     add("--lora", action="store_true", help="train an adapter, saved in DIR/adapter and merged into DIR")
     add(
         "--extend-vocabulary",
@@ -108,6 +128,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=positive, metavar="RATE", help="the peak rate")
     add("--batch-tokens", type=count, metavar="N", help="tokens in one update")
     add("--label-smoothing", type=share, metavar="P", help="default: 0.1")
+    add("--weight-decay", type=share, metavar="W")
+    add(
+        "--reverse-first",
+        type=share,
+        metavar="SHARE",
+        help="for this share of the budget, also learn from target to source",
+    )
+    add(
+        "--consistency-after",
+        type=epochs_or_off,
+        metavar="EPOCHS",
+        help="from then on, pass each pair twice and teach the passes to agree, or `off` (default: 24)",
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -20,14 +20,10 @@ def load_model(
     config = reading.read_config(name)
     if config["model_type"] == CrossDecConfig.model_type:
         model = reading.read_model(CrossDecForConditionalGeneration, name, number_format)
-        return model.to(target), load_tokenizer(name)
+        return model.to(target), reading.read_tokenizer(name)
 
     from crossdec.hub import conversion  # it loads the tables of languages, which take time
 
     conversion.check_family(config)
-    tokenizer = load_tokenizer(name)
+    tokenizer = reading.read_tokenizer(name)
     return conversion.convert(name, tokenizer=tokenizer).to(target, number_format), tokenizer
-
-
-def load_tokenizer(name: reading.Name) -> PreTrainedTokenizerBase:
-    return reading.read_tokenizer(name)

@@ -18,8 +18,16 @@ STATE_FILE = "checkpoint.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 
 
-def save_state(folder: Path, tally: Tally, settings: dict[str, Any], scaler: dict[str, Any] | None) -> None:
-    state = {"format_version": FORMAT_VERSION, "tally": asdict(tally), "settings": settings, "scaler": scaler}
+def save_state(
+    folder: Path, tally: Tally, settings: dict[str, Any], scaler: dict[str, Any] | None, round_rows: bool
+) -> None:
+    state = {
+        "format_version": FORMAT_VERSION,
+        "tally": asdict(tally),
+        "settings": settings,
+        "scaler": scaler,
+        "round_rows": round_rows,
+    }
     (folder / STATE_FILE).write_text(json.dumps(state, indent=2), encoding="utf-8")
 
 

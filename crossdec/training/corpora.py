@@ -102,10 +102,10 @@ def read(location: str, directions: list[Languages], options: Options) -> list[P
             continue
         pairs = Pairs.measure(name, dataset, direction)
         for other in found.values():
-            if np.array_equal(other.hashes, pairs.hashes):
+            if any(np.array_equal(other.hashes, each.hashes) for each in (pairs, pairs.reversed())):
                 raise ValueError(
                     f"{location} reads the same as {'-'.join(other.languages)} and as {'-'.join(direction)}; "
-                    "give it a header that names its languages."
+                    "give it a header that names its languages, or leave out one of the two."
                 )
         found[direction] = pairs
     if not found:

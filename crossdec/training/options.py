@@ -2,7 +2,9 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from crossdec.hub.starter import STARTER_MODEL
 
 DEFAULT_MINUTES = 10.0
 SHAPE_FLAGS = ("d_model", "encoder_layers", "decoder_layers", "ffn_dim", "heads")
@@ -66,7 +68,7 @@ class Options:
     label_smoothing: float = 0.1
     weight_decay: float | None = None
     reverse_first: float | None = None
-    consistency_after: float | None = None
+    consistency_after: float | Literal["off"] | None = None
 
     device: str | None = None
     dtype: str | None = None
@@ -107,7 +109,8 @@ class Options:
         return DEFAULT_MINUTES if self.minutes is None and self.max_steps is None else self.minutes
 
     def recipe(self) -> dict[str, Any]:
-        return {flag(name): value for name, value in asdict(self).items() if name not in CIRCUMSTANCES}
+        fields = asdict(self) | ({"base": "starter"} if self.base == STARTER_MODEL else {})
+        return {flag(name): value for name, value in fields.items() if name not in CIRCUMSTANCES}
 
 
 def flag(name: str) -> str:

@@ -82,8 +82,8 @@ class Plan:
             f"feed-forward {shape.ffn_dim}, {shape.heads} heads, dropout {self.dropout}, "
             f"{optimizer} at {self.learning_rate:.2g}, weight decay {self.weight_decay}, "
             f"batches of {self.batch_tokens:,} tokens"
-            + f", both directions for the first {self.reverse_first:.0%}"
-            * bool(self.reverse_first)
+            + f", both directions for the first {self.reverse_first:.0%}" * bool(self.reverse_first)
+            + (f", two passes from epoch {self.consistency_after:g}" if self.consistency_after else "")
         )
 
 
@@ -150,12 +150,14 @@ def fit(
         math.inf if options.max_steps != 0 else 10 * corpus_tokens,  # for someone else to train
     )
     epochs = tokens_seen / corpus_tokens
-    own_pair = not (options.base or options.tokenizer or options.pairs or options.task == "text2text")
-    reverse_first = given(options.reverse_first, 0.5 if own_pair and epochs >= MANY_EPOCHS else 0.0)
+    many_epochs = epochs >= MANY_EPOCHS and options.max_steps != 0 and not options.base
+    own_pair = not (options.tokenizer or options.pairs or options.task == "text2text")
+    reverse_first = given(options.reverse_first, 0.5 if own_pair and many_epochs else 0.0)
     # The more often the model will see each pair, the more it must be kept from learning them by heart.
     repeats = min(epochs, (epochs + CONSISTENCY_AFTER) / 2) / (2 if reverse_first else 1)
     dropout = min(max(0.05 * math.log2(repeats / 1.5), 0.0), 0.1 if options.base else 0.3)
     dropout = given(options.dropout, round(dropout, 2))
+    consistency = options.consistency_after or (CONSISTENCY_AFTER if dropout else "off")
 
     muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
     if options.lora:
@@ -163,7 +165,7 @@ def fit(
     elif options.base and shape.d_model > 256:  # the large pretrained models come from AdamW at low rates
         muon, rate = False, 0.05 / shape.d_model
     rate, weight_decay = options.learning_rate or rate, 0.1 if muon else 0.01
-    if epochs >= MANY_EPOCHS and not options.base:
+    if many_epochs:
         remembered = max(MEMORY * corpus_tokens / batch_tokens, SHORTEST_MEMORY)
         weight_decay = round(min(max(1 / (rate * remembered), 0.1), 0.4), 2)
     plan = Plan(
@@ -176,7 +178,7 @@ def fit(
         batch_tokens=batch_tokens,
         batch_parts=min(parts, batch_tokens),
         reverse_first=reverse_first,
-        consistency_after=(options.consistency_after or CONSISTENCY_AFTER) if dropout else None,
+        consistency_after=None if consistency == "off" else consistency,
     )
     return plan, tokens_seen
 

@@ -37,6 +37,7 @@ RESUMED_ARGUMENTS = (
 
 class ResumableTrainer(ShardingTrainer):
     _budget: Budget
+    _round_rows = False  # it changes the batches, so a resumed run keeps it whatever its number format
 
     def _settings(self) -> dict[str, Any]:
         rows = len(self.train_dataset) if hasattr(self.train_dataset, "__len__") else None
@@ -45,6 +46,7 @@ class ResumableTrainer(ShardingTrainer):
     def _resume_tally(self, folder: Path) -> Tally:
         state = checkpoint.load_state(folder)
         checkpoint.check_same(state["settings"], self._settings(), folder)
+        self._round_rows = state.get("round_rows", False)
         tally = Tally(**state["tally"])
         tally.seconds += self._budget.head_start.seconds
         return tally
@@ -84,7 +86,7 @@ class ResumableTrainer(ShardingTrainer):
             scaler = self.accelerator.scaler
             checkpoint.save_optimizer(folder, optimizer)
             checkpoint.save_state(
-                folder, self._budget.tally, self._settings(), scaler and scaler.state_dict()
+                folder, self._budget.tally, self._settings(), scaler and scaler.state_dict(), self._round_rows
             )
         for callback in (*self.callback_handler.callbacks, self.control):
             if isinstance(callback, ExportableState):

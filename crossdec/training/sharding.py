@@ -6,7 +6,7 @@ is validated or saved, so that everything but the step is the same with and with
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -23,8 +23,9 @@ def shard(model: nn.Module, device: torch.device, processes: int) -> nn.Module:
     from torch.distributed.fsdp import fully_shard
 
     mesh = init_device_mesh(device.type, (processes,))
-    for module in [*(each for each in model.modules() if isinstance(each, Layer)), model]:
-        fully_shard(module, mesh=mesh)
+    for layer in [module for module in model.modules() if isinstance(module, Layer)]:
+        fully_shard(layer, mesh=mesh)
+    fully_shard(model, mesh=mesh)
     return model
 
 
@@ -43,8 +44,19 @@ def shard_like(tensor: Tensor, parameter: Any) -> Tensor:
     return DTensor.from_local(tensor.to(parameter.device), mesh).redistribute(mesh, parameter.placements)
 
 
+def unprepare(model: nn.Module) -> None:
+    """Undo what an evaluation left. accelerate would take the model as ready, and never wrap it in DDP."""
+    own = vars(model)
+    own.pop("_is_accelerate_prepared", None)
+    if original := own.pop("_original_forward", None):
+        own["forward"] = original
+        if getattr(original, "__func__", None) is type(model).forward:
+            del own["forward"]
+
+
 class ShardingTrainer(Seq2SeqTrainer):
     model: Any
+    optimizer: Any
     _whole_model: Any = None  # the user's, while `model` is its sharded copy
 
     def create_accelerator_and_postprocess(self) -> None:
@@ -52,9 +64,11 @@ class ShardingTrainer(Seq2SeqTrainer):
             super().create_accelerator_and_postprocess()
 
     def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+        if self.model_wrapped is self.model:
+            unprepare(self.model)
         if not (self.args.shard and self.args.world_size > 1):
             return super()._prepare_for_training(*args, **kwargs)
-        self._whole_model = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=False).cpu()
+        self._whole_model = self.model.cpu()
         self._use(shard(copy.deepcopy(self._whole_model), self.args.device, self.args.world_size))
         self.optimizer = None  # an earlier run's holds an earlier copy's weights
         self.is_distributed_loading_by_transformers = True  # Trainer then wraps the model in nothing more
@@ -75,6 +89,9 @@ class ShardingTrainer(Seq2SeqTrainer):
     @contextmanager
     def _unsharded(self) -> Iterator[None]:
         trained = self.model
+        if self._whole_model in (None, trained):
+            yield
+            return
         self._gather()
         try:
             yield
@@ -83,10 +100,12 @@ class ShardingTrainer(Seq2SeqTrainer):
             self._use(trained)
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
-        if self._whole_model is None or not (self.control.should_evaluate or self.control.should_save):
-            return super()._maybe_log_save_evaluate(*args, **kwargs)
+        with self._unsharded() if self.control.should_evaluate or self.control.should_save else nullcontext():
+            super()._maybe_log_save_evaluate(*args, **kwargs)
+
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
         with self._unsharded():
-            return super()._maybe_log_save_evaluate(*args, **kwargs)
+            return super().evaluation_loop(*args, **kwargs)
 
     def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
         if self._whole_model is not None:

@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.tokenizer import PLACEHOLDERS, adopt_tokenizer, spare_ids, train_tokenizer
-from crossdec.hub.folder import load_tokenizer
+from crossdec.hub.reading import read_tokenizer
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.training import vocabulary
 from crossdec.training.corpora import Corpora
@@ -30,7 +30,7 @@ def new_model(
     options: Options, plan: Plan, corpora: Corpora, task: str
 ) -> tuple[Model, PreTrainedTokenizerBase]:
     if options.tokenizer:
-        tokenizer = adopt_tokenizer(load_tokenizer(options.tokenizer))
+        tokenizer = adopt_tokenizer(read_tokenizer(options.tokenizer))
         if unknown := vocabulary.unknown_characters(tokenizer, corpora.sample()):
             logger.warning(
                 "The tokenizer turns these into <unk>: %s. Leave out --tokenizer to keep them.",

@@ -78,6 +78,7 @@ class CrossDecTrainer(ResumableTrainer):
         folder = resume_from_checkpoint
         if folder is True and not (folder := get_last_checkpoint(self.args.output_dir)):
             raise FileNotFoundError(f"{self.args.output_dir} has no checkpoint to resume from.")
+        self._round_rows = self.args.bf16 or self.args.fp16
         tally = self._resume_tally(Path(str(folder))) if folder else copy.copy(self._budget.head_start)
         self._budget.tally = tally
 
@@ -114,7 +115,7 @@ class CrossDecTrainer(ResumableTrainer):
             world_size=self.args.world_size,
             augment=teacher,
             augmented_share=TAUGHT_PARTS,
-            round_rows=self.args.bf16 or self.args.fp16,
+            round_rows=self._round_rows,
         )
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -246,7 +247,12 @@ class CrossDecTrainer(ResumableTrainer):
 
 def send_ahead(part: Batch, device: torch.device) -> Batch:
     """From pinned memory a copy does not make the host wait for the device."""
-    return {name: rows.pin_memory().to(device, non_blocking=True) for name, rows in part.items()}
+    return {
+        name: rows.pin_memory().to(device, non_blocking=True)
+        if torch.is_tensor(rows) and rows.is_cpu
+        else rows
+        for name, rows in part.items()
+    }
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from crossdec.training.fitting import Records
 
 CORPUS = DEMO / "train.tsv"
 VALID = ["--valid", DEMO / "valid.tsv"]
-LEARNS = [*SMALL, "--learning-rate", 0.02, "--dropout", 0, "--max-steps", 250]
+LEARNS = [*SMALL, "--learning-rate", 0.02, "--dropout", 0, "--reverse-first", 0, "--max-steps", 250]
 
 
 def results(folder):
@@ -140,12 +140,14 @@ def test_a_time_budget_ends_the_run_and_reports(tmp_path, capsys):
         ([CORPUS, *EN_FR, "--max-length", 2], "longer than 2 tokens"),
         ([CORPUS, *EN_FR, "--task", "text2text"], "not languages"),
         ([CORPUS, "--pairs", "en-fr,en-de"], "header"),
+        (["fr.po", "--pairs", "en-fr,fr-de"], "reads the same as en-fr and as fr-de"),
         ([CORPUS, "--pairs", "en"], "en-de"),
         ([CORPUS, *EN_FR, "--minutes", "nan"], "above 0"),
     ],
 )
 def test_a_mistake_is_named_and_leaves_nothing(arguments, message, tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "fr.po").write_text('msgid ""\nmsgstr "Language: fr\\n"\n\nmsgid "Dog"\nmsgstr "Chien"\n')
     for name, text in {"uneven.en": "a\nb\n", "uneven.fr": "a\n", "empty.tsv": ""}.items():
         (tmp_path / name).write_text(text)
     assert run("train", *arguments, "--output", "model") != 0

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 from crossdec import Translator
 
 COMMAND = ["train", DEMO / "train.tsv", *EN_FR, *SMALL, "--dropout", 0.1, "--max-steps", 60, "--threads", 1]
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
 
 
 def weights(folder):
@@ -75,9 +76,17 @@ def assert_equal_within_rounding(folder, unbroken):
 
 
 def test_two_processes_equal_one(unbroken, tmp_path):
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
-    python(*torchrun, "--nproc-per-node", 2, "-m", "crossdec", *COMMAND, "--output", tmp_path)
+    python(*TORCHRUN, "-m", "crossdec", *COMMAND, "--output", tmp_path)
     assert_equal_within_rounding(tmp_path, unbroken)
+
+
+@pytest.mark.parametrize("launcher", [{}, {"ACCELERATE_USE_FSDP": "true"}], ids=["DDP", "FSDP"])
+def test_two_processes_fine_tune_as_one_does(launcher, unbroken, tmp_path):
+    """Fine-tuning validates first, which must not leave each process training a model of its own."""
+    command = ["train", DEMO / "train.tsv", "--from", unbroken, "--max-steps", 20, "--threads", 1, "--output"]
+    assert run(*command, tmp_path / "one") == 0
+    python(*TORCHRUN, "-m", "crossdec", *command, tmp_path / "two", env=launcher)
+    assert_equal_within_rounding(tmp_path / "two", tmp_path / "one")
 
 
 # The command, which also checks at each step that this process holds half of a layer and of its momentum.

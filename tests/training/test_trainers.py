@@ -202,6 +202,17 @@ def test_resuming_from_any_step_ends_on_the_same_weights(options, tmp_path):
         our_trainer(tmp_path, seed=1, **options).train(str(tmp_path / "checkpoint-4"))
 
 
+def test_a_run_resumed_in_another_number_format_keeps_its_batches(tmp_path):
+    def tokens(resume=None, **options):
+        trainer = our_trainer(tmp_path, max_steps=3, batch_tokens=200, batch_parts=1, **options)
+        trainer.train_dataset = datasets.Dataset.from_list([{"input_ids": [5] * 10, "labels": [6] * 11}] * 90)
+        return trainer.train(resume).metrics["target_tokens"]
+
+    assert tokens(bf16=True) == 3 * 16 * 11
+    assert tokens(save_strategy="steps", save_steps=1) == 3 * 18 * 11
+    assert tokens(str(tmp_path / "checkpoint-1"), bf16=True) == 3 * 18 * 11
+
+
 @pytest.mark.parametrize("muon", [True, False])
 def test_averaging_ends_on_the_mean_of_the_last_weights(muon, tmp_path):
     our_trainer(tmp_path, max_steps=8, muon=muon, save_strategy="steps", save_steps=1).train()
