@@ -30,6 +30,7 @@ def run(args: argparse.Namespace) -> None:
     from crossdec.training.metrics import TranslationMetrics
     from crossdec.translation.batching import windows
     from crossdec.translation.processes import join_processes
+    from crossdec.translation.translator import DEFAULT_BEAMS
 
     with join_processes() as processes:
         translator = running.open_translator(args, processes)
@@ -39,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
         hide = None if processes.is_first else True
         with tqdm(total=len(corpus["source"]), unit=" segments", disable=hide, leave=False) as bar:
             for found in processes.map(
-                lambda window: translator.translate(window, beams=args.beams or 4, split=False),
+                lambda window: translator.translate(window, beams=args.beams or DEFAULT_BEAMS, split=False),
                 windows(corpus["source"]),
             ):
                 hypotheses += found

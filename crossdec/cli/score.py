@@ -1,6 +1,7 @@
 """Print the log-probability that a model gives to each pair of a corpus, one number a line."""
 
 import argparse
+import os
 import sys
 
 from crossdec.cli import running
@@ -12,6 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise ValueError("Every process would print every score; run this command without a launcher.")
+
     from tqdm import tqdm
 
     from crossdec.translation.batching import WINDOW_LINES

@@ -84,8 +84,10 @@ def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
 
 
 def _answer(lines: list[str], translator: "Translator", args: argparse.Namespace) -> list[str]:
+    from crossdec.translation.translator import DEFAULT_BEAMS
+
     if not args.n_best:
-        return translator.translate(lines, beams=args.beams or 4, split=not args.no_split)
+        return translator.translate(lines, beams=args.beams or DEFAULT_BEAMS, split=not args.no_split)
     records = [
         {"source": line, "texts": [one.text for one in found], "scores": [one.score for one in found]}
         for line, found in zip(lines, translator.n_best(lines, args.n_best, beams=args.beams), strict=True)

@@ -8,7 +8,7 @@ SEPARATOR = r"[ .,'’\xa0\u202f\-]"
 # At least four digits, with a sign, an account's letters or an area code. "1990s" is a word.
 LONG_NUMBER = regex.compile(
     rf"(?:[+\p{{Sc}}]|\b[A-Z]{{1,4}}-?)?(?:\(\d{{2,4}}\) ?(?=\d{{3}}))?\d(?:{SEPARATOR}?\d){{3,}}+"
-    r"(?<!\b\d{4}(?=\p{Ll}))"
+    r"(?<!\b\d{4}(?=(?:s|er|e|st|nd|rd|th)\b))"
 )
 DIGITS = regex.compile(r"\d+")
 

@@ -23,7 +23,7 @@ def log_probabilities(
         return pad_sequence(tensors, batch_first=True, padding_value=value).to(model.device)
 
     pad = model.config.pad_token_id
-    start = direction.tag("decoder_start") or [model.config.decoder_start_token_id]
+    start = [direction.start_token_id]
     logits = model(
         input_ids=padded(sources, pad),
         attention_mask=padded([[1] * len(ids) for ids in sources], 0),

@@ -12,7 +12,8 @@ QUOTES = regex.compile(r"""["“”„‟‘‚«»‹›「」『』《》〈�
 INNER_STOP = regex.compile(r"[^\p{Sentence_Terminal}…;།]*+.\W*+\w", regex.DOTALL)
 # What still belongs to a sentence after its full stop. \x01 is a closing tag or an emoji.
 TAIL = regex.compile(r"""(?:["'”’»›)\]}）」』》〉\x01]|[“‘«‹](?!\S)|\s+[»›](?!\S)|\s+\x01)*""")
-INITIAL = regex.compile(r"(?<![\w.])\p{Lu}\.$")  # sentencex ends a sentence at the "M." of "M. Dupont"
+# sentencex ends a sentence at the "M." of "M. Dupont". An "I." is more often the end of "So do I."
+INITIAL = regex.compile(r"(?<![\w.])(?!I)\p{Lu}\.$")
 GOES_ON = regex.compile(r"\s*[\p{Ll},;:]")  # as in: "Stop!" she said.
 
 CUTS = [

@@ -6,6 +6,8 @@ import pytest
 import xlsxwriter
 from corpus_files import PAIRS, json_lines, plain_tsv, read, save, table, workbook
 
+from crossdec import load_corpus
+
 HEADERS = [
     ("EN", "FR"),
     ("en-US", "fr-CA"),
@@ -204,3 +206,9 @@ def test_xlsx_with_a_far_stray_cell_is_refused(tmp_path):
         sheet.write("XFD1048576", "stray")
     with pytest.raises(ValueError, match="stray cells"):
         read(tmp_path / "a.xlsx")
+
+
+def test_a_tsv_is_split_at_tabs_however_steady_its_commas(tmp_path):
+    (tmp_path / "pairs.tsv").write_text("Hello, you\tSalut toi\n" * 5 + "Bye, you\n")
+    first = load_corpus(tmp_path / "pairs.tsv", source_lang="en", target_lang="fr")[0]
+    assert first["translation"] == {"en": "Hello, you", "fr": "Salut toi"}

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crossdec import Translator
+from crossdec.translation.long_numbers import loses_number
 
 LINKS = [
     "https://example.com/a_(b)?x=1&y=%20z#top",
@@ -141,6 +142,7 @@ def test_text_without_letters_never_reaches_the_model(either, text):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("So do I. We left.", "[So do I.] [We left.]"),
         ("Dr. Smith paid 3.50 dollars.  He left! Why?", "[Dr. Smith paid 3.50 dollars.]  [He left!] [Why?]"),
         ("M. Dupont is here. Good.", "[M. Dupont is here.] [Good.]"),
         ('"Stop!" she said. "Go on. Run. Now."', '["Stop!" she said.] "[Go on.] [Run.] [Now.]"'),
@@ -333,3 +335,11 @@ def test_text2text_sends_each_text_whole_and_bounds_nothing_by_the_source(tmp_pa
         Translator(model, target_lang="fr")
     with pytest.raises(ValueError, match="no glossary"):
         Translator(model, glossary={"a": "b"})
+
+
+@pytest.mark.parametrize(
+    ("source", "translation", "lost"),
+    [("1500m", "150 m", True), ("2500km", "2 500 km", False), ("the 1990s", "les années 90", False)],
+)
+def test_a_number_with_a_unit_keeps_its_digits(source, translation, lost):
+    assert loses_number(source, translation) == lost
