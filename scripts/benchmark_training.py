@@ -1,0 +1,107 @@
+"""BLEU for the minutes spent, on Multi30k en→de, beside the stock transformers route.
+
+    python scripts/benchmark_training.py $DATA runs --minutes 15 --seed 0
+    python scripts/benchmark_training.py $DATA runs --minutes 15 --stock
+
+Each call is one row. It replaces that row in the results file, and draws the plot beside it again.
+Run nothing else meanwhile. --stock takes its shape and tokenizer from the seed 0 run of the same minutes.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+STOCK_MINUTES = 0.4  # of each run that measures the baseline's speed
+
+
+def python(*arguments: Any) -> str:
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def stock(data: Path, like: Path, minutes: float, *flags: str) -> dict[str, Any]:
+    printed = python(HERE / "stock_training.py", data, like, "--minutes", minutes, *flags)
+    return json.loads(printed.splitlines()[-1])
+
+
+def ours(data: Path, model: Path, minutes: float, seed: int) -> dict[str, Any]:
+    corpora = [data / "train", "--valid", data / "valid", "--source-lang", "en", "--target-lang", "de"]
+    started = time.monotonic()
+    python("-m", "crossdec", "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model)
+    seconds = time.monotonic() - started
+
+    scoring = ["--model", model, "--beams", 5, "--tokenize", "none", "--json"]
+    test = json.loads(python("-m", "crossdec", "evaluate", data / "test2016", *scoring))
+    results = json.loads((model / "train_results.json").read_text("utf-8"))
+    log = [json.loads(line) for line in (model / "log.jsonl").read_text("utf-8").splitlines()]
+    return {
+        "wall_seconds": round(seconds),
+        "target_tokens": results["target_tokens"],
+        "tokens_per_second": round(results["target_tokens"] / results["train_runtime"]),
+        "stock_tokens_per_second": {
+            name: stock(data, model, STOCK_MINUTES, *flags)["tokens_per_second"]
+            for name, flags in {"float32": [], "bfloat16": ["--bfloat16"]}.items()
+        },
+        "test_bleu": round(test["bleu"], 2),
+        "signature": test["signature"],
+        "validation": [
+            [round(entry["seconds"] / 60, 2), round(entry["eval_bleu"], 2)]
+            for entry in log
+            if "eval_bleu" in entry
+        ],
+        "plan": json.loads((model / "settings.json").read_text("utf-8"))["plan"],
+    }
+
+
+def draw(rows: list[dict[str, Any]], picture: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for row in rows:
+        if row["seed"] == 0:
+            label = f"{row['system']}, {row['minutes']:g} minutes: {row['test_bleu']:.1f} on the test set"
+            style = {"color": "gray", "linestyle": "--"} if row["system"] == "stock" else {}
+            axes.plot(*zip(*row["validation"], strict=True), marker="o", label=label, **style)
+    axes.set(xlabel="minutes on two CPU cores", ylabel="validation BLEU, greedy", xlim=(0, None))
+    axes.set_title("Multi30k English→German, from nothing")
+    axes.grid(alpha=0.3)
+    axes.legend(loc="lower right")
+    figure.savefig(picture, dpi=120)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", type=Path, help="holds multi30k/tok")
+    parser.add_argument("runs", type=Path, help="a folder for the models")
+    parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--stock", action="store_true", help="train and score the baseline instead")
+    parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "results" / "training.json")
+    args = parser.parse_args()
+    data, model = args.data / "multi30k" / "tok", args.runs / f"en-de-{args.minutes:g}-seed{args.seed}"
+
+    key = {"system": "stock" if args.stock else "crossdec", "minutes": args.minutes, "seed": args.seed}
+    if args.stock:
+        row = key | stock(data, model, args.minutes, "--score")
+    else:
+        row = key | ours(data, model, args.minutes, args.seed)
+    row["versions"] = {name: version(name) for name in ("torch", "transformers")}
+    print(json.dumps(row))
+
+    earlier = json.loads(args.results.read_text("utf-8")) if args.results.exists() else []
+    rows = [row, *(each for each in earlier if any(each[name] != key[name] for name in key))]
+    rows.sort(key=lambda each: [each[name] for name in key])
+    args.results.parent.mkdir(parents=True, exist_ok=True)
+    args.results.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n", "utf-8")
+    draw(rows, args.results.with_suffix(".png"))
+
+
+if __name__ == "__main__":
+    main()

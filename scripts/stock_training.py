@@ -1,0 +1,120 @@
+"""The baseline of benchmark_training.py: `MarianMTModel` under `Seq2SeqTrainer`, with nothing of crossdec's.
+
+It takes the shape and the tokenizer of a crossdec model, and prints its figures as JSON.
+"""
+
+import argparse
+import json
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import datasets
+import sacrebleu
+import torch
+import transformers
+
+SHAPE = ("vocab_size", "d_model", "pad_token_id", "eos_token_id", "decoder_start_token_id")
+SIDES = ("layers", "attention_heads", "ffn_dim")
+UNTIMED_STEPS = 10
+VALIDATIONS = 5
+
+
+class Clock(transformers.TrainerCallback):
+    """Counts the labels and the seconds of training steps, and ends the run on time."""
+
+    def __init__(self, minutes: float) -> None:
+        self.limit, self.seconds, self.tokens, self.collated = 60 * minutes, 0.0, 0, 0
+        self.last = time.monotonic()
+
+    def rate(self, step: int) -> float:
+        """Up for a tenth of the time, then down to zero."""
+        share = self.seconds / self.limit
+        return max(min(share / 0.1, (1 - share) / 0.9), 0.0)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        now, before = time.monotonic(), self.seconds
+        if state.global_step > UNTIMED_STEPS:
+            self.seconds, self.tokens = self.seconds + now - self.last, self.tokens + self.collated
+        self.last, self.collated = now, 0
+        control.should_training_stop = self.seconds >= self.limit
+        self.passed_a_mark = VALIDATIONS * self.seconds // self.limit > VALIDATIONS * before // self.limit
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="multi30k/tok")
+    parser.add_argument("like", type=Path, help="the crossdec model")
+    parser.add_argument("--minutes", type=float, required=True, help="in training steps")
+    parser.add_argument("--bfloat16", action="store_true", help="with eager attention, its fastest on a CPU")
+    parser.add_argument("--score", action="store_true", help="also validate, and score test2016")
+    args = parser.parse_args()
+
+    def lines(name: str) -> list[str]:
+        return (args.data / name).read_text("utf-8").splitlines()
+
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(args.like)
+    ours = json.loads((args.like / "config.json").read_text("utf-8"))
+    names = [*SHAPE, *(f"{side}_{name}" for side in ("encoder", "decoder") for name in SIDES)]
+    config = transformers.MarianConfig(
+        **{name: ours[name] for name in names},
+        activation_function="relu",
+        scale_embedding=True,
+        forced_eos_token_id=None,
+        attn_implementation="eager" if args.bfloat16 else None,
+    )
+    transformers.set_seed(0)
+    model = transformers.MarianMTModel(config)
+
+    def bleu(split: str, beams: int) -> float:
+        sources, hypotheses = lines(f"{split}.en"), []
+        for start in range(0, len(sources), 64):
+            batch = tokenizer(sources[start : start + 64], padding=True, return_tensors="pt")
+            ids = model.eval().generate(**batch, num_beams=beams, max_length=batch["input_ids"].shape[1] + 15)
+            hypotheses += tokenizer.batch_decode(ids, skip_special_tokens=True)
+        return sacrebleu.corpus_bleu(hypotheses, [lines(f"{split}.de")], tokenize="none", force=True).score
+
+    clock, curve = Clock(args.minutes), []
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer, model=model)
+
+    def collate(rows: list[dict[str, list[int]]]) -> Any:
+        clock.collated += sum(len(row["labels"]) for row in rows)
+        return collator(rows)
+
+    class Validate(transformers.TrainerCallback):
+        def on_step_end(self, *_: Any, **kwargs: Any) -> None:
+            if args.score and clock.passed_a_mark:
+                curve.append([round(clock.seconds / 60, 2), round(bleu("valid", beams=1), 2)])
+                clock.last = time.monotonic()
+
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        transformers.Seq2SeqTrainer(
+            model,
+            transformers.Seq2SeqTrainingArguments(
+                scratch,
+                num_train_epochs=1000,
+                per_device_train_batch_size=96,
+                train_sampling_strategy="group_by_length",
+                label_smoothing_factor=0.1,
+                bf16=args.bfloat16,
+                use_cpu=True,
+                save_strategy="no",
+                logging_strategy="no",
+                disable_tqdm=True,
+                report_to="none",
+            ),
+            collate,
+            datasets.Dataset.from_dict(dict(tokenizer(lines("train.en"), text_target=lines("train.de")))),
+            optimizers=(optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.rate)),
+            callbacks=[clock, Validate()],
+        ).train()
+    figures = {"target_tokens": clock.tokens, "tokens_per_second": round(clock.tokens / clock.seconds)}
+    if args.score:
+        figures |= {"test_bleu": round(bleu("test2016", beams=5), 2), "validation": curve}
+    print(json.dumps(figures))
+
+
+if __name__ == "__main__":
+    main()
