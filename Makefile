@@ -1,17 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := crossdec/demo
+show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr \
+	&& paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
 
 .PHONY: demo test lint
 
 demo: .venv/installed
 	$(BIN)/crossdec train $(DEMO)/train.tsv --valid $(DEMO)/valid.tsv --source-lang en --target-lang fr \
 		--max-steps 300 --minutes 1.5 --dropout 0.1 --output runs/demo --overwrite
-	@echo; echo "The first sentence was in the training pairs, and the others were not:"
+	@echo; echo "The model just trained. Only the first sentence was among its pairs:"
 	@{ echo "I am good"; cut -f1 $(DEMO)/unseen.tsv; } > runs/demo.en
-	@$(BIN)/crossdec translate --model runs/demo --input runs/demo.en --output runs/demo.fr
-	@paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
-	@$(BIN)/crossdec explain "I am good" --target "Je vais bien" --model runs/demo --output runs/demo.html > /dev/null
+	@$(call show,runs/demo)
+	@echo; echo "The starter model, which ships with the package:"
+	@printf '%s\n' "I am good" "Where is the train station?" "She has never been to Paris." > runs/demo.en
+	@$(call show,starter)
+	@echo; $(BIN)/crossdec explain "I am good" --target "Je vais bien" --output runs/demo.html > /dev/null
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile

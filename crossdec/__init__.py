@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.hub import registry  # noqa: F401
+from crossdec.hub.starter import STARTER_MODEL
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from crossdec.translation.translator import Translator
 
 __all__ = [
+    "STARTER_MODEL",
     "CrossDecConfig",
     "CrossDecForCausalLM",
     "CrossDecForConditionalGeneration",

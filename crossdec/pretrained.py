@@ -102,10 +102,14 @@ class CrossDecPreTrainedModel(PreTrainedModel):
         super().save_pretrained(save_directory, *args, **kwargs)
 
 
+def core_files() -> list[Path]:
+    modeling = Path(__file__).with_name("modeling.py")
+    return [modeling, *map(Path, get_relative_import_files(modeling))]
+
+
 def check_no_own_code(folder: str | os.PathLike[str]) -> None:
     """Refuse a folder in which a file of the user's has the name of one of the core's."""
-    modeling = Path(__file__).with_name("modeling.py")
-    for file in (modeling, *get_relative_import_files(modeling)):
-        copy = Path(folder, Path(file).name)
+    for file in core_files():
+        copy = Path(folder, file.name)
         if copy.exists() and not copy.read_bytes().startswith(CORE_MARK):
             raise FileExistsError(f"Saving would overwrite your own {copy}; choose another folder.")

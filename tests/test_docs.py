@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from running import DEMO, EN_FR, SMALL, run
+from running import SMALL, demo_pairs, run
 
+from crossdec import STARTER_MODEL
 from crossdec.cli import build_parser
 
 ROOT = Path(__file__).parent.parent
@@ -30,40 +31,59 @@ def test_links_lead_to_a_file_and_a_heading(page):
             ]
 
 
-def test_every_command_in_the_docs_parses():
-    lines = [
-        line
-        for page in PAGES
-        for block in blocks(page, "sh")
-        for line in block.replace("\\\n", "").splitlines()
-    ]
-    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("crossdec ")]
-    assert len(commands) > 20
-    for command in commands:
-        assert build_parser().parse_args(command).command == command[0]
+def commands(page):
+    """The arguments of each `crossdec` in the page, also behind a pipe or a launcher."""
+    for line in "".join(blocks(page, "sh")).replace("\\\n", "").splitlines():
+        words = shlex.split(line, comments=True)
+        if "crossdec" in words:
+            yield words[words.index("crossdec") + 1 :], words[0] == "crossdec"
 
 
-def test_the_python_examples_run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(DEMO, "crossdec/demo")
-    quickly = ["--learning-rate", 0.02, "--dropout", 0, "--max-steps", 150]
-    assert (
-        run(
-            "train",
-            DEMO / "train.tsv",
-            "--valid",
-            DEMO / "valid.tsv",
-            *EN_FR,
-            *SMALL,
-            *quickly,
-            "--output",
-            "runs/demo",
-        )
-        == 0
-    )
-    for page in ("README.md", "docs/reference.md", "docs/training.md"):
-        for example in blocks(ROOT / page, "python"):
-            exec(example, {})
+@pytest.fixture(scope="module")
+def readers_folder(tmp_path_factory):
+    """The files that the examples take for granted."""
+    folder, pairs = tmp_path_factory.mktemp("reader"), demo_pairs()[:60]
+    english, french = ("".join(f"{text}\n" for text in side) for side in zip(*pairs, strict=True))
+    table = "".join(f"{source}\t{target}\n" for source, target in pairs)
+    unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="fr"><seg>{}</seg></tuv></tu>'
+    memory = f'<tmx version="1.4"><body>{"".join(unit.format(*pair) for pair in pairs)}</body></tmx>'
+    files = {"letter.txt": english, "real.tsv": table, "medical.tmx": memory, "memory.tmx": memory}
+    files["numbers.tsv"] = "number\twords\n1\tone\n2\ttwo\n"
+    for prefix in ("data/train", "data/valid", "data/test", "synthetic"):
+        files |= {f"{prefix}.en": english, f"{prefix}.fr": french, f"{prefix}.de": french.upper()}
+    (folder / "data").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text, "utf-8")
+    shutil.copytree(STARTER_MODEL, folder / "my-model")
+    return folder
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, readers_folder, tmp_path, monkeypatch, capsys):
+    """Training is cut to two steps. What needs the network, a launcher or public data is only parsed."""
+    monkeypatch.chdir(shutil.copytree(readers_folder, tmp_path / "reader"))
+    for arguments, plain in commands(page):
+        assert build_parser().parse_args(arguments).command == arguments[0]
+        if (
+            plain
+            and arguments[0] not in ("convert", "push")
+            and not re.search(r"\$DATA|hf:", " ".join(arguments))
+        ):
+            brief = ["--max-steps", 2, "--overwrite", *([] if "--from" in arguments else SMALL)]
+            assert run(*arguments, *(brief if arguments[0] == "train" else [])) == 0, arguments
+
+    names = {}
+    for example in blocks(page, "python"):
+        capsys.readouterr()
+        code = compile(example, page.name, "exec")
+        if not re.search(r'"(Helsinki-NLP|me)/', example):
+            exec(code, names)
             printed = capsys.readouterr().out
-            assert all(promised in printed for promised in re.findall(r"print\(.*\)  # (.*)", example))
-    assert Path("runs/python/model.safetensors").exists()
+            assert all(promised in printed for promised in re.findall(r"print\(.*\)  # (.*)", example)), (
+                printed
+            )
+
+
+def test_the_examples_are_found():
+    assert sum(len(list(commands(page))) for page in PAGES) > 30
+    assert sum(len(blocks(page, "python")) for page in PAGES) > 15

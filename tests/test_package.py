@@ -37,7 +37,7 @@ def test_importing_the_package_loads_no_training_or_data_library():
 def test_every_public_name_exists_and_is_in_the_reference():
     reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     for name in crossdec.__all__:
-        assert getattr(crossdec, name).__name__ == name
+        assert name.isupper() or getattr(crossdec, name).__name__ == name
         assert name in reference
 
 
@@ -78,6 +78,8 @@ def test_the_built_wheel_trains_and_translates_outside_the_checkout(tmp_path):
         "-c", "import importlib.util; print(importlib.util.find_spec('crossdec').origin)", **command
     )
     assert Path(where.strip()).is_relative_to(site)
+    offline = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}}
+    assert python(site / "bin" / "crossdec", "translate", "I am tired.", **offline) == "Je suis fatigué.\n"
     corpus = site / "crossdec" / "demo" / "train.tsv"
     python(
         site / "bin" / "crossdec",

@@ -7,7 +7,9 @@ from crossdec.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model's folder, or owner/name on the Hub")
+    parser.add_argument(
+        "model", metavar="MODEL", type=options.model, help="a model's folder or Hub name, or `starter`"
+    )
     parser.add_argument("folder", metavar="DIR", type=Path, help="the folder to write")
     parser.add_argument(
         "--format",

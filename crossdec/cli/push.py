@@ -3,9 +3,11 @@
 import argparse
 from pathlib import Path
 
+from crossdec.cli import options
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=Path, help="the model's folder")
+    parser.add_argument("model", metavar="MODEL", type=options.model, help="the model's folder, or `starter`")
     parser.add_argument("repo", metavar="REPO", help="the repository, as owner/name; created if need be")
     parser.add_argument("--private", action="store_true", help="publish only into a private repository")
 
@@ -13,4 +15,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from crossdec.hub.push import push
 
-    print(push(args.model, args.repo, private=args.private))
+    print(push(Path(args.model), args.repo, private=args.private))

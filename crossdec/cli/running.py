@@ -1,6 +1,7 @@
 """What the commands that run a model share: their flags, the model and the corpus."""
 
 import argparse
+import logging
 from typing import TYPE_CHECKING
 
 from crossdec.cli import options
@@ -11,9 +12,16 @@ if TYPE_CHECKING:
     from crossdec.translation.processes import Processes
     from crossdec.translation.translator import Translator
 
+logger = logging.getLogger(__name__)
+
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="MODEL", help="a model's folder or Hub name")
+    parser.add_argument(
+        "--model",
+        type=options.model,
+        metavar="MODEL",
+        help="a model's folder or Hub name (default: starter, for en→fr)",
+    )
     options.add_languages(parser)
     options.add_hardware(parser)
 
@@ -46,7 +54,9 @@ def add_corpus(parser: argparse.ArgumentParser) -> None:
 
 
 def threshold(text: str) -> float | None:
-    return None if text == "off" else options.positive(text)
+    if text != "off" and not float(text) >= 0:
+        raise argparse.ArgumentTypeError(f"must be a number of at least 0, or off, not {text}")
+    return None if text == "off" else float(text)
 
 
 def open_translator(args: argparse.Namespace, processes: "Processes") -> "Translator":
@@ -57,7 +67,7 @@ def open_translator(args: argparse.Namespace, processes: "Processes") -> "Transl
     disable_progress_bar()  # the one for loading weights
     names = ("engine", "int8", "beam_threshold", "glossary")
     search = {name: getattr(args, name) for name in names if name in args}
-    return Translator(
+    translator = Translator(
         args.model,
         source_lang=args.source_lang,
         target_lang=args.target_lang,
@@ -66,6 +76,9 @@ def open_translator(args: argparse.Namespace, processes: "Processes") -> "Transl
         threads=processes.threads(args.threads),
         **search,
     )
+    if args.model is None and "corpus" in args:  # a score does not show whose it is
+        logger.info("Using the starter model, since --model names no other.")
+    return translator
 
 
 def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset":

@@ -19,6 +19,7 @@ from crossdec.explain.tokens import Spelling
 from crossdec.generation import check_threshold
 from crossdec.hub.atomic import new_text_file
 from crossdec.hub.folder import load_model
+from crossdec.hub.starter import STARTER_MODEL
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.translation.codec import Codec
 from crossdec.translation.directions import choose_direction
@@ -93,6 +94,7 @@ def trace(
 
     Args:
         model: a model's folder or Hub name, or a loaded model together with its `tokenizer`.
+            By default the starter model.
         target: a translation for the decoder to read in place of its own, as it would in training.
         source_lang, target_lang, beams, beam_threshold: as for `Translator`.
         device, dtype: for a model that is named.
@@ -104,8 +106,7 @@ def trace(
         raise ValueError(f"beams={beams!r} must be a whole number from 1 to {MAX_BEAMS}.")
     check_threshold(beam_threshold)
 
-    if model is None:
-        raise ValueError("No model was named; give --model a folder that `crossdec train` wrote.")
+    model = STARTER_MODEL if model is None else model
     if isinstance(model, str | os.PathLike):
         model, own_tokenizer = load_model(model, device=device, dtype=dtype)
         tokenizer = own_tokenizer if tokenizer is None else tokenizer

@@ -11,7 +11,7 @@ from huggingface_hub.utils import validate_repo_id
 
 from crossdec.hub import card, reading
 from crossdec.hub.folder import load_model
-from crossdec.pretrained import CORE_MARK
+from crossdec.pretrained import AUTO_MAP, CORE_MARK, PIPELINES, core_files
 
 logger = logging.getLogger(__name__)
 
@@ -72,7 +72,12 @@ def files_to_push(folder: Path) -> dict[str, Path | bytes]:
             with reading.reading(folder, name):
                 files[name] = without_paths((folder / name).read_bytes())
     if reading.read_config(folder)["model_type"] == "crossdec" and "modeling.py" not in files:
-        raise FileNotFoundError(f"{folder} lacks the model's code; load it and call save_pretrained again.")
+        if (folder / "modeling.py").exists():
+            raise ValueError(f"{folder} holds a modeling.py of your own; upload it with `hf upload` instead.")
+        # The starter model has no code of its own, and a repository must load without the package.
+        files |= {path.name: path for path in core_files()}
+        config = reading.read_config(folder) | {"auto_map": AUTO_MAP, "custom_pipelines": PIPELINES}
+        files["config.json"] = without_paths(json.dumps(config, indent=2).encode())
     return files
 
 

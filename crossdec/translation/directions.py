@@ -3,6 +3,7 @@
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.languages import find_language
 from crossdec.direction import Direction
+from crossdec.hub.starter import STARTER_MODEL
 
 
 def choose_direction(config: CrossDecConfig, source_lang: str | None, target_lang: str | None) -> Direction:
@@ -14,7 +15,13 @@ def choose_direction(config: CrossDecConfig, source_lang: str | None, target_lan
     tags = list(config.language_token_ids)
     source = _own_code(source_lang, [source for source, _ in config.language_pairs] or tags)
     targets = [target for taught, target in config.language_pairs if source in (None, taught)]
-    return Direction.choose(config, source, _own_code(target_lang, targets or tags))
+    target = _own_code(target_lang, targets or tags)
+    if config.name_or_path == STARTER_MODEL and not (targets and target in (None, *targets)):
+        raise ValueError(
+            f"The starter model translates en→fr, not {source or 'any'}→{target or 'any'}; make a model with "
+            "`crossdec train` or `crossdec convert`, and name it with --model."
+        )
+    return Direction.choose(config, source, target)
 
 
 def _own_code(wanted: str | None, codes: list[str]) -> str | None:

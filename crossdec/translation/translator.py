@@ -13,6 +13,7 @@ import torch
 from crossdec.data.languages import base_language
 from crossdec.hub.folder import load_model
 from crossdec.hub.hardware import allowed_cores
+from crossdec.hub.starter import STARTER_MODEL
 from crossdec.translation.batching import windows
 from crossdec.translation.codec import Codec
 from crossdec.translation.directions import choose_direction
@@ -38,7 +39,7 @@ class Translator:
     """A model that translates text as people write it. Several threads may share one.
 
     Args:
-        model: a model's folder or Hub name.
+        model: a model's folder or Hub name. By default the starter model, for English→French.
         engine: "torch", or "ctranslate2", which takes `int8`.
         source_lang, target_lang: any code or name of a language that the model was taught. By default,
             its first pair. The attributes of the same names hold the model's own codes.
@@ -61,8 +62,7 @@ class Translator:
         dtype: str | torch.dtype | None = None,
         threads: int | None = None,
     ) -> None:
-        if model is None:
-            raise ValueError("No model was named; give --model a folder that `crossdec train` wrote.")
+        model = STARTER_MODEL if model is None else model
         cores = allowed_cores() if threads is None else _counted("threads", threads)
         self._model, tokenizer = load_model(model, device=device, dtype=dtype)
         self._direction = choose_direction(self._model.config, source_lang, target_lang)
@@ -177,7 +177,13 @@ class Translator:
         source, target = (
             (self.source_lang, self.target_lang) if self.source_lang and self.target_lang else (None, None)
         )
-        pairs = load_corpus(glossary, source_lang=source, target_lang=target)["translation"]
+        try:
+            pairs = load_corpus(glossary, source_lang=source, target_lang=target)["translation"]
+        except ValueError as error:
+            raise ValueError(
+                f"{error} A glossary takes no reading flags: save it as UTF-8, with columns headed "
+                f"{source or 'source'} and {target or 'target'}."
+            ) from error
         return [(pair[source or "source"], pair[target or "target"]) for pair in pairs]
 
 

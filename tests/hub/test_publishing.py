@@ -5,6 +5,7 @@ import pytest
 from loopback import TOKEN, Hub, Python, Repository
 from originals import save_original, save_ours
 
+from crossdec import STARTER_MODEL
 from crossdec.cli import main
 from crossdec.direction import Direction
 from crossdec.hub.card import CardFacts, write_card
@@ -95,6 +96,12 @@ def test_push_is_one_commit_of_what_the_model_needs(hub, author, stranger, folde
     expected = translation(folder)
     assert_loads_without_crossdec(stranger, "me/pushed", expected)
     assert stranger.run(example(repo.files["README.md"].decode()))[1] == expected + "\n"
+
+
+def test_the_starter_model_is_pushed_with_the_code_that_it_lacks(hub, author, stranger):
+    assert author.crossdec("push", "starter", "me/starter")[0] == 0
+    assert b"tatoeba.org" in hub.repos["me/starter"].files["README.md"]
+    assert_loads_without_crossdec(stranger, "me/starter", translation(STARTER_MODEL))
 
 
 def test_push_to_hub_of_the_model_and_of_the_trainer(hub, author, stranger, folder):

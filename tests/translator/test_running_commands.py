@@ -84,8 +84,6 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (message,) = run("translate", *arguments, status=1).splitlines()
         assert words in message
     assert old.read_text() == "kept"
-    assert main(["translate", "dog"]) == 1
-    assert "No model was named" in capsys.readouterr().err
 
 
 def test_evaluate_agrees_with_sacrebleu_on_the_files_that_it_saves(run, answering, corpus, tmp_path):

@@ -110,7 +110,6 @@ def test_languages_are_found_in_the_models_own_codes():
 
 def test_misuse_is_named(folder, translator):
     for call, error, words in [
-        (lambda: Translator(), ValueError, "No model was named"),
         (lambda: Translator(folder, threads=0), ValueError, "threads=0"),
         (lambda: Translator(folder, glossary={"dog": " "}), ValueError, "lacks a side"),
         (lambda: translator.translate("A dog."), TypeError, "not one string"),
