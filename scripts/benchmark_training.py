@@ -1,10 +1,10 @@
 """BLEU for the minutes spent, on Multi30k en→de, beside the stock transformers route.
 
     python scripts/benchmark_training.py $DATA runs --minutes 15 --seed 0
-    python scripts/benchmark_training.py $DATA runs --minutes 15 --stock
+    python scripts/benchmark_training.py $DATA runs --minutes 15 --stock runs/en-de-15-seed0
 
 Each call is one row. It replaces that row in the results file, and draws the plot beside it again.
-Run nothing else meanwhile. --stock takes its shape and tokenizer from the seed 0 run of the same minutes.
+Run nothing else meanwhile.
 """
 
 import argparse
@@ -17,27 +17,28 @@ from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).parent
+CROSSDEC = Path(sys.executable).with_name("crossdec")
 STOCK_MINUTES = 0.4  # of each run that measures the baseline's speed
 
 
-def python(*arguments: Any) -> str:
-    command = [sys.executable, *map(str, arguments)]
+def output(*arguments: Any) -> str:
+    command = list(map(str, arguments))
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def stock(data: Path, like: Path, minutes: float, *flags: str) -> dict[str, Any]:
-    printed = python(HERE / "stock_training.py", data, like, "--minutes", minutes, *flags)
+    printed = output(sys.executable, HERE / "stock_training.py", data, like, "--minutes", minutes, *flags)
     return json.loads(printed.splitlines()[-1])
 
 
 def ours(data: Path, model: Path, minutes: float, seed: int) -> dict[str, Any]:
     corpora = [data / "train", "--valid", data / "valid", "--source-lang", "en", "--target-lang", "de"]
     started = time.monotonic()
-    python("-m", "crossdec", "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model)
+    output(CROSSDEC, "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model)
     seconds = time.monotonic() - started
 
     scoring = ["--model", model, "--beams", 5, "--tokenize", "none", "--json"]
-    test = json.loads(python("-m", "crossdec", "evaluate", data / "test2016", *scoring))
+    test = json.loads(output(CROSSDEC, "evaluate", data / "test2016", *scoring))
     results = json.loads((model / "train_results.json").read_text("utf-8"))
     log = [json.loads(line) for line in (model / "log.jsonl").read_text("utf-8").splitlines()]
     return {
@@ -82,15 +83,18 @@ def main() -> None:
     parser.add_argument("runs", type=Path, help="a folder for the models")
     parser.add_argument("--minutes", type=float, required=True)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--stock", action="store_true", help="train and score the baseline instead")
+    parser.add_argument(
+        "--stock", type=Path, metavar="MODEL", help="train the baseline, in this model's shape"
+    )
     parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "results" / "training.json")
     args = parser.parse_args()
-    data, model = args.data / "multi30k" / "tok", args.runs / f"en-de-{args.minutes:g}-seed{args.seed}"
+    data = args.data / "multi30k" / "tok"
 
     key = {"system": "stock" if args.stock else "crossdec", "minutes": args.minutes, "seed": args.seed}
     if args.stock:
-        row = key | stock(data, model, args.minutes, "--score")
+        row = key | stock(data, args.stock, args.minutes, "--score")
     else:
+        model = args.runs / f"en-de-{args.minutes:g}-seed{args.seed}"
         row = key | ours(data, model, args.minutes, args.seed)
     row["versions"] = {name: version(name) for name in ("torch", "transformers")}
     print(json.dumps(row))

@@ -1,10 +1,9 @@
 #!/usr/bin/env bash
 # Train and score the models of docs/benchmarks.md. Run nothing else meanwhile: the budgets are wall time.
 #
-#   scripts/reproduce.sh $DATA runs multi30k tatoeba longer finetune lora numbers chinese
+#   scripts/reproduce.sh $DATA runs multi30k fast tico19 finetune lora numbers
 #
-# Each row leaves its model in OUT/ROW and its scores in OUT/ROW.TEST.json. longer starts from tatoeba,
-# and finetune and lora from longer.
+# Each row leaves its model in OUT/ROW and its scores in OUT/ROW.TEST.json.
 set -euo pipefail
 data=${1:?name the data folder} out=${2:?name a folder for the results}
 shift 2
@@ -18,28 +17,30 @@ score_both_domains() {
   score tatoeba "$data/tatoeba-en-fr/test.tsv"
   score tico19 "$data/tico19/test"
 }
+multi30k() { train "$data/multi30k/raw/train" "$@"; }
 finetune() {
-  train "$data/tico19/train" --valid "$data/tico19/valid" --from "$out/longer" --minutes 5 "$@"
+  train "$data/tico19/train" --valid "$data/tico19/valid" --from starter --minutes 1.5 "$@"
   score_both_domains
 }
 
 for row in "$@"; do
   case $row in
-    multi30k)
-      train "$data/multi30k/raw/train" "${en_fr[@]}" --minutes 10
-      score test2016 "$data/multi30k/raw/test2016"
+    multi30k) multi30k "${en_fr[@]}" --minutes 3; score fr "$data/multi30k/raw/test2016" ;;
+    fast) multi30k "${en_fr[@]}" --minutes 3 --preset fast; score fr "$data/multi30k/raw/test2016" ;;
+    german) multi30k --source-lang en --target-lang de --minutes 3; score de "$data/multi30k/raw/test2016" ;;
+    multilingual)
+      multi30k --pairs en-fr,en-de --minutes 6
+      for language in fr de; do score "$language" "$data/multi30k/raw/test2016" --target-lang "$language"; done
       ;;
-    fast)
-      train "$data/multi30k/raw/train" "${en_fr[@]}" --minutes 10 --preset fast
-      score test2016 "$data/multi30k/raw/test2016"
-      ;;
-    tatoeba)
-      train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" "${en_fr[@]}" --minutes 10
+    starter)
+      train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" "${en_fr[@]}" \
+        --d-model 192 --ffn-dim 512 --encoder-layers 4 --decoder-layers 3 --vocab-size 8000 --dropout 0.1 \
+        --max-steps 6000 --license cc-by-2.0
       score_both_domains
+      score ntrex "$data/ntrex/news"
       ;;
-    longer)
-      train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" --from "$out/tatoeba" \
-        --max-steps 700 --batch-tokens 2048
+    tico19)
+      train "$data/tico19/train" --valid "$data/tico19/valid" "${en_fr[@]}" --minutes 1.5
       score_both_domains
       ;;
     finetune) finetune ;;
@@ -47,16 +48,8 @@ for row in "$@"; do
     numbers)
       numbers=$out/numbers-data columns=(--source-column number --target-column words)
       python "$(dirname "$0")/spell_numbers.py" "$numbers"
-      train "$numbers/train.tsv" --valid "$numbers/valid.tsv" --task text2text "${columns[@]}" --minutes 5
+      train "$numbers/train.tsv" --valid "$numbers/valid.tsv" --task text2text "${columns[@]}" --minutes 1.5
       score test "$numbers/test.tsv" "${columns[@]}"
-      ;;
-    chinese)
-      # The corpus comes whole, so every 26th line is the test set.
-      mkdir -p "$out/chinese-data"
-      awk -v folder="$out/chinese-data" '{ print > (folder (NR % 26 ? "/train.tsv" : "/test.tsv")) }' \
-        "$data/tatoeba-en-zh/cmn.txt"
-      train "$out/chinese-data/train.tsv" --source-lang en --target-lang zh --minutes 3
-      score test "$out/chinese-data/test.tsv"
       ;;
     *) echo "There is no row $row." >&2 && exit 2 ;;
   esac
