@@ -29,9 +29,9 @@ class Clock(transformers.TrainerCallback):
         self.last = time.monotonic()
 
     def rate(self, step: int) -> float:
-        """Up for a tenth of the time, then down to zero."""
+        """Up for a third of the time, then down to zero. A post-norm model needs a long warm-up."""
         share = self.seconds / self.limit
-        return max(min(share / 0.1, (1 - share) / 0.9), 0.0)
+        return max(min(3 * share, 1.5 * (1 - share)), 0.0)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         now, before = time.monotonic(), self.seconds
@@ -88,7 +88,7 @@ def main() -> None:
                 curve.append([round(clock.seconds / 60, 2), round(bleu("valid", beams=1), 2)])
                 clock.last = time.monotonic()
 
-    optimizer = torch.optim.AdamW(model.parameters(), 2e-3, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), 1e-3, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
     with tempfile.TemporaryDirectory() as scratch:
         transformers.Seq2SeqTrainer(
             model,
