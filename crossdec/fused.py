@@ -1,6 +1,8 @@
 # crossdec core: this file is copied into every saved model.
 """A decoder's weights as plain functions for step.py, with the projections of self-attention fused."""
 
+import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,30 +10,57 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-LARGE = 2**19  # weights from which oneDNN's product repays the cost of calling it
+LARGE = 3 * 2**20  # multiplications from which oneDNN's product repays the cost of calling it
 
 Function = Callable[[Tensor], Tensor]
 
 
 def linear(*layers: Any) -> Function:
-    """The layers side by side, as one product over (rows, d_model)."""
-    weight, bias = layers[0].weight, layers[0].bias
-    if len(layers) > 1:
-        weight, bias = (torch.cat([getattr(each, name) for each in layers]) for name in ("weight", "bias"))
+    """The layers side by side, as one product."""
+    if len(layers) == 1:
+        return product(layers[0].weight, layers[0].bias)
+    return product(torch.cat([each.weight for each in layers]), torch.cat([each.bias for each in layers]))
+
+
+def product(weight: Tensor, bias: Tensor | None) -> Function:
+    """x·Wᵀ + b, for x of (rows, inputs), by the kernel that suits its size."""
     onednn = torch.backends.mkldnn.enabled and getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    if not (onednn and weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= LARGE):
+    if not (onednn and weight.is_cpu and weight.dtype == torch.float32):
         return lambda x: F.linear(x, weight, bias)
 
-    def product(x: Tensor) -> Tensor:
-        if len(x) == 1 or len(x) * weight.numel() < 8 * LARGE:
+    fewest = max(2, LARGE // weight.numel())
+
+    def multiply(x: Tensor) -> Tensor:
+        if (rows := x.shape[0]) < fewest:
             return F.linear(x, weight, bias)
-        if len(x) > weight.shape[1] // 8:
-            return onednn(x, weight, bias, "none", [], "")
+        if spare := round_up(rows) - rows:
+            x = F.pad(x, (0, 0, 0, spare))
+        if rows > weight.shape[1] // 8:
+            return onednn(x, weight, bias, "none", [], "")[:rows]
         # oneDNN rearranges its second factor on every call, so that had better be the small one.
-        y = onednn(weight, x, None, "none", [], "").T.contiguous()
+        y = onednn(weight, x, None, "none", [], "").T[:rows].contiguous()
         return y if bias is None else y.add_(bias)
 
-    return product
+    return multiply
+
+
+def with_products(module: Any) -> Any:
+    """A copy that shares the module's weights, and whose linear layers use `product`."""
+    module = copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            layer.__dict__["forward"] = functools.partial(on_rows, linear(layer))
+    return module
+
+
+def on_rows(function: Function, x: Tensor) -> Tensor:
+    return function(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
+
+
+def round_up(size: int) -> int:
+    """To one of four sizes in each doubling, since oneDNN compiles and keeps a kernel for every shape."""
+    step = max(4, 1 << max(size.bit_length() - 3, 0))
+    return -(-size // step) * step
 
 
 def norm(module: nn.Module) -> Function:

@@ -6,6 +6,7 @@ the target too: each step appends every beam's key, and a mask shows each beam i
 beams moves the mask and never the cache.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -15,9 +16,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .attention import padding_mask
-from .fused import FusedLayer, linear, norm
+from .fused import FusedLayer, norm, product, round_up
 
-CACHE_BLOCK = 64  # keys that the cache has room for at first; it doubles when full
+CACHE_BLOCK = 16  # keys that the cache has room for at first; it doubles when full
 
 
 class Step:
@@ -31,7 +32,17 @@ class Step:
         self.positions = decoder.embed_positions(positions + config.position_offset).to(self.embeddings)
         self.first_norm, self.last_norm = norm(decoder.layernorm_embedding), norm(decoder.layer_norm)
         self.layers = [FusedLayer(layer) for layer in decoder.layers]
-        self.lm_head = linear(model.lm_head)
+        self.output = model.lm_head.weight, model.lm_head.bias
+        self.lm_head = product(*self.output)
+
+    def only(self, tokens: Tensor) -> "Step":
+        """The same decoder with a smaller vocabulary, whose token i is tokens[i]."""
+        step, (weight, bias) = copy.copy(self), self.output
+        step.embeddings = self.embeddings[tokens]
+        padded = F.pad(tokens, (0, round_up(len(tokens)) - len(tokens)))
+        lm_head = product(weight[padded], None if bias is None else bias[padded])
+        step.lm_head = lambda x: lm_head(x)[:, : len(tokens)].contiguous()
+        return step
 
     def start(self, source: Tensor, real: Tensor | None) -> "Stepping":
         """Begin on the encoder's output, (batch, src_len, d_model), and its mask, (batch, src_len)."""
@@ -89,7 +100,10 @@ class Stepping(ABC):
 
 
 class Batch(Stepping):
-    """Products run on the live rows, and attention on a grid of (batch, beams)."""
+    """Products run on the live rows, and attention on a grid of (batch, beams).
+
+    Fewer keys than CACHE_BLOCK are padded to that many, since a CPU's kernels are slow on shorter rows.
+    """
 
     def __init__(self, weights: Step, source: Tensor, real: Tensor | None) -> None:
         super().__init__(weights)
@@ -100,7 +114,7 @@ class Batch(Stepping):
         flat, shape = source.flatten(0, 1), (self.batch, src_len, self.heads, self.head_dim)
         self.source = [
             [
-                project(flat).view(shape).transpose(1, 2).flatten(0, 1).contiguous()
+                lengthen(project(flat).view(shape).transpose(1, 2), 2, 0).flatten(0, 1).contiguous()
                 for project in layer.cross_kv
             ]
             for layer in weights.layers
@@ -108,8 +122,8 @@ class Batch(Stepping):
         self.source_mask = source.new_zeros(self.batch, self.heads, 1, src_len)
         if (visible := padding_mask(real)) is not None:
             self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
-        self.source_mask = self.source_mask.flatten(0, 1)
-        self.target = [[key[:, :0], value[:, :0]] for key, value in self.source]
+        self.source_mask = lengthen(self.source_mask.flatten(0, 1), 2, -math.inf)
+        self.target = [[lengthen(each[:, :0], 1, 0) for each in pair] for pair in self.source]
         self.ancestors = source.new_zeros(self.batch, 0)  # (rows, keys so far)
 
         self.sentences: list[int] = []
@@ -121,6 +135,7 @@ class Batch(Stepping):
         keys, values = self.target[index]
         keys.narrow(1, length - self.beams, self.beams).copy_(key)
         values.narrow(1, length - self.beams, self.beams).copy_(value)
+        length = self.target_mask.shape[2]
         z = attend(query, keys.narrow(1, 0, length), values.narrow(1, 0, length), self.target_mask)
         return layer.self_out(self.to_rows(z))
 
@@ -147,12 +162,13 @@ class Batch(Stepping):
     def extend(self) -> None:
         used = self.ancestors.shape[1]
         if used + self.beams > self.target[0][0].shape[1]:
-            room = max(CACHE_BLOCK, 2 * used, used + self.beams)
+            room = max(2 * self.target[0][0].shape[1], used + self.beams)
             for pair in self.target:
                 for index, old in enumerate(pair):
                     pair[index] = old.new_empty(len(old), room, self.head_dim)
                     pair[index][:, :used] = old[:, :used]
-        mask = self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
+        self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
+        mask = lengthen(self.ancestors, 1, -math.inf)
         if self.row_of_cell is not None:
             mask = mask.index_select(0, self.row_of_cell)
         self.target_mask = (
@@ -203,7 +219,7 @@ class Single(Stepping):
         self.source = [self.fold(layer, source) for layer in weights.layers]
         self.ancestors = source.new_zeros(1, 0)  # (beams, keys so far)
         self.own_key = source.new_zeros(1, 1)
-        self.allocate(source.new_empty(len(weights.layers), CACHE_BLOCK, 3 * source.shape[1]))
+        self.allocate(source.new_empty(len(weights.layers), 4 * CACHE_BLOCK, 3 * source.shape[1]))
 
     def fold(self, layer: FusedLayer, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Wq goes into the keys and W_0 into the values, which leaves cross-attention two products."""
@@ -248,6 +264,12 @@ class Single(Stepping):
             self.ancestors = self.ancestors.index_select(0, torch.tensor(parents, device="cpu"))
         if len(parents) != len(self.own_key):
             self.own_key = self.own_key.new_full((len(parents),) * 2, -math.inf).fill_diagonal_(0)
+
+
+def lengthen(x: Tensor, dim: int, value: float) -> Tensor:
+    """Pad that dimension to at least CACHE_BLOCK."""
+    missing = CACHE_BLOCK - x.shape[dim]
+    return F.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, missing], value=value) if missing > 0 else x
 
 
 def attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:

@@ -99,20 +99,24 @@ class Plan:
             self.export(model, "ctranslate2"),
             self.lines("valid", "en")[: round(500 * self.args.scale) + 1],
         )
+        listed = {"shortlist": True}
         found = {
             "torch engine": System(Translate, model, {}, model),
+            "torch engine, shortlist": System(Translate, model, listed, model),
             "int8 engine": System(Translate, model, int8, model),
+            "int8 engine, shortlist": System(Translate, model, int8 | listed, model),
             "CTranslate2 fp32": System(Peer, exported, {"compute_type": "float32", "trial": trial}, model),
             "CTranslate2 int8": System(Peer, exported, {"compute_type": "int8", "trial": trial}, model),
         }
         pairs = [
             ("torch engine", "CTranslate2 fp32"),
+            ("torch engine, shortlist", "CTranslate2 fp32"),
             ("int8 engine", "torch engine"),
-            ("int8 engine", "CTranslate2 int8"),
+            ("int8 engine, shortlist", "CTranslate2 int8"),
         ]
         if fast := self.args.fast_model:
-            found["fast preset, torch engine"] = System(Translate, fast, {}, fast)
-            found["fast preset, int8 engine"] = System(Translate, fast, int8, fast)
+            found["fast preset, torch engine, shortlist"] = System(Translate, fast, listed, fast)
+            found["fast preset, int8 engine, shortlist"] = System(Translate, fast, int8 | listed, fast)
             pairs += [(name, "CTranslate2 int8") for name in found if name.startswith("fast")]
         return found, [Row(f"engines-beam{beams}", self.work(1000, beams, None), pairs) for beams in (4, 1)]
 

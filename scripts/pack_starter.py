@@ -10,7 +10,7 @@ from pathlib import Path
 
 from safetensors.torch import load_file, save_file
 
-COPIED = ("generation_config.json", "tokenizer.json", "tokenizer_config.json")
+COPIED = ("generation_config.json", "shortlist.safetensors", "tokenizer.json", "tokenizer_config.json")
 
 
 def main() -> None:

@@ -32,6 +32,10 @@ for row in "$@"; do
       multi30k --pairs en-fr,en-de --minutes 6
       for language in fr de; do score "$language" "$data/multi30k/raw/test2016" --target-lang "$language"; done
       ;;
+    tatoeba)
+      train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" "${en_fr[@]}" --minutes 3
+      score_both_domains
+      ;;
     starter)
       train "$data/tatoeba-en-fr/train.tsv" --valid "$data/tatoeba-en-fr/valid.tsv" "${en_fr[@]}" \
         --d-model 192 --ffn-dim 512 --encoder-layers 4 --decoder-layers 3 --vocab-size 8000 --dropout 0.1 \

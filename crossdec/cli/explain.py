@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from crossdec.cli import options, running
+from crossdec.cli import running
 
 logger = logging.getLogger(__name__)
 
@@ -22,20 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--layers", type=numbers, metavar="N,N", help="layers to keep, from 1 (default: all that fit in 5 MB)"
     )
-    parser.add_argument(
-        "--beams",
-        type=options.at_least(1),
-        default=argparse.SUPPRESS,
-        metavar="N",
-        help="beam width; 1 is greedy (default: 4)",
-    )
-    parser.add_argument(
-        "--beam-threshold",
-        type=running.threshold,
-        default=argparse.SUPPRESS,
-        metavar="X",
-        help="drop beams this far behind the best in log-probability; `off` keeps them all",
-    )
+    running.add_beams(parser)
     running.add_model(parser)
 
 
@@ -54,12 +41,14 @@ def run(args: argparse.Namespace) -> None:
     from transformers.utils.logging import disable_progress_bar
 
     from crossdec.explain.tracing import trace
+    from crossdec.translation.translator import DEFAULT_BEAMS
 
     disable_progress_bar()  # the one for loading weights
     if args.threads is not None:
         torch.set_num_threads(args.threads)
-    names = ("model", "target", "source_lang", "target_lang", "beams", "beam_threshold", "device", "dtype")
-    traced = trace(args.text, **{name: getattr(args, name) for name in names if name in args})
+    names = ("model", "target", "source_lang", "target_lang", "beam_threshold", "device", "dtype")
+    given = {name: getattr(args, name) for name in names if name in args}
+    traced = trace(args.text, beams=args.beams or DEFAULT_BEAMS, **given)
     traced.save(args.output, layers=args.layers)
     print(traced.translation)
     logger.info("Wrote %s; open it in a browser.", args.output)

@@ -26,7 +26,7 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     options.add_hardware(parser)
 
 
-def add_search(parser: argparse.ArgumentParser) -> None:
+def add_beams(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--beams", type=options.at_least(1), metavar="N", help="beam width; 1 is greedy (default: 4)"
     )
@@ -37,10 +37,17 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         metavar="X",
         help="drop beams this far behind the best in log-probability; `off` keeps them all",
     )
+
+
+def add_search(parser: argparse.ArgumentParser) -> None:
+    add_beams(parser)
     parser.add_argument(
         "--engine", choices=["torch", "ctranslate2"], default="torch", help="what runs the model"
     )
     parser.add_argument("--int8", action="store_true", help="8-bit weights, with --engine ctranslate2")
+    parser.add_argument(
+        "--shortlist", action="store_true", help="faster: consider only the tokens that a batch calls for"
+    )
     parser.add_argument("--glossary", metavar="FILE", help="terms and their translations, read as a corpus")
 
 
@@ -65,7 +72,7 @@ def open_translator(args: argparse.Namespace, processes: "Processes") -> "Transl
     from crossdec.translation.translator import Translator
 
     disable_progress_bar()  # the one for loading weights
-    names = ("engine", "int8", "beam_threshold", "glossary")
+    names = ("engine", "int8", "beam_threshold", "shortlist", "glossary")
     search = {name: getattr(args, name) for name in names if name in args}
     translator = Translator(
         args.model,

@@ -4,6 +4,7 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
+from crossdec.data import shortlist
 from crossdec.hub import reading
 from crossdec.hub.hardware import choose_device, choose_dtype
 from crossdec.modeling import CrossDecForConditionalGeneration
@@ -27,3 +28,9 @@ def load_model(
     conversion.check_family(config)
     tokenizer = reading.read_tokenizer(name)
     return conversion.convert(name, tokenizer=tokenizer).to(target, number_format), tokenizer
+
+
+def load_shortlist(name: reading.Name, config: CrossDecConfig) -> shortlist.Shortlist | None:
+    file = reading.find_file(name, shortlist.FILE)
+    with reading.reading(name, shortlist.FILE):
+        return None if file is None else shortlist.Shortlist.load(file, config.vocab_size)

@@ -9,6 +9,7 @@ from huggingface_hub import CommitOperationAdd, HfApi, RepoUrl, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id
 
+from crossdec.data import shortlist
 from crossdec.hub import card, reading
 from crossdec.hub.folder import load_model
 from crossdec.pretrained import AUTO_MAP, CORE_MARK, PIPELINES, core_files
@@ -22,6 +23,7 @@ FILES = (
     "model.safetensors",
     "model-*-of-*.safetensors",
     "model.safetensors.index.json",
+    shortlist.FILE,
     "merges.txt",
     "source.spm",
     "target.spm",

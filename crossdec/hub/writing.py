@@ -10,7 +10,7 @@ from crossdec.hub import card, reading
 from crossdec.hub.atomic import check_free, new_folder
 from crossdec.hub.conversion import convert
 from crossdec.hub.export import to_stock
-from crossdec.hub.folder import load_model
+from crossdec.hub.folder import load_model, load_shortlist
 from crossdec.hub.tags import set_default_languages
 
 logger = logging.getLogger(__name__)
@@ -54,7 +54,7 @@ def write_ctranslate2(name: str, folder: Path, *, overwrite: bool) -> None:
     check_output(name, folder, overwrite)
     model, tokenizer = load_model(name, device="cpu")
     with new_folder(folder) as fresh:
-        export_ctranslate2(model, tokenizer, fresh)
+        export_ctranslate2(model, tokenizer, fresh, load_shortlist(name, model.config))
     logger.info("Wrote %s for CTranslate2.", folder)
 
 

@@ -23,6 +23,7 @@ UNFINISHED = re.compile(r"\.(checkpoint-\d+|model)-\w+")  # scratch folders that
 STALE = re.compile(
     r"adapter|adapter_config\.json|model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|merges\.txt"
     r"|(tokenizer|special_tokens_map|added_tokens|vocab)\.json|(source|target)\.spm|sentencepiece\.bpe\.model"
+    r"|shortlist\.safetensors"
 )
 
 

@@ -12,10 +12,12 @@ from tqdm.contrib.logging import logging_redirect_tqdm
 from transformers import set_seed
 from transformers.utils.logging import disable_progress_bar
 
+from crossdec.data.shortlist import Shortlist
 from crossdec.hub.card import CardFacts, inherited, write_card
 from crossdec.hub.folder import load_model
 from crossdec.hub.hardware import allowed_cores, choose_device, has_bfloat16
 from crossdec.training import start
+from crossdec.training.alignment import learn_shortlist
 from crossdec.training.checkpoint import check_same
 from crossdec.training.corpora import NO_LANGUAGES, prepare_corpora
 from crossdec.training.cpu import keep_freed_memory
@@ -78,6 +80,9 @@ def run_training(options: Options, started: float) -> None:
     with tempfile.TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True) as scratch:
         train = encode_training(corpora, directions, tokenizer, Path(scratch), limit, options.temperature)
         valid, valid_pairs = encode_validation(corpora, directions, tokenizer, Path(scratch))
+        # A tuned model knows words that these pairs lack, so a list learnt from them would hide some.
+        wants_shortlist = task == "translation" and not base and processes.is_main_process
+        shortlist = learn_shortlist(train, tokenizer, model.config.vocab_size) if wants_shortlist else None
         trainer = CrossDecTrainer(
             model=start.with_lora(model) if options.lora else model,
             args=training_arguments(
@@ -97,7 +102,7 @@ def run_training(options: Options, started: float) -> None:
         processes.wait_for_everyone()  # the others may still be reading the best checkpoint
         keep_earlier = settings["replaces_a_model"] and not results["finished"]
         if processes.is_main_process and not keep_earlier:
-            save(trainer, results, options, folder, limit)
+            save(trainer, shortlist, results, options, folder, limit)
     if not results["finished"]:
         held = "the earlier model" if keep_earlier else "the latest weights, which are not validated"
         logger.warning("Stopped early. %s holds %s; --resume goes on from here.", folder.path, held)
@@ -119,7 +124,12 @@ def take_hardware(options: Options) -> tuple[PartialState, Hardware]:
 
 
 def save(
-    trainer: CrossDecTrainer, results: dict[str, Any], options: Options, folder: OutputFolder, limit: int
+    trainer: CrossDecTrainer,
+    shortlist: Shortlist | None,
+    results: dict[str, Any],
+    options: Options,
+    folder: OutputFolder,
+    limit: int,
 ) -> None:
     model = trainer.accelerator.unwrap_model(trainer.model)
     with folder.new_model() as scratch:
@@ -128,6 +138,8 @@ def save(
             model = model.merge_and_unload()
         model.save_pretrained(scratch)
         trainer.processing_class.save_pretrained(scratch)
+        if shortlist:
+            shortlist.save(scratch)
     base_model, base_license = inherited(options.base) if options.base else (None, None)
     facts = CardFacts(
         language_pairs=model.config.language_pairs,

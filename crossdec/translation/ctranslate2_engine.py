@@ -5,17 +5,19 @@ import importlib.util
 import json
 import logging
 import os
+import re
 import tempfile
 from pathlib import Path
 
 import torch
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.generation import id_list
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.translation.engine import Hypothesis
-from crossdec.translation.engine_settings import first_tokens, saved_settings, starts_from_tag
+from crossdec.translation.engine_settings import first_tokens, named_tokens, saved_settings, starts_from_tag
 
 logger = logging.getLogger(__name__)
 
@@ -39,9 +41,12 @@ def export_ctranslate2(
     model: CrossDecForConditionalGeneration,
     tokenizer: PreTrainedTokenizerBase,
     folder: str | os.PathLike[str],
+    shortlist: Shortlist | None = None,
 ) -> None:
     """Fill an empty folder with a float32 model that `ctranslate2.Translator` loads, and the tokenizer."""
-    save_model(model, vocabulary(model, tokenizer), tokenizer.unk_token_id, folder, int8=False)
+    tokens = vocabulary(model, tokenizer)
+    vmap = vocabulary_map(shortlist, model, tokens) if shortlist else None
+    save_model(model, tokens, tokenizer.unk_token_id, vmap, folder, int8=False)
     tokenizer.save_pretrained(folder)
 
 
@@ -49,6 +54,7 @@ def save_model(
     model: CrossDecForConditionalGeneration,
     tokens: list[str],
     unk: int | None,
+    vmap: str | None,
     folder: str | os.PathLike[str],
     int8: bool,
 ) -> None:
@@ -61,6 +67,8 @@ def save_model(
     spec.validate()
     spec.optimize()
     spec.save(os.fspath(folder))
+    if vmap:
+        Path(folder, "vmap.txt").write_bytes(vmap.encode())
 
 
 def vocabulary(model: CrossDecForConditionalGeneration, tokenizer: PreTrainedTokenizerBase) -> list[str]:
@@ -69,14 +77,25 @@ def vocabulary(model: CrossDecForConditionalGeneration, tokenizer: PreTrainedTok
     return [names.get(index, f"<unused row {index}>") for index in range(model.config.vocab_size)]
 
 
+def vocabulary_map(shortlist: Shortlist, model: CrossDecForConditionalGeneration, tokens: list[str]) -> str:
+    """The shortlist as CTranslate2 reads it: a source token, or none for always, a tab, and target tokens."""
+    writable = {index: token for index, token in enumerate(tokens) if not re.search(r"[ \t\r\n]", token)}
+    lines = {"": shortlist.including(named_tokens(model.generation_config, model.config)).always.tolist()}
+    lines |= {token: [index, *shortlist.translations(index)] for index, token in writable.items()}
+    return "".join(
+        f"{source}\t{' '.join(writable[index] for index in targets if index in writable)}\n"
+        for source, targets in lines.items()
+    )
+
+
 def cached_export(
-    model: CrossDecForConditionalGeneration, tokens: list[str], unk: int | None, int8: bool
+    model: CrossDecForConditionalGeneration, tokens: list[str], unk: int | None, vmap: str | None, int8: bool
 ) -> Path:
     """The folder of this model's export, which is named after everything that goes into it."""
     config = {name: value for name, value in model.config.to_dict().items() if name[0] != "_"}
     start = model.generation_config.decoder_start_token_id
-    described = json.dumps([EXPORT_VERSION, config, start, tokens, unk, int8], sort_keys=True, default=str)
-    digest = hashlib.sha256(described.encode())
+    described = [EXPORT_VERSION, config, start, tokens, unk, vmap, int8]
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
     for name, weight in model.named_parameters():
         if weight.is_meta:
             raise ValueError(
@@ -92,7 +111,7 @@ def cached_export(
         with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
             fresh = Path(scratch, "model")
             fresh.mkdir()
-            save_model(model, tokens, unk, fresh, int8)
+            save_model(model, tokens, unk, vmap, fresh, int8)
             try:
                 fresh.rename(folder)
             except OSError:
@@ -108,6 +127,7 @@ class CTranslate2Engine:
         tokenizer: PreTrainedTokenizerBase,
         *,
         int8: bool = False,
+        shortlist: Shortlist | None = None,
         workers: int = 1,
         threads: int = 1,
     ) -> None:
@@ -123,7 +143,9 @@ class CTranslate2Engine:
         banned += [word for word in settings.bad_words_ids or [] if len(word) > 1 or word[0] not in self.eos]
         self.banned = [self.names(word) for word in banned]
 
-        folder = cached_export(model, self.tokens, tokenizer.unk_token_id, int8)
+        vmap = vocabulary_map(shortlist, model, self.tokens) if shortlist else None
+        self.use_vmap = vmap is not None
+        folder = cached_export(model, self.tokens, tokenizer.unk_token_id, vmap, int8)
         cuda = model.device.type == "cuda"
         try:
             self.translator = ctranslate2.Translator(
@@ -178,6 +200,7 @@ class CTranslate2Engine:
             max_input_length=0,
             max_decoding_length=longest,
             min_decoding_length=min(max(shortest, 0), longest),
+            use_vmap=self.use_vmap,
             return_scores=True,
         )
         return [

@@ -1,5 +1,7 @@
 """A model's saved generation config, as the engines read it."""
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 from transformers import GenerationConfig
@@ -17,6 +19,15 @@ IRRELEVANT = (
     "output_hidden_states",
     "output_logits",
 )
+NAMING_TOKENS = (
+    "decoder_start_token_id",
+    "eos_token_id",
+    "forced_bos_token_id",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "bad_words_ids",
+    "sequence_bias",
+)
 
 
 def saved_settings(
@@ -32,7 +43,7 @@ def saved_settings(
             "remove it from the model's generation_config.json, or call generate()."
         )
     config, _ = model._prepare_generation_config(None)
-    for name in ("eos_token_id", "decoder_start_token_id"):
+    for name in ("eos_token_id", "pad_token_id", "decoder_start_token_id"):
         if getattr(config, name) is None:
             setattr(config, name, getattr(model.config, name))
     return config
@@ -45,6 +56,29 @@ def first_tokens(config: GenerationConfig, direction: Direction) -> tuple[int, i
         options.get("decoder_start_token_id", config.decoder_start_token_id),
         options.get("forced_bos_token_id", config.forced_bos_token_id),
     )
+
+
+def renumbered(config: GenerationConfig, number: Callable[[int], int | None]) -> GenerationConfig:
+    """A copy in which every token id has gone through `number`."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(visit, value))
+        if isinstance(value, dict):
+            return {visit(tokens): bias for tokens, bias in value.items()}
+        return number(value) if isinstance(value, int) else value
+
+    config = copy.copy(config)
+    for name in NAMING_TOKENS:
+        setattr(config, name, visit(getattr(config, name)))
+    return config
+
+
+def named_tokens(config: GenerationConfig, model_config: CrossDecConfig) -> list[int]:
+    """The tokens that a search may refer to, which a shortlist must therefore hold."""
+    named = list(model_config.language_token_ids.values())
+    renumbered(config, named.append)
+    return [token for token in named if 0 <= token < model_config.vocab_size]
 
 
 def starts_from_tag(config: CrossDecConfig) -> bool:

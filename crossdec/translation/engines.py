@@ -2,6 +2,7 @@
 
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.data.shortlist import Shortlist
 from crossdec.generation import check_threshold
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.translation.ctranslate2_engine import CTranslate2Engine
@@ -18,6 +19,7 @@ def open_engine(
     *,
     int8: bool = False,
     beam_threshold: float | None = DEFAULT_BEAM_THRESHOLD,
+    shortlist: Shortlist | None = None,
     workers: int = 1,
     threads: int = 1,
 ) -> Engine:
@@ -30,7 +32,9 @@ def open_engine(
             raise ValueError(
                 "CTranslate2 prunes no beams; leave out beam_threshold, or use the torch engine."
             )
-        return CTranslate2Engine(model, tokenizer, int8=int8, workers=workers, threads=threads)
+        return CTranslate2Engine(
+            model, tokenizer, int8=int8, shortlist=shortlist, workers=workers, threads=threads
+        )
     if int8:
         raise ValueError("int8 belongs to the ctranslate2 engine; add --engine ctranslate2.")
-    return TorchEngine(model, beam_threshold=beam_threshold)
+    return TorchEngine(model, beam_threshold=beam_threshold, shortlist=shortlist)

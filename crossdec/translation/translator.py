@@ -11,7 +11,7 @@ from statistics import fmean
 import torch
 
 from crossdec.data.languages import base_language
-from crossdec.hub.folder import load_model
+from crossdec.hub.folder import load_model, load_shortlist
 from crossdec.hub.hardware import allowed_cores
 from crossdec.hub.starter import STARTER_MODEL
 from crossdec.translation.batching import windows
@@ -45,6 +45,7 @@ class Translator:
             its first pair. The attributes of the same names hold the model's own codes.
         glossary: terms and their translations, as a mapping or as any file that `load_corpus` reads.
         beam_threshold: drop beams this far behind the best, in log-probability. None keeps them all.
+        shortlist: consider only the tokens that a batch's words call for. A result then depends on its batch.
         device, dtype, threads: by default the best device present, float32 and every allowed core.
     """
 
@@ -58,6 +59,7 @@ class Translator:
         glossary: Mapping[str, str] | str | os.PathLike[str] | None = None,
         int8: bool = False,
         beam_threshold: float | None = DEFAULT_BEAM_THRESHOLD,
+        shortlist: bool = False,
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
         threads: int | None = None,
@@ -71,6 +73,12 @@ class Translator:
         self._language = base_language(self.source_lang or "en") or "en"  # whose abbreviations to know
         self._glossary = Glossary(self._glossary_entries(glossary))
         self._codec = Codec(tokenizer, self._direction)
+        listed = load_shortlist(model, self._model.config) if shortlist else None
+        if shortlist and listed is None:
+            raise ValueError(
+                f"{model} has no shortlist, since only a translator that `crossdec train` made from nothing "
+                "gets one; leave out --shortlist."
+            )
 
         workers = min(cores, MAX_TORCH_WORKERS) if engine == "torch" else cores
         is_wide = self._model.config.d_model >= WIDE_MODEL
@@ -81,10 +89,13 @@ class Translator:
             tokenizer,
             int8=int8,
             beam_threshold=beam_threshold,
+            shortlist=listed,
             workers=self._workers.count,
             threads=cores // self._workers.count,
         )
         self._search_tokens = SEARCH_TOKENS[engine]
+        if shortlist and engine == "ctranslate2":
+            self._search_tokens //= 2  # fewer sentences call for fewer tokens
 
     def translate(self, texts: Iterable[str], *, beams: int = DEFAULT_BEAMS, split: bool = True) -> list[str]:
         """One translation for each text. `split=False` does not divide a line into sentences."""

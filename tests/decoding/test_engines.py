@@ -3,6 +3,7 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 from decoding_models import SOURCES, VARIANTS, ending_model
@@ -11,6 +12,7 @@ from models import small_model
 from tokenizers import Tokenizer, models
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.translation.ctranslate2_engine import export_ctranslate2
 from crossdec.translation.engines import open_engine
@@ -32,6 +34,8 @@ SAVED = [
     {"bad_words_ids": [[2], [4], *([first, second] for first in range(3, 41) for second in range(5, 20))]},
     {"eos_token_id": [2, 4], "use_cache": False},
 ]
+# Token 20 is in no source, so its translation is never allowed.
+SHORTLIST = Shortlist(np.array([0, 1, 3, 8, 33]), np.array([2, 2, 2, 20]), np.array([12, 25, 36, 11]))
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -155,13 +159,59 @@ def test_threads_can_share_an_engine(name):
     engine = engine_for(name, model, workers=3)
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda beams: search(engine, model, beams), [1, 2, 3] * 2))
-    assert found == [search(engine, model, beams) for beams in (1, 2, 3)] * 2
+    for together, beams in zip(found, [1, 2, 3] * 2, strict=True):
+        alone = search(engine, model, beams)
+        assert ids_of(together) == ids_of(alone)
+        # Threads may have different numbers of cores, and so round differently.
+        assert [each.score for (each,) in together] == pytest.approx([each.score for (each,) in alone])
 
 
 def test_the_threshold_reaches_the_search():
     model = ending_model()
     greedy, full = (ids_of(search(engine_for("torch", model), model, beams)) for beams in (1, 4))
     assert ids_of(search(engine_for("torch", model, beam_threshold=0), model, 4)) == greedy != full
+
+
+@pytest.mark.parametrize(
+    ("saved", "named"),
+    [
+        ({}, []),
+        ({"min_new_tokens": 4, "forced_bos_token_id": 16, "no_repeat_ngram_size": 2}, [16]),
+        (
+            {"eos_token_id": [2, 25], "suppress_tokens": [33, 34, 99], "bad_words_ids": [[12], [36, 8]]},
+            [34],
+        ),
+    ],
+)
+@pytest.mark.parametrize(("name", "beams"), [("torch", 1), ("torch", 3), ("ctranslate2", 1)])
+def test_a_shortlist_equals_a_model_that_can_write_nothing_else(name, beams, saved, named):
+    model = ending_model()
+    model.generation_config.update(**saved)
+    sources, direction = [[5, 9, 30, 2], [9, 17, 2], [30, 2]], Direction(model.config, None, None)
+
+    def run(**options):
+        found = engine_for(name, model, **options).search(sources, [9, 9, 9], direction, beams, beams)
+        return ids_of(found), [each.score for hypotheses in found for each in hypotheses]
+
+    (free, _), (listed, scores) = run(), run(shortlist=SHORTLIST)
+    allowed = {0, 1, 3, 8, 33, 12, 25, 36, 5, 9, 30, 17, 2, *named}
+    model.lm_head.bias.data[[token for token in range(41) if token not in allowed]] = -1e4
+    expected, expected_scores = run()
+    assert listed == expected != free
+    assert scores == pytest.approx(expected_scores, abs=1e-3)
+
+
+@pytest.mark.parametrize("position", ["first_target", "decoder_start"])
+@pytest.mark.parametrize("name", ENGINES)
+def test_a_shortlist_keeps_the_language_tags(name, position):
+    model = ending_model(language_token_ids={"fr": 36, "de": 37}, language_tag_position=position)
+    unused = [token for token in range(4, 20) if not any(token in row for row in ROWS)]
+    unused += [38, 39, 40]  # rows that the tokenizer has no token for
+    model.lm_head.bias.data[unused] = -1e4
+    listed = np.setdiff1d(np.arange(41), [*unused, 36, 37])
+    engine = engine_for(name, model, shortlist=Shortlist(listed, listed[:0], listed[:0]))
+    for code in ("fr", "de"):
+        assert ids_of(search(engine, model, target=code)) == generated(model, target=code)[0]
 
 
 def test_int8_is_close_to_float32():

@@ -53,7 +53,7 @@ def test_one_sentence_alone_equals_forward(variant, sentence):
 @pytest.mark.parametrize("bias", [True, False])
 def test_large_products_equal_the_layer(rows, bias):
     torch.manual_seed(0)
-    layer, x = torch.nn.Linear(512, fused.LARGE // 512, bias=bias), torch.randn(rows, 512)
+    layer, x = torch.nn.Linear(512, fused.LARGE // 2048, bias=bias), torch.randn(rows, 512)
     with torch.inference_mode():
         assert_close(fused.linear(layer)(x), layer(x))
 

@@ -65,9 +65,10 @@ def _lines(text: Text) -> Iterator[str]:
 def _find_dialect(text: Text, sample: list[str], path: Path) -> Dialect:
     """Sniffers are misled by sentences. The right delimiter is the one that gives steady columns."""
     joined = "".join(sample)
-    named_table = bool({".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes})
+    suffixes = {suffix.lower() for suffix in path.suffixes}
+    named_table = bool({".csv", ".tsv"} & suffixes)
     dialects = [Dialect("\t", quoted=_saved_with_quotes(_lines(text)))] if "\t" in joined else []
-    if dialects and ".tsv" in path.name.lower() and _steadiness(dialects[0], sample) >= 0.5:
+    if dialects and ".tsv" in suffixes and _steadiness(dialects[0], sample) >= 0.5:
         return dialects[0]
     for dialect in (Dialect(mark, quoted=True) for mark in DELIMITERS if mark != "\t" and mark in joined):
         # Under another name this may be prose, where a space follows every comma.

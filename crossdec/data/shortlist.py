@@ -1,0 +1,42 @@
+"""A lexical shortlist: the few target tokens that a batch of sources is likely to need."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+FILE = "shortlist.safetensors"
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlist:
+    always: np.ndarray  # target tokens that every batch may use
+    sources: np.ndarray  # in order; where sources[i] is in the batch, so may targets[i] be
+    targets: np.ndarray
+
+    @classmethod
+    def load(cls, file: Path, vocab_size: int) -> "Shortlist":
+        found = cls(**load_file(file))
+        if any(np.any((ids < 0) | (ids >= vocab_size)) for ids in vars(found).values()):
+            raise ValueError(f"it has ids outside the vocabulary: vocab_size={vocab_size}")
+        if found.sources.shape != found.targets.shape or np.any(np.diff(found.sources) < 0):
+            raise ValueError("its sources are out of order, or do not match its targets")
+        return found
+
+    def save(self, folder: Path) -> None:
+        save_file({name: ids.astype(np.int32) for name, ids in vars(self).items()}, folder / FILE)
+
+    def including(self, tokens: Iterable[int]) -> "Shortlist":
+        return replace(self, always=np.union1d(self.always, np.fromiter(tokens, np.int32)))
+
+    def allowed(self, batch: list[list[int]]) -> list[int]:
+        """In order. The batch's own tokens are among them, so that names can be copied."""
+        own = np.concatenate(batch)
+        translations = self.targets[np.isin(self.sources, own)]
+        return np.unique(np.concatenate([self.always, own, translations])).tolist()
+
+    def translations(self, token: int) -> list[int]:
+        start, end = self.sources.searchsorted([token, token + 1])
+        return self.targets[start:end].tolist()
