@@ -30,7 +30,7 @@ PRESETS = {
     "small": Shape(256, 4, 4, 1024, 4),
     "base": Shape(512, 6, 6, 2048, 8),
     "big": Shape(1024, 6, 6, 4096, 16),
-    "fast": Shape(128, 6, 2, 256, 4),
+    "fast": Shape(128, 4, 2, 256, 4),
 }
 
 # Rough rates, used only to guess how many tokens a time budget will buy.
