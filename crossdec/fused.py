@@ -1,5 +1,5 @@
 # crossdec core: this file is copied into every saved model.
-"""A decoder's weights as plain functions for step.py, with the projections of self-attention fused."""
+"""A model's weights as plain functions for decoding, with the projections of self-attention fused."""
 
 import copy
 import functools

@@ -39,7 +39,7 @@ class Step:
         """The same decoder with a smaller vocabulary, whose token i is tokens[i]."""
         step, (weight, bias) = copy.copy(self), self.output
         step.embeddings = self.embeddings[tokens]
-        padded = F.pad(tokens, (0, round_up(len(tokens)) - len(tokens)))
+        padded = F.pad(tokens, (0, round_up(len(tokens)) - len(tokens)))  # or each batch has a new shape
         lm_head = product(weight[padded], None if bias is None else bias[padded])
         step.lm_head = lambda x: lm_head(x)[:, : len(tokens)].contiguous()
         return step
