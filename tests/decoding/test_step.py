@@ -58,6 +58,22 @@ def test_large_products_equal_the_layer(rows, bias):
         assert_close(fused.linear(layer)(x), layer(x))
 
 
+def test_an_encoder_with_products_equals_the_original_and_shares_its_weights(monkeypatch):
+    monkeypatch.setattr(fused, "LARGE", 1)
+    encoder, ids = small_model().get_encoder(), torch.tensor([[5, 6, 7, 8, 2], [9, 2, 1, 1, 1]])
+    copied = fused.with_products(encoder)
+    with torch.inference_mode():
+        assert_close(copied(ids).last_hidden_state, encoder(ids).last_hidden_state, atol=1e-4, rtol=0)
+    assert all(a is b for a, b in zip(copied.parameters(), encoder.parameters(), strict=True))
+    assert not any("forward" in vars(module) for module in encoder.modules())
+
+
+def test_products_take_few_shapes_and_little_padding():
+    rounded = {size: fused.round_up(size) for size in range(1, 8193)}
+    assert len(set(rounded.values())) <= 40
+    assert all(size <= padded <= max(size + 3, 1.25 * size) for size, padded in rounded.items())
+
+
 def test_steps_equal_forward_with_every_product_large(monkeypatch):
     monkeypatch.setattr(fused, "LARGE", 1)
     walk(small_model(), 0, atol=1e-4, rtol=0)
