@@ -3,6 +3,7 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 LARGE = 3 * 2**20  # multiplications from which oneDNN's product repays the cost of calling it
+INTEL = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "").startswith("Intel")
 
 Function = Callable[[Tensor], Tensor]
 
@@ -25,17 +27,19 @@ def linear(*layers: Any) -> Function:
 def product(weight: Tensor, bias: Tensor | None) -> Function:
     """x·Wᵀ + b, for x of (rows, inputs), by the kernel that suits its size."""
     onednn = torch.backends.mkldnn.enabled and getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-    if not (onednn and weight.is_cpu and weight.dtype == torch.float32):
+    few = weight.shape[1] // 8  # rows
+    fewest, most = max(2, LARGE // weight.numel()), math.inf
+    if INTEL:  # there F.linear is as fast, except on some tens of rows, or fewer for a large vocabulary
+        fewest, most = fewest if weight.numel() > 2**23 else max(fewest, 16), few
+    if not (onednn and weight.is_cpu and weight.dtype == torch.float32 and fewest < most):
         return lambda x: F.linear(x, weight, bias)
 
-    fewest = max(2, LARGE // weight.numel())
-
     def multiply(x: Tensor) -> Tensor:
-        if (rows := x.shape[0]) < fewest:
+        if not fewest <= (rows := x.shape[0]) <= most:
             return F.linear(x, weight, bias)
         if spare := round_up(rows) - rows:
             x = F.pad(x, (0, 0, 0, spare))
-        if rows > weight.shape[1] // 8:
+        if rows > few:
             return onednn(x, weight, bias, "none", [], "")[:rows]
         # oneDNN rearranges its second factor on every call, so that had better be the small one.
         y = onednn(weight, x, None, "none", [], "").T[:rows].contiguous()

@@ -14,6 +14,7 @@ from transformers import (
     GenerationMixin,
     LogitsProcessorList,
     MinLengthLogitsProcessor,
+    MinNewTokensLengthLogitsProcessor,
     NoBadWordsLogitsProcessor,
     SuppressTokensLogitsProcessor,
 )
@@ -142,6 +143,9 @@ def in_place(processor: Any, vocab_size: int, device: torch.device) -> Callable[
         tokens = id_list(processor.suppress_tokens)
     elif type(processor) is MinLengthLogitsProcessor:
         tokens, until = id_list(processor.eos_token_id), processor.min_length
+    elif type(processor) is MinNewTokensLengthLogitsProcessor:
+        tokens = id_list(processor.eos_token_id)
+        until = processor.prompt_length_to_skip + processor.min_new_tokens
     elif type(processor) is NoBadWordsLogitsProcessor and all(
         len(word) == 1 and word[0] < vocab_size for word in processor.sequence_bias
     ):

@@ -51,7 +51,9 @@ def test_one_sentence_alone_equals_forward(variant, sentence):
 
 @pytest.mark.parametrize("rows", [1, 5, 20, 100])
 @pytest.mark.parametrize("bias", [True, False])
-def test_large_products_equal_the_layer(rows, bias):
+@pytest.mark.parametrize("intel", [True, False])
+def test_large_products_equal_the_layer(rows, bias, intel, monkeypatch):
+    monkeypatch.setattr(fused, "INTEL", intel)
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(512, fused.LARGE // 2048, bias=bias), torch.randn(rows, 512)
     with torch.inference_mode():
@@ -60,6 +62,7 @@ def test_large_products_equal_the_layer(rows, bias):
 
 def test_an_encoder_with_products_equals_the_original_and_shares_its_weights(monkeypatch):
     monkeypatch.setattr(fused, "LARGE", 1)
+    monkeypatch.setattr(fused, "INTEL", False)
     encoder, ids = small_model().get_encoder(), torch.tensor([[5, 6, 7, 8, 2], [9, 2, 1, 1, 1]])
     copied = fused.with_products(encoder)
     with torch.inference_mode():
@@ -76,6 +79,7 @@ def test_products_take_few_shapes_and_little_padding():
 
 def test_steps_equal_forward_with_every_product_large(monkeypatch):
     monkeypatch.setattr(fused, "LARGE", 1)
+    monkeypatch.setattr(fused, "INTEL", False)
     walk(small_model(), 0, atol=1e-4, rtol=0)
 
 
