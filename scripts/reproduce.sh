@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Train and score the models of docs/benchmarks.md. Run nothing else meanwhile: the budgets are wall time.
+# Train and score the models of docs/benchmarks.md. Run nothing else meanwhile: most budgets are wall time.
 #
 #   scripts/reproduce.sh $DATA runs multi30k fast tico19 finetune lora numbers
 #
@@ -27,9 +27,10 @@ for row in "$@"; do
   case $row in
     multi30k) multi30k "${en_fr[@]}" --minutes 3; score fr "$data/multi30k/raw/test2016" ;;
     fast) multi30k "${en_fr[@]}" --minutes 3 --preset fast; score fr "$data/multi30k/raw/test2016" ;;
-    german) multi30k --source-lang en --target-lang de --minutes 3; score de "$data/multi30k/raw/test2016" ;;
+    french) multi30k "${en_fr[@]}" --max-steps 500; score fr "$data/multi30k/raw/test2016" ;;
+    german) multi30k --source-lang en --target-lang de --max-steps 500; score de "$data/multi30k/raw/test2016" ;;
     multilingual)
-      multi30k --pairs en-fr,en-de --minutes 6
+      multi30k --pairs en-fr,en-de --max-steps 1000
       for language in fr de; do score "$language" "$data/multi30k/raw/test2016" --target-lang "$language"; done
       ;;
     tatoeba)
