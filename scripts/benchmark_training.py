@@ -16,6 +16,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
+
 HERE = Path(__file__).parent
 CROSSDEC = Path(sys.executable).with_name("crossdec")
 STOCK_MINUTES = 0.4  # of each run that measures the baseline's speed
@@ -63,17 +65,19 @@ def ours(data: Path, model: Path, minutes: float, seed: int) -> dict[str, Any]:
 def draw(rows: list[dict[str, Any]], picture: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(7, 3.8), layout="constrained")
-    axes = figure.subplots()
-    for row in rows:
-        if row["seed"] == 0:
-            label = f"{row['system']}, {row['minutes']:g} minutes: {row['test_bleu']:.1f} on the test set"
-            style = {"color": "gray", "linestyle": "--"} if row["system"] == "stock" else {}
+    cpus = sorted({row["cpu"] for row in rows})
+    figure = Figure(figsize=(3 + 3.5 * len(cpus), 3.8), layout="constrained")
+    figure.suptitle("Multi30k English→German, from nothing")
+    figure.supylabel("validation BLEU, greedy", fontsize="medium")
+    for cpu, axes in zip(cpus, figure.subplots(1, len(cpus), sharey=True, squeeze=False)[0], strict=True):
+        first_seeds = {(row["system"], row["minutes"]): row for row in rows[::-1] if row["cpu"] == cpu}
+        for (system, minutes), row in sorted(first_seeds.items()):
+            label = f"{system}, {minutes:g} minutes: {row['test_bleu']:.1f} on the test set"
+            style = {"color": "gray", "linestyle": "--"} if system == "stock" else {}
             axes.plot(*zip(*row["validation"], strict=True), marker="o", label=label, **style)
-    axes.set(xlabel="minutes on two CPU cores", ylabel="validation BLEU, greedy", xlim=(0, None))
-    axes.set_title("Multi30k English→German, from nothing")
-    axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+        axes.set(xlabel=f"minutes on two cores: {cpu}", xlim=(0, None))
+        axes.grid(alpha=0.3)
+        axes.legend(loc="lower right")
     figure.savefig(picture, dpi=120)
 
 
@@ -96,6 +100,7 @@ def main() -> None:
     else:
         model = args.runs / f"en-de-{args.minutes:g}-seed{args.seed}"
         row = key | ours(data, model, args.minutes, args.seed)
+    row["cpu"] = torch.cpu.get_capabilities()["cpu_name"]
     row["versions"] = {name: version(name) for name in ("torch", "transformers")}
     print(json.dumps(row))
 
