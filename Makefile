@@ -34,5 +34,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[dev,ctranslate2]"
+	$(BIN)/pip install --quiet --editable ".[dev,ctranslate2,server]"
 	touch $@

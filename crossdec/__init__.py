@@ -7,23 +7,25 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from crossdec.configuration import CrossDecConfig
-from crossdec.hub import registry  # noqa: F401
-from crossdec.hub.starter import STARTER_MODEL
+from crossdec.errors import CrossDecError
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
+from crossdec.storage import registry  # noqa: F401
+from crossdec.storage.starter import STARTER_MODEL
 
 if TYPE_CHECKING:
     from crossdec.data.corpus import load_corpus
     from crossdec.data.tokenizer import train_tokenizer
     from crossdec.explain.tracing import trace
-    from crossdec.hub.conversion import convert
+    from crossdec.storage.conversion import convert
     from crossdec.training.arguments import CrossDecTrainingArguments
-    from crossdec.training.metrics import TranslationMetrics
     from crossdec.training.trainer import CrossDecTrainer
+    from crossdec.translation.metrics import TranslationMetrics
     from crossdec.translation.translator import Translator
 
 __all__ = [
     "STARTER_MODEL",
     "CrossDecConfig",
+    "CrossDecError",
     "CrossDecForCausalLM",
     "CrossDecForConditionalGeneration",
     "CrossDecModel",
@@ -41,9 +43,9 @@ __all__ = [
 _LAZY = {
     "CrossDecTrainer": "training.trainer",
     "CrossDecTrainingArguments": "training.arguments",
-    "TranslationMetrics": "training.metrics",
+    "TranslationMetrics": "translation.metrics",
     "Translator": "translation.translator",
-    "convert": "hub.conversion",
+    "convert": "storage.conversion",
     "load_corpus": "data.corpus",
     "trace": "explain.tracing",
     "train_tokenizer": "data.tokenizer",

@@ -7,6 +7,8 @@ from typing import Any
 from transformers import PreTrainedConfig
 from transformers.activations import ACT2FN
 
+from .errors import InputError
+
 FORMAT_VERSION = 1
 
 SIZES = (
@@ -92,7 +94,7 @@ class CrossDecConfig(PreTrainedConfig):
     def check(self) -> None:
         """Raise ValueError if no model can have these settings."""
         if self.format_version > FORMAT_VERSION:
-            raise ValueError(
+            raise InputError(
                 f"This model has format_version={self.format_version} and this code reads up to "
                 f"{FORMAT_VERSION}: upgrade crossdec, or load the folder with trust_remote_code=True "
                 "in a program that does not import crossdec."
@@ -100,22 +102,22 @@ class CrossDecConfig(PreTrainedConfig):
         for name in (*SIZES, "position_offset"):
             value, least = getattr(self, name), int(name in SIZES)
             if not isinstance(value, int) or value < least:
-                raise ValueError(f"{name}={value!r} must be a whole number of at least {least}.")
+                raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
         for name in ("encoder_attention_heads", "decoder_attention_heads"):
             if self.d_model % getattr(self, name):
-                raise ValueError(
+                raise InputError(
                     f"d_model={self.d_model} must be a multiple of {name}={getattr(self, name)}."
                 )
         for name in ("dropout", "attention_dropout", "activation_dropout"):
             if not 0 <= getattr(self, name) < 1:
-                raise ValueError(f"{name}={getattr(self, name)} must be at least 0 and below 1.")
+                raise InputError(f"{name}={getattr(self, name)} must be at least 0 and below 1.")
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
-                raise ValueError(f"{name}={getattr(self, name)!r} must be one of {', '.join(choices)}.")
+                raise InputError(f"{name}={getattr(self, name)!r} must be one of {', '.join(choices)}.")
         if self.is_encoder_decoder and not self.add_cross_attention:
-            raise ValueError("add_cross_attention=False needs is_encoder_decoder=False.")
+            raise InputError("add_cross_attention=False needs is_encoder_decoder=False.")
         if any(isinstance(pair, str) or len(pair) != 2 for pair in self.language_pairs):
-            raise ValueError(f"language_pairs={self.language_pairs} must hold [source, target] lists.")
+            raise InputError(f"language_pairs={self.language_pairs} must hold [source, target] lists.")
         self._check_token_ids()
 
     def _check_token_ids(self) -> None:
@@ -125,6 +127,6 @@ class CrossDecConfig(PreTrainedConfig):
         for name, value in fields.items():
             for token_id in value if isinstance(value, list) else [value]:
                 if token_id is not None and not 0 <= token_id < self.vocab_size:
-                    raise ValueError(
+                    raise InputError(
                         f"{name}={token_id} is outside the vocabulary: vocab_size={self.vocab_size}."
                     )

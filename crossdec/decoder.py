@@ -9,6 +9,7 @@ from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttenti
 
 from .attention import CrossAttention, Recorder, SelfAttention, WeightsRecorder, causal_mask, padding_mask
 from .configuration import CrossDecConfig
+from .errors import InputError
 from .stack import Layer, Stack
 
 
@@ -65,7 +66,7 @@ class Decoder(Stack):
     ) -> BaseModelOutputWithPastAndCrossAttentions:
         source = encoder_hidden_states
         if source is not None and not self.config.add_cross_attention:
-            raise ValueError("This decoder has add_cross_attention=False, so it cannot read an encoder.")
+            raise InputError("This decoder has add_cross_attention=False, so it cannot read an encoder.")
         cache = past_key_values if cache is None else cache
         if cache is None and self.wants("use_cache", use_cache) and (use_cache or not self.training):
             cache = DynamicCache() if source is None else EncoderDecoderCache(DynamicCache(), DynamicCache())

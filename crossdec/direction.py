@@ -7,6 +7,7 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from .configuration import CrossDecConfig
+from .errors import InputError
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,14 @@ class Direction:
                 return cls(config, source, target)
         if config.language_pairs:
             taught = ", ".join(f"{source}→{target}" for source, target in config.language_pairs)
-            raise ValueError(
+            raise InputError(
                 f"This model translates {taught}, not {source_lang or 'any'}→{target_lang or 'any'}; "
                 "train or convert one that does."
             )
         needs_tag = config.language_token_ids and (target_lang or config.task == "translation")
         if needs_tag and target_lang not in config.language_token_ids:
             problem = f"has no language {target_lang}" if target_lang else "must be told the target language"
-            raise ValueError(f"This model {problem}; choose one of {', '.join(config.language_token_ids)}.")
+            raise InputError(f"This model {problem}; choose one of {', '.join(config.language_token_ids)}.")
         return cls(config, source_lang, target_lang)
 
     def tag(self, position: str) -> list[int]:
@@ -49,7 +50,7 @@ class Direction:
         tags = self.config.language_token_ids
         if tags and self.source_lang and adds_tags(tokenizer):
             if self.source_lang not in tags:
-                raise ValueError(
+                raise InputError(
                     f"This model has no language {self.source_lang}; choose one of {', '.join(tags)}."
                 )
             # Setting `src_lang` would change a shared tokenizer, and M2M100's refuses an added language.

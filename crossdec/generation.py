@@ -22,6 +22,7 @@ from transformers.generation import GenerateBeamEncoderDecoderOutput
 
 from .eligibility import merge_settings, model_obstacle, setting_obstacle
 from .encoder import source_mask
+from .errors import InputError
 from .search import Hypothesis, SearchOptions, search
 from .stack import check_ids
 from .step import Step
@@ -54,7 +55,7 @@ class CrossDecGenerationMixin(GenerationMixin):
             if given.get("generation_config") is None:  # beside one, a setting draws a warning
                 kwargs["use_cache"] = False  # spares building transformers' cache
         elif threshold is not None:
-            raise ValueError(
+            raise InputError(
                 f"beam_threshold needs crossdec's own search, which cannot run with {obstacle}; "
                 "leave out one of the two."
             )
@@ -75,7 +76,7 @@ class CrossDecGenerationMixin(GenerationMixin):
 
 def check_threshold(threshold: Any) -> float | None:
     if threshold is not None and (isinstance(threshold, bool | str) or not threshold >= 0):
-        raise ValueError(
+        raise InputError(
             f"beam_threshold={threshold!r} must be a number of at least 0, or None for no pruning."
         )
     return threshold
@@ -93,7 +94,7 @@ def run_search(
     source, real = inputs["encoder_outputs"][0][::beams], inputs.get("attention_mask")
     prefix = input_ids[::beams].to(source.device, torch.long)
     if len(prefix) != len(source):
-        raise ValueError(f"The batch has {len(source)} sources and {len(prefix)} decoder_input_ids.")
+        raise InputError(f"The batch has {len(source)} sources and {len(prefix)} decoder_input_ids.")
     check_ids("The decoder's input_ids", prefix, model.config.vocab_size)
     options = search_options(model, config, logits_processor, threshold)
     history: list[Tensor] | None = [] if config.return_dict_in_generate and config.output_scores else None

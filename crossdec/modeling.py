@@ -19,6 +19,7 @@ from transformers.utils import can_return_tuple
 from .configuration import CrossDecConfig
 from .decoder import Decoder
 from .encoder import Encoder, source_mask
+from .errors import InputError
 from .generation import CrossDecGenerationMixin
 from .pretrained import CrossDecPreTrainedModel
 from .stack import check_ids
@@ -37,7 +38,7 @@ class CrossDecModel(CrossDecPreTrainedModel):
 
     def __init__(self, config: CrossDecConfig) -> None:
         if not config.is_encoder_decoder:
-            raise ValueError("is_encoder_decoder=False describes a decoder alone: use AutoModelForCausalLM.")
+            raise InputError("is_encoder_decoder=False describes a decoder alone: use AutoModelForCausalLM.")
         super().__init__(config)
         self.encoder = Encoder(config)
         self.decoder = Decoder(config)
@@ -58,7 +59,7 @@ class CrossDecModel(CrossDecPreTrainedModel):
         **kwargs: Any,
     ) -> Seq2SeqModelOutput:
         if decoder_input_ids is None and decoder_inputs_embeds is None:
-            raise ValueError("Give decoder_input_ids or labels; `get_encoder()` encodes a source alone.")
+            raise InputError("Give decoder_input_ids or labels; `get_encoder()` encodes a source alone.")
         attention_mask = source_mask(self.config, input_ids, attention_mask)
         if encoder_outputs is None:
             encoded = self.encoder(input_ids, attention_mask, inputs_embeds, **kwargs)

@@ -6,6 +6,7 @@ from typing import Any
 from transformers import Pipeline
 
 from .direction import Direction
+from .errors import InputTypeError
 
 
 class TranslationPipeline(Pipeline):
@@ -30,7 +31,7 @@ class TranslationPipeline(Pipeline):
 
     def preprocess(self, text: str, src_lang: str | None = None, tgt_lang: str | None = None) -> Any:
         if not isinstance(text, str):
-            raise TypeError(
+            raise InputTypeError(
                 f"The translation pipeline takes a string or a list of them, not {type(text).__name__}."
             )
         ids = Direction.choose(self.model.config, src_lang, tgt_lang).encode_sources(self.tokenizer, [text])

@@ -13,6 +13,7 @@ from transformers.dynamic_module_utils import get_relative_import_files
 
 from .configuration import CrossDecConfig
 from .embeddings import position_embedding
+from .errors import ExistsError, InputError
 from .stack import Stack
 
 if TYPE_CHECKING:  # transformers saves the files that are imported, and the folder needs this one
@@ -79,7 +80,7 @@ class CrossDecPreTrainedModel(PreTrainedModel):
     def resize_position_embeddings(self, new_num_position_embeddings: int) -> None:
         """Change the longest input. Learned positions keep their rows, and new rows start at random."""
         if new_num_position_embeddings < 1:
-            raise ValueError(f"max_position_embeddings={new_num_position_embeddings} must be at least 1.")
+            raise InputError(f"max_position_embeddings={new_num_position_embeddings} must be at least 1.")
         self.config.max_position_embeddings = new_num_position_embeddings
         for stack in self._stacks():
             old, new = stack.embed_positions, position_embedding(self.config)
@@ -112,4 +113,4 @@ def check_no_own_code(folder: str | os.PathLike[str]) -> None:
     for file in core_files():
         copy = Path(folder, file.name)
         if copy.exists() and not copy.read_bytes().startswith(CORE_MARK):
-            raise FileExistsError(f"Saving would overwrite your own {copy}; choose another folder.")
+            raise ExistsError(f"Saving would overwrite your own {copy}; choose another folder.")

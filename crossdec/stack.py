@@ -11,6 +11,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration import CrossDecConfig
 from .embeddings import count_positions, position_embedding
+from .errors import InputError
 
 
 class Layer(GradientCheckpointingLayer):
@@ -60,17 +61,17 @@ class Stack(nn.Module):
             check_ids(f"The {side}'s input_ids", input_ids, self.config.vocab_size)
             inputs_embeds = self.embed_tokens(input_ids)
         elif input_ids is not None or inputs_embeds is None:
-            raise ValueError(f"The {side} needs either input_ids or inputs_embeds, and not both.")
+            raise InputError(f"The {side} needs either input_ids or inputs_embeds, and not both.")
 
         batch, length = inputs_embeds.shape[:2]
         if not 0 < past_len + length <= self.config.max_position_embeddings:
-            raise ValueError(
+            raise InputError(
                 f"The {side}'s input has {past_len + length} tokens, and it takes from 1 to "
                 f"max_position_embeddings={self.config.max_position_embeddings}."
             )
         if real is not None and real.shape != (batch, past_len + length):
             shapes = f"{tuple(real.shape)}, not {(batch, past_len + length)}"
-            raise ValueError(f"The {side}'s attention_mask has shape {shapes}.")
+            raise InputError(f"The {side}'s attention_mask has shape {shapes}.")
 
         positions = (
             count_positions(real, past_len, length, inputs_embeds.device) + self.config.position_offset
@@ -89,6 +90,6 @@ def check_ids(name: str, ids: Tensor, vocab_size: int) -> None:
         return
     outside = (ids < 0) | (ids >= vocab_size)
     if outside.any():
-        raise ValueError(
+        raise InputError(
             f"{name} hold {int(ids[outside][0])}, outside the vocabulary: vocab_size={vocab_size}."
         )

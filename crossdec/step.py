@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from .attention import padding_mask
+from .errors import InputError
 from .fused import FusedLayer, norm, product, round_up
 
 CACHE_BLOCK = 16  # keys that the cache has room for at first; it doubles when full
@@ -61,7 +62,7 @@ class Stepping(ABC):
     def step(self, tokens: Tensor) -> Tensor:  # (rows,) -> (rows, vocab)
         weights = self.weights
         if self.position == len(weights.positions):
-            raise ValueError(
+            raise InputError(
                 f"The decoder's input has {self.position + 1} tokens, and it takes from 1 to "
                 f"max_position_embeddings={self.position}."
             )

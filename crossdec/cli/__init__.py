@@ -13,6 +13,9 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
+from crossdec.cli.messages import FlagFormatter, with_flags
+from crossdec.errors import CrossDecError
+
 COMMANDS = ("train", "translate", "evaluate", "score", "explain", "corpus", "convert", "export", "push")
 
 
@@ -33,7 +36,7 @@ def build_parser() -> Parser:
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, parser=command)
     return parser
 
 
@@ -44,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Reports are log records, so that the library is silent in other people's programs.
     logger = logging.getLogger("crossdec")
     logger.handlers = [logging.StreamHandler(sys.stderr)]
+    logger.handlers[0].setFormatter(FlagFormatter(args.parser))
     logger.setLevel(logging.INFO)
     try:
         args.run(args)
@@ -52,9 +56,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except KeyboardInterrupt:
         return 130
-    except (ValueError, OSError) as error:
+    except (CrossDecError, OSError) as error:  # any other is a bug, and keeps its traceback
         if os.environ.get("CROSSDEC_TRACEBACK"):
             raise
-        print(f"crossdec {args.command}: {error}", file=sys.stderr)
+        print(f"crossdec {args.command}: {with_flags(str(error), args.parser)}", file=sys.stderr)
         return 1
     return 0

@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.hub.writing import write_converted
+    from crossdec.hub.export import write_converted
 
     write_converted(
         args.source,

@@ -20,17 +20,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.hub.atomic import check_free
+    from crossdec.system.atomic import check_free
 
     if args.output:
         check_free(args.output, overwrite=args.overwrite, marks=("hypotheses.txt",))
 
     from tqdm import tqdm
 
-    from crossdec.training.metrics import TranslationMetrics
-    from crossdec.translation.batching import windows
-    from crossdec.translation.processes import join_processes
+    from crossdec.system.processes import join_processes
+    from crossdec.translation.metrics import TranslationMetrics
     from crossdec.translation.translator import DEFAULT_BEAMS
+    from crossdec.translation.windows import windows
 
     with join_processes() as processes:
         translator = running.open_translator(args, processes)
@@ -64,7 +64,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _save(output: Path, sides: dict[str, list[str]], scores: dict[str, object]) -> None:
-    from crossdec.hub.atomic import new_folder
+    from crossdec.system.atomic import new_folder
 
     files = {f"{name}.txt": lines for name, lines in sides.items()}
     files["scores.json"] = [json.dumps(scores, indent=2)]

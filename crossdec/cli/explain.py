@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 
 from crossdec.cli import running
+from crossdec.errors import NotAFileError
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ def numbers(text: str) -> list[int]:
 
 def run(args: argparse.Namespace) -> None:
     if args.output.is_dir():
-        raise IsADirectoryError(f"{args.output} is a folder; give --output a file name.")
+        raise NotAFileError(f"{args.output} is a folder; give --output a file name.")
 
     import torch
     from transformers.utils.logging import disable_progress_bar

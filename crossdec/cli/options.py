@@ -3,9 +3,8 @@
 import argparse
 import math
 from collections.abc import Callable
-from pathlib import Path
 
-from crossdec.hub.starter import STARTER_MODEL
+from crossdec.storage.starter import resolve_starter
 
 
 def at_least(low: int) -> Callable[[str], int]:
@@ -24,8 +23,7 @@ def positive(text: str) -> float:
 
 
 def model(text: str) -> str:
-    """`starter` is the model in the package, unless the user has a folder of that name."""
-    return STARTER_MODEL if text == "starter" and not Path(text).is_dir() else text
+    return str(resolve_starter(text))
 
 
 def add_languages(parser: argparse.ArgumentParser) -> None:

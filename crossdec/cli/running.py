@@ -9,7 +9,7 @@ from crossdec.cli import options
 if TYPE_CHECKING:
     from datasets import Dataset
 
-    from crossdec.translation.processes import Processes
+    from crossdec.system.processes import Processes
     from crossdec.translation.translator import Translator
 
 logger = logging.getLogger(__name__)

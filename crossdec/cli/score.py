@@ -5,6 +5,7 @@ import os
 import sys
 
 from crossdec.cli import running
+from crossdec.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,12 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise ValueError("Every process would print every score; run this command without a launcher.")
+        raise InputError("Every process would print every score; run this command without a launcher.")
 
     from tqdm import tqdm
 
-    from crossdec.translation.batching import WINDOW_LINES
-    from crossdec.translation.processes import Processes
+    from crossdec.system.processes import Processes
+    from crossdec.translation.windows import WINDOW_LINES
 
     translator = running.open_translator(args, Processes())
     corpus = running.open_corpus(args, translator)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from crossdec.cli import options as flags
 from crossdec.cli.options import at_least, positive
-from crossdec.training.options import Options
+from crossdec.errors import InputError
+from crossdec.training.recipe.options import Options
 
 
 def language_pairs(text: str) -> list[tuple[str, str]]:
@@ -151,12 +152,12 @@ def run(args: argparse.Namespace) -> None:
         import torch
 
         if int(index) >= torch.cuda.device_count():
-            raise ValueError(f"There is no device {args.device} here; choose another with --device.")
+            raise InputError(f"There is no device {args.device} here; choose another with --device.")
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[int(index)] if visible else index
         given["device"] = "cuda"
     options = Options(**{name: value for name, value in given.items() if value is not None})
 
-    from crossdec.training.run import run_training
+    from crossdec.training.recipe.run import run_training
 
     run_training(options, started)

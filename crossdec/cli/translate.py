@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from crossdec.cli import options, running
 from crossdec.cli.corpus import LINE_BREAKS
+from crossdec.errors import InputError, MissingError, NotAFileError
 
 if TYPE_CHECKING:
     from crossdec.translation.translator import Translator
@@ -36,9 +37,9 @@ def run(args: argparse.Namespace) -> None:
 
     from tqdm import tqdm
 
-    from crossdec.hub.atomic import new_text_file
-    from crossdec.translation.batching import windows
-    from crossdec.translation.processes import join_processes
+    from crossdec.system.atomic import new_text_file
+    from crossdec.system.processes import join_processes
+    from crossdec.translation.windows import windows
 
     with join_processes() as processes, ExitStack() as stack:
         translator = running.open_translator(args, processes)
@@ -56,19 +57,19 @@ def run(args: argparse.Namespace) -> None:
 
 def _check_files(args: argparse.Namespace) -> None:
     if args.text and args.input:
-        raise ValueError("Both TEXT and --input were given; give one of them.")
+        raise InputError("Both TEXT and --input were given; give one of them.")
     if args.input and (not args.input.exists() or args.input.is_dir()):
-        raise FileNotFoundError(f"There is no file {args.input}; check the path after --input.")
+        raise MissingError(f"There is no file {args.input}; check the path after --input.")
     if args.output and args.output.is_dir():
-        raise IsADirectoryError(f"{args.output} is a folder; give --output a file name.")
+        raise NotAFileError(f"{args.output} is a folder; give --output a file name.")
     if args.input and args.output and args.output.is_file() and args.output.samefile(args.input):
-        raise ValueError(f"The translation would replace its source, {args.input}; choose another --output.")
+        raise InputError(f"The translation would replace its source, {args.input}; choose another --output.")
 
 
 def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
     """The lines, and their number if they come from a file."""
-    from crossdec.data.decoding import read_lines, stream_lines
-    from crossdec.translation.batching import with_pauses
+    from crossdec.system.text_files import read_lines, stream_lines
+    from crossdec.translation.windows import with_pauses
 
     if args.text:
         return args.text, None

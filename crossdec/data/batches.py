@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 
+from crossdec.errors import InputError
 from crossdec.modeling import IGNORED
 
 Row = dict[str, list[int]]  # input_ids and labels
@@ -97,7 +98,7 @@ class TokenBatches:
         round_rows: bool = False,
     ) -> None:
         if not len(dataset) or not {"input_ids", "labels"} <= set(dataset.column_names):
-            raise ValueError(
+            raise InputError(
                 f"Training needs rows of input_ids and labels, not {len(dataset)} of {dataset.column_names}."
             )
         self.dataset = dataset.select_columns(["input_ids", "labels"]).with_format(None)
@@ -111,7 +112,7 @@ class TokenBatches:
         )
         self.weights = table["weight"].to_numpy() if "weight" in table.column_names else np.ones(len(table))
         if not (np.all(self.weights >= 0) and self.weights.sum() >= 1):
-            raise ValueError("The weight column must hold numbers of at least 0 that add up to at least 1.")
+            raise InputError("The weight column must hold numbers of at least 0 that add up to at least 1.")
         self.epoch = self.first_step = 0
         self.steps = -(-len(self.groups(epoch=0)) // self.stride)
 

@@ -12,10 +12,11 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 
-from crossdec.data.decoding import MAX_SEGMENT
 from crossdec.data.readers import read_pairs
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report
 from crossdec.data.readers.request import LanguagesAbsent, Pair, Request
+from crossdec.errors import InputError
+from crossdec.system.text_files import MAX_SEGMENT
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +55,7 @@ def load_corpus(
     )
     locations = [path] if isinstance(path, str | os.PathLike) else list(path)
     if not locations:
-        raise ValueError("No corpus was given; name at least one.")
+        raise InputError("No corpus was given; name at least one.")
     pairs = (pair for location in locations for pair in _read(os.fspath(location), request))
     return _store(pairs, keys=(source_lang or "source", target_lang or "target"))
 
@@ -64,13 +65,13 @@ def _read(location: str, request: Request) -> Iterator[Pair]:
     for source, target in read_pairs(location, request, report):
         report.pairs += 1
         if max(len(source), len(target)) > MAX_SEGMENT:
-            raise ValueError(
+            raise InputError(
                 f"{location}, pair {report.pairs:,}: longer than {MAX_SEGMENT:,} characters; split it."
             )
         report.half_empty += not (source.strip() and target.strip())
         yield unicodedata.normalize("NFC", source), unicodedata.normalize("NFC", target)
     if not report.pairs:
-        raise (LanguagesAbsent if report.skipped[OTHER_LANGUAGES] else ValueError)(report.why_empty())
+        raise (LanguagesAbsent if report.skipped[OTHER_LANGUAGES] else InputError)(report.why_empty())
     logger.info("%s", report)
 
 

@@ -14,13 +14,14 @@ import numpy as np
 import regex
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.text.words import UNSPACED
+
 SHARE = 0.04  # of the pairs
 LEXICON_BUDGET = 3_000_000  # word pairs counted: a second or two
 MIN_DICE = 0.3
 COMMON = 0.08  # a word in a larger share of the sentences is grammar, which no placeholder stands for
 MAX_PHRASE = 4  # words
 
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 # U+FFFD is how a token that holds part of a character decodes.
 STARTS_WORD = regex.compile(rf" [\w\ufffd]|[{UNSPACED}]")
 CONTINUES_WORD = regex.compile(r"[\w\ufffd]")

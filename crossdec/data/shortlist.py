@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from crossdec.errors import InputError
+
 FILE = "shortlist.safetensors"
 
 
@@ -20,9 +22,9 @@ class Shortlist:
     def load(cls, file: Path, vocab_size: int) -> "Shortlist":
         found = cls(**load_file(file))
         if any(np.any((ids < 0) | (ids >= vocab_size)) for ids in vars(found).values()):
-            raise ValueError(f"it has ids outside the vocabulary: vocab_size={vocab_size}")
+            raise InputError(f"it has ids outside the vocabulary: vocab_size={vocab_size}")
         if found.sources.shape != found.targets.shape or np.any(np.diff(found.sources) < 0):
-            raise ValueError("its sources are out of order, or do not match its targets")
+            raise InputError("its sources are out of order, or do not match its targets")
         return found
 
     def save(self, folder: Path) -> None:

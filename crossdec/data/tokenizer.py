@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
+from crossdec.errors import InputError, InputTypeError
+
 SOS, PAD, EOS = "<sos>", "<pad>", "<eos>"
 # Spare tokens: a model can be taught them later without a new vocabulary.
 PLACEHOLDERS = [f"<placeholder_{index}>" for index in range(16)]
@@ -24,9 +26,9 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedT
     It always has the 256 bytes and 51 special tokens, so a `vocab_size` from 256 to 307 gives plain bytes.
     """
     if isinstance(texts, str):
-        raise TypeError("texts must be an iterable of strings, not one string.")
+        raise InputTypeError("texts must be an iterable of strings, not one string.")
     if vocab_size < BYTES:
-        raise ValueError(f"vocab_size={vocab_size} is too small: {BYTES} gives one token for each byte.")
+        raise InputError(f"vocab_size={vocab_size} is too small: {BYTES} gives one token for each byte.")
 
     tokenizer = Tokenizer(models.BPE())
     # A space goes before the text and comes off in decoding, so a first word has the pieces of any other.
@@ -63,7 +65,7 @@ def adopt_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBa
     ends_texts = tokenizer.convert_ids_to_tokens(tokenizer(text_target="a")["input_ids"])[-1:] == [eos]
     if not isinstance(tokenizer, TokenizersBackend):
         if not ends_texts or pad != tokenizer.pad_token:
-            raise ValueError(
+            raise InputError(
                 f"A {type(tokenizer).__name__} must pad, and end each text with {eos}; choose another."
             )
         return tokenizer

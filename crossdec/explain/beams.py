@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from crossdec.direction import Direction
+from crossdec.engines.torch_engine import TorchEngine
 from crossdec.search import Hypothesis, Sentence, best_candidates, lay_out
-from crossdec.translation.torch_engine import TorchEngine
 
 LIKELIEST = 6  # tokens listed for each prediction
 

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from crossdec.errors import InputError
+
 if TYPE_CHECKING:
     from crossdec.explain.stages import StackTrace
     from crossdec.explain.tracing import Trace
@@ -49,19 +51,19 @@ def render(trace: "Trace", layers: Iterable[int] | None) -> str:
     if layers is not None:
         chosen = _checked(list(layers), depth, len(trace.decoder.layers))
         if _size(page := _page(trace, chosen)) >= MAX_BYTES:
-            remedy = "name fewer --layers" if len(chosen) > 1 else "give a shorter sentence"
-            raise ValueError(f"{_too_large(page)} with layers {_listed(chosen)}; {remedy}.")
+            remedy = "name fewer `layers`" if len(chosen) > 1 else "give a shorter sentence"
+            raise InputError(f"{_too_large(page)} with layers {_listed(chosen)}; {remedy}.")
         return page
 
     # The decoder's last layer decides the output, and its first reads X. The others follow from the top.
     order = list(dict.fromkeys([len(trace.decoder.layers), 1, *range(depth, 0, -1)]))
     page, chosen = _page(trace, order[:1]), order[:1]
     if _size(page) >= MAX_BYTES:
-        raise ValueError(f"{_too_large(page)} even with one layer; give a shorter sentence.")
+        raise InputError(f"{_too_large(page)} even with one layer; give a shorter sentence.")
     for number in order[1:]:
         if _size(larger := _page(trace, [*chosen, number])) >= MAX_BYTES:
             logger.warning(
-                "To stay under %g MB the page holds layers %s of %d; choose others with --layers.",
+                "To stay under %g MB the page holds layers %s of %d; choose others with `layers`.",
                 *(MAX_BYTES / 1e6, _listed(chosen), depth),
             )
             break
@@ -80,9 +82,9 @@ def framed(page: str) -> str:
 def _checked(layers: list[int], depth: int, decoder_depth: int) -> list[int]:
     for number in layers:
         if not isinstance(number, int) or not 1 <= number <= depth:
-            raise ValueError(f"This model has no layer {number!r}; choose from 1 to {depth}.")
+            raise InputError(f"This model has no layer {number!r}; choose from 1 to {depth}.")
     if not any(number <= decoder_depth for number in layers):
-        raise ValueError(f"The page needs a layer of the decoder; name one from 1 to {decoder_depth}.")
+        raise InputError(f"The page needs a layer of the decoder; name one from 1 to {decoder_depth}.")
     return sorted(set(layers))
 
 

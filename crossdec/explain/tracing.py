@@ -12,21 +12,22 @@ from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
+from crossdec.engines.choice import DEFAULT_BEAM_THRESHOLD
+from crossdec.engines.settings import first_tokens
+from crossdec.engines.torch_engine import TorchEngine
+from crossdec.errors import InputError, InputTypeError
 from crossdec.explain import page
 from crossdec.explain.beams import Choice, SearchTrace, likeliest, trace_search
 from crossdec.explain.stages import Probes, StackTrace
 from crossdec.explain.tokens import Spelling
 from crossdec.generation import check_threshold
-from crossdec.hub.atomic import new_text_file
-from crossdec.hub.folder import load_model
-from crossdec.hub.starter import STARTER_MODEL
 from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.storage.loading import load_model
+from crossdec.storage.starter import STARTER_MODEL
+from crossdec.system.atomic import new_text_file
 from crossdec.translation.codec import Codec
-from crossdec.translation.directions import choose_direction
-from crossdec.translation.engine_settings import first_tokens
-from crossdec.translation.engines import DEFAULT_BEAM_THRESHOLD
+from crossdec.translation.language_choice import choose_direction
 from crossdec.translation.passes import GROWTH, SLACK
-from crossdec.translation.torch_engine import TorchEngine
 from crossdec.translation.translator import DEFAULT_BEAMS
 
 MAX_TOKENS = 128  # on either side; the attention matrices grow with its square
@@ -103,7 +104,7 @@ def trace(
     if target is not None:
         _check_text("target", target)
     if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
-        raise ValueError(f"beams={beams!r} must be a whole number from 1 to {MAX_BEAMS}.")
+        raise InputError(f"beams={beams!r} must be a whole number from 1 to {MAX_BEAMS}.")
     check_threshold(beam_threshold)
 
     model = STARTER_MODEL if model is None else model
@@ -111,11 +112,11 @@ def trace(
         model, own_tokenizer = load_model(model, device=device, dtype=dtype)
         tokenizer = own_tokenizer if tokenizer is None else tokenizer
     elif not isinstance(model, CrossDecForConditionalGeneration):
-        raise TypeError(
+        raise InputTypeError(
             f"A {type(model).__name__} cannot be traced; give a folder or a CrossDecForConditionalGeneration."
         )
     elif tokenizer is None or device is not None or dtype is not None:
-        raise ValueError("A loaded model runs as it is; give its tokenizer, and neither device nor dtype.")
+        raise InputError("A loaded model runs as it is; give its tokenizer, and neither device nor dtype.")
 
     direction = choose_direction(model.config, source_lang, target_lang)
     modes = {module: module.training for module in model.modules()}
@@ -143,7 +144,7 @@ def _record(
     labels = [] if target is None else codec.targets([target])[0]
     for name, ids in (("text", source), ("target", labels)):
         if len(ids) > longest:
-            raise ValueError(
+            raise InputError(
                 f"The {name} has {len(ids)} tokens, and at most {longest} can be explained; "
                 "give one shorter sentence."
             )
@@ -183,10 +184,10 @@ def _record(
 
 def _check_text(name: str, text: str) -> None:
     if not isinstance(text, str):
-        raise TypeError(f"The {name} must be one string, not a {type(text).__name__}.")
+        raise InputTypeError(f"The {name} must be one string, not a {type(text).__name__}.")
     if not text.strip():
-        raise ValueError(f"The {name} is empty; give a sentence.")
+        raise InputError(f"The {name} is empty; give a sentence.")
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise ValueError(f"The {name} holds bytes that were not decoded; give it as UTF-8.") from None
+        raise InputError(f"The {name} holds bytes that were not decoded; give it as UTF-8.") from None

@@ -1,1 +1,1 @@
-"""Model folders: loading, saving, conversion, the card and publishing."""
+"""What leaves the project: the model card, exports and pushes."""

@@ -12,10 +12,10 @@ import yaml
 from huggingface_hub import metadata_load
 
 from crossdec.configuration import CrossDecConfig
-from crossdec.data.languages import base_language
 from crossdec.direction import Direction
-from crossdec.hub import reading
-from crossdec.hub.atomic import new_text_file
+from crossdec.storage import reading
+from crossdec.system.atomic import new_text_file
+from crossdec.text.languages import base_language
 
 logger = logging.getLogger(__name__)
 

@@ -1,97 +1,75 @@
-"""Turning a crossdec model into one of transformers' own families, which loads without remote code."""
+"""Writing a converted or exported model into a folder, whole or not at all."""
 
-import copy
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-from transformers import PreTrainedModel
+from crossdec.errors import ExistsError
+from crossdec.hub import card
+from crossdec.hub.stock_model import to_stock
+from crossdec.storage import reading
+from crossdec.storage.conversion import convert
+from crossdec.storage.language_tags import set_default_languages
+from crossdec.storage.loading import load_model, load_shortlist
+from crossdec.system.atomic import check_free, new_folder
 
-from crossdec.configuration import CrossDecConfig
-from crossdec.hub import families
-from crossdec.hub.conversion import assemble, set_default_direction
-from crossdec.hub.families import FAMILIES, Family
-from crossdec.modeling import CrossDecForConditionalGeneration
-
-
-def to_stock(model: CrossDecForConditionalGeneration) -> PreTrainedModel:
-    """The same function in the first family that can express it. It is for saving, not for running."""
-    ours = model.config
-    family = choose_family(ours)
-    config_class = family.model_class.config_class
-    fields = {name: getattr(ours, name) for name in families.SHARED_FIELDS}
-    fields |= {"encoder_layerdrop": 0.0, "decoder_layerdrop": 0.0}
-    if hasattr(config_class, "forced_eos_token_id"):
-        fields["forced_eos_token_id"] = model.generation_config.forced_eos_token_id
-    if hasattr(config_class, "share_encoder_decoder_embeddings"):
-        fields["share_encoder_decoder_embeddings"] = ours.tie_word_embeddings
-
-    weights = stock_weights(model, family)
-    if not fields.get("share_encoder_decoder_embeddings", True):
-        del weights[families.SHARED_TABLE]
-    stock = assemble(family.model_class, config_class(**fields), weights)
-    stock.generation_config = copy.deepcopy(model.generation_config)
-    set_default_direction(stock, ours)
-    return stock
+logger = logging.getLogger(__name__)
 
 
-def choose_family(config: CrossDecConfig) -> Family:
-    names = ["normalize_before", "normalize_embedding"]
-    alike = [f for f in FAMILIES.values() if all(getattr(f, name) == getattr(config, name) for name in names)]
-    for family in alike:
-        if has_positions(family, config) and (family.output_bias or not config.output_bias):
-            return family
-    names += ["position_embedding_type", "sinusoid_layout", "position_offset"]
-    raise ValueError(
-        f"No family in transformers has {', '.join(f'{name}={getattr(config, name)}' for name in names)}; "
-        "publish the model as it is, or export it with --format ctranslate2."
-    )
+def write_converted(
+    source: str, folder: Path, *, source_lang: str | None, target_lang: str | None, overwrite: bool
+) -> None:
+    check_output(source, folder, overwrite)
+    config = reading.read_config(source)
+    tokenizer = reading.read_tokenizer(source) if reading.has_tokenizer(source) else None
+    model = convert(source, tokenizer=tokenizer, source_lang=source_lang, target_lang=target_lang)
+    with model_folder(folder) as fresh:
+        model.save_pretrained(fresh)
+        if tokenizer is None:
+            logger.warning("%s has no tokenizer; save one into %s before translating.", source, folder)
+        else:
+            set_default_languages(tokenizer, model.config)
+            tokenizer.save_pretrained(fresh)
+        card.write_card(fresh, card.facts_of(model, source))
+    if config.get("encoder_layerdrop") or config.get("decoder_layerdrop"):
+        logger.info("LayerDrop is left out: it changes no output, and fine-tuning will run every layer.")
+    logger.info("Wrote %s: %s parameters.", folder, f"{model.num_parameters():,}")
 
 
-def has_positions(family: Family, config: CrossDecConfig) -> bool:
-    if family.saves_positions:
-        return True
-    layout = "halves" if config.sinusoid_layout == "interleaved" else config.sinusoid_layout  # see `reorder`
-    return (
-        config.position_embedding_type == "sinusoidal"
-        and layout == family.sinusoid_layout
-        and config.position_offset == family.first_position(config.pad_token_id)
-        and (family.position_offset is not None or config.decoder_start_token_id != config.pad_token_id)
-    )
+def write_transformers(name: str, folder: Path, *, overwrite: bool) -> None:
+    check_output(name, folder, overwrite)
+    model, tokenizer = load_model(name, device="cpu")
+    stock = to_stock(model)
+    set_default_languages(tokenizer, model.config)
+    with model_folder(folder) as fresh:
+        stock.save_pretrained(fresh)
+        tokenizer.save_pretrained(fresh)
+        card.write_card(fresh, card.facts_of(model, name), model.config)
+    logger.info("Wrote %s as a %s.", folder, type(stock).__name__)
 
 
-@torch.no_grad()
-def stock_weights(model: CrossDecForConditionalGeneration, family: Family) -> dict[str, Tensor]:
-    config, weights = model.config, dict(model.state_dict())
-    tokens = weights[families.TOKEN_TABLES[0]]
-    bias = weights.pop(families.OUR_BIAS, tokens.new_zeros(config.vocab_size))
+def write_ctranslate2(name: str, folder: Path, *, overwrite: bool) -> None:
+    from crossdec.engines.ctranslate2_engine import export_ctranslate2
 
-    if family.position_offset is not None:  # M2M100 keeps no table among its weights
-        positions = (
-            torch.arange(config.max_position_embeddings, device=tokens.device) + config.position_offset
-        )
-        for key, table in zip(families.POSITION_TABLES, model.get_position_embeddings(), strict=True):
-            weights[key] = F.pad(table(positions).to(tokens), (0, 0, family.position_offset, 0))
-    if not family.saves_positions and config.sinusoid_layout == "interleaved":
-        weights = reorder(weights, config.d_model)
-
-    # Untied, their shared table is never read, but it must be there.
-    weights[families.SHARED_TABLE] = weights[families.TOKEN_TABLES[0]].clone()
-    return weights | ({families.THEIR_BIAS: bias[None]} if family.output_bias else {})
+    check_output(name, folder, overwrite)
+    model, tokenizer = load_model(name, device="cpu")
+    with new_folder(folder) as fresh:
+        export_ctranslate2(model, tokenizer, fresh, load_shortlist(name, model.config))
+    logger.info("Wrote %s for CTranslate2.", folder)
 
 
-def reorder(weights: dict[str, Tensor], d_model: int) -> dict[str, Tensor]:
-    """Put the even dimensions of d_model first, which turns interleaved sinusoids into Marian's halves.
+def check_output(source: str, folder: Path, overwrite: bool) -> None:
+    if Path(source).exists() and Path(source).resolve().is_relative_to(folder.resolve()):
+        raise ExistsError(f"Writing {folder} would replace {source} itself; choose another folder.")
+    check_free(folder, overwrite=overwrite)
 
-    The model's output stays the same if all that reads or writes those dimensions is reordered alike.
-    """
-    order = [*range(0, d_model, 2), *range(1, d_model, 2)]
-    reordered = {}
-    for key, value in weights.items():
-        module, kind = key.split(".")[-2:]
-        if module in ("out_proj", "fc2") or "norm" in module:  # they write: (d_model, ...)
-            value = value[order]
-        elif kind == "weight":  # tables, and layers that read: (..., d_model)
-            value = value[:, order]
-        reordered[key] = value
-    return reordered
+
+@contextmanager
+def model_folder(folder: Path) -> Iterator[Path]:
+    """`new_folder`, starting from the old folder's card so that `write_card` can keep an edited one."""
+    with new_folder(folder) as fresh, reading.quiet():
+        if (folder / card.CARD).is_file():
+            shutil.copyfile(folder / card.CARD, fresh / card.CARD)
+        yield fresh

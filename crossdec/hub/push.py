@@ -10,9 +10,11 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntr
 from huggingface_hub.utils import validate_repo_id
 
 from crossdec.data import shortlist
-from crossdec.hub import card, reading
-from crossdec.hub.folder import load_model
+from crossdec.errors import AccessError, FileError, InputError, MissingError, NetworkError
+from crossdec.hub import card
 from crossdec.pretrained import AUTO_MAP, CORE_MARK, PIPELINES, core_files
+from crossdec.storage import reading
+from crossdec.storage.loading import load_model
 
 logger = logging.getLogger(__name__)
 
@@ -40,9 +42,9 @@ def push(folder: Path, repo: str, *, private: bool = False) -> str:
     try:
         validate_repo_id(repo)
     except HFValidationError as error:
-        raise ValueError(f"{repo!r} is not a repository's name; write it as owner/name.") from error
+        raise InputError(f"{repo!r} is not a repository's name; write it as owner/name.") from error
     if get_token() is None:
-        raise PermissionError("There is no Hub token; run `hf auth login`, or set HF_TOKEN to a write token.")
+        raise AccessError("There is no Hub token; run `hf auth login`, or set HF_TOKEN to a write token.")
     files = files_to_push(folder)
     readme = read_card(folder)
 
@@ -54,8 +56,8 @@ def push(folder: Path, repo: str, *, private: bool = False) -> str:
     except Exception as error:  # the client raises its HTTP library's errors, and wraps some in others
         raise explain(error, repo) from error
     if url is None:
-        raise PermissionError(
-            f"{repo} exists and is public, so nothing was sent; make it private or drop --private."
+        raise AccessError(
+            f"{repo} exists and is public, so nothing was sent; make it private or drop `private`."
         )
     return str(url)
 
@@ -63,7 +65,7 @@ def push(folder: Path, repo: str, *, private: bool = False) -> str:
 def files_to_push(folder: Path) -> dict[str, Path | bytes]:
     reading.read_config(folder)
     if not any(folder.glob("model*.safetensors")):
-        raise FileNotFoundError(
+        raise MissingError(
             f"{folder} has no model.safetensors, and pickles are never sent; push a folder that "
             "`crossdec train`, `convert` or `export --format transformers` wrote."
         )
@@ -75,7 +77,7 @@ def files_to_push(folder: Path) -> dict[str, Path | bytes]:
                 files[name] = without_paths((folder / name).read_bytes())
     if reading.read_config(folder)["model_type"] == "crossdec" and "modeling.py" not in files:
         if (folder / "modeling.py").exists():
-            raise ValueError(f"{folder} holds a modeling.py of your own; upload it with `hf upload` instead.")
+            raise InputError(f"{folder} holds a modeling.py of your own; upload it with `hf upload` instead.")
         # The starter model has no code of its own, and a repository must load without the package.
         files |= {path.name: path for path in core_files()}
         config = reading.read_config(folder) | {"auto_map": AUTO_MAP, "custom_pipelines": PIPELINES}
@@ -107,7 +109,7 @@ def read_card(folder: Path) -> bytes:
     # Trainer's card names the folder that the model came from.
     places = "|".join(re.escape(str(path)) for path in (folder.resolve(), Path.home()) if path.name)
     if found := re.search(rf"(?<=base_model: )/\S+|(?<![\w/.])({places})\b", readme.decode(errors="replace")):
-        raise ValueError(
+        raise InputError(
             f"{folder / card.CARD} holds the local path {found[0]}; take it out, or delete the card."
         )
     return readme
@@ -153,16 +155,16 @@ def explain(error: BaseException, repo: str) -> OSError:
         cause = cause.__cause__
     status = cause.response.status_code if cause else None
     if status == 401:
-        return PermissionError("The Hub does not accept your token; run `hf auth login` with a write token.")
+        return AccessError("The Hub does not accept your token; run `hf auth login` with a write token.")
     if status in (403, 404):
-        return PermissionError(
+        return AccessError(
             f"The Hub refused to write to {repo} ({status}{said(cause)}); "
             "check the owner's name, and that your token may write there."
         )
     if isinstance(error, ValueError) or (status and status < 500 and status != 429):
         reason = " ".join(str(error).split())
-        return OSError(f"The Hub refused the push ({reason}); correct that and run the same command again.")
-    return ConnectionError(
+        return FileError(f"The Hub refused the push ({reason}); correct that and run the same command again.")
+    return NetworkError(
         f"The push to {repo} was cut short ({reading.first_line(error)}); "
         "run the same command again to finish it."
     )

@@ -1,1 +1,1 @@
-"""The Trainer subclass, its optimizer and loss, presets and metrics."""
+"""`CrossDecTrainer` with its objective, optimizer and checkpoints, for any dataset."""

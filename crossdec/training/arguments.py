@@ -7,6 +7,8 @@ from typing import Any
 
 from transformers import SchedulerType, Seq2SeqTrainingArguments
 
+from crossdec.errors import InputError
+
 UNLIMITED_STEPS = 10**9
 
 
@@ -43,21 +45,21 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
 
     def __post_init__(self) -> None:
         if not 1 <= self.batch_parts <= self.batch_tokens:
-            raise ValueError(
+            raise InputError(
                 f"batch_parts={self.batch_parts} must be from 1 to batch_tokens={self.batch_tokens}."
             )
         for name in ("reverse_first", "average_last"):
             if not 0 <= getattr(self, name) <= 1:
-                raise ValueError(f"{name}={getattr(self, name)} must be from 0 to 1.")
+                raise InputError(f"{name}={getattr(self, name)} must be from 0 to 1.")
         if self.fsdp and self.fsdp_config:
             warnings.warn("CrossDecTrainer shards layer by layer, and reads no fsdp_config.", stacklevel=3)
         self.shard |= bool(self.fsdp) or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
         self.fsdp: Any = None
         if self.max_minutes is not None:
             if not self.max_minutes > 0:
-                raise ValueError(f"max_minutes={self.max_minutes} must be above 0.")
+                raise InputError(f"max_minutes={self.max_minutes} must be above 0.")
             if self.lr_scheduler_type != SchedulerType.WARMUP_STABLE_DECAY:
-                raise ValueError(
+                raise InputError(
                     f"lr_scheduler_type={self.lr_scheduler_type} cannot follow max_minutes; use max_steps."
                 )
             self.max_steps: int = UNLIMITED_STEPS if self.max_steps < 0 else self.max_steps

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from crossdec.errors import InputError, MissingError
 from crossdec.training.budget import Tally
 from crossdec.training.sharding import shard_like, whole
 
@@ -33,12 +34,10 @@ def save_state(
 
 def load_state(folder: Path) -> dict[str, Any]:
     if not (folder / STATE_FILE).is_file():
-        raise FileNotFoundError(
-            f"{folder} has no {STATE_FILE}, so it is not a checkpoint of CrossDecTrainer."
-        )
+        raise MissingError(f"{folder} has no {STATE_FILE}, so it is not a checkpoint of CrossDecTrainer.")
     state = json.loads((folder / STATE_FILE).read_text(encoding="utf-8"))
     if state["format_version"] > FORMAT_VERSION:
-        raise ValueError(
+        raise InputError(
             f"{folder} has checkpoint format {state['format_version']} and this code reads up to "
             f"{FORMAT_VERSION}; upgrade crossdec."
         )
@@ -54,7 +53,7 @@ def check_same(stored: dict[str, Any], given: dict[str, Any], place: Path) -> No
         if given.get(name, was) != was
     ]
     if changes:
-        raise ValueError(
+        raise InputError(
             f"Cannot resume {place}: {'; '.join(changes)}. Repeat its settings or start a new run."
         )
 

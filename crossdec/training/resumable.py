@@ -10,7 +10,8 @@ from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import rotate_checkpoints
 
-from crossdec.hub.atomic import new_folder
+from crossdec.errors import FileError
+from crossdec.system.atomic import new_folder
 from crossdec.training import checkpoint
 from crossdec.training.budget import Budget, Tally
 from crossdec.training.sharding import ShardingTrainer
@@ -74,7 +75,9 @@ class ResumableTrainer(ShardingTrainer):
                 with new_folder(folder) as scratch:
                     self._write_checkpoint(scratch, optimizer)
             except (OSError, SafetensorError) as error:
-                raise OSError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
+                raise FileError(
+                    f"Could not write {folder} ({error}); earlier checkpoints are kept."
+                ) from error
             if self.args.push_to_hub:
                 self._push_from_checkpoint(str(folder))
             rotate_checkpoints(str(run), self.args.save_total_limit, self.state.best_model_checkpoint)

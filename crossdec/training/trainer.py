@@ -17,6 +17,7 @@ from transformers.trainer_utils import TrainOutput, get_last_checkpoint
 
 from crossdec.data.batches import Batch, PairCollator, TokenBatches, shuffled_pairs
 from crossdec.data.placeholders import SHARE, PlaceholderTeacher
+from crossdec.errors import InputError, InputTypeError, MissingError
 from crossdec.modeling import IGNORED
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.averaging import Averaging
@@ -43,17 +44,17 @@ class CrossDecTrainer(ResumableTrainer):
     ) -> None:
         args = args or CrossDecTrainingArguments()
         if not isinstance(args, CrossDecTrainingArguments):
-            raise TypeError(f"args must be CrossDecTrainingArguments, not {type(args).__name__}.")
+            raise InputTypeError(f"args must be CrossDecTrainingArguments, not {type(args).__name__}.")
         super().__init__(model=model, args=args, data_collator=data_collator, **kwargs)
         if self.is_deepspeed_enabled:
-            raise ValueError(
+            raise InputError(
                 "CrossDecTrainer does not run under DeepSpeed; use shard=True or Seq2SeqTrainer."
             )
         if args.shard and self.optimizer is not None:
-            raise ValueError("An optimizer cannot be made before sharding; pass optimizer_cls_and_kwargs.")
+            raise InputError("An optimizer cannot be made before sharding; pass optimizer_cls_and_kwargs.")
         config = self.model.config
         if args.reverse_first and config.language_token_ids:
-            raise ValueError(
+            raise InputError(
                 "reverse_first cannot swap the sides of a model with language tags; leave it out."
             )
         self.data_collator = data_collator or PairCollator(config.pad_token_id, config.eos_token_id)
@@ -77,7 +78,7 @@ class CrossDecTrainer(ResumableTrainer):
     ) -> TrainOutput:
         folder = resume_from_checkpoint
         if folder is True and not (folder := get_last_checkpoint(self.args.output_dir)):
-            raise FileNotFoundError(f"{self.args.output_dir} has no checkpoint to resume from.")
+            raise MissingError(f"{self.args.output_dir} has no checkpoint to resume from.")
         self._round_rows = self.args.bf16 or self.args.fp16
         tally = self._resume_tally(Path(str(folder))) if folder else copy.copy(self._budget.head_start)
         self._budget.tally = tally
@@ -176,7 +177,7 @@ class CrossDecTrainer(ResumableTrainer):
                     seed_dropout(seed)
                     loss += super().training_step(model, part, num_items_in_batch)
         if not loss.isfinite():
-            raise ValueError(
+            raise InputError(
                 f"The loss is {loss.item()} at step {self.state.global_step + 1}, so training stopped; the "
                 "last checkpoint is kept. Start again with a lower learning rate."
             )

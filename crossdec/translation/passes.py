@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 import regex
 
 from crossdec.configuration import CrossDecConfig
+from crossdec.engines.interface import Hypothesis
+from crossdec.text.long_numbers import loses_number, protect_numbers
+from crossdec.text.spans import Masked
+from crossdec.text.words import WORD
 from crossdec.translation.codec import Codec
-from crossdec.translation.engine import Hypothesis
-from crossdec.translation.long_numbers import loses_number, protect_numbers
 from crossdec.translation.placement import phrases_to_find, place, without_unsound_tags
 from crossdec.translation.prompt import UNWANTED, Draft, Prompt, carrying_prompt, plain_prompt
 from crossdec.translation.spacing import write
-from crossdec.translation.spans import Masked
-from crossdec.translation.words import WORD
 
 logger = logging.getLogger(__name__)
 

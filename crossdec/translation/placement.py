@@ -5,9 +5,9 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
+from crossdec.text.spans import HOLE, LETTER, Kind, Masked
+from crossdec.text.words import SPACED_WORD, WORD, atoms, fold
 from crossdec.translation.prompt import Draft, plain_prompt
-from crossdec.translation.spans import HOLE, LETTER, Kind, Masked
-from crossdec.translation.words import SPACED_WORD, WORD, atoms, fold
 
 MAX_PHRASE = 40  # characters; a longer phrase is placed by position
 MIN_LIKENESS, CLOSE_LIKENESS = 0.6, 0.75

@@ -7,9 +7,9 @@ from itertools import count
 import regex
 
 from crossdec.data.placeholders import roles
+from crossdec.text.spans import HOLE, Kind, Masked
+from crossdec.text.words import SPACED_WORD, atoms
 from crossdec.translation.codec import Pieces
-from crossdec.translation.spans import HOLE, Kind, Masked
-from crossdec.translation.words import SPACED_WORD, atoms
 
 Draft = list[str | int]  # a translation's atoms, and the indices of the spans that have a place in it
 

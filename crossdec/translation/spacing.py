@@ -2,9 +2,9 @@
 
 import regex
 
+from crossdec.text.spans import HOLE, LINK, Kind, Masked, Span
+from crossdec.text.words import SPACED_WORD, WIDE
 from crossdec.translation.prompt import Draft
-from crossdec.translation.spans import HOLE, LINK, Kind, Masked, Span
-from crossdec.translation.words import SPACED_WORD, WIDE
 
 TAKES_NO_SPACE_AFTER = regex.compile(rf"(?r)(?:^|[(\[¿¡„“‘/]|\w['’\-]|(?:^|[\s(])[\"']|{WIDE})")
 SIGN = regex.compile(r"[\p{P}\p{Sm}\p{Sc}]")

@@ -10,21 +10,22 @@ from statistics import fmean
 
 import torch
 
-from crossdec.data.languages import base_language
-from crossdec.hub.folder import load_model, load_shortlist
-from crossdec.hub.hardware import allowed_cores
-from crossdec.hub.starter import STARTER_MODEL
-from crossdec.translation.batching import windows
+from crossdec.engines.choice import DEFAULT_BEAM_THRESHOLD, open_engine
+from crossdec.engines.interface import Hypothesis
+from crossdec.engines.workers import Workers
+from crossdec.errors import InputError, InputTypeError
+from crossdec.storage.loading import load_model, load_shortlist
+from crossdec.storage.starter import STARTER_MODEL
+from crossdec.system.cores import allowed_cores
+from crossdec.text.glossary import Glossary
+from crossdec.text.languages import base_language
+from crossdec.text.layout import Part, divide, divide_by_length, join
+from crossdec.text.spans import Masked, mask
 from crossdec.translation.codec import Codec
-from crossdec.translation.directions import choose_direction
-from crossdec.translation.engine import Hypothesis
-from crossdec.translation.engines import DEFAULT_BEAM_THRESHOLD, open_engine
-from crossdec.translation.glossary import Glossary
-from crossdec.translation.layout import Part, divide, divide_by_length, join
+from crossdec.translation.language_choice import choose_direction
 from crossdec.translation.passes import Candidate, Passes, excerpt
 from crossdec.translation.scoring import log_probabilities
-from crossdec.translation.spans import Masked, mask
-from crossdec.translation.workers import Workers
+from crossdec.translation.windows import windows
 
 logger = logging.getLogger(__name__)
 
@@ -75,9 +76,9 @@ class Translator:
         self._codec = Codec(tokenizer, self._direction)
         listed = load_shortlist(model, self._model.config) if shortlist else None
         if shortlist and listed is None:
-            raise ValueError(
+            raise InputError(
                 f"{model} has no shortlist, since only a translator that `crossdec train` made from nothing "
-                "gets one; leave out --shortlist."
+                "gets one; leave out `shortlist`."
             )
 
         workers = min(cores, MAX_TORCH_WORKERS) if engine == "torch" else cores
@@ -111,8 +112,8 @@ class Translator:
         """Up to `n` translations of each whole text, best first, each with a `text` and a `score`."""
         beams = max(DEFAULT_BEAMS, _counted("n", n)) if beams is None else _counted("beams", beams)
         if _counted("n", n) > beams:
-            raise ValueError(
-                f"The {n} best translations need at least {n} beams, not {beams}; raise --beams."
+            raise InputError(
+                f"The {n} best translations need at least {n} beams, not {beams}; raise `beams`."
             )
         return list(self._candidates(texts, n, beams, split=False))
 
@@ -120,7 +121,7 @@ class Translator:
         """Each pair's natural log-probability, summed over tokens. NaN if it is too long for the model."""
         sources, targets = list(_texts(sources)), list(_texts(targets))
         if len(sources) != len(targets):
-            raise ValueError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
+            raise InputError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
         left, right = self._codec.sources(sources), self._codec.targets(targets)
         config = self._model.config
         lengths = [max(len(a), len(b)) for a, b in zip(left, right, strict=True)]
@@ -179,7 +180,7 @@ class Translator:
         self, glossary: Mapping[str, str] | str | os.PathLike[str] | None
     ) -> Iterable[tuple[str, str]]:
         if glossary is not None and not self._translates:
-            raise ValueError("A text2text model takes no glossary; leave out --glossary.")
+            raise InputError("A text2text model takes no glossary; leave out `glossary`.")
         if glossary is None or isinstance(glossary, Mapping):
             return (glossary or {}).items()
 
@@ -191,7 +192,7 @@ class Translator:
         try:
             pairs = load_corpus(glossary, source_lang=source, target_lang=target)["translation"]
         except ValueError as error:
-            raise ValueError(
+            raise InputError(
                 f"{error} A glossary takes no reading flags: save it as UTF-8, with columns headed "
                 f"{source or 'source'} and {target or 'target'}."
             ) from error
@@ -200,21 +201,21 @@ class Translator:
 
 def _counted(name: str, value: int) -> int:
     if not isinstance(value, int) or value < 1:
-        raise ValueError(f"{name}={value!r} must be a whole number of at least 1.")
+        raise InputError(f"{name}={value!r} must be a whole number of at least 1.")
     return value
 
 
 def _texts(texts: Iterable[str]) -> Iterator[str]:
     if isinstance(texts, str):
-        raise TypeError("Give a list of texts, not one string: [text].")
+        raise InputTypeError("Give a list of texts, not one string: [text].")
     return (_checked(number, text) for number, text in enumerate(texts, start=1))
 
 
 def _checked(number: int, text: str) -> str:
     if not isinstance(text, str):
-        raise TypeError(f"Text {number} is {excerpt(repr(text))}; give only strings.")
+        raise InputTypeError(f"Text {number} is {excerpt(repr(text))}; give only strings.")
     try:
         text.encode()
     except UnicodeEncodeError:
-        raise ValueError(f"Text {number} holds bytes that were not decoded; give it as UTF-8.") from None
+        raise InputError(f"Text {number} holds bytes that were not decoded; give it as UTF-8.") from None
     return text

@@ -64,7 +64,7 @@ def test_a_page_that_would_be_too_large_keeps_fewer_layers_or_is_refused(caplog,
     assert len(html.encode()) < 5_000_000
     assert {1, 6} <= set(kept) and len(kept) < 6
     assert f"layers {','.join(map(str, kept))} of 6" in caplog.text
-    with pytest.raises(ValueError, match=r"over its limit of 5 MB.*fewer --layers"):
+    with pytest.raises(ValueError, match=r"over its limit of 5 MB.*fewer `layers"):
         traced.to_html(layers=range(1, 7))
     monkeypatch.setattr(page, "MAX_BYTES", 500_000)
     with pytest.raises(ValueError, match="even with one layer"):

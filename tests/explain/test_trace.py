@@ -3,14 +3,14 @@ import math
 import pytest
 import torch
 from explained_models import SOURCE, TARGET, VARIANTS, loaded, shared_tokenizer
-from hub.originals import ENGLISH, FRENCH, KINDS, save_original
+from originals import ENGLISH, FRENCH, KINDS, save_original
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from crossdec import Translator, trace
 from crossdec.direction import Direction
 from crossdec.explain.tokens import Spelling
-from crossdec.hub.folder import load_model
+from crossdec.storage.loading import load_model
 
 
 def check_residual(stages, before, norm, config):

@@ -9,7 +9,7 @@ from crossdec import STARTER_MODEL
 from crossdec.cli import main
 from crossdec.direction import Direction
 from crossdec.hub.card import CardFacts, write_card
-from crossdec.hub.folder import load_model
+from crossdec.storage.loading import load_model
 
 TEXT = "Your text."
 

@@ -17,8 +17,8 @@ from crossdec.training.budget import Budget
 from crossdec.training.cpu import byte_dropout, seed_dropout
 from crossdec.training.loss import SmoothedLoss
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
-from crossdec.training.options import Options
-from crossdec.training.plan import PRESETS, Hardware, make_plan, number_format
+from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.plan import PRESETS, Hardware, make_plan, number_format
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])

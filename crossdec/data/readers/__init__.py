@@ -6,6 +6,7 @@ from pathlib import Path
 from crossdec.data.readers import aligned, dataset, delimited, json, parquet, po, tmx, xliff, xlsx
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
+from crossdec.errors import InputError
 
 TEXT_READERS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], json.read),
@@ -29,7 +30,7 @@ def read_pairs(location: str, request: Request, report: Report) -> Iterator[Pair
         return reader(path, request, report)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in UNREAD or suffix in BINARY_READERS:
-        raise ValueError(
+        raise InputError(
             f"{location} is not in a format that is read; unpack it, or save it as "
             ".tsv, .csv, .xlsx, .json, .jsonl, .parquet, .tmx, .xlf or .po."
         )

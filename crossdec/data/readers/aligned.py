@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from pathlib import Path
 
-from crossdec.data.decoding import open_text
 from crossdec.data.readers.columns import role
 from crossdec.data.readers.report import Report, listed
 from crossdec.data.readers.request import LanguagesAbsent, Pair, Request, find_both
+from crossdec.errors import InputError, MissingError, NotAFileError
+from crossdec.system.text_files import open_text
 
 
 def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
@@ -33,7 +34,7 @@ def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
             else:
                 report.skipped["blank lines at the end of one file"] += 1
     if unmatched:
-        raise ValueError(
+        raise InputError(
             f"{source_path} has {source_count:,} lines and {target_path} has {target_count:,}; "
             "aligned files need one line each for every pair."
         )
@@ -47,12 +48,12 @@ def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
         if match and path.name.startswith(prefix.name) and not path.is_dir():
             files.setdefault(match[1], path)
     if not files and prefix.is_dir():
-        raise IsADirectoryError(
+        raise NotAFileError(
             f"{prefix} is a folder but not a saved dataset; "
             "name a file in it or the prefix of two aligned files."
         )
     if not files:
-        raise FileNotFoundError(
+        raise MissingError(
             f"{prefix} is neither a file nor the prefix of two aligned files; "
             "check the path, or write a Hub dataset as hf:owner/name."
         )
@@ -65,5 +66,5 @@ def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
     raise LanguagesAbsent(
         f"{prefix} does not name two files {wanted}: "
         f"there are {listed(path.name for path in files.values())}; "
-        "choose two endings with --source-lang and --target-lang."
+        "choose two endings with `source_lang` and `target_lang`."
     )

@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from crossdec.data.languages import MAX_LABEL, find_language, parse_language
 from crossdec.data.readers.report import listed
 from crossdec.data.readers.request import LanguagesAbsent, Request
+from crossdec.errors import InputError
+from crossdec.text.languages import MAX_LABEL, find_language, parse_language
 
-FLAGS = "choose two with --source-column and --target-column"
+FLAGS = "choose two with `source_column` and `target_column`"
 # The surest word first: beside "input", a column "text" is something else.
 ROLES = {
     "source": ["source", "src", "msgid", "input", "original", "原文", "text"],
@@ -58,7 +59,7 @@ def by_header(names: Sequence[str], request: Request) -> tuple[int, int]:
     if len(source) == len(target) == 1 and source != target:
         return source[0], target[0]
     wanted = "{!r} and {!r}".format(*request.languages) if request.languages else "the source and the target"
-    kind = ValueError if source and target else LanguagesAbsent
+    kind = InputError if source and target else LanguagesAbsent
     raise kind(f"cannot tell which of the columns {listed(names)} are {wanted}; {FLAGS}.")
 
 
@@ -68,7 +69,7 @@ def by_content(rows: Sequence[Sequence[str]], width: int, request: Request) -> t
     for flag in flags:
         _by_flag([*rows[0], *[""] * (width - len(rows[0]))], flag)  # refuses a column that is not there
     if any(flag and not flag.isdecimal() for flag in flags):
-        raise ValueError(f"no header above {listed(rows[0])}; {FLAGS}, from 1.")
+        raise InputError(f"no header above {listed(rows[0])}; {FLAGS}, from 1.")
     columns = [[row[i] for row in rows if i < len(row) and row[i].strip()] for i in range(width)]
     text = [i for i in range(width) if columns[i] or width == 2]
     if len(text) > 2:
@@ -81,7 +82,7 @@ def by_content(rows: Sequence[Sequence[str]], width: int, request: Request) -> t
         source, target = (free.pop(0) if i is None else i for i in numbered)
         if source != target:
             return source, target
-    raise ValueError(f"cannot tell the source and the target among {listed(rows[0])}; {FLAGS}, from 1.")
+    raise InputError(f"cannot tell the source and the target among {listed(rows[0])}; {FLAGS}, from 1.")
 
 
 def language_columns(names: Sequence[str]) -> tuple[int, int] | None:
@@ -103,7 +104,7 @@ def _by_flag(names: Sequence[str], flag: str | None) -> list[int]:
         return [int(flag) - 1]
     if not flag.isdecimal() and (found := _by_name(names, flag)):
         return found
-    raise ValueError(f"no column {flag!r} among {listed(names)}; {FLAGS}, by name or from 1.")
+    raise InputError(f"no column {flag!r} among {listed(names)}; {FLAGS}, by name or from 1.")
 
 
 def _by_name(names: Sequence[str], wanted: str) -> list[int]:

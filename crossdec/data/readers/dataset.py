@@ -10,6 +10,7 @@ import datasets
 from crossdec.data.readers.records import Record, read_records
 from crossdec.data.readers.report import Report, listed
 from crossdec.data.readers.request import Pair, Request
+from crossdec.errors import InputError
 
 HUB_NAME = re.compile(r"(?P<name>[^:@]*/[^:@]+)(:(?P<config>[^@]+))?(@(?P<split>.+))?")
 
@@ -27,7 +28,7 @@ def read_saved(path: Path, request: Request, report: Report) -> Iterator[Pair]:
 def read_hub(location: str, request: Request, report: Report) -> Iterator[Pair]:
     match = HUB_NAME.fullmatch(location)
     if not match:
-        raise ValueError(f"hf:{location} is not a dataset's name; write hf:owner/name[:config][@split].")
+        raise InputError(f"hf:{location} is not a dataset's name; write hf:owner/name[:config][@split].")
     report.note("Hub dataset")
 
     def load() -> Any:  # streamed, to fetch only the split that is asked for and cache nothing
@@ -53,4 +54,4 @@ def _records(load: Callable[[], Any], split: str | None, form: str, report: Repo
             yield f"row {number}", row
     except Exception as error:  # datasets, the Hub client and their parsers share no base class
         cause = " ".join(str(error).partition("Example of usage")[0].split())[:400].rstrip(".")
-        raise ValueError(f"{report.name} cannot be loaded ({cause}); check it against {form}.") from error
+        raise InputError(f"{report.name} cannot be loaded ({cause}); check it against {form}.") from error

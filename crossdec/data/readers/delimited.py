@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from itertools import dropwhile, islice, tee
 from pathlib import Path
 
-from crossdec.data.decoding import MAX_SEGMENT, Text, open_text
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
 from crossdec.data.readers.table import SAMPLE_ROWS, Row, read_rows, usual_width
+from crossdec.errors import InputError
+from crossdec.system.text_files import MAX_SEGMENT, Text, open_text
 
 # The rarest in sentences comes first, and wins a tie.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
@@ -35,7 +36,7 @@ class Dialect:
                 yield line, cells
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise ValueError(
+            raise InputError(
                 f"{name}, line {line}: broken quoting or an endless cell ({error}); "
                 "put quotes around the cell and double those inside it."
             ) from None
@@ -77,7 +78,7 @@ def _find_dialect(text: Text, sample: list[str], path: Path) -> Dialect:
             dialects.append(dialect)
     best = max(dialects, key=lambda dialect: _steadiness(dialect, sample), default=None)
     if best is None or _steadiness(best, sample) < 0.5:
-        raise ValueError(
+        raise InputError(
             f"{path} has no two columns separated by tabs, commas or semicolons; "
             "for aligned files such as train.en and train.fr, give their common prefix, train."
         )

@@ -6,11 +6,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from crossdec.data.decoding import MAX_SEGMENT, Text, open_text
 from crossdec.data.readers.records import Record, as_text, read_records
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
 from crossdec.data.readers.table import read_rows
+from crossdec.errors import InputError
+from crossdec.system.text_files import MAX_SEGMENT, Text, open_text
 
 MAX_DOCUMENT = 250_000_000  # characters; a document is held in memory
 # Numbers keep their spelling, and NaN is how pandas writes a missing cell.
@@ -54,7 +55,7 @@ def _document(text: Text) -> Iterator[Record]:
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_DOCUMENT:
-            raise ValueError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
+            raise InputError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
     for number, record in enumerate(_records(_parse("".join(chunks), text.name, 1), text.name), 1):
         yield f"record {number}", record
 
@@ -68,13 +69,13 @@ def _records(document: Any, name: str) -> list[Any]:
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     tables = [key for key, value in lists.items() if isinstance(value[0], dict | list)]
     if len(tables) > 1:
-        raise ValueError(f"{name} holds several lists ({', '.join(tables[:20])}); save each in its own file.")
+        raise InputError(f"{name} holds several lists ({', '.join(tables[:20])}); save each in its own file.")
     if tables:
         header = [lists["columns"]] if "columns" in lists and tables != ["columns"] else []  # pandas' "split"
         return header + lists[tables[0]]
     if len(lists) > 1:
         if len({len(column) for column in lists.values()}) > 1:
-            raise ValueError(f"{name} has columns of different lengths; give each one entry for every pair.")
+            raise InputError(f"{name} has columns of different lengths; give each one entry for every pair.")
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if len(document) > 1 and all(isinstance(value, dict) for value in document.values()):
         keys = dict.fromkeys(key for value in document.values() for key in value)
@@ -87,7 +88,7 @@ def _records(document: Any, name: str) -> list[Any]:
 
 def _cells(row: object, where: str) -> list[str]:
     if not isinstance(row, list):
-        raise ValueError(f"{where}: not a list like the rows before it; write every pair the same way.")
+        raise InputError(f"{where}: not a list like the rows before it; write every pair the same way.")
     return [as_text(cell, where) for cell in row]
 
 
@@ -95,9 +96,9 @@ def _parse(source: str, name: str, line: int) -> Any:
     try:
         return DECODER.decode(source)
     except json.JSONDecodeError as error:
-        raise ValueError(
+        raise InputError(
             f"{name}, line {line + error.lineno - 1}: "
             f"not valid JSON ({error.msg}, column {error.colno}); mend it."
         ) from None
     except RecursionError:
-        raise ValueError(f"{name}, line {line}: nested too deeply; save it as a list of records.") from None
+        raise InputError(f"{name}, line {line}: nested too deeply; save it as a list of records.") from None

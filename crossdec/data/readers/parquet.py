@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from crossdec.data.readers.records import Record, read_records
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
+from crossdec.errors import InputError
 
 
 def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
@@ -25,4 +26,4 @@ def _records(path: Path) -> Iterator[Record]:
                 yield f"row {number}", row
     except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ValueError(f"{path} cannot be read as Parquet ({cause}); fetch or save it again.") from None
+        raise InputError(f"{path} cannot be read as Parquet ({cause}); fetch or save it again.") from None

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import polib
 
-from crossdec.data.decoding import Text, open_text
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report
 from crossdec.data.readers.request import Pair, Request
+from crossdec.errors import InputError
+from crossdec.system.text_files import Text, open_text
 
 MAX_CATALOGUE = 100_000_000  # characters; a catalogue is held in memory
 STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr(\[\d\])?)?\s*"(?:[^"\\]|\\.)*+"')
@@ -50,7 +51,7 @@ def _parse(text: Text) -> polib.POFile:
             line = re.search(r"\(line (\d+)\)", str(error))
             if line is None:
                 raise
-            raise ValueError(f"{text.name}, line {line[1]}: out of place in a PO entry; mend it.") from None
+            raise InputError(f"{text.name}, line {line[1]}: out of place in a PO entry; mend it.") from None
 
 
 def _checked_lines(text: Text) -> Iterator[str]:
@@ -59,13 +60,13 @@ def _checked_lines(text: Text) -> Iterator[str]:
     for number, line in enumerate(map(str.strip, text.bare_lines()), 1):
         size += len(line) + 1
         if size > MAX_CATALOGUE:
-            raise ValueError(f"{text.name} is over {MAX_CATALOGUE:,} characters; split it, or export TMX.")
+            raise InputError(f"{text.name} is over {MAX_CATALOGUE:,} characters; split it, or export TMX.")
         if line.startswith("#"):
             yield line if line.startswith(("#, ", "#~ ")) else ""
         elif not line or STATEMENT.fullmatch(line):
             yield line
         else:
-            raise ValueError(f"{text.name}, line {number}: not a PO keyword and a quoted string; mend it.")
+            raise InputError(f"{text.name}, line {number}: not a PO keyword and a quoted string; mend it.")
 
 
 def _singular_form(plural_forms: str) -> int:

@@ -9,6 +9,7 @@ from crossdec.data.readers import columns
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
 from crossdec.data.readers.table import MAX_COLUMNS, SAMPLE_ROWS, select
+from crossdec.errors import InputError
 
 Record = tuple[str, Any]  # where it is ("line 3"), and its fields
 MAX_FIELD_DEPTH = 4
@@ -22,7 +23,7 @@ def read_records(records: Iterable[Record], request: Request, report: Report) ->
     if not names:
         return
     if len(names) > MAX_COLUMNS:
-        raise ValueError(f"{report.name} has over {MAX_COLUMNS:,} fields; give each pair its own record.")
+        raise InputError(f"{report.name} has over {MAX_COLUMNS:,} fields; give each pair its own record.")
     try:
         sides = columns.by_header(names, request)
     except ValueError as error:
@@ -43,15 +44,15 @@ def as_text(value: object, where: str) -> str:
     if isinstance(value, int | float):
         return str(value).lower()  # `true`, as JSON spells it
     if not isinstance(value, str):
-        raise ValueError(f"{where}: a {type(value).__name__} stands where text should; {columns.FLAGS}.")
+        raise InputError(f"{where}: a {type(value).__name__} stands where text should; {columns.FLAGS}.")
     if SURROGATE.search(value):
-        raise ValueError(f"{where}: the text holds half of a surrogate pair; mend its \\u escape.")
+        raise InputError(f"{where}: the text holds half of a surrogate pair; mend its \\u escape.")
     return value
 
 
 def _fields(record: object, where: str) -> dict[str, Any]:
     if not isinstance(record, dict):
-        raise ValueError(f'{where}: not a record; write each pair like {{"en": "Yes", "fr": "Oui"}}.')
+        raise InputError(f'{where}: not a record; write each pair like {{"en": "Yes", "fr": "Oui"}}.')
     return dict(_flatten(record, "", MAX_FIELD_DEPTH))
 
 

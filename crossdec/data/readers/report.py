@@ -26,7 +26,7 @@ class Report:
 
     def why_empty(self) -> str:
         remedy = (
-            "choose among its languages with --source-lang and --target-lang"
+            "choose among its languages with `source_lang` and `target_lang`"
             if self.skipped[OTHER_LANGUAGES]
             else "give a corpus that holds translated text"
         )

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from crossdec.data.languages import find_language, parse_language
+from crossdec.errors import InputError
+from crossdec.text.languages import find_language, parse_language
 
 Pair = tuple[str, str]
 
 
-class LanguagesAbsent(ValueError):
+class LanguagesAbsent(InputError):
     """The corpus may be sound, but it is not in the languages asked for."""
 
 
@@ -21,11 +22,11 @@ class Request:
 
     def __post_init__(self) -> None:
         if bool(self.source_lang) != bool(self.target_lang):
-            raise ValueError("Only one language was given; give both --source-lang and --target-lang.")
+            raise InputError("Only one language was given; give both `source_lang` and `target_lang`.")
         if self.languages and len({parse_language(code) or code.casefold() for code in self.languages}) == 1:
-            raise ValueError(
+            raise InputError(
                 f"The source and target language are both {self.source_lang!r}; give two different ones, "
-                "or none and choose the sides with --source-column and --target-column."
+                "or none and choose the sides with `source_column` and `target_column`."
             )
 
     @property

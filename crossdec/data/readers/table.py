@@ -7,6 +7,7 @@ from itertools import chain, islice, pairwise
 from crossdec.data.readers import columns
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report, listed
 from crossdec.data.readers.request import Pair, Request
+from crossdec.errors import InputError
 
 Row = tuple[int, list[str]]  # its line, and its cells
 SAMPLE_ROWS = 200
@@ -102,7 +103,7 @@ def usual_width(rows: Iterable[Sequence[str]]) -> int:
 def _filled(rows: Iterable[Row], report: Report) -> Iterator[Row]:
     for line, cells in rows:
         if len(cells) > MAX_COLUMNS:
-            raise ValueError(f"{report.name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
+            raise InputError(f"{report.name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
         if any(map(str.strip, cells)):
             yield line, [cell.strip(" ") for cell in cells]  # padding, which a table does not show
         else:
@@ -113,8 +114,8 @@ def _within(width: int, rows: Iterable[Row], name: str) -> Iterator[Row]:
     """A row with more cells than the table has a delimiter in its text, and reading it would cut that."""
     for line, cells in rows:
         if len(cells) > width and any(map(str.strip, cells[width:])):
-            raise ValueError(
+            raise InputError(
                 f"{name}, line {line}: {len(cells)} cells in a table of {width} columns; mend the line, "
-                "or number the columns to keep with --source-column and --target-column."
+                "or number the columns to keep with `source_column` and `target_column`."
             )
         yield line, cells

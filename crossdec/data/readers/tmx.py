@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from crossdec.data.languages import find_language
 from crossdec.data.readers import xml
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report, listed
 from crossdec.data.readers.request import Pair, Request, find_both
+from crossdec.errors import InputError
+from crossdec.text.languages import find_language
 
 
 def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
@@ -25,11 +26,11 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
             wanted = wanted or _own_direction(list(variants), unit.get("srclang", declared_source))
             codes = find_both(wanted, list(variants))
         except ValueError as error:
-            raise ValueError(f"{path}, line {unit.sourceline}: {error}") from None
+            raise InputError(f"{path}, line {unit.sourceline}: {error}") from None
         if not request.languages and (codes is None or len(variants) > 2):
-            raise ValueError(
+            raise InputError(
                 f"{path} holds the languages {listed(sorted(report.languages))}; "
-                "choose two with --source-lang and --target-lang."
+                "choose two with `source_lang` and `target_lang`."
             )
         if codes is None:
             report.skipped[OTHER_LANGUAGES] += 1
@@ -37,7 +38,7 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
         report.note("{} to {}".format(*wanted))
         sources, targets = ([xml.segment_text(seg, report) for seg in variants[code]] for code in codes)
         if len(sources) > 1 and len(targets) > 1:
-            raise ValueError(f"{path}, line {unit.sourceline}: both languages repeat; give each pair a unit.")
+            raise InputError(f"{path}, line {unit.sourceline}: both languages repeat; give each pair a unit.")
         for source, target in product(sources, targets):
             if source.strip() and target.strip():
                 yield source, target

@@ -13,6 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from crossdec.data.readers.report import Report, listed
 from crossdec.data.readers.request import Pair, Request
 from crossdec.data.readers.table import SAMPLE_ROWS, find_header, read_rows
+from crossdec.errors import InputError
 
 # A workbook is held in memory, each sheet as a full grid from A1 to its furthest cell.
 MAX_UNPACKED = 1_000_000_000  # bytes
@@ -28,16 +29,16 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
         _check_size(path)
         sheets = _sheets(path, report)
     except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
-        raise ValueError(
+        raise InputError(
             f"{path} cannot be read as xlsx ({error}); save it again, with no password."
         ) from None
     chosen = [name for name, rows in sheets.items() if _has_header(rows, request)]
     if not chosen:
         chosen = [name for name, rows in sheets.items() if len(rows[0]) > 1] or list(sheets)[:1]
         if len(chosen) > 1 and not request.source_column:
-            raise ValueError(
+            raise InputError(
                 f"{path} has the sheets {listed(chosen)} and no header to choose by; add headers, "
-                "or read them all with --source-column and --target-column."
+                "or read them all with `source_column` and `target_column`."
             )
     for name, rows in sheets.items():
         if name in chosen:
@@ -78,7 +79,7 @@ def _check_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
         if sum(part.file_size for part in parts) > MAX_UNPACKED:
-            raise ValueError(f"{path} unpacks to over {MAX_UNPACKED:,} bytes; save it as CSV.")
+            raise InputError(f"{path} unpacks to over {MAX_UNPACKED:,} bytes; save it as CSV.")
         cells = 0
         for part in parts:
             height, width, tail = 0, 0, b""
@@ -90,7 +91,7 @@ def _check_size(path: Path) -> None:
                     tail = chunk[-512:]
             cells += height * width
         if cells > MAX_CELLS:
-            raise ValueError(f"{path} spans over {MAX_CELLS:,} cells; delete stray cells, or save it as CSV.")
+            raise InputError(f"{path} spans over {MAX_CELLS:,} cells; delete stray cells, or save it as CSV.")
 
 
 def _column_number(letters: bytes) -> int:

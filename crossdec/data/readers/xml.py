@@ -7,9 +7,10 @@ from typing import TypeAlias
 
 from lxml import etree
 
-from crossdec.data.decoding import open_text
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Request
+from crossdec.errors import InputError
+from crossdec.system.text_files import open_text
 
 Element: TypeAlias = etree._Element
 XML = "{http://www.w3.org/XML/1998/namespace}"
@@ -43,19 +44,19 @@ def units(path: Path, root: str, tags: list[str], request: Request, report: Repo
                     _free(unit)
                     held = 0
                 if held > MAX_UNIT:
-                    raise ValueError(
+                    raise InputError(
                         f"{path} runs for {MAX_UNIT:,} characters without ending a unit; "
                         f"export it as plain {root.upper()}."
                     )
             found = name(parser.close())
         except etree.XMLSyntaxError as error:
             cause = re.sub(r", line \d+, column \d+$", "", error.msg).strip()
-            raise ValueError(
+            raise InputError(
                 f"{path}, line {error.lineno or 1}: XML that is broken or over a limit ({cause}); "
                 "mend it or export it again."
             ) from None
     if found != root:
-        raise ValueError(f"{path} holds <{found}>, not <{root}>; give it the ending of its own format.")
+        raise InputError(f"{path} holds <{found}>, not <{root}>; give it the ending of its own format.")
 
 
 def name(element: Element) -> str:
@@ -98,7 +99,7 @@ def _pieces(element: Element, report: Report) -> Iterator[str]:
             yield CODE + " " if LINE_BREAK.search(kind) else CODE
         elif name(child) == "cp":  # XLIFF 2's way to write a control character
             if not re.fullmatch(r"0*[0-9a-fA-F]{1,2}", child.get("hex", "")):
-                raise ValueError(f"{report.name}, line {child.sourceline}: <cp> is no control code; mend it.")
+                raise InputError(f"{report.name}, line {child.sourceline}: <cp> is no control code; mend it.")
             yield chr(int(child.get("hex"), 16))
         else:
             yield from _pieces(child, report)

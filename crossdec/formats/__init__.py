@@ -1,0 +1,1 @@
+"""Document formats: a file to segments, and their translations back into the file."""

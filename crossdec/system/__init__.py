@@ -1,0 +1,1 @@
+"""Text files, atomic writes, devices and processes: nothing about translation."""

@@ -1,0 +1,37 @@
+"""The device and number format that a model runs on."""
+
+import torch
+
+from crossdec.errors import InputError
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def choose_device(name: str | torch.device | None = None) -> torch.device:
+    """The named device, or else the best one present."""
+    best = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
+    if name is None:
+        return best or torch.device("cpu")
+    present = ["cpu"]
+    if best is not None:
+        present += [best.type, *(f"{best.type}:{index}" for index in range(torch.accelerator.device_count()))]
+    if str(name) not in present:
+        raise InputError(f"There is no device {name} here; choose one of {', '.join(present)}.")
+    return torch.device(name)
+
+
+def choose_dtype(name: str | torch.dtype | None = None) -> torch.dtype:
+    if name not in (None, *DTYPES, *DTYPES.values()):
+        raise InputError(f"dtype={name!r} must be one of {', '.join(DTYPES)}.")
+    return DTYPES[name] if isinstance(name, str) else name or torch.float32
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the device has instructions for products in bfloat16. Without them these are slow."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu"
+        and torch.backends.mkldnn.is_available()
+        and torch.cpu._is_avx512_bf16_supported()
+    )

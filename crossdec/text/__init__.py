@@ -1,0 +1,1 @@
+"""Languages, sentences and protected spans: strings only, no torch."""

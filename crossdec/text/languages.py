@@ -1,0 +1,97 @@
+"""Which codes and names mean the same language."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+
+from langcodes import Language
+
+from crossdec.errors import InputError
+
+MAX_LABEL = 80  # characters; anything longer is a sentence
+
+
+def find_language(wanted: str, offered: Iterable[str]) -> str | None:
+    """The one of `offered` that means `wanted`, or None. Raises ValueError if several do equally."""
+    distances = {label: d for label in offered if (d := _distance(wanted, label)) is not None}
+    least = min(distances.values(), default=None)
+    closest = [label for label, distance in distances.items() if distance == least]
+    if len(closest) > 1:
+        raise InputError(
+            f"{wanted!r} could mean {' or '.join(map(repr, closest))}; "
+            "name one with `source_lang` or `target_lang`."
+        )
+    return closest[0] if closest else None
+
+
+def base_language(code: str) -> str | None:
+    """The bare language code: `fr` for `fra_Latn`, `fr-CA` or `French`. None if there is no such language."""
+    language = parse_language(code)
+    return language.language if language else None
+
+
+@lru_cache(maxsize=1024)
+def parse_language(label: str) -> Language | None:
+    """A code or a name as language, script and region. Codes go first: `EN` also names a rare language."""
+    if len(label) > MAX_LABEL:
+        return None
+    language = _from_code(label.strip()) or _from_name(label.strip())
+    if language is None or language.language is None:
+        return None
+    region = None if language.territory == "XX" else language.territory  # mBART's "any region"
+    return Language.make(language.prefer_macrolanguage().language, script=language.script, territory=region)
+
+
+def _from_code(label: str) -> Language | None:
+    with suppress(ValueError):
+        language = Language.get(re.sub(r"(\.utf-?8|@\w+)$", "", label, flags=re.IGNORECASE))  # POSIX locales
+        if language.is_valid():
+            return language
+    return None
+
+
+def _from_name(label: str) -> Language | None:
+    name, _, region = label.removesuffix(")").partition("(")
+    language = _look_up(label)
+    # The look-up ignores words that it does not know, but "French notes" is no language.
+    if language is None or (not region and language == _look_up(re.sub(r"[\W_]*[^\W_]+\W*$", "", name))):
+        return None
+    if region and not (language.territory or language.script):
+        with suppress(LookupError):
+            code = region if region.isupper() else Language.find_name("territory", region).territory
+            if code != str(language).upper():  # "French (FR)" only repeats the language
+                return language.update_dict({"territory": code})
+    return language
+
+
+def _look_up(name: str) -> Language | None:
+    with suppress(LookupError, ValueError):
+        return Language.find(name) if name else None
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _distance(wanted: str, label: str) -> int | None:
+    """How loosely `label` means `wanted`: 0 for the same spelling, None for another language or variant."""
+    if label == wanted:
+        return 0
+    if label.strip().casefold().replace("_", "-") == wanted.strip().casefold().replace("_", "-"):
+        return 1
+    ours, theirs = parse_language(wanted), parse_language(label)
+    if ours is None or theirs is None or ours.language != theirs.language:
+        return None
+    if ours.territory and theirs.territory and ours.territory != theirs.territory:
+        return None
+    our_script, their_script = _script(ours), _script(theirs)
+    if our_script and their_script and our_script != their_script:
+        return None
+    if ours == theirs:
+        return 2
+    # The region counts for more than the script.
+    return 3 + 2 * (ours.territory != theirs.territory) + (our_script != their_script)
+
+
+def _script(language: Language) -> str | None:
+    """A region implies a script (`zh-TW` is written in Hant); a bare language leaves it open."""
+    return language.maximize().script if language.territory else language.script

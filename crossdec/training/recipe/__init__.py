@@ -1,0 +1,1 @@
+"""`crossdec train`: from corpora and a budget to a finished model folder."""

@@ -1,0 +1,175 @@
+"""Teaching a pretrained tokenizer and its model the characters and languages that they lack."""
+
+import atexit
+import json
+import re
+import shutil
+import tempfile
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from crossdec.errors import InputError
+from crossdec.storage.language_tags import FAIRSEQ_TAG
+from crossdec.storage.reading import quiet
+
+
+def unknown_characters(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Counter[str]:
+    """How often `texts` hold each character that the tokenizer turns into `<unk>`."""
+    if tokenizer.unk_token_id is None:
+        return Counter()
+    counts: Counter[str] = Counter()
+    for text in texts:
+        counts.update(unicodedata.normalize("NFC", text))
+    return Counter({character: n for character, n in counts.items() if is_unknown(tokenizer, character)})
+
+
+def is_unknown(tokenizer: PreTrainedTokenizerBase, character: str) -> bool:
+    sides = ("text", "text_target") if hasattr(tokenizer, "spm_target") else ("text",)  # Marian's differ
+    return any(
+        tokenizer.unk_token_id in tokenizer(**{side: character}, add_special_tokens=False)["input_ids"]
+        for side in sides
+    )
+
+
+def add_characters(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, characters: Iterable[str]
+) -> PreTrainedTokenizerBase:
+    """Give the model a row for each unknown character. Returns the tokenizer to use from now on.
+
+    `add_tokens` would make each one a word of its own, with spaces around it when decoded. So they go
+    into the subword model itself, through its files.
+    """
+    unknown = sorted(unknown_characters(tokenizer, characters))
+    if not unknown:
+        return tokenizer
+    folder = Path(tempfile.mkdtemp(prefix="crossdec-tokenizer-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # copies of the tokenizer reopen its files
+    tokenizer.save_pretrained(folder)
+    extend = extend_tokenizer_json if tokenizer.is_fast else extend_sentencepiece
+    first_id, count = extend(tokenizer, folder, unknown)
+    with quiet():
+        extended = type(tokenizer).from_pretrained(folder)
+    insert_rows(model, first_id, count)
+    return extended
+
+
+def add_language(
+    model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, code: str
+) -> PreTrainedTokenizerBase:
+    """Give a model that has language tags one for `code`. Returns the tokenizer to use from now on."""
+    tags = model.config.language_token_ids
+    if not tags:
+        raise InputError(f"This model has no language tags, so it needs none for {code}.")
+    if code in tags:
+        return tokenizer
+    if not re.fullmatch(r"[\w-]+", code):
+        raise InputError(f"{code!r} is not a language code; use letters, digits, - and _, as in bre_Latn.")
+    if model.config.language_tag_position == "first_source":
+        token = f">>{code}<<"
+    else:  # a bare `br` would be found inside "bread"
+        token = code if FAIRSEQ_TAG.fullmatch(code) else f"__{code}__"
+    size = len(tokenizer.get_vocab())
+    tokenizer.add_special_tokens({"extra_special_tokens": [token]}, replace_extra_special_tokens=False)
+    token_id = tokenizer.convert_tokens_to_ids(token)
+    if len(tokenizer.get_vocab()) > size:
+        insert_rows(model, token_id, 1, like=list(tags.values()))
+    model.config.language_token_ids[code] = token_id
+    return tokenizer
+
+
+def extend_tokenizer_json(tokenizer: Any, folder: Path, characters: list[str]) -> tuple[int, int]:
+    """Returns the first new id and the number of new ids."""
+    normalizer, known = tokenizer.backend_tokenizer.normalizer, tokenizer.get_vocab()
+    seen = "".join(normalizer.normalize_str(c) if normalizer else c for c in characters)
+    new = [c for c in dict.fromkeys(seen) if c not in known and not c.isspace()]
+
+    saved = read_json(folder / "tokenizer.json")
+    kind, vocab = saved["model"]["type"], saved["model"]["vocab"]
+    if kind not in ("BPE", "Unigram"):
+        raise InputError(f"Characters cannot be added to a {kind} tokenizer; train without adding them.")
+    # Added tokens are numbered from the end of the subwords. As subwords they keep their ids.
+    pieces = [token for token in sorted(known, key=known.get) if known[token] >= len(vocab)] + new
+    if kind == "BPE":
+        vocab |= {piece: index for index, piece in enumerate(pieces, len(vocab))}
+    else:
+        rarest = min(score for _, score in vocab)
+        vocab += [[piece, rarest] for piece in pieces]
+    write_json(folder / "tokenizer.json", saved)
+    return len(vocab) - len(new), len(new)
+
+
+def extend_sentencepiece(tokenizer: Any, folder: Path, characters: list[str]) -> tuple[int, int]:
+    """Marian and M2M100 cut text with SentencePiece models, and number the pieces in vocab.json."""
+    from sentencepiece import SentencePieceProcessor
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    files = [*folder.glob("*.spm"), *folder.glob("*.model")]
+    if not files or not (folder / "vocab.json").exists():
+        raise InputError(f"Characters cannot be added to a {type(tokenizer).__name__}; train without them.")
+    needed: set[str] = set()
+    for file in files:
+        proto = ModelProto.FromString(file.read_bytes())
+        normalized = SentencePieceProcessor(model_proto=file.read_bytes()).normalize(characters)
+        rarest = min(piece.score for piece in proto.pieces)
+        for character in sorted(set("".join(normalized)) - {piece.piece for piece in proto.pieces}):
+            proto.pieces.add(piece=character, score=rarest)
+        file.write_bytes(proto.SerializeToString())
+        cut = SentencePieceProcessor(model_proto=file.read_bytes()).encode(characters, out_type=str)
+        needed.update(*cut, *normalized)
+
+    vocab = read_json(folder / "vocab.json")
+    first_id, new = len(vocab), sorted(needed - vocab.keys())
+    write_json(folder / "vocab.json", vocab | {piece: index for index, piece in enumerate(new, first_id)})
+    # M2M100's tags are numbered from the end of vocab.json, so all that follows it moves up.
+    config = read_json(folder / "tokenizer_config.json")
+    config["added_tokens_decoder"] = {
+        moved(int(index), first_id, len(new)): token
+        for index, token in config["added_tokens_decoder"].items()
+    }
+    write_json(folder / "tokenizer_config.json", config)
+    (folder / "added_tokens.json").unlink(missing_ok=True)  # an older copy of the same list
+    return first_id, len(new)
+
+
+def insert_rows(model: PreTrainedModel, first_id: int, count: int, like: list[int] | None = None) -> None:
+    """New rows start near the mean of the rows `like`, or of all, so that none becomes a likely output."""
+    size = model.config.vocab_size
+    with quiet():
+        model.resize_token_embeddings(max(size, first_id) + count, mean_resizing=False)
+    stacks = (model.get_encoder(), model.get_decoder())
+    generator = torch.Generator().manual_seed(0)
+    with torch.no_grad():
+        for table in dict.fromkeys([*(s.embed_tokens.weight for s in stacks), *model.lm_head.parameters()]):
+            old = table[:size] if like is None else table[like]
+            noise = torch.randn(count, *table.shape[1:], generator=generator).to(table)
+            rows = old.mean(dim=0) + 0.1 * old.std(correction=0) * noise
+            table[first_id + count :] = table[first_id:size].clone()
+            table[first_id : first_id + count] = rows
+
+    for config in (model.config, model.generation_config):
+        for name, value in vars(config).items():
+            if name.endswith(("_token_id", "_token_ids", "_words_ids", "suppress_tokens")):
+                setattr(config, name, moved(value, first_id, count))
+
+
+def moved(ids: Any, first_id: int, count: int) -> Any:
+    """An id, or a list or dict of them, once `count` ids have been inserted at `first_id`."""
+    if isinstance(ids, dict):
+        return {key: moved(value, first_id, count) for key, value in ids.items()}
+    if isinstance(ids, list):
+        return [moved(value, first_id, count) for value in ids]
+    return ids + count if ids is not None and ids >= first_id else ids
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
+
+
+def write_json(path: Path, content: Any) -> None:
+    path.write_text(json.dumps(content), encoding="utf-8")

@@ -1,0 +1,84 @@
+"""BLEU, chrF and exact matches, as an `evaluate` metric that needs no network."""
+
+import uuid
+from typing import Any
+
+import datasets
+import evaluate
+import numpy as np
+from sacrebleu.metrics import BLEU, CHRF
+from transformers import EvalPrediction, PreTrainedTokenizerBase
+
+from crossdec.errors import InputError
+from crossdec.text.languages import base_language
+
+# sacreBLEU's "13a" splits at spaces, which these languages do not write. Its Japanese tokenizer needs MeCab.
+TOKENIZE_BY_LANGUAGE = {"zh": "zh", "cmn": "zh", "yue": "zh"} | dict.fromkeys(
+    ["ja", "th", "lo", "km", "my"], "char"
+)
+
+
+class TranslationMetrics(evaluate.Metric):
+    """`compute(predictions=texts, references=texts)` gives `bleu`, `chrf`, `exact` and the signatures.
+
+    Given a tokenizer, it is also a `compute_metrics` for a `Seq2SeqTrainer` with `predict_with_generate`.
+    `tokenize` names sacreBLEU's tokenizer, which otherwise follows `target_lang`.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        *,
+        target_lang: str | None = None,
+        tokenize: str | None = None,
+    ) -> None:
+        super().__init__(keep_in_memory=True, experiment_id=uuid.uuid4().hex)
+        self.tokenizer = tokenizer
+        language = base_language(target_lang) if target_lang else None
+        tokenize = tokenize or TOKENIZE_BY_LANGUAGE.get(language or "", "13a")
+        if tokenize not in BLEU.TOKENIZERS:
+            raise InputError(
+                f"sacreBLEU has no tokenizer {tokenize}; choose one of {', '.join(BLEU.TOKENIZERS)}."
+            )
+        try:
+            self.bleu = BLEU(tokenize=tokenize, force=True)
+        except (RuntimeError, ImportError) as error:
+            raise InputError(
+                f"sacreBLEU's {tokenize} tokenizer cannot run: {' '.join(str(error).split())}"
+            ) from error
+
+    def _info(self) -> evaluate.MetricInfo:
+        return evaluate.MetricInfo(
+            description="Corpus BLEU and chrF from sacreBLEU, and the percentage of exact matches.",
+            citation="Post (2018), A Call for Clarity in Reporting BLEU Scores",
+            features=datasets.Features(
+                {name: datasets.Value("string") for name in ("predictions", "references")}
+            ),
+        )
+
+    def _compute(self, predictions: list[str], references: list[str]) -> dict[str, Any]:
+        predictions, references, chrf = list(predictions), list(references), CHRF()
+        matches = sum(
+            ours.strip() == theirs.strip() for ours, theirs in zip(predictions, references, strict=True)
+        )
+        return {
+            "bleu": self.bleu.corpus_score(predictions, [references]).score,
+            "chrf": chrf.corpus_score(predictions, [references]).score,
+            "exact": 100 * matches / len(references),
+            "signature": str(self.bleu.get_signature()),
+            "chrf_signature": str(chrf.get_signature()),
+        }
+
+    def __call__(self, prediction: EvalPrediction) -> dict[str, float]:
+        scores = self.compute(
+            predictions=self.decode(prediction.predictions), references=self.decode(prediction.label_ids)
+        )
+        return {name: scores[name] for name in ("bleu", "chrf", "exact")}
+
+    def decode(self, ids: np.ndarray) -> list[str]:
+        if self.tokenizer is None or not isinstance(ids, np.ndarray) or ids.ndim != 2:
+            raise InputError(
+                "As compute_metrics, TranslationMetrics needs a tokenizer and predict_with_generate=True."
+            )
+        # Trainer pads both the predictions and the labels with -100.
+        return self.tokenizer.batch_decode([row[row >= 0].tolist() for row in ids], skip_special_tokens=True)

@@ -1,0 +1,171 @@
+"""TMX, XLIFF and PO."""
+
+import pytest
+from corpus_files import PAIRS, read, save, tmx, tmx_units, xliff1_file, xliff2_file
+
+
+@pytest.fixture(autouse=True)
+def reports(caplog):
+    caplog.set_level("INFO", logger="crossdec")
+
+
+@pytest.mark.parametrize(
+    ("xml", "text"),
+    [
+        ('A <bpt i="1">&lt;b></bpt>big<ept i="1">&lt;/b></ept> cat', "A big cat"),
+        ('<ph x="1"/> A <ph>&lt;img alt="<sub>dog</sub>"></ph> cat <it pos="end"/>', "A cat"),
+        ("One<ph>&lt;br/></ph>two", "One two"),
+        ("A <hi>big <hi>black</hi></hi> c<!-- note -->at", "A big black cat"),
+        ("<![CDATA[a < b]]> &#233;", "a < b é"),
+        ("\n      A wrapped\n      line\n    ", "A wrapped line"),
+        ("Two  spaces\nand a break ", "Two  spaces\nand a break "),
+    ],
+)
+def test_tmx_segment_text(xml, text, tmp_path):
+    assert read(save(tmp_path / "a.tmx", tmx_units([{"en": xml, "fr": "x"}]))) == [(text, "x")]
+
+
+def test_tmx_variants(tmp_path, caplog):
+    units = [{"en-US": "Car", "fr-FR": "Voiture", "fr-CA": "Char"}, {"en": "No"}, {"en": "Yes", "de": "Ja"}]
+    path = save(tmp_path / "a.tmx", tmx_units(units))
+    assert read(path, "en", "fr_CA") == [("Car", "Char")]
+    assert "skipped: 1 untranslated, 1 in other languages" in caplog.text
+    assert read(path, "fr-FR", "fr-CA") == [("Voiture", "Char")]
+    with pytest.raises(ValueError, match=r"line 2: 'fr' could mean 'fr-fr' or 'fr-ca'.*`target_lang"):
+        read(path)
+    with pytest.raises(ValueError, match=r"'en-us', 'fr-ca', 'fr-fr'.*`source_lang"):
+        read(path, None, None)
+
+
+@pytest.mark.parametrize(
+    ("declared", "saved"),
+    [("ISO-8859-1", "latin-1"), ("windows-1252", "cp1252"), ("UTF-16", "utf-8"), ("UTF-8", "utf-16")],
+)
+def test_xml_declarations_true_and_stale(declared, saved, tmp_path):
+    text = f'<?xml version="1.0" encoding="{declared}"?>\n' + tmx(PAIRS[:1])
+    assert read(save(tmp_path / "a.tmx", text, saved)) == PAIRS[:1]
+
+
+def test_internal_entities_are_expanded(tmp_path):
+    text = tmx_units(
+        [{"en": "Use &app;", "fr": "x"}], '<!DOCTYPE tmx SYSTEM "tmx14.dtd" [<!ENTITY app "Ink">]>'
+    )
+    assert read(save(tmp_path / "a.tmx", text)) == [("Use Ink", "x")]
+
+
+@pytest.mark.parametrize(
+    "doctype", ['<!DOCTYPE tmx [<!ENTITY e SYSTEM "{}/e.txt">]>', '<!DOCTYPE tmx SYSTEM "{}/e.dtd">']
+)
+def test_external_entities_are_neither_loaded_nor_dropped(doctype, tmp_path):
+    save(tmp_path / "e.txt", "outside")
+    save(tmp_path / "e.dtd", '<!ENTITY e "outside">')
+    text = tmx_units([{"en": "a &e;", "fr": "x"}], doctype.format(tmp_path.as_uri()))
+    with pytest.raises(ValueError, match=r"line 2.*'e' not defined"):
+        read(save(tmp_path / "a.tmx", text))
+
+
+LAUGHS = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(9))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            tmx_units([{"en": "&e9;", "fr": "x"}], f'<!DOCTYPE tmx [<!ENTITY e0 "ha">{LAUGHS}]>'),
+            "over a limit",
+        ),
+        (tmx_units([{"en": "<hi>" * 300 + "</hi>" * 300, "fr": "x"}]), "line 2.*over a limit"),
+        (tmx_units([{"en": "a", "fr": "b"}, {"en": "a & b", "fr": "x"}]), "line 3"),
+        (tmx(PAIRS)[:-20], "line 7"),
+        ("<html/>", "<html>, not <tmx>"),
+    ],
+    ids=["expansion", "nesting", "ampersand", "truncated", "another format"],
+)
+def test_broken_xml(text, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read(save(tmp_path / "a.tmx", text))
+
+
+def test_an_endless_unit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("crossdec.data.readers.xml.MAX_UNIT", 100_000)
+    with pytest.raises(ValueError, match="without ending a unit"):
+        read(save(tmp_path / "a.tmx", tmx_units([{"en": "<ph/>" * 50_000, "fr": "x"}])))
+
+
+def test_xliff_1(tmp_path, caplog):
+    body = """
+    <trans-unit><source>A <g id="1">big</g> <x id="2"/> cat</source><target>Un <mrk>gros</mrk> chat</target>
+      <alt-trans><source>Other</source><target>Autre</target></alt-trans></trans-unit>
+    <trans-unit xml:space="preserve"><source>a\n b</source><target state="final">a\n b</target></trans-unit>
+    <trans-unit><source>None</source><alt-trans><target>Guess</target></alt-trans></trans-unit>
+    <trans-unit><source>Copy</source><target state="new">Copy</target></trans-unit>
+    <trans-unit><source>Rough</source><target state="needs-review-translation">Brut</target></trans-unit>
+    <group translate="no"><trans-unit><source>Ink</source><target>Ink</target></trans-unit></group>"""
+    pairs = read(save(tmp_path / "a.xlf", xliff1_file(body)))
+    assert pairs == [("A big cat", "Un gros chat"), ("a\n b", "a\n b")]
+    assert "skipped: 2 untranslated, 1 fuzzy, 1 not to be translated" in caplog.text
+
+
+def test_xliff_2(tmp_path):
+    body = """<unit><originalData><data id="d">&lt;b></data></originalData>
+    <segment><source><pc id="1">One</pc><ph id="2"/>.</source><target><sc id="1"/>Un<ec/>.</target></segment>
+    <ignorable><source> </source></ignorable>
+    <segment><source>Two<cp hex="0007"/></source><target>Deux</target></segment>
+    <segment state="initial"><source>Copy</source><target>Copy</target></segment></unit>"""
+    assert read(save(tmp_path / "a.xlf", xliff2_file(body))) == [("One.", "Un."), ("Two\a", "Deux")]
+
+
+CATALOGUE = r"""#no space after the mark
+msgid ""
+msgstr "Language: fr_FR\n"
+
+msgctxt "menu"
+msgid ""
+"Open "
+"\"it\""
+msgstr "Ouvrir"
+
+msgid "%d cat"
+msgid_plural "%d cats"
+msgstr[0] "%d chat"
+msgstr[1] "%d chats"
+
+#, fuzzy, c-format
+msgid "Rough"
+msgstr "Brut"
+
+msgid "None"
+msgstr ""
+
+#~ msgid "Old"
+#~ msgstr "Vieux"
+
+msgid "OK"
+msgstr "OK"
+#:
+"""
+
+
+def test_po(tmp_path, caplog):
+    pairs = read(save(tmp_path / "a.po", CATALOGUE))
+    assert pairs == [('Open "it"', "Ouvrir"), ("%d cat", "%d chat"), ("%d cats", "%d chats"), ("OK", "OK")]
+    assert "skipped: 1 fuzzy, 1 untranslated, 1 obsolete" in caplog.text
+
+
+def test_po_singular_follows_the_plural_rule(tmp_path):
+    text = r"""msgid ""
+msgstr "Plural-Forms: nplurals=3; plural=n==0 ? 0 : n==1 ? 1 : 2;\n"
+
+msgid "cat"
+msgid_plural "cats"
+msgstr[0] "zero"
+msgstr[1] "one"
+msgstr[2] "many"
+"""
+    assert read(save(tmp_path / "a.po", text)) == [("cats", "zero"), ("cat", "one"), ("cats", "many")]
+
+
+@pytest.mark.parametrize("line", ['msgstr "Ouvrir', r'msgstr "Ouvrir\"', 'msgctxt "twice"'])
+def test_broken_po_names_the_line(line, tmp_path):
+    with pytest.raises(ValueError, match=r"a\.po, line 9"):
+        read(save(tmp_path / "a.po", CATALOGUE.replace('msgstr "Ouvrir"', line)))

@@ -1,0 +1,73 @@
+"""The model that ships in the package."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from running import DEMO, run
+from transformers import AutoConfig, AutoModelForSeq2SeqLM
+
+from crossdec import STARTER_MODEL, Translator, trace
+from crossdec.pretrained import core_files
+
+STARTER = Path(STARTER_MODEL)
+
+
+def test_it_is_small_holds_no_code_and_loads_as_float32(tmp_path):
+    assert sum(file.stat().st_size for file in STARTER.iterdir()) <= 15e6
+    assert not list(STARTER.glob("*.py"))
+    model = AutoModelForSeq2SeqLM.from_pretrained(STARTER_MODEL)
+    assert {weight.dtype for weight in model.parameters()} == {torch.float32}
+    model.save_pretrained(tmp_path)
+    assert {file.name for file in tmp_path.glob("*.py")} == {file.name for file in core_files()}
+
+
+def test_it_scores_48_bleu_on_tatoeba(data_dir, capsys):
+    assert run("evaluate", data_dir / "tatoeba-en-fr" / "test.tsv", "--json") == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["bleu"] >= 48
+    assert "starter model" in printed.err
+
+
+def test_it_is_the_default(tmp_path, capsys):
+    assert (
+        Translator().translate(["I am tired."]) == [trace("I am tired.").translation] == ["Je suis fatigué."]
+    )
+    assert (
+        run("translate", "I am tired.")
+        == run("explain", "I am tired.", "--output", tmp_path / "page.html")
+        == 0
+    )
+    assert capsys.readouterr().out == "Je suis fatigué.\n" * 2
+
+
+def test_it_carries_tags_and_placeholders():
+    (translation,) = Translator().translate(["I gave {name} a <b>book</b> yesterday."])
+    assert "à {name}" in translation
+    assert "<b>livre</b>" in translation
+
+
+@pytest.mark.parametrize(
+    "languages", [["--target-lang", "de"], ["--source-lang", "fr", "--target-lang", "en"]]
+)
+@pytest.mark.parametrize("command", ["translate", "explain", "evaluate"])
+def test_another_pair_is_refused_with_the_remedy(command, languages, capsys):
+    assert run(command, "text", *languages) == 1
+    (message,) = capsys.readouterr().err.splitlines()
+    assert all(
+        words in message for words in ("starter model translates en→fr", "crossdec train", "crossdec convert")
+    )
+
+
+def test_it_is_a_starting_point_unless_the_user_has_a_folder_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("train", DEMO / "valid.tsv", "--from", "starter", "--max-steps", 1, "--output", "tuned") == 0
+    assert json.loads(Path("tuned/train_results.json").read_text())["before"]["eval_chrf"] > 50
+    assert AutoConfig.from_pretrained("tuned").language_pairs == [["en", "fr"]]
+    assert "license: cc-by-2.0" in Path("tuned/README.md").read_text("utf-8")
+
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "version-1" / "checkpoint-100", "starter")
+    assert run("export", "starter", "exported") == 0
+    assert AutoConfig.from_pretrained("exported").d_model == 16

@@ -1,0 +1,45 @@
+import pytest
+
+from crossdec.text.languages import base_language, find_language
+
+
+@pytest.mark.parametrize("label", ["EN", "en-US", "en_XX", "eng", "eng_Latn", "English", "en_US.UTF-8"])
+def test_spellings_of_a_language_find_each_other(label):
+    assert find_language("en", ["id", label, "fr"]) == label
+    assert find_language(label, ["de", "en"]) == "en"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "offered", "found"),
+    [
+        ("en", ["en-US", "EN", "en"], "en"),
+        ("en", ["en-GB", "English"], "English"),
+        ("en-US", ["en-GB", "en"], "en"),
+        ("en-US", ["en-GB"], None),
+        ("fr-CA", ["French (France)", "French (Canada)"], "French (Canada)"),
+        ("zh-TW", ["zho_Hans", "zho_Hant"], "zho_Hant"),
+        ("zh-Hans", ["zh-TW", "zh-CN"], "zh-CN"),
+        ("zh", ["cmn"], "cmn"),
+        ("he", ["iw"], "iw"),
+        ("src", ["tgt", "src"], "src"),
+        ("xx1", ["xx2", "xx1"], "xx1"),
+        ("x-home", ["x-away"], None),
+        ("fr", ["French notes", ""], None),
+        ("fr", [], None),
+    ],
+)
+def test_find_language(wanted, offered, found):
+    assert find_language(wanted, offered) == found
+
+
+@pytest.mark.parametrize(
+    ("wanted", "offered"), [("en", ["en-US", "en-GB"]), ("zh", ["zho_Hans", "zho_Hant"])]
+)
+def test_ambiguity_lists_the_candidates(wanted, offered):
+    with pytest.raises(ValueError, match="'{}' or '{}'".format(*offered)):
+        find_language(wanted, ["de", *offered])
+
+
+def test_base_language():
+    labels = ["fra_Latn", "fr-CA", "French", "fr_XX", "中文", "xx1", "target", ""]
+    assert [base_language(label) for label in labels] == ["fr", "fr", "fr", "fr", "zh", None, None, None]

@@ -1,0 +1,345 @@
+"""Layout, spans, numbers and glossaries, through engines whose answers are known."""
+
+import logging
+import random
+import re
+from xml.etree import ElementTree
+
+import pytest
+from fake_models import encode, looking_up, rewriting, save_model, with_engine
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from crossdec import Translator
+from crossdec.text.long_numbers import loses_number
+
+LINKS = [
+    "https://example.com/a_(b)?x=1&y=%20z#top",
+    "www.example.org/été",
+    "docs.example.io/{id}/edit",
+    "jo.o'neil+news@mail.example.co.uk",
+    "<https://example.net>",
+]
+FORMATS = ["{name}", "{0}", "{count:>5d}", "{{ user.name }}", "${price}", "%s", "%(who)s", "%1$d", "%.2f"]
+EMOJI = [
+    "😀",
+    "👩🏽‍💻",
+    "👨‍👩‍👧‍👦",
+    "🇫🇷",
+    "❤️",
+    "1️⃣",
+    "🏴\U000e0067\U000e0062\U000e0065\U000e006e\U000e0067\U000e007f",
+]
+MARKUP = ['<img src="a.png" alt="b > c"/>', "&amp;", "<code>x = f(y). Z</code>"]
+SPANS = LINKS + FORMATS + EMOJI + MARKUP
+WORDS = ["dog", "Cat", "runs", "the", "park", "été", "here,", "now.", "world!", "Hello"]
+
+
+@pytest.fixture(scope="module")
+def taught(tmp_path_factory):
+    return Translator(save_model(tmp_path_factory.mktemp("taught"), taught=True))
+
+
+@pytest.fixture(scope="module")
+def untaught(tmp_path_factory):
+    return Translator(save_model(tmp_path_factory.mktemp("untaught")))
+
+
+@pytest.fixture(scope="module", params=["taught", "untaught"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def one(translator, text, **options):
+    return translator.translate([text], **options)[0]
+
+
+def unruly(seed):
+    """Writes its own words and line breaks, and drops, doubles, shuffles and invents placeholders."""
+
+    def rewrite(text):
+        rng = random.Random(f"{seed} {text}")
+        items = [mark for mark in re.findall(r"§\d+| \d+", text) for _ in range(rng.choice([0, 1, 1, 1, 2]))]
+        items += rng.choices([" chien", " rouge,", " l'eau", "\n", "\u2028", "§3", "§9", " 中文", "."], k=3)
+        rng.shuffle(items)
+        return "voiture" + "".join(items)
+
+    return rewriting(rewrite)
+
+
+@st.composite
+def marked_up(draw):
+    """Well-formed markup with words in it, and the spans and tags that it holds, each once."""
+    spans = draw(st.lists(st.sampled_from(SPANS), unique=True, max_size=12))
+    items = draw(st.permutations(spans + draw(st.lists(st.sampled_from(WORDS), min_size=1, max_size=12))))
+    tags = draw(st.lists(st.sampled_from(["b", "i", "em", "a", "span", "u"]), unique=True))
+    for tag in tags:
+        start = draw(st.integers(0, len(items) - 1))
+        end = draw(st.integers(start + 1, len(items)))
+        items[start:end] = [f'<{tag} id="x">{" ".join(items[start:end])}</{tag}>']
+    return " ".join(items), spans
+
+
+def parents(text, spans):
+    for span in spans:
+        text = text.replace(span, "")
+    return {
+        child.tag: parent.tag
+        for parent in ElementTree.fromstring(f"<r>{text}</r>").iter()
+        for child in parent
+    }
+
+
+@settings(max_examples=120)
+@given(marked_up(), st.integers(0, 99), st.booleans())
+def test_spans_come_out_once_and_tags_nested_whatever_the_model_does(either, marked, seed, split):
+    text, spans = marked
+    with_engine(either, unruly(seed))
+    out = one(either, text, split=split)
+    assert [out.count(span) for span in spans] == [1] * len(spans)
+    assert parents(out, spans) == parents(text, spans)
+    assert "voiture" in out and not any(word.strip(",.!") in out for word in ("dog", "runs", "park", "Cat"))
+    assert len(out.splitlines()) == 1
+    for link in set(spans) & set(LINKS[:4]):
+        assert re.search(rf"(^|[\s>(]){re.escape(link)}[.,]*($|[\s<])", out)
+
+
+@settings(max_examples=60)
+@given(marked_up())
+def test_a_taught_model_that_copies_gives_the_text_back(taught, marked):
+    text, spans = marked
+    with_engine(taught, list)
+    few = len(spans) <= 8 and text.count("</") <= 4  # as many as there are placeholders for
+    out = one(taught, text)
+    assert out == text if few else len(out.split()) == len(text.split())
+
+
+AWKWARD = st.lists(
+    st.sampled_from([*SPANS, *WORDS, *'\n\r\t  .<>{}%&"«。中\ufffc\x00\x01', "<b>", "</b>", "<p>", "12345"])
+    | st.text(max_size=4),
+    max_size=25,
+).map("".join)
+
+
+@settings(max_examples=120)
+@given(st.lists(AWKWARD, max_size=3), st.integers(0, 99))
+def test_any_text_keeps_its_line_breaks_indentation_and_blank_lines(either, texts, seed):
+    def skeleton(text):
+        return [re.sub(r"\S(.*\S)?", "x", line, flags=re.DOTALL) for line in text.splitlines(keepends=True)]
+
+    with_engine(either, unruly(seed))
+    for text, out in zip(texts, either.translate(texts), strict=True):
+        assert skeleton(out) == skeleton(text)
+
+
+@given(st.text(st.characters(categories=["N", "P", "S", "Z", "Cc"])) | st.sampled_from(["***", "42", *SPANS]))
+def test_text_without_letters_never_reaches_the_model(either, text):
+    engine = with_engine(either, unruly(0))
+    assert one(either, text) == text
+    assert engine.batches == []
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("So do I. We left.", "[So do I.] [We left.]"),
+        ("Dr. Smith paid 3.50 dollars.  He left! Why?", "[Dr. Smith paid 3.50 dollars.]  [He left!] [Why?]"),
+        ("M. Dupont is here. Good.", "[M. Dupont is here.] [Good.]"),
+        ('"Stop!" she said. "Go on. Run. Now."', '["Stop!" she said.] "[Go on.] [Run.] [Now.]"'),
+        ("(It rains. We stay.)", "([It rains.] [We stay.])"),
+        ("  - One\r\n\r\n\t2. Two\tThree ", "  - [One]\r\n\r\n\t2. [Two]\t[Three] "),
+        ("<p>One<br>Two. <b>Three.</b></p>", "<p>[One]<br>[Two.] <b>[Three.]</b></p>"),
+        ("<i>One. Two.</i> 🎉 Three. 😀", "<i>[One.] [Two.]</i> 🎉 [Three.] 😀"),
+        ("It is 100% sure, 20%off, if a < b.", "[It is 100% sure, 20%off, if a < b.]"),
+        ("A\xa0dog  runs\xa0!", "[A dog runs\xa0!]"),
+        ("\x1b[1;31mA dog runs.\x1b[0m", "\x1b[1;31m[A dog runs.]\x1b[0m"),
+        ("The caf&eacute; isn&#39;t open", "[The café isn't open]"),
+    ],
+)
+def test_what_counts_as_a_sentence(either, text, expected):
+    with_engine(either, rewriting("[{}]".format))
+    assert one(either, text) == expected
+
+
+def test_splitting_can_be_turned_off(either):
+    with_engine(either, rewriting("[{}]".format))
+    assert one(either, " One. Two.\nThree.", split=False) == " [One. Two.]\n[Three.]"
+
+
+def test_the_space_between_sentences_follows_the_target_script(either):
+    table = {"你好。": "Hello.", "再见！": "Bye!"}
+    with_engine(either, looking_up(table | {value: key for key, value in table.items()}))
+    assert either.translate(["你好。再见！", "Hello. Bye!"]) == ["Hello. Bye!", "你好。再见！"]
+
+
+@pytest.mark.parametrize(
+    ("text", "table", "expected"),
+    [
+        (
+            "The <b>red</b> car of {name}.",
+            {"The§8 red§9 car of§0.": "La voiture§8 rouge§9 de§0.", "red": "?"},
+            "La voiture <b>rouge</b> de {name}.",
+        ),
+        ("<i>Red</i> car", {"§8 Red§9 car": "Voiture§8 rouge§9", "Red": "Rouge"}, "Voiture <i>rouge</i>"),
+        (
+            "A <b>black</b> car.",
+            {"A§8 black§9 car.": "Une§8 voiture§9 noire.", "black": "Un noir noir noir"},
+            "Une voiture <b>noire</b>.",
+        ),
+        ("{a}'s {b} (%d/%d)", {"§0's§1 (§2)": "Le§1 d'§0 (§2)"}, "Le {b} d'{a} (%d/%d)"),
+        ("%s has %d", {"§0 has§1": "§1 sont à§0"}, "%s sont à %d"),  # these take their values in order
+        ("Hi {a}, see x.com.", {"Hi§0, see§1.": "你好§0，见§1吧。"}, "你好{a}，见 x.com 吧。"),
+        (
+            "请访问https://x.com了解。",
+            {"请访问§0了解。": "Visit§0to learn."},
+            "Visit https://x.com to learn.",
+        ),
+        ("I 🧡 R&amp;D", {"I§0 R§1 D": "Je§0 la R§1 D"}, "Je 🧡 la R&amp;D"),
+        ("Hello {a}, come in.", {"Hello§0, come in.": "Bonjour, entrez."}, "Bonjour {a}, entrez."),
+        (
+            "The <b>red</b> car.",
+            {"The§8 red§9 car.": "La§9 voiture rouge§8.", "red": "Rouge."},
+            "La voiture <b>rouge</b>.",
+        ),
+    ],
+)
+def test_a_taught_model_places_the_spans(taught, text, table, expected):
+    with_engine(taught, looking_up(table))
+    assert one(taught, text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "table", "expected"),
+    [
+        ("{a} saw {b}.", {"23 saw 35.": "35 fut vu par 23."}, "{b} fut vu par {a}."),
+        ("{a} is 23.", {"35 is 23.": "35 a 23 ans."}, "{a} a 23 ans."),
+        (
+            "Write to a@b.fr.",
+            {"Write to 23.": "Écrivez à 2 ans.", "Write to.": "Écrivez donc à."},
+            "Écrivez donc à a@b.fr.",
+        ),
+        (
+            "The <b>red</b> car is here.",
+            {"The red car is here.": "La voiture rouge est ici.", "red": "Le rouge."},
+            "La voiture <b>rouge</b> est ici.",
+        ),
+        (
+            "Yes, 😀 it is so.",
+            {"Yes, it is so.": "Mais oui bien sûr, voilà."},
+            "Mais oui bien sûr, 😀 voilà.",
+        ),
+    ],
+)
+def test_spans_find_their_place_with_a_model_that_was_not_taught(untaught, text, table, expected):
+    with_engine(untaught, looking_up(table))
+    assert one(untaught, text) == expected
+
+
+@pytest.mark.parametrize(
+    "number", ["$1,299.50", "+33 6 12 34 56 78", "FR7630006000", "(555) 010-9999", "2024"]
+)
+def test_a_long_number_keeps_its_digits(either, number):
+    with_engine(
+        either, rewriting(lambda text: re.sub(r"(?<![§\d])\d\d+", "7", text).replace("It is", "Voici"))
+    )
+    assert one(either, f"It is {number}.") == f"Voici {number}."
+
+
+def test_a_number_may_take_the_target_languages_form(either):
+    table = {"Pay 1,299.50 in 1990-1995.": "Payez 1 299,50 de 1990 à 1995.", "The 1990s": "Les années 90"}
+    with_engine(either, looking_up(table))
+    assert either.translate(table) == list(table.values())
+
+
+@pytest.mark.parametrize("is_taught", [True, False])
+def test_glossary_terms_come_out_as_given(tmp_path, is_taught):
+    model = save_model(tmp_path / "model", taught=is_taught)
+    terms = tmp_path / "terms.csv"
+    terms.write_text("fr;en\ntoutou;dog\nHot-Dog;hot dog\nApple Inc.;Apple\nC#;C#\n", encoding="utf-8")
+    translator = Translator(model, glossary=terms)
+    with_engine(translator, rewriting(lambda text: text.replace("and", "et")))
+    assert translator.translate(
+        ["A Dog and a hot dog, dogs and C#", "Apple and apple", "dog", "x.com/dog"]
+    ) == [
+        "A toutou et a Hot-Dog, dogs et C#",
+        "Apple Inc. et apple",
+        "toutou",
+        "x.com/dog",
+    ]
+
+
+def test_a_term_replaces_the_models_own_word_when_its_stand_in_is_lost(tmp_path):
+    translator = Translator(save_model(tmp_path), glossary={"dog": "toutou"})
+    table = {"A 23 runs.": "Un homme court.", "A dog runs.": "Un chien court.", "dog": "Chiens"}
+    with_engine(translator, looking_up(table))
+    assert one(translator, "A dog runs.") == "Un toutou court."
+
+
+def test_capitals_go_in_as_an_ordinary_sentence(either):
+    with_engine(either, looking_up({"The red car is here.": "La voiture rouge est ici."}))
+    assert one(either, "THE RED CAR IS HERE.") == "LA VOITURE ROUGE EST ICI."
+
+
+def test_a_loop_is_removed_and_named(either, caplog):
+    with_engine(either, lambda ids: encode("La" + " voiture rouge" * 500))
+    with caplog.at_level(logging.WARNING):
+        assert one(either, "The car.") == "La voiture rouge"
+    assert "'The car.' ran into a loop" in caplog.text
+
+
+def test_each_sentence_bounds_its_own_translation(either, caplog):
+    endless = encode(" ".join(map(str, range(500))))
+    with_engine(either, lambda ids: endless)
+    texts = ["Hello", "A dog runs in the park, and a cat sleeps."]
+    short, long = either.translate(texts)
+    assert short == one(either, texts[0]) and len(short) < len(long) < 3 * len(texts[1])
+    assert "'Hello' reached its length limit" in caplog.text
+
+
+def test_a_sentence_that_the_model_swallows_is_kept_and_named(either, caplog):
+    with_engine(either, lambda ids: encode("\n"))
+    assert one(either, "Hello {name}.") == "Hello {name}."
+    assert "no translation of 'Hello {name}.'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["dog runs, " * 400 + "now", "z" * 3000, "中文" * 700, " ".join(f"dog {{a{n}}}" for n in range(300))],
+)
+@pytest.mark.parametrize("split", [True, False])
+def test_input_longer_than_the_positions_is_split_and_never_cut(either, text, split):
+    with_engine(either, list)
+    assert one(either, text, split=split) == text
+
+
+def test_ntrex_gives_a_line_for_each_line(untaught, data_dir):
+    lines = (data_dir / "ntrex" / "news.en").read_text(encoding="utf-8").splitlines()
+    with_engine(untaught, list)
+    out = untaught.translate(lines)
+    assert len(out) == 1997
+    assert [re.findall(r"\w", line) for line in out] == [re.findall(r"\w", line) for line in lines]
+
+
+def test_text2text_sends_each_text_whole_and_bounds_nothing_by_the_source(tmp_path, caplog):
+    model = save_model(tmp_path, task="text2text", language_pairs=[])
+    translator = Translator(model)
+    engine = with_engine(translator, lambda ids: encode("forty-two\n" * 12))
+    texts = ["42", "One. Two {name} 12345.\nTHREE FOUR"]
+    assert translator.translate([*texts, ""]) == [" ".join(["forty-two"] * 12)] * 2 + [""]
+    assert engine.seen == sorted(texts) and not caplog.text
+
+    with_engine(translator, list)
+    assert one(translator, "1 2 3 " * 200 + "4") == "1 2 3 " * 200 + "4"
+    assert "goes through in parts" in caplog.text
+    with pytest.raises(ValueError, match="no languages"):
+        Translator(model, target_lang="fr")
+    with pytest.raises(ValueError, match="no glossary"):
+        Translator(model, glossary={"a": "b"})
+
+
+@pytest.mark.parametrize(
+    ("source", "translation", "lost"),
+    [("1500m", "150 m", True), ("2500km", "2 500 km", False), ("the 1990s", "les années 90", False)],
+)
+def test_a_number_with_a_unit_keeps_its_digits(source, translation, lost):
+    assert loses_number(source, translation) == lost

@@ -1,0 +1,173 @@
+"""Translator on real engines: results, batches, threads and streaming."""
+
+import itertools
+import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from fake_models import SENTENCES, save_model, tokenizer, with_engine
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crossdec import CrossDecConfig, CrossDecForConditionalGeneration, Translator
+from crossdec.engines.workers import Workers, batches
+from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.windows import WINDOW_LINES, windows, with_pauses
+
+TEXTS = [*SENTENCES, "", "Hello <b>{name}</b>, see <i>the files</i> at https://example.com. Now!", "dog"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_model(tmp_path_factory.mktemp("model"), taught=True)
+
+
+@pytest.fixture(scope="module")
+def translator(folder):
+    return Translator(folder, threads=2)
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_the_text_is_what_generate_writes(tmp_path, beams):
+    folder = save_model(tmp_path, task="text2text", language_pairs=[], max_position_embeddings=24)
+    model = CrossDecForConditionalGeneration.from_pretrained(folder)
+    printable = [i for i in range(len(tokenizer())) if tokenizer().decode([i]).isalpha()]
+    model.generation_config.suppress_tokens = sorted(set(range(len(tokenizer()))) - {*printable, 2})
+    model.save_pretrained(folder)
+    output = model.generate(
+        **tokenizer()(SENTENCES, padding=True, return_tensors="pt"),
+        num_beams=beams,
+        max_new_tokens=21,
+        fast_search=False,
+    )
+    expected = tokenizer().batch_decode(output, skip_special_tokens=True)
+    assert Translator(folder, beam_threshold=None).translate(SENTENCES, beams=beams) == expected
+
+
+def test_a_translation_does_not_depend_on_its_neighbours_or_on_other_threads(translator):
+    together = translator.translate(TEXTS, beams=2)
+    with ThreadPoolExecutor(4) as pool:
+        alone = list(pool.map(lambda text: translator.translate([text], beams=2)[0], TEXTS))
+    assert alone == together
+
+
+def test_both_engines_give_the_same_text(folder, translator, tmp_path, monkeypatch):
+    pytest.importorskip("ctranslate2")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    other = Translator(folder, engine="ctranslate2")
+    assert other.translate(TEXTS, beams=1) == translator.translate(TEXTS, beams=1)
+
+
+def test_n_best_starts_with_the_translation(folder):
+    translator = Translator(folder, beam_threshold=None)
+    found, blank = translator.n_best([SENTENCES[0], " "], 3)
+    assert found[0].text == translator.translate(SENTENCES[:1])[0]
+    assert len(found) == 3 and found[0].score > found[1].score > found[2].score
+    assert [(one.text, one.score) for one in blank] == [(" ", 0.0)]
+
+
+def test_score_is_the_models_loss_times_the_length(folder, translator, caplog):
+    model = CrossDecForConditionalGeneration.from_pretrained(folder)
+    pairs = [*zip(SENTENCES[::2], SENTENCES[1::2], strict=True), ("", "")]
+    expected = []
+    for source, target in pairs:
+        inputs = tokenizer()(source, text_target=target, return_tensors="pt")
+        expected.append(-model(**inputs).loss.item() * inputs["labels"].numel())
+    too_long, *scores = translator.score(*zip(("z " * 300, "a"), *pairs, strict=True))
+    assert scores == pytest.approx(expected, rel=1e-5)
+    assert math.isnan(too_long) and "too long" in caplog.text
+
+
+@pytest.mark.parametrize("position", ["first_target", "decoder_start", "first_source"])
+def test_score_takes_the_language_tag_as_given(tmp_path, position):
+    tags = {"language_token_ids": {"fr": 19, "de": 20}, "language_tag_position": position}
+    folder = save_model(tmp_path, language_pairs=[["en", "fr"], ["en", "de"]], **tags)
+    source, target = tokenizer()(SENTENCES[:2])["input_ids"]
+    start = {"first_target": [0, 20], "decoder_start": [20], "first_source": [0]}[position]
+    logits = CrossDecForConditionalGeneration.from_pretrained(folder)(
+        input_ids=torch.tensor([[20] * (position == "first_source") + source]),
+        decoder_input_ids=torch.tensor([start + target[:-1]]),
+    ).logits[0, len(start) - 1 :]
+    expected = logits.log_softmax(-1)[range(len(target)), target].sum().item()
+    found = Translator(folder, target_lang="German").score(SENTENCES[:1], SENTENCES[1:2])
+    assert found == pytest.approx([expected], rel=1e-5)
+
+
+def test_languages_are_found_in_the_models_own_codes():
+    config = CrossDecConfig(language_pairs=[["eng_Latn", "fra_Latn"], ["fra_Latn", "deu_Latn"]])
+
+    def chosen(source, target):
+        direction = choose_direction(config, source, target)
+        return direction.source_lang, direction.target_lang
+
+    assert chosen(None, None) == chosen("English", "fr-CA") == ("eng_Latn", "fra_Latn")
+    assert chosen("fr", None) == chosen(None, "de") == ("fra_Latn", "deu_Latn")
+    with pytest.raises(ValueError, match="translates eng_Latn→fra_Latn"):
+        chosen("en", "de")
+
+
+def test_misuse_is_named(folder, translator):
+    for call, error, words in [
+        (lambda: Translator(folder, threads=0), ValueError, "threads=0"),
+        (lambda: Translator(folder, glossary={"dog": " "}), ValueError, "lacks a side"),
+        (lambda: translator.translate("A dog."), TypeError, "not one string"),
+        (lambda: translator.translate(["a", None]), TypeError, "Text 2 is None"),
+        (lambda: translator.translate(["caf\udce9"]), ValueError, "not decoded"),
+        (lambda: translator.translate([], beams=0), ValueError, "beams=0"),
+        (lambda: translator.n_best(["a"], 5, beams=2), ValueError, "at least 5 beams"),
+        (lambda: translator.score(["a"], []), ValueError, "1 sources and 0 targets"),
+    ]:
+        with pytest.raises(error, match=words):
+            call()
+
+
+def test_a_stream_is_read_one_window_at_a_time(folder):
+    translator, numbers = Translator(folder), itertools.count()
+    with_engine(translator, list)
+    stream = translator.stream(f"dog {number % 100}" for number in numbers)
+    assert list(itertools.islice(stream, 3)) == ["dog 0", "dog 1", "dog 2"]
+    assert next(numbers) == WINDOW_LINES
+
+
+def test_a_slow_source_gets_an_answer_before_its_next_line():
+    answered = threading.Event()
+
+    def slow():
+        yield "one"
+        assert answered.wait(30)
+        yield "two"
+        raise ValueError("bad line")
+
+    found = windows(with_pauses(slow()))
+    assert next(found) == ["one"]
+    answered.set()
+    assert next(found) == ["two"]
+    with pytest.raises(ValueError, match="bad line"):
+        next(found)
+
+
+@given(st.lists(st.integers(1, 50)), st.integers(1, 200))
+def test_batches_hold_every_row_once_within_the_budget(lengths, budget):
+    found = batches(lengths, budget)
+    assert sorted(row for rows in found for row in rows) == list(range(len(lengths)))
+    assert all(len(rows) == 1 or len(rows) * max(lengths[row] for row in rows) <= budget for rows in found)
+
+
+def test_workers_share_the_cores_and_leave_the_programs_setting_alone():
+    def in_a_new_thread():
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(torch.get_num_threads).result()
+
+    before = torch.get_num_threads(), in_a_new_thread()
+    workers, together = Workers(2, cores=14), threading.Barrier(2, timeout=30)
+
+    def side_by_side(rows):
+        together.wait()
+        return [torch.get_num_threads()]
+
+    assert workers.run(side_by_side, [5, 5], max_tokens=5) == [7, 7]
+    assert workers.run(lambda rows: [torch.get_num_threads()], [5], max_tokens=5) == [14]
+    assert Workers(2, cores=14, lend=False).run(lambda rows: [torch.get_num_threads()], [5], 5) == [7]
+    assert (torch.get_num_threads(), in_a_new_thread()) == before
