@@ -1,78 +1,191 @@
-"""Outputs that appear whole or not at all."""
+"""Files that appear whole or not at all, and keep the mode and the links of the file that they replace."""
 
+import errno
+import io
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
-from crossdec.errors import AccessError, ExistsError, NotAFolderError
+import filelock
+import xxhash
 
-WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "model.bin")
+from crossdec.errors import AccessError, ExistsError, NotAFileError
+
+MAX_LINKS = 40  # symbolic links in a chain, as on Linux
 
 
-def check_free(folder: Path, *, overwrite: bool, marks: tuple[str, ...] = WEIGHTS) -> None:
-    """Refuse a folder that holds anything. With `overwrite`, allow one that has a file named in `marks`."""
-    if folder.exists() and not folder.is_dir():
-        raise NotAFolderError(f"{folder} is a file; name a folder for the output.")
-    parent = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not (parent.is_dir() and os.access(parent, os.W_OK)):
-        raise AccessError(
-            f"{folder} cannot be written, since {parent} is not a folder that you can write to."
-        )
-    if not folder.exists() or not any(folder.iterdir()):
+@contextmanager
+def new_text_file(path: Path, *, encoding: str = "utf-8", newline: str = "\n") -> Iterator[TextIO]:
+    """`new_file` for text."""
+    with new_file(path) as binary, io.TextIOWrapper(binary, encoding, newline=newline) as file:
+        yield file
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file whose content becomes that of `path` when the block ends without an error.
+
+    A device, a pipe or an open descriptor such as /dev/stdout is written to directly.
+    """
+    if path.is_dir():
+        raise NotAFileError(f"{path} is a folder; name a file for the output.")
+    # Opening /dev/stdout by name would truncate the file that the shell opened for appending.
+    if (descriptor := open_descriptor(path)) is not None or (path.exists() and not path.is_file()):
+        with path.open("wb") if descriptor is None else os.fdopen(os.dup(descriptor), "wb") as file:
+            yield file
         return
-    if not overwrite:
-        raise ExistsError(f"{folder} exists and is not empty; choose another folder or pass `overwrite`.")
-    if not any((folder / mark).exists() for mark in marks) or Path.cwd().is_relative_to(folder.resolve()):
-        raise ExistsError(
-            f"{folder} is not an earlier output (it has no {marks[0]}) or you are working in it, "
-            "so `overwrite` will not replace it; choose another folder."
-        )
+    target = real_path(path)
+    if target.exists() and not os.access(target, os.W_OK):
+        raise AccessError(f"{path} is read-only; make it writable, or choose another output.")
+    check_writable(target.parent)
+    stem = f".crossdec-{xxhash.xxh64_hexdigest(os.fsencode(os.path.normcase(target.name)))}"
+    with locked(target.with_name(f"{stem}.lock"), path):
+        fresh = target.with_name(f"{stem}.part")
+        fresh.unlink(missing_ok=True)  # a killed run leaves it
+        try:
+            with fresh.open("xb") as file:
+                if target.exists():  # now, so that private text is never readable by others
+                    shutil.copymode(target, fresh)
+                yield file
+            sync(fresh)
+            move_into_place(fresh, target)
+        finally:
+            fresh.unlink(missing_ok=True)
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that takes the place of `folder` when the block ends without an error."""
-    folder = folder.resolve()
+    """Yield an empty folder that becomes `folder` in one step. If that exists, the files move into it."""
+    folder = real_path(folder)
     folder.parent.mkdir(parents=True, exist_ok=True)
-    # An empty folder is filled where it is: it may be a mount point, or the working folder.
-    in_place = folder.exists() and not any(folder.iterdir())
-    with tempfile.TemporaryDirectory(
-        prefix=f".{folder.name}-", dir=folder if in_place else folder.parent
-    ) as scratch:
-        fresh, old = Path(scratch, "new"), Path(scratch, "old")
-        fresh.mkdir()
+    with scratch_folder(folder if folder.exists() else folder.parent, f".{folder.name}-") as fresh:
         yield fresh
-        if in_place:
-            for file in list(fresh.iterdir()):
-                file.rename(folder / file.name)
-            return
-        try:
-            if folder.exists():
-                folder.rename(old)
+        names = finish_files(fresh)
+        if not folder.exists():
             fresh.rename(folder)
-        except BaseException:
-            if old.exists():
-                old.rename(folder)
-            raise
+            return
+        for name in names:
+            move_into_place(fresh / name, folder / name)
 
 
 @contextmanager
-def new_text_file(path: Path) -> Iterator[TextIO]:
-    """Yield a UTF-8 file that takes the place of `path` when the block ends without an error."""
-    if path.exists() and not path.is_file():  # a device or a pipe has nothing to replace
-        with path.open("w", encoding="utf-8", newline="\n") as file:
-            yield file
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
-        fresh = Path(scratch, path.name)
-        with fresh.open("w", encoding="utf-8", newline="\n") as file:
-            yield file
-        if path.exists():
-            shutil.copymode(path, fresh)
-        fresh.replace(path)
+def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as private:
+        Path(private, "new").mkdir()  # unlike a temporary folder, it follows the umask
+        yield Path(private, "new")
+
+
+def finish_files(scratch: Path) -> list[str]:
+    """Flush a scratch folder's files to disk and apply the umask, which safetensors ignores. Names them."""
+    names = file_names(scratch)
+    for name in names:
+        (scratch / name).chmod(scratch.stat().st_mode & 0o666)
+        sync(scratch / name)
+    return names
+
+
+def file_names(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
+def sync(file: Path) -> None:
+    with file.open("r+b") as opened:  # Windows flushes only a file that is open for writing
+        os.fsync(opened.fileno())
+
+
+def move_into_place(fresh: Path, path: Path) -> None:
+    """Give `path` the content of `fresh`, through any symbolic link."""
+    target = real_path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if target.exists():
+        status = target.stat()
+        if status.st_nlink > 1 or not target.is_file():  # a rename would cut it off from its other names
+            return copy_over(fresh, target)
+        if hasattr(os, "chown"):
+            with suppress(OSError):  # only root may give a file to another owner
+                os.chown(fresh, -1, status.st_gid)
+                os.chown(fresh, status.st_uid, -1)
+        shutil.copymode(target, fresh)
+    try:
+        fresh.replace(target)
+    except OSError as error:
+        if error.errno not in (errno.EXDEV, errno.EBUSY):  # a link to another disk, or a mounted file
+            raise
+        copy_over(fresh, target)
+
+
+def copy_over(fresh: Path, target: Path) -> None:
+    """Rewrite a file where it is. It grows first, so that a full disk leaves the old content whole."""
+    if not target.is_file():
+        with fresh.open("rb") as source, target.open("wb") as file:
+            return shutil.copyfileobj(source, file)
+    old_size = target.stat().st_size
+    with fresh.open("rb") as source:
+        source.seek(old_size)
+        try:
+            with target.open("ab") as file:
+                shutil.copyfileobj(source, file)
+        except BaseException:
+            os.truncate(target, old_size)
+            raise
+        source.seek(0)
+        with target.open("r+b") as file:
+            shutil.copyfileobj(source, file)
+            file.truncate()
+
+
+@contextmanager
+def locked(lock_file: Path, output: Path) -> Iterator[None]:
+    """Refuse a second writer of `output`. The system releases the lock of a process that is killed."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(lock_file, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise ExistsError(
+            f"{output} is being written by another run; wait for it to end, or choose another output."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # on Windows it cannot go while it is open, and filelock removes it
+            lock_file.unlink()
+        lock.release()
+
+
+def check_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise AccessError(
+            f"{folder} cannot be written, since {nearest} is not a folder that you can write to."
+        )
+
+
+def open_descriptor(path: Path) -> int | None:
+    """The descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    for _ in range(MAX_LINKS):
+        if path.name.isdecimal() and real_path(path.parent) == real_path(Path("/dev/fd")):
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def real_path(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises RuntimeError on a loop of links
+
+
+def check_free(folder: Path, *, overwrite: bool, marks: tuple[str, ...] = ()) -> None:
+    """Replaced by `outputs.claim_folder`."""
+    marks = marks or ("model.safetensors", "model.safetensors.index.json", "model.bin")
+    check_writable(folder)
+    if folder.exists() and any(folder.iterdir()):
+        if not overwrite:
+            raise ExistsError(f"{folder} exists and is not empty; choose another folder or pass `overwrite`.")
+        if not any((folder / mark).exists() for mark in marks):
+            raise ExistsError(f"{folder} is not an earlier output; choose another folder.")

@@ -1,4 +1,7 @@
-"""Sharing a command's input among the processes that `accelerate launch` starts."""
+"""Sharing a command's input among the processes that `accelerate launch` starts.
+
+torch is imported only when there are several, since a single process may run without it.
+"""
 
 import logging
 import os
@@ -8,10 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-import torch.distributed as dist
-
 from crossdec.system.cores import allowed_cores
-from crossdec.system.devices import choose_device
 
 Result = TypeVar("Result")
 
@@ -27,9 +27,13 @@ class Processes:
     def is_first(self) -> bool:
         return self.rank == 0
 
-    def device(self, name: str | None) -> str:
+    def device(self, name: str | None) -> str | None:
+        if self.count == 1:
+            return name
+        from crossdec.system.devices import choose_device
+
         device = choose_device(name)
-        if self.count > 1 and device.type != "cpu" and device.index is None:
+        if device.type != "cpu" and device.index is None:
             return f"{device.type}:{os.environ.get('LOCAL_RANK', 0)}"
         return str(device)
 
@@ -52,6 +56,8 @@ class Processes:
                 self._share(work, window)
 
     def _share(self, work: Callable[[list[str]], list[Result]], window: list[str]) -> list[Result]:
+        import torch.distributed as dist
+
         shares: list[Any] = [None] * self.count
         dist.all_gather_object(shares, work(window[self.rank :: self.count]))
         return [shares[row % self.count][row // self.count] for row in range(len(window))]
@@ -62,6 +68,8 @@ def join_processes() -> Iterator[Processes]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Processes()
         return
+    import torch.distributed as dist
+
     # Only text travels, so gloo serves any device. The others wait for as long as the input does.
     dist.init_process_group("gloo", timeout=timedelta(days=7))
     try:
@@ -73,6 +81,8 @@ def join_processes() -> Iterator[Processes]:
 
 
 def _broadcast(value: Any) -> Any:
+    import torch.distributed as dist
+
     box = [value]
     dist.broadcast_object_list(box, src=0)
     return box[0]

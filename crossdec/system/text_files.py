@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, Any
 
 import chardet
@@ -101,7 +101,9 @@ class Text:
 
 
 @contextmanager
-def open_text(path: str | os.PathLike[str], *, encoding: str | None = None) -> Iterator[Text]:
+def open_text(
+    path: str | os.PathLike[str], *, encoding: str | None = None, declaration: re.Pattern[bytes] | None = None
+) -> Iterator[Text]:
     """Open a file, gzipped or not, in the given encoding or else the detected one."""
     name = os.fspath(path)
     with ExitStack() as stack:
@@ -112,7 +114,7 @@ def open_text(path: str | os.PathLike[str], *, encoding: str | None = None) -> I
             binary = stack.enter_context(gzip.GzipFile(fileobj=binary, mode="rb"))
         try:
             if encoding is None:
-                encoding = _detect(binary.read(DETECTION_WINDOW + 1))
+                encoding = find_encoding(binary.read(DETECTION_WINDOW + 1), declaration)
                 binary.seek(0)
             yield stack.enter_context(Text(binary, encoding, name))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -135,7 +137,8 @@ def stream_lines(
         yield from text.bare_lines()
 
 
-def _detect(head: bytes) -> str:
+def find_encoding(head: bytes, declaration: re.Pattern[bytes] | None = None) -> str:
+    """The encoding of a file that starts with `head`. `declaration` captures the one that a format names."""
     found = chardet.detect(
         head,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
@@ -143,7 +146,14 @@ def _detect(head: bytes) -> str:
         prefer_superset=False,  # ASCII widened to Windows-1252 would garble UTF-8 past the window
         compat_names=False,
     )
-    return found["encoding"] or "utf-8"  # chardet takes a text that starts with "BM" for a bitmap
+    detected = found["encoding"] or "utf-8"  # chardet takes a text that starts with "BM" for a bitmap
+    # Unicode shows in the bytes, and an editor that saves as UTF-8 leaves the old declaration behind.
+    if declaration and not detected.lower().startswith("utf") and (match := declaration.search(head)):
+        # A template says "CHARSET", and a "UTF-16" that could be read as ASCII is not true.
+        with suppress(LookupError, ValueError):
+            if b"charset".decode(declared := match[1].decode()) == "charset":
+                return declared
+    return detected
 
 
 @contextmanager

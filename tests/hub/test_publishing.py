@@ -133,7 +133,7 @@ def test_a_hub_model_is_converted_and_published_with_its_origin(kind, hub, autho
     assert author.crossdec("push", tmp_path / "ours", f"me/{kind}")[0] == 0
 
     files = hub.repos[f"me/{kind}"].files
-    assert set(files) == {path.name for path in (tmp_path / "ours").iterdir()}
+    assert set(files) == {path.name for path in (tmp_path / "ours").glob("[!.]*")}
     assert not any(
         str(tmp_path.parent).encode() in path.read_bytes() for path in (tmp_path / "ours").iterdir()
     )

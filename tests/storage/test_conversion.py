@@ -214,11 +214,13 @@ def test_the_export_command_writes_a_folder_without_code(tmp_path, capfd):
     assert AutoTokenizer.from_pretrained(out)("<eos> é 猫") == tokenizer("<eos> é 猫")
     assert_same_function(AutoModelForSeq2SeqLM.from_pretrained(out), model)
 
-    (out / "README.md").write_text("Mine.")
+    (out / ".git").mkdir()
+    for name in ("README.md", "notes.txt", ".git/HEAD"):
+        (out / name).write_text("Mine.")
     assert main(["export", str(folder), str(out)]) == 1
     assert main(["export", str(folder), str(folder), "--overwrite"]) == 1
     assert main(["export", str(folder), str(out), "--overwrite"]) == 0
-    assert (out / "README.md").read_text() == "Mine."
+    assert {(out / name).read_text() for name in ("README.md", "notes.txt", ".git/HEAD")} == {"Mine."}
 
 
 def test_the_export_command_writes_a_ctranslate2_folder(tmp_path):
