@@ -23,7 +23,7 @@ class Alignment:
 
 
 def align(pairs: Iterable[tuple[Ids, Ids]], size: int) -> Alignment:
-    """Run EM on (source, target) pairs, none of them empty, until MAX_LINKS is reached. Ids are below `size`."""
+    """Run EM on as many (source, target) pairs as MAX_LINKS allows. No side is empty; ids are < `size`."""
     links, widths, total = [], [], 0
     for source, target in pairs:
         links.append(np.add.outer(target, np.multiply(source, size, dtype=np.int64)).ravel())

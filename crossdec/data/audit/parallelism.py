@@ -1,0 +1,152 @@
+"""The log-odds that two texts translate each other, learned from the corpus alone.
+
+IBM Model 1 says how well each subword is explained by the other side. A logistic regression then weighs that
+evidence and the lengths, by learning to tell the corpus's pairs from the same sentences paired at random.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
+
+from crossdec.data.audit.rules import MAX_CHARACTERS
+from crossdec.data.word_alignment import MAX_LINKS, align
+
+MAX_VOCABULARY = 6000
+TOKENS_PER_ENTRY = 200  # characters of text for each entry of the vocabulary
+MAX_TOKENS = 100  # of one side
+FOLDS = 10
+MAX_ENTRIES = 2**16 - 1  # of a translation table, so that 16 bits index it
+MAX_EXAMPLES = 8000  # pairs for the regression
+RATIO_BINS = np.array([0.1, 0.3, 1, 3, 10, 30, 100], np.float32)
+FREQUENCY_BINS = np.array([8, 64, 512])
+RIDGE = 1.0
+
+Sentences = list[np.ndarray]
+
+
+class TranslationTable:
+    """IBM Model 1 in one direction, as p(target token | source token) / p(target token).
+
+    A rare token explains whatever it was seen with, so a misaligned pair would vouch for itself. There is
+    therefore a table for each fold of the sample, counted from the other folds.
+    """
+
+    def __init__(self, sources: Sentences, targets: Sentences, folds: np.ndarray, size: int) -> None:
+        found = align(zip(sources, targets, strict=True), size)
+        link_folds = folds.astype(np.int8).repeat(_lengths(sources) * _lengths(targets))
+        uses = np.bincount(np.concatenate(targets), minlength=size)
+        produced = np.bincount(found.sources, found.counts, minlength=size)
+        kept = np.argsort(-found.counts)[:MAX_ENTRIES]
+        self.size = size
+        self.frequency_bins = np.digitize(uses, FREQUENCY_BINS)
+        self.index = np.zeros(size * size, np.uint16)  # 0 stands for tokens that the table does not link
+        self.index[found.sources[kept] * size + found.targets[kept]] = np.arange(1, len(kept) + 1)
+        self.ratios = np.zeros((len(kept) + 1, FOLDS), np.float32)
+        for fold in range(FOLDS):
+            inside = link_folds == fold
+            own = np.bincount(found.link_entries[inside], found.link_posteriors[inside], len(found.counts))
+            totals = produced - np.bincount(found.sources, own, minlength=size)
+            probabilities = (found.counts - own)[kept] / (totals[found.sources[kept]] + 1)
+            self.ratios[1:, fold] = probabilities * uses.sum() / uses[found.targets[kept]]
+
+    def evidence(self, sources: Sentences, targets: Sentences, folds: np.ndarray) -> np.ndarray:
+        """(pairs, bins): each pair's target tokens, counted by how well explained and how common they are."""
+        source_lengths, target_lengths = _lengths(sources), _lengths(targets)
+        owners = np.arange(len(sources)).repeat(target_lengths)  # (target tokens,)
+        tokens, widths = np.concatenate(targets), source_lengths[owners]
+        starts = widths.cumsum() - widths
+        # Every target token is linked to each source token of its pair.
+        firsts = (source_lengths.cumsum() - source_lengths)[owners]
+        linked = np.concatenate(sources)[np.arange(widths.sum()) + (firsts - starts).repeat(widths)]
+        produced = tokens.repeat(widths)
+        entries = self.index[linked * self.size + produced].astype(np.int32)
+        ratios = self.ratios.ravel()[entries * FOLDS + folds[owners].repeat(widths)]
+        explained = np.digitize(np.add.reduceat(ratios, starts) / widths, RATIO_BINS)
+        # Names and numbers are copied, and are too rare for the table.
+        explained[np.logical_or.reduceat(linked == produced, starts)] = len(RATIO_BINS) + 1
+        bins = (len(RATIO_BINS) + 2) * (len(FREQUENCY_BINS) + 1)
+        cells = owners * bins + explained * (len(FREQUENCY_BINS) + 1) + self.frequency_bins[tokens]
+        return np.bincount(cells, minlength=len(sources) * bins).reshape(-1, bins)
+
+
+class Parallelism:
+    def __init__(self, sources: Sequence[str], targets: Sequence[str]) -> None:
+        """Learn from pairs in random order, most of which are translations."""
+        self.tokenizer = _learn_subwords([text[:MAX_CHARACTERS] for text in (*sources, *targets)])
+        ours, theirs = self.encode(sources), self.encode(targets)
+        count = int(np.searchsorted((_lengths(ours) * _lengths(theirs)).cumsum(), MAX_LINKS))
+        ours, theirs = ours[:count], theirs[:count]
+        size, folds = self.tokenizer.get_vocab_size(), _folds(ours)
+        self.forward = TranslationTable(ours, theirs, folds, size)
+        self.backward = TranslationTable(theirs, ours, folds, size)
+        self.length_ratio = np.median(np.log(_lengths(theirs) / _lengths(ours)))
+
+        # Each source is paired with the next target of its fold, which its table has not counted either.
+        order = np.argsort(folds[:MAX_EXAMPLES], kind="stable")
+        ours, theirs = [ours[row] for row in order], [theirs[row] for row in order]
+        real, random = self._features(ours, theirs), self._features(ours, theirs[1:] + theirs[:1])
+        self.weights = _regress(real, random)
+        self.accuracy = float(np.mean(real @ self.weights > random @ self.weights))
+
+    def encode(self, texts: Sequence[str]) -> Sentences:
+        encodings = self.tokenizer.encode_batch_fast([text[:MAX_CHARACTERS] for text in texts])
+        return [np.array(encoding.ids[:MAX_TOKENS] or [0], np.int32) for encoding in encodings]
+
+    def log_odds(self, sources: Sentences, targets: Sentences) -> np.ndarray:
+        return self._features(sources, targets) @ self.weights if sources else np.empty(0)
+
+    def _features(self, sources: Sentences, targets: Sentences, batch: int = 500) -> np.ndarray:
+        if len(sources) > batch:  # the links of a batch are held at once
+            parts = (slice(start, start + batch) for start in range(0, len(sources), batch))
+            return np.concatenate([self._features(sources[part], targets[part]) for part in parts])
+        folds, ours, theirs = _folds(sources), _lengths(sources), _lengths(targets)
+        forward = self.forward.evidence(sources, targets, folds)
+        backward = self.backward.evidence(targets, sources, folds)
+        scale = np.sqrt(ours + theirs)
+        mismatch = abs(np.log(theirs / ours) - self.length_ratio)
+        counts = np.hstack([forward, backward]) / scale[:, None]
+        return np.column_stack([counts, mismatch, mismatch * scale, scale, np.ones(len(scale))])
+
+
+def _learn_subwords(texts: list[str]) -> Tokenizer:
+    """One small vocabulary for both sides, so that a copied name has the same tokens in each."""
+    size = min(MAX_VOCABULARY, 300 + sum(map(len, texts)) // TOKENS_PER_ENTRY)
+    tokenizer = Tokenizer(models.BPE(unk_token="?"))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=["?"], limit_alphabet=MAX_VOCABULARY // 2, show_progress=False
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer
+
+
+def _regress(real: np.ndarray, random: np.ndarray, steps: int = 12) -> np.ndarray:
+    """Logistic regression by Newton's method, where EM discounts the real pairs that look random."""
+    features = np.vstack([real, random])
+    labels = np.repeat([1.0, 0.0], len(real))
+    weights, trust, noise = np.zeros(features.shape[1]), np.ones(len(features)), 0.05
+    for step in range(steps):
+        predicted = _sigmoid(features @ weights)
+        gradient = features.T @ (trust * (predicted - labels)) + RIDGE * weights
+        hessian = (features.T * (trust * predicted * (1 - predicted))) @ features
+        weights -= np.linalg.solve(hessian + RIDGE * np.eye(len(weights)), gradient)
+        if step >= steps // 2:
+            trust[: len(real)] = _sigmoid(real @ weights + np.log((1 - noise) / noise))
+            noise = float(np.clip(1 - trust[: len(real)].mean(), 0.001, 0.9))
+    return weights
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(logits / 2)
+
+
+def _lengths(sentences: Sentences) -> np.ndarray:
+    return np.array([len(sentence) for sentence in sentences])
+
+
+def _folds(sources: Sentences) -> np.ndarray:
+    """The fold follows the text, so that a pair's duplicates cannot vouch for it."""
+    lengths = _lengths(sources)
+    return (np.add.reduceat(np.concatenate(sources), lengths.cumsum() - lengths) % FOLDS).astype(np.int32)
