@@ -24,6 +24,7 @@ from crossdec.text.spans import Masked, mask
 from crossdec.translation.codec import Codec
 from crossdec.translation.language_choice import choose_direction
 from crossdec.translation.passes import Candidate, Passes, excerpt
+from crossdec.translation.results import Translation
 from crossdec.translation.scoring import log_probabilities
 from crossdec.translation.windows import windows
 
@@ -107,6 +108,12 @@ class Translator:
     ) -> Iterator[str]:
         """As `translate`, but reading `texts` a window at a time, so that memory stays flat."""
         return (found[0].text for found in self._candidates(texts, 1, _counted("beams", beams), split))
+
+    def details(
+        self, texts: Iterable[str], *, beams: int = DEFAULT_BEAMS, split: bool = True, align: bool = True
+    ) -> list[Translation]:
+        found = self._candidates(texts, 1, _counted("beams", beams), split)
+        return [Translation(best.text, best.score) for best, *_ in found]
 
     def n_best(self, texts: Iterable[str], n: int, *, beams: int | None = None) -> list[list[Candidate]]:
         """Up to `n` translations of each whole text, best first, each with a `text` and a `score`."""
