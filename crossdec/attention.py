@@ -1,15 +1,16 @@
 # crossdec core: this file is copied into every saved model.
-"""Multi-head attention (section 3.2 of the paper). In every mask, True means "may be looked at"."""
+"""Multi-head attention (section 3.2 of the paper)."""
 
 import math
 from collections.abc import Callable
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache, EncoderDecoderCache
 
+from .attention_kernels import needs_formula, repeat_heads, run_kernel
 from .configuration import CrossDecConfig
+from .relative_positions import rotation
 
 Recorder = Callable[..., None]  # is given every stage of the formula, by keyword
 
@@ -18,143 +19,123 @@ def attend(
     query: Tensor,  # (batch, heads, tgt_len, head_dim)
     key: Tensor,  # (batch, heads, src_len, head_dim)
     value: Tensor,  # (batch, heads, src_len, head_dim)
-    visible: Tensor | None,  # broadcasts to (batch, heads, tgt_len, src_len)
-    *,
+    visible: Tensor | None,  # broadcasts to (batch, heads, tgt_len, src_len); False hides a key
+    bias: Tensor | None,  # (1, heads, tgt_len, src_len): T5's relative position bias
+    scale: float,  # 1 / √d_k
     dropout: float = 0.0,
-    fused: bool = False,
     record: Recorder | None = None,
 ) -> Tensor:  # (batch, heads, tgt_len, head_dim)
     """Z = softmax(Q·Kᵀ / √d_k) · V, for every head at once."""
-    if fused and record is None:  # the same formula in one kernel, which keeps no stage
-        return fused_attend(query, key, value, visible, dropout)
-
     scores = query @ key.transpose(-2, -1)
-    scaled = scores / math.sqrt(query.shape[-1])
-    masked = scaled if visible is None else scaled.masked_fill(~visible, -math.inf)
+    scaled = scores * scale
+    biased = scaled if bias is None else scaled + bias
+    masked = biased if visible is None else biased.masked_fill(~visible, -math.inf)
     weights = masked.softmax(dim=-1)
     z = F.dropout(weights, dropout) @ value
 
     if record is not None:
-        record(
-            query=query,
-            key=key,
-            value=value,
-            scores=scores,
-            scaled=scaled,
-            masked=masked,
-            weights=weights,
-            z=z,
-        )
+        stages = {"scores": scores, "scaled": scaled, "bias": bias, "masked": masked, "weights": weights}
+        record(query=query, key=key, value=value, z=z, **stages)
     return z
-
-
-def fused_attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, dropout: float) -> Tensor:
-    if query.is_cpu and query.requires_grad and query.itemsize < 4:
-        # On a CPU the kernel's backward pass is many times slower in half precision.
-        with torch.autocast("cpu", enabled=False):
-            return fused_attend(query.float(), key.float(), value.float(), visible, dropout).to(query.dtype)
-    return F.scaled_dot_product_attention(query, key, value, visible, dropout, is_causal=False)
 
 
 class MultiHeadAttention(nn.Module):
     """The projections around `attend`: Wq, Wk, Wv before it and W_0 after."""
 
-    def __init__(self, config: CrossDecConfig, heads: int, layer_index: int) -> None:
+    is_causal = False
+
+    def __init__(
+        self, config: CrossDecConfig, heads: int, key_value_heads: int | None, layer_idx: int
+    ) -> None:
         super().__init__()
-        self.config = config
-        self.heads = heads
-        self.layer_index = layer_index
-        self.q_proj = nn.Linear(config.d_model, config.d_model)
-        self.k_proj = nn.Linear(config.d_model, config.d_model)
-        self.v_proj = nn.Linear(config.d_model, config.d_model)
-        self.out_proj = nn.Linear(config.d_model, config.d_model)
+        self.config, self.layer_idx = config, layer_idx
+        self.heads, self.key_value_heads = heads, key_value_heads or heads
+        self.num_key_value_groups = heads // self.key_value_heads  # transformers' kernels read this name
+        self.head_dim = config.head_dim or config.d_model // heads
+        self.scale = 1 / math.sqrt(self.head_dim) if config.scale_attention else 1.0
+        self.q_proj = nn.Linear(config.d_model, heads * self.head_dim, config.use_bias)
+        self.k_proj = nn.Linear(config.d_model, self.key_value_heads * self.head_dim, config.use_bias)
+        self.v_proj = nn.Linear(config.d_model, self.key_value_heads * self.head_dim, config.use_bias)
+        self.out_proj = nn.Linear(heads * self.head_dim, config.d_model, config.use_bias)
 
     def split_heads(self, x: Tensor) -> Tensor:
-        """(batch, length, d_model) -> (batch, heads, length, head_dim)"""
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+        """(batch, length, heads * head_dim) -> (batch, heads, length, head_dim)"""
+        return x.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
 
     def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
         return self.split_heads(self.k_proj(x)), self.split_heads(self.v_proj(x))
 
-    def look(
-        self, x: Tensor, key: Tensor, value: Tensor, visible: Tensor | None, record: Recorder | None
+    def multi_head(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        visible: Tensor | None,
+        bias: Tensor | None,
+        record: Recorder | None,
     ) -> Tensor:
-        """M = Concat(Z_1 … Z_h) · W_0, with the queries taken from x."""
-        z = attend(
-            self.split_heads(self.q_proj(x)),
-            key,
-            value,
-            visible,
-            dropout=self.config.attention_dropout if self.training else 0.0,
-            fused=self.config._attn_implementation == "sdpa",
-            record=record,
-        )
+        """M = Concat(Z_1 … Z_h) · W_0"""
+        dropout = self.config.attention_dropout if self.training else 0.0
+        if needs_formula(self.config, recording=record is not None):
+            key, value = repeat_heads(key, self.heads), repeat_heads(value, self.heads)
+            z = attend(query, key, value, visible, bias, self.scale, dropout, record)
+        else:  # the same formula in one kernel, or a function that the user has registered
+            z = run_kernel(self, query, key, value, visible, bias, dropout, record)
         return self.out_proj(z.transpose(1, 2).flatten(2))
 
 
 class SelfAttention(MultiHeadAttention):
-    """A sequence looks at itself. The cache holds the keys and values of its earlier tokens."""
+    """A sequence attends to itself. The cache holds the keys and values of its earlier tokens."""
+
+    def __init__(
+        self,
+        config: CrossDecConfig,
+        heads: int,
+        key_value_heads: int | None,
+        layer_idx: int,
+        *,
+        is_causal: bool,
+    ) -> None:
+        super().__init__(config, heads, key_value_heads, layer_idx)
+        self.is_causal = is_causal
+        self.rotate = rotation(config, self.head_dim)
 
     def forward(
-        self, x: Tensor, visible: Tensor | None, cache: Cache | None = None, record: Recorder | None = None
+        self,
+        x: Tensor,
+        visible: Tensor | None,
+        bias: Tensor | None = None,
+        cache: Cache | None = None,
+        record: Recorder | None = None,
     ) -> Tensor:
-        key, value = self.keys_and_values(x)
+        cache = cache.self_attention_cache if isinstance(cache, EncoderDecoderCache) else cache
+        query, (key, value) = self.split_heads(self.q_proj(x)), self.keys_and_values(x)
+        query, key = self.rotate(query, key, 0 if cache is None else cache.get_seq_length(self.layer_idx))
         if cache is not None:
-            key, value = cache.update(key, value, self.layer_index)
-        return self.look(x, key, value, visible, record)
+            key, value = cache.update(key, value, self.layer_idx)
+        return self.multi_head(query, key, value, visible, bias, record)
 
 
 class CrossAttention(MultiHeadAttention):
-    """The target looks at the encoder's output, whose keys and values are the same at every step."""
+    """The target attends to the encoder's output, whose keys and values are the same at every step."""
+
+    is_cross_attention = True
 
     def forward(
         self,
         x: Tensor,
         source: Tensor,
         visible: Tensor | None,
-        cache: EncoderDecoderCache | None = None,
+        cache: Cache | None = None,
         record: Recorder | None = None,
     ) -> Tensor:
-        if cache is not None and cache.is_updated.get(self.layer_index):
-            stored = cache.cross_attention_cache.layers[self.layer_index]
+        if not isinstance(cache, EncoderDecoderCache):
+            key, value = self.keys_and_values(source)
+        elif cache.is_updated.get(self.layer_idx):
+            stored = cache.cross_attention_cache.layers[self.layer_idx]
             key, value = stored.keys, stored.values
         else:
             key, value = self.keys_and_values(source)
-            if cache is not None:
-                cache.cross_attention_cache.update(key, value, self.layer_index)
-                cache.is_updated[self.layer_index] = True
-        return self.look(x, key, value, visible, record)
-
-
-class WeightsRecorder:
-    """Keeps the attention weights, layer after layer, for `output_attentions`."""
-
-    def __init__(self) -> None:
-        self.weights: tuple[Tensor, ...] = ()
-
-    def __call__(self, weights: Tensor, **other_stages: Tensor) -> None:
-        self.weights += (weights,)
-
-
-def padding_mask(real: Tensor | None) -> Tensor | None:
-    """Hide padding: (batch, src_len) -> (batch, 1, 1, src_len)."""
-    if real is None:
-        return None
-    real = real.bool()
-    # A softmax over nothing is NaN, so a row of padding alone sees all of it.
-    return (real | ~real.any(dim=-1, keepdim=True))[:, None, None, :]
-
-
-def causal_mask(
-    real: Tensor | None, past_len: int, tgt_len: int, key_len: int, device: torch.device
-) -> Tensor:
-    """Hide later positions and padding: (batch, past_len + tgt_len) -> (batch, 1, tgt_len, key_len)."""
-    queries = torch.arange(tgt_len, device=device)[:, None] + past_len
-    keys = torch.arange(key_len, device=device)
-    visible = (keys <= queries)[None, None]
-    if real is None:
-        return visible
-    # A cache of fixed size has more keys than there are tokens yet.
-    visible = visible & F.pad(real.bool(), (0, key_len - real.shape[1]))[:, None, None, :]
-    # Padding before the first token would see nothing, so it sees itself.
-    return visible | ((keys == queries) & ~visible.any(dim=-1, keepdim=True))
+            cache.cross_attention_cache.update(key, value, self.layer_idx)
+            cache.is_updated[self.layer_idx] = True
+        return self.multi_head(self.split_heads(self.q_proj(x)), key, value, visible, None, record)

@@ -1,6 +1,7 @@
 # crossdec core: this file is copied into every saved model.
 """The model's settings. The defaults are the base model of "Attention Is All You Need"."""
 
+import math
 from dataclasses import field
 from typing import Any
 
@@ -8,8 +9,31 @@ from transformers import PreTrainedConfig
 from transformers.activations import ACT2FN
 
 from .errors import InputError
+from .peft_defaults import register_peft_defaults
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A config that leaves all of these at their defaults is saved without them, as version 1.
+SINCE_VERSION_2 = (
+    "decoder_vocab_size",
+    "head_dim",
+    "encoder_key_value_heads",
+    "decoder_key_value_heads",
+    "scale_attention",
+    "gated_ffn",
+    "use_bias",
+    "norm_type",
+    "layer_norm_eps",
+    "encoder_layerdrop",
+    "decoder_layerdrop",
+    "share_encoder_decoder_embeddings",
+    "scale_decoder_outputs",
+    "rope_theta",
+    "relative_attention_num_buckets",
+    "relative_attention_max_distance",
+    "share_relative_attention_bias",
+    "source_prefixes",
+    "alignment_heads",
+)
 
 SIZES = (
     "vocab_size",
@@ -22,12 +46,26 @@ SIZES = (
     "encoder_ffn_dim",
     "decoder_ffn_dim",
 )
+OPTIONAL_SIZES = ("decoder_vocab_size", "head_dim", "encoder_key_value_heads", "decoder_key_value_heads")
+PROBABILITIES = (
+    "dropout",
+    "attention_dropout",
+    "activation_dropout",
+    "encoder_layerdrop",
+    "decoder_layerdrop",
+)
 CHOICES = {
+    "norm_type": ("layer_norm", "rms_norm"),
     "activation_function": tuple(ACT2FN),
-    "position_embedding_type": ("sinusoidal", "learned"),
+    "position_embedding_type": ("sinusoidal", "learned", "rotary", "relative"),
     "sinusoid_layout": ("interleaved", "halves", "fairseq"),
     "task": ("translation", "text2text"),
     "language_tag_position": ("first_target", "decoder_start", "first_source"),
+}
+ROWS = {
+    "language_pairs": ("source", "target"),
+    "source_prefixes": ("source", "target", "text"),
+    "alignment_heads": ("layer", "head"),
 }
 
 
@@ -43,9 +81,10 @@ class CrossDecConfig(PreTrainedConfig):
         "num_attention_heads": "decoder_attention_heads",
     }
 
-    format_version: int = 1
+    format_version: int = 1  # the oldest version that has all the settings in use; `check` sets it
 
     vocab_size: int = 37000
+    decoder_vocab_size: int | None = None  # if the target has a vocabulary of its own
     d_model: int = 512
     encoder_layers: int = 6
     decoder_layers: int = 6
@@ -53,22 +92,40 @@ class CrossDecConfig(PreTrainedConfig):
     decoder_attention_heads: int = 8
     encoder_ffn_dim: int = 2048
     decoder_ffn_dim: int = 2048
+
+    head_dim: int | None = None  # by default d_model / heads
+    encoder_key_value_heads: int | None = None  # by default one for each query head
+    decoder_key_value_heads: int | None = None
+    scale_attention: bool = True  # divide the scores by √head_dim
+
     activation_function: str = "relu"
+    gated_ffn: bool = False  # SwiGLU with "silu", GEGLU with "gelu"
+    use_bias: bool = True  # in the linear layers and norms of both stacks
+    norm_type: str = "layer_norm"
+    layer_norm_eps: float = 1e-5
     normalize_before: bool = False  # pre-norm, with one more norm at the top of each stack
 
     dropout: float = 0.1
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
+    encoder_layerdrop: float = 0.0  # the probability that a training step skips a layer
+    decoder_layerdrop: float = 0.0
 
     scale_embedding: bool = True
     normalize_embedding: bool = False
-    tie_word_embeddings: bool = True
+    tie_word_embeddings: bool = True  # the output layer uses the decoder's embeddings
+    share_encoder_decoder_embeddings: bool | None = None  # by default, as tie_word_embeddings
+    scale_decoder_outputs: bool = False  # divide by √d_model before the output layer, as T5 does
     output_bias: bool = False
 
     max_position_embeddings: int = 1024
     position_embedding_type: str = "sinusoidal"
     sinusoid_layout: str = "interleaved"
     position_offset: int = 0  # the first token's row in the table of positions
+    rope_theta: float = 10000.0
+    relative_attention_num_buckets: int = 32
+    relative_attention_max_distance: int = 128
+    share_relative_attention_bias: bool = True  # one table for all the layers of a stack
 
     bos_token_id: int | None = 0
     pad_token_id: int = 1
@@ -86,10 +143,36 @@ class CrossDecConfig(PreTrainedConfig):
     language_token_ids: dict[str, int] = field(default_factory=dict)
     language_tag_position: str = "first_target"
     placeholder_token_ids: list[int] = field(default_factory=list)
+    source_prefixes: list[list[str]] = field(default_factory=list)  # [source, target, text before the source]
+    alignment_heads: list[list[int]] = field(default_factory=list)  # [layer, head] of cross-attention, from 0
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
         self.check()
+
+    @property
+    def target_vocab_size(self) -> int:
+        return self.decoder_vocab_size or self.vocab_size
+
+    @property
+    def shares_embeddings(self) -> bool:
+        """Whether the encoder and the decoder have one table of token embeddings."""
+        if self.share_encoder_decoder_embeddings is None:
+            return self.tie_word_embeddings and self.decoder_vocab_size is None
+        return self.share_encoder_decoder_embeddings
+
+    def to_dict(self) -> dict[str, Any]:
+        register_peft_defaults()  # PEFT reads the config through this method, just before it needs them
+        unused = self.unused_fields()
+        fields = {name: value for name, value in super().to_dict().items() if name not in unused}
+        return fields | {"format_version": self.needed_version()}
+
+    def unused_fields(self) -> set[str]:
+        return {name for name in SINCE_VERSION_2 if getattr(self, name) == getattr(CrossDecConfig, name, [])}
+
+    def needed_version(self) -> int:
+        absolute = self.position_embedding_type in ("sinusoidal", "learned")
+        return 1 if absolute and len(self.unused_fields()) == len(SINCE_VERSION_2) else 2
 
     def check(self) -> None:
         """Raise ValueError if no model can have these settings."""
@@ -99,34 +182,63 @@ class CrossDecConfig(PreTrainedConfig):
                 f"{FORMAT_VERSION}: upgrade crossdec, or load the folder with trust_remote_code=True "
                 "in a program that does not import crossdec."
             )
-        for name in (*SIZES, "position_offset"):
-            value, least = getattr(self, name), int(name in SIZES)
-            if not isinstance(value, int) or value < least:
-                raise InputError(f"{name}={value!r} must be a whole number of at least {least}.")
-        for name in ("encoder_attention_heads", "decoder_attention_heads"):
-            if self.d_model % getattr(self, name):
+        self.format_version = self.needed_version()
+        self.check_ranges()
+        self.check_heads("encoder")
+        self.check_heads("decoder")
+        self.check_tokens()
+        if self.is_encoder_decoder and not self.add_cross_attention:
+            raise InputError("add_cross_attention=False needs is_encoder_decoder=False.")
+        for name, parts in ROWS.items():
+            rows = getattr(self, name)
+            if any(not isinstance(row, list | tuple) or len(row) != len(parts) for row in rows):
+                raise InputError(f"{name}={rows} must hold [{', '.join(parts)}] lists.")
+        for layer, head in self.alignment_heads:
+            if layer not in range(self.decoder_layers) or head not in range(self.decoder_attention_heads):
                 raise InputError(
-                    f"d_model={self.d_model} must be a multiple of {name}={getattr(self, name)}."
+                    f"alignment_heads names layer {layer}, head {head}, which the decoder lacks."
                 )
-        for name in ("dropout", "attention_dropout", "activation_dropout"):
+
+    def check_ranges(self) -> None:
+        least = dict.fromkeys(SIZES, 1) | {"position_offset": 0, "relative_attention_num_buckets": 4}
+        least |= {name: 1 for name in OPTIONAL_SIZES if getattr(self, name) is not None}
+        for name, lowest in least.items():
+            if not isinstance(value := getattr(self, name), int) or value < lowest:
+                raise InputError(f"{name}={value!r} must be a whole number of at least {lowest}.")
+        exact = self.relative_attention_num_buckets // 2  # distances that have a bucket to themselves
+        for name, bound in {
+            "layer_norm_eps": 0,
+            "rope_theta": 0,
+            "relative_attention_max_distance": exact,
+        }.items():
+            if not isinstance(value := getattr(self, name), int | float) or not bound < value < math.inf:
+                raise InputError(f"{name}={value!r} must be a number above {bound}.")
+        for name in PROBABILITIES:
             if not 0 <= getattr(self, name) < 1:
                 raise InputError(f"{name}={getattr(self, name)} must be at least 0 and below 1.")
         for name, choices in CHOICES.items():
             if getattr(self, name) not in choices:
                 raise InputError(f"{name}={getattr(self, name)!r} must be one of {', '.join(choices)}.")
-        if self.is_encoder_decoder and not self.add_cross_attention:
-            raise InputError("add_cross_attention=False needs is_encoder_decoder=False.")
-        if any(isinstance(pair, str) or len(pair) != 2 for pair in self.language_pairs):
-            raise InputError(f"language_pairs={self.language_pairs} must hold [source, target] lists.")
-        self._check_token_ids()
 
-    def _check_token_ids(self) -> None:
+    def check_heads(self, side: str) -> None:
+        name = f"{side}_attention_heads"
+        heads, shared = getattr(self, name), getattr(self, f"{side}_key_value_heads")
+        if self.head_dim is None and self.d_model % heads:
+            raise InputError(f"d_model={self.d_model} must be a multiple of {name}={heads}.")
+        if shared and heads % shared:
+            raise InputError(f"{name}={heads} must be a multiple of {side}_key_value_heads={shared}.")
+        head_dim = self.head_dim or self.d_model // heads
+        if self.position_embedding_type == "rotary" and head_dim % 2:
+            raise InputError(f"Rotary positions need an even head_dim, and the {side}'s is {head_dim}.")
+
+    def check_tokens(self) -> None:
+        if self.shares_embeddings and self.target_vocab_size != self.vocab_size:
+            raise InputError("decoder_vocab_size needs share_encoder_decoder_embeddings=False.")
         names = ("bos_token_id", "pad_token_id", "eos_token_id", "decoder_start_token_id")
         fields = {name: getattr(self, name) for name in (*names, "placeholder_token_ids")}
         fields["language_token_ids"] = list(self.language_token_ids.values())
+        size = max(self.vocab_size, self.target_vocab_size)
         for name, value in fields.items():
             for token_id in value if isinstance(value, list) else [value]:
-                if token_id is not None and not 0 <= token_id < self.vocab_size:
-                    raise InputError(
-                        f"{name}={token_id} is outside the vocabulary: vocab_size={self.vocab_size}."
-                    )
+                if token_id is not None and not 0 <= token_id < size:
+                    raise InputError(f"{name}={token_id} is outside the vocabulary: vocab_size={size}.")

@@ -3,53 +3,58 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
+from transformers.utils import can_return_tuple
 
-from .attention import CrossAttention, Recorder, SelfAttention, WeightsRecorder, causal_mask, padding_mask
+from .attention import CrossAttention, Recorder, SelfAttention
 from .configuration import CrossDecConfig
 from .errors import InputError
-from .stack import Layer, Stack
+from .masks import causal_mask, padding_mask
+from .stack import Collected, Layer, Stack, make_norm
 
 
 class DecoderLayer(Layer):
     def __init__(self, config: CrossDecConfig, index: int) -> None:
         super().__init__(config, config.decoder_ffn_dim)
-        self.self_attn = SelfAttention(config, config.decoder_attention_heads, index)
-        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        heads = config.decoder_attention_heads, config.decoder_key_value_heads
+        self.self_attn = SelfAttention(config, *heads, index, is_causal=True)
+        self.self_attn_layer_norm = make_norm(config)
         if config.add_cross_attention:
-            self.encoder_attn = CrossAttention(config, config.decoder_attention_heads, index)
-            self.encoder_attn_layer_norm = nn.LayerNorm(config.d_model)
+            self.encoder_attn = CrossAttention(config, *heads, index)
+            self.encoder_attn_layer_norm = make_norm(config)
 
     def forward(
         self,
         x: Tensor,  # (batch, tgt_len, d_model)
-        target_visible: Tensor,  # (batch, 1, tgt_len, tgt_len)
+        mask: Tensor,  # (batch, 1, tgt_len, tgt_len): hides the later positions
         source: Tensor | None,  # (batch, src_len, d_model): the encoder's output
-        source_visible: Tensor | None,  # (batch, 1, 1, src_len)
+        source_mask: Tensor | None,  # (batch, 1, 1, src_len): hides the source's padding
+        bias: Tensor | None = None,  # (1, heads, tgt_len, tgt_len)
         cache: Cache | None = None,
         record_self: Recorder | None = None,
         record_cross: Recorder | None = None,
     ) -> Tensor:
-        def masked_self_attention(x: Tensor) -> Tensor:
-            return self.self_attn(x, target_visible, cache=target_cache(cache), record=record_self)
+        m = self.self_attn(self.pre_norm(self.self_attn_layer_norm, x), mask, bias, cache, record=record_self)
+        x = self.add_and_norm(self.self_attn_layer_norm, x, m)
 
-        def cross_attention(x: Tensor) -> Tensor:
-            return self.encoder_attn(
-                x, source, source_visible, cache=source_cache(cache), record=record_cross
-            )
-
-        x = self.add_and_norm(x, masked_self_attention, self.self_attn_layer_norm)
         if source is not None:
-            x = self.add_and_norm(x, cross_attention, self.encoder_attn_layer_norm)
-        return self.add_and_norm(x, self.feed_forward, self.final_layer_norm)
+            query = self.pre_norm(self.encoder_attn_layer_norm, x)
+            m = self.encoder_attn(query, source, source_mask, cache, record=record_cross)
+            x = self.add_and_norm(self.encoder_attn_layer_norm, x, m)
+
+        m = self.feed_forward(self.pre_norm(self.final_layer_norm, x))
+        return self.add_and_norm(self.final_layer_norm, x, m)
 
 
 class Decoder(Stack):
+    side = "decoder"
+
     def __init__(self, config: CrossDecConfig) -> None:
         super().__init__(config, [DecoderLayer(config, index) for index in range(config.decoder_layers)])
 
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,  # (batch, tgt_len): the tokens that the cache does not hold yet
@@ -65,49 +70,30 @@ class Decoder(Stack):
         **kwargs: Any,
     ) -> BaseModelOutputWithPastAndCrossAttentions:
         source = encoder_hidden_states
+        cache = self.prepare_cache(past_key_values if cache is None else cache, use_cache, source)
+        past_len = 0 if cache is None else int(cache.get_seq_length())
+
+        x = self.embed(input_ids, inputs_embeds, attention_mask, past_len)
+        key_len = x.shape[1] if cache is None else cache.get_mask_sizes(x.shape[1], 0)[0]
+        mask = causal_mask(attention_mask, past_len, x.shape[1], key_len, x.device)
+        source_mask = padding_mask(encoder_attention_mask)
+
+        own, cross = (Collected(self.wants("output_attentions", output_attentions)) for _ in range(2))
+        states = Collected(self.wants("output_hidden_states", output_hidden_states))
+        record = {"record_self": own.recorder, "record_cross": cross.recorder}
+        for layer, bias in self.layers_to_run(x, past_len, key_len, may_skip=cache is None):
+            states.add(x)
+            x = layer(x, mask, source, source_mask, bias, cache=cache, **record)
+        x = self.layer_norm(x)
+        states.add(x)
+        return BaseModelOutputWithPastAndCrossAttentions(x, cache, states.tensors, own.tensors, cross.tensors)
+
+    def prepare_cache(
+        self, given: Cache | None, use_cache: bool | None, source: Tensor | None
+    ) -> Cache | None:
+        """The cache that was given, or a new one if one is wanted. Training has none unless it asks."""
         if source is not None and not self.config.add_cross_attention:
             raise InputError("This decoder has add_cross_attention=False, so it cannot read an encoder.")
-        cache = past_key_values if cache is None else cache
-        if cache is None and self.wants("use_cache", use_cache) and (use_cache or not self.training):
-            cache = DynamicCache() if source is None else EncoderDecoderCache(DynamicCache(), DynamicCache())
-
-        past_len = 0 if cache is None else int(cache.get_seq_length())
-        x = self.embed(input_ids, inputs_embeds, attention_mask, past_len)
-        tgt_len = x.shape[1]
-        key_len = tgt_len if cache is None else cache.get_mask_sizes(tgt_len, 0)[0]
-        target_visible = causal_mask(attention_mask, past_len, tgt_len, key_len, x.device)
-        source_visible = padding_mask(encoder_attention_mask)
-
-        keep_weights = self.wants("output_attentions", output_attentions)
-        record_self, record_cross = (WeightsRecorder(), WeightsRecorder()) if keep_weights else (None, None)
-        keep_states = self.wants("output_hidden_states", output_hidden_states)
-        states = []
-        for layer in self.layers:
-            if keep_states:
-                states.append(x)
-            x = layer(
-                x,
-                target_visible,
-                source,
-                source_visible,
-                cache=cache,
-                record_self=record_self,
-                record_cross=record_cross,
-            )
-        x = self.layer_norm(x)
-
-        return BaseModelOutputWithPastAndCrossAttentions(
-            last_hidden_state=x,
-            cache=cache,
-            hidden_states=(*states, x) if keep_states else None,
-            attentions=record_self and record_self.weights,
-            cross_attentions=record_cross and record_cross.weights,
-        )
-
-
-def target_cache(cache: Cache | None) -> Cache | None:
-    return cache.self_attention_cache if isinstance(cache, EncoderDecoderCache) else cache
-
-
-def source_cache(cache: Cache | None) -> EncoderDecoderCache | None:
-    return cache if isinstance(cache, EncoderDecoderCache) else None
+        if given is None and self.wants("use_cache", use_cache) and (use_cache or not self.training):
+            return DynamicCache() if source is None else EncoderDecoderCache(DynamicCache(), DynamicCache())
+        return given

@@ -1,11 +1,15 @@
 # crossdec core: this file is copied into every saved model.
 """When our search gives what transformers' would. Whatever is not known to be safe is an obstacle."""
 
+import inspect
+import sys
 from typing import Any
 
 import torch
 from torch import nn
 from transformers import GenerationConfig
+
+from .attention_kernels import is_standard
 
 # Arguments that the search follows, directly or through transformers' logits processors.
 FOLLOWED = frozenset(
@@ -29,8 +33,19 @@ NEUTRAL = {
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
 }
-PLAIN = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.Dropout, nn.Identity, nn.ModuleList)
+PLAIN = (nn.Linear, nn.LayerNorm, nn.RMSNorm, nn.Embedding, nn.Dropout, nn.Identity, nn.ModuleList)
 ACTIVATIONS = ("torch.nn.modules.activation", "transformers.activations")
+FORWARD_PASS = (
+    "modeling",
+    "encoder",
+    "decoder",
+    "stack",
+    "attention",
+    "attention_kernels",
+    "masks",
+    "embeddings",
+    "relative_positions",
+)
 
 
 def merge_settings(*configs: GenerationConfig | None, **arguments: Any) -> dict[str, Any]:
@@ -48,30 +63,84 @@ def setting_obstacle(settings: dict[str, Any]) -> str | None:
     return None
 
 
+def hook_tables() -> tuple[list[str], list[dict[int, Any]]]:
+    """Where a module keeps its forward hooks, and the tables of global ones.
+
+    torch has no way to list hooks, so this registers one and sees where it goes.
+    """
+
+    def probe(*arguments: Any) -> None: ...
+
+    module, everywhere = nn.Identity(), nn.modules.module
+    module.register_forward_hook(probe)
+    module.register_forward_pre_hook(probe)
+    names = [
+        name for name, table in vars(module).items() if isinstance(table, dict) and probe in table.values()
+    ]
+    with (
+        everywhere.register_module_forward_hook(probe) as after,
+        everywhere.register_module_forward_pre_hook(probe) as before,
+    ):
+        return names, [after.hooks_dict_ref() or {}, before.hooks_dict_ref() or {}]
+
+
+HOOK_TABLES, GLOBAL_HOOKS = hook_tables()
+ORIGINALS: dict[tuple[Any, str], Any] = {}  # by module or class, and name
+METHODS = {"forward", "prepare_inputs_for_generation"}  # PEFT adds its prompts in the second
+
+
+def remember_forward_pass() -> None:
+    """Note every function of the forward pass, so that `model_obstacle` sees when one has been replaced."""
+    files = {f"{__package__}.{name}" for name in FORWARD_PASS}
+
+    def functions(owner: Any) -> list[str]:
+        found = vars(owner).items()
+        return [name for name, value in found if inspect.isfunction(value) and value.__module__ in files]
+
+    for file in (sys.modules[name] for name in files):
+        ORIGINALS.update({(file, name): getattr(file, name) for name in functions(file)})
+        for cls in vars(file).values():
+            if isinstance(cls, type) and issubclass(cls, nn.Module) and cls.__module__ in files:
+                names = {name for base in cls.__mro__ for name in functions(base)} - {"__init__"}
+                METHODS.update(names)
+                ORIGINALS.update({(cls, name): getattr(cls, name) for name in names})
+
+
+def is_plain(cls: Any) -> bool:
+    """Whether step.py knows what a module of this class computes."""
+    if cls in PLAIN or cls.__module__ in ACTIVATIONS:
+        home = getattr(cls.forward, "__globals__", {}).get("__name__", "")
+        return home.startswith(("torch.nn.", "transformers."))
+    return cls.__module__.rpartition(".")[0] == __package__
+
+
 def model_obstacle(model: Any) -> str | None:
     """The first reason why reading the weights, as step.py does, could differ from calling the model."""
     if not model.config.is_encoder_decoder:
         return "a decoder without an encoder"
-    first = model.lm_head.weight
-    if torch.amp.is_autocast_available(first.device.type) and torch.is_autocast_enabled(first.device.type):
-        return "autocast"
-    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
+    if model.config.format_version > 1:
+        return "this architecture"
+    if any(GLOBAL_HOOKS):
         return "a global hook"
-    if "prepare_inputs_for_generation" in vars(model):  # where peft adds its prompts
-        return "an adapter"
-    modules, kind = [model], (nn.Parameter, first.dtype, first.device)
-    for module in modules:
-        cls = type(module)
-        if not (
-            cls in PLAIN or cls.__module__ in ACTIVATIONS or cls.__module__.rpartition(".")[0] == __package__
-        ):
+    if not is_standard(model.config):
+        return "a registered attention function"
+    for (owner, name), original in ORIGINALS.items():
+        if getattr(owner, name) is not original:
+            return f"a patched {owner.__name__}.{name}"
+    modules = list(model.modules())
+    for cls in dict.fromkeys(map(type, modules)):
+        if not is_plain(cls):
             return f"the layer {cls.__module__}.{cls.__name__}"
+    for module in modules:
+        attributes = vars(module)
         if module.training:
             return "training mode"
-        if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
-            return "a hook, or offloading"
-        for weight in module._parameters.values():
-            if weight is not None and (type(weight), weight.dtype, weight.device) != kind:
-                return "quantised, sharded or mixed weights"
-        modules += [child for child in module._modules.values() if child is not None]
+        if any(map(attributes.get, HOOK_TABLES)) or not METHODS.isdisjoint(attributes):
+            return "a hook, an adapter or offloading"
+    first = model.lm_head.weight
+    kind = nn.Parameter, first.dtype, first.device
+    if any((type(weight), weight.dtype, weight.device) != kind for weight in model.parameters()):
+        return "quantised, sharded or mixed weights"
+    if torch.amp.is_autocast_available(first.device.type) and torch.is_autocast_enabled(first.device.type):
+        return "autocast"
     return None

@@ -3,37 +3,44 @@
 
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
+from transformers.utils import can_return_tuple
 
-from .attention import Recorder, SelfAttention, WeightsRecorder, padding_mask
+from .attention import Recorder, SelfAttention
 from .configuration import CrossDecConfig
-from .stack import Layer, Stack
+from .masks import padding_mask
+from .stack import Collected, Layer, Stack, make_norm
 
 
 class EncoderLayer(Layer):
     def __init__(self, config: CrossDecConfig, index: int) -> None:
         super().__init__(config, config.encoder_ffn_dim)
-        self.self_attn = SelfAttention(config, config.encoder_attention_heads, index)
-        self.self_attn_layer_norm = nn.LayerNorm(config.d_model)
+        heads = config.encoder_attention_heads, config.encoder_key_value_heads
+        self.self_attn = SelfAttention(config, *heads, index, is_causal=False)
+        self.self_attn_layer_norm = make_norm(config)
 
     def forward(
         self,
         x: Tensor,  # (batch, src_len, d_model)
         visible: Tensor | None,  # (batch, 1, 1, src_len)
+        bias: Tensor | None = None,  # (1, heads, src_len, src_len)
         record: Recorder | None = None,
     ) -> Tensor:
-        def self_attention(x: Tensor) -> Tensor:
-            return self.self_attn(x, visible, record=record)
+        m = self.self_attn(self.pre_norm(self.self_attn_layer_norm, x), visible, bias, record=record)
+        x = self.add_and_norm(self.self_attn_layer_norm, x, m)
 
-        x = self.add_and_norm(x, self_attention, self.self_attn_layer_norm)
-        return self.add_and_norm(x, self.feed_forward, self.final_layer_norm)
+        m = self.feed_forward(self.pre_norm(self.final_layer_norm, x))
+        return self.add_and_norm(self.final_layer_norm, x, m)
 
 
 class Encoder(Stack):
+    side = "encoder"
+
     def __init__(self, config: CrossDecConfig) -> None:
         super().__init__(config, [EncoderLayer(config, index) for index in range(config.encoder_layers)])
 
+    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,  # (batch, src_len)
@@ -47,20 +54,14 @@ class Encoder(Stack):
         x = self.embed(input_ids, inputs_embeds, attention_mask)
         visible = padding_mask(attention_mask)
 
-        record = WeightsRecorder() if self.wants("output_attentions", output_attentions) else None
-        keep_states = self.wants("output_hidden_states", output_hidden_states)
-        states = []
-        for layer in self.layers:
-            if keep_states:
-                states.append(x)
-            x = layer(x, visible, record)
+        weights = Collected(self.wants("output_attentions", output_attentions))
+        states = Collected(self.wants("output_hidden_states", output_hidden_states))
+        for layer, bias in self.layers_to_run(x, 0, x.shape[1]):
+            states.add(x)
+            x = layer(x, visible, bias, record=weights.recorder)
         x = self.layer_norm(x)
-
-        return BaseModelOutput(
-            last_hidden_state=x,
-            hidden_states=(*states, x) if keep_states else None,
-            attentions=record and record.weights,
-        )
+        states.add(x)
+        return BaseModelOutput(last_hidden_state=x, hidden_states=states.tensors, attentions=weights.tensors)
 
 
 def source_mask(config: CrossDecConfig, input_ids: Tensor | None, given: Tensor | None) -> Tensor | None:

@@ -49,7 +49,7 @@ class CrossDecGenerationMixin(GenerationMixin):
         kwargs.pop("fast_search", None)
         kwargs.pop("beam_threshold", None)
         threshold = check_threshold(settings.get("beam_threshold"))
-        obstacle = self._obstacle(settings)
+        obstacle = self.search_obstacle(settings)
         if obstacle is None:
             kwargs["custom_generate"] = functools.partial(run_search, threshold)
             if given.get("generation_config") is None:  # beside one, a setting draws a warning
@@ -61,7 +61,7 @@ class CrossDecGenerationMixin(GenerationMixin):
             )
         return super().generate(inputs, *args, **kwargs)
 
-    def _obstacle(self, settings: dict[str, Any]) -> str | None:
+    def search_obstacle(self, settings: dict[str, Any]) -> str | None:
         if settings.get("fast_search") not in (None, True):
             return "fast_search=False"
         if settings.get("return_dict_in_generate") and settings.get("num_beams") in (None, 1):
@@ -95,7 +95,7 @@ def run_search(
     prefix = input_ids[::beams].to(source.device, torch.long)
     if len(prefix) != len(source):
         raise InputError(f"The batch has {len(source)} sources and {len(prefix)} decoder_input_ids.")
-    check_ids("The decoder's input_ids", prefix, model.config.vocab_size)
+    check_ids("The decoder's input_ids", prefix, model.config.target_vocab_size)
     options = search_options(model, config, logits_processor, threshold)
     history: list[Tensor] | None = [] if config.return_dict_in_generate and config.output_scores else None
     with torch.inference_mode():
@@ -169,5 +169,5 @@ def search_options(
         length_penalty=config.length_penalty,
         early_stopping=config.early_stopping,
         threshold=threshold,
-        constraints=[in_place(each, model.config.vocab_size, model.device) for each in processors],
+        constraints=[in_place(each, model.config.target_vocab_size, model.device) for each in processors],
     )

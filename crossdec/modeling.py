@@ -2,9 +2,11 @@
 """The models: the encoder with the decoder, those two with an output layer, and the decoder alone."""
 
 import copy
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache
@@ -14,15 +16,20 @@ from transformers.modeling_outputs import (
     Seq2SeqLMOutput,
     Seq2SeqModelOutput,
 )
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 from transformers.utils import can_return_tuple
 
 from .configuration import CrossDecConfig
 from .decoder import Decoder
+from .eligibility import remember_forward_pass
 from .encoder import Encoder, source_mask
 from .errors import InputError
 from .generation import CrossDecGenerationMixin
 from .pretrained import CrossDecPreTrainedModel
 from .stack import check_ids
+
+if TYPE_CHECKING:  # a saved folder gets the files that this one imports, and it needs the pipeline too
+    from .pipeline import TranslationPipeline  # noqa: F401
 
 IGNORED = -100  # a label that is not scored
 
@@ -33,7 +40,6 @@ LossFunction = Callable[[Tensor, nn.Linear, Tensor], Tensor]
 class CrossDecModel(CrossDecPreTrainedModel):
     """The encoder and the decoder. Returns one vector for each target position."""
 
-    _auto_class = "AutoModel"
     _tied_weights_keys = {"encoder.embed_tokens.weight": "decoder.embed_tokens.weight"}
 
     def __init__(self, config: CrossDecConfig) -> None:
@@ -43,6 +49,10 @@ class CrossDecModel(CrossDecPreTrainedModel):
         self.encoder = Encoder(config)
         self.decoder = Decoder(config)
         self.post_init()
+
+    def get_expanded_tied_weights_keys(self, all_submodels: bool = False) -> dict[str, str]:
+        """transformers has one switch for all ties, but T5 v1.1 ties only these two tables."""
+        return dict(self._tied_weights_keys) if self.config.shares_embeddings else {}
 
     @can_return_tuple
     def forward(
@@ -62,7 +72,7 @@ class CrossDecModel(CrossDecPreTrainedModel):
             raise InputError("Give decoder_input_ids or labels; `get_encoder()` encodes a source alone.")
         attention_mask = source_mask(self.config, input_ids, attention_mask)
         if encoder_outputs is None:
-            encoded = self.encoder(input_ids, attention_mask, inputs_embeds, **kwargs)
+            encoded = self.encoder(input_ids, attention_mask, inputs_embeds, return_dict=True, **kwargs)
         elif isinstance(encoder_outputs, tuple | list):
             encoded = BaseModelOutput(*encoder_outputs)
         else:
@@ -76,6 +86,7 @@ class CrossDecModel(CrossDecPreTrainedModel):
             cache=cache,
             inputs_embeds=decoder_inputs_embeds,
             use_cache=use_cache,
+            return_dict=True,
             **kwargs,
         )
         return Seq2SeqModelOutput(
@@ -93,14 +104,14 @@ class CrossDecModel(CrossDecPreTrainedModel):
 class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerationMixin):
     """The encoder, the decoder and the output layer. Returns the next token's logits at each position."""
 
-    _auto_class = "AutoModelForSeq2SeqLM"
     _tied_weights_keys = {"lm_head.weight": "model.decoder.embed_tokens.weight"}
 
     def __init__(self, config: CrossDecConfig) -> None:
         super().__init__(config)
         self.model = CrossDecModel(config)
-        self.lm_head = nn.Linear(config.d_model, config.vocab_size, bias=config.output_bias)
+        self.lm_head = nn.Linear(config.d_model, config.target_vocab_size, bias=config.output_bias)
         self.generation_config.max_length = config.max_position_embeddings  # transformers would stop at 20
+        self.checks_shift = True
         self.post_init()
 
     @can_return_tuple
@@ -124,7 +135,9 @@ class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerati
             use_cache = bool(use_cache)
             if decoder_input_ids is None and decoder_inputs_embeds is None:
                 decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
-            check_labels(labels, self.config.vocab_size)
+            elif decoder_input_ids is not None:
+                self.warn_if_unshifted(decoder_input_ids, labels)
+            check_labels(self, labels)
 
         outputs = self.model(
             input_ids=input_ids,
@@ -140,15 +153,26 @@ class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerati
             **kwargs,
         )
         rest = dict(outputs)
-        loss, logits = predict(
-            rest.pop("last_hidden_state"), self.lm_head, labels, loss_fn, num_items_in_batch
-        )
+        loss, logits = predict(self, rest.pop("last_hidden_state"), labels, loss_fn, num_items_in_batch)
         return Seq2SeqLMOutput(loss=loss, logits=logits, **rest)
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
         """Teacher forcing: to be scored on `Je vais bien <eos>`, the decoder reads `<sos> Je vais bien`."""
         shifted = F.pad(labels[:, :-1], (1, 0), value=self.config.decoder_start_token_id)
         return shifted.masked_fill(shifted == IGNORED, self.config.pad_token_id)
+
+    def warn_if_unshifted(self, decoder_input_ids: Tensor, labels: Tensor) -> None:
+        if not self.checks_shift or torch.compiler.is_compiling() or decoder_input_ids.shape != labels.shape:
+            return
+        scored = labels != IGNORED
+        same = bool(scored[:, 1:].any()) and torch.equal(decoder_input_ids.to(labels)[scored], labels[scored])
+        self.checks_shift = labels.is_cpu and not same  # reading a GPU's tensors would stall every step
+        if same:
+            warnings.warn(
+                "decoder_input_ids equal the labels, so the model learns to copy its input. Leave out "
+                "decoder_input_ids, and the model makes them by shifting the labels one place to the right.",
+                stacklevel=2,
+            )
 
 
 class DecoderOnly(nn.Module):
@@ -162,16 +186,19 @@ class DecoderOnly(nn.Module):
 class CrossDecForCausalLM(CrossDecPreTrainedModel, CrossDecGenerationMixin):
     """The decoder and the output layer: a language model, or the decoder for any other encoder."""
 
-    _auto_class = "AutoModelForCausalLM"
     _tied_weights_keys = {"lm_head.weight": "model.decoder.embed_tokens.weight"}
     _keys_to_ignore_on_load_unexpected = [r"^model\.encoder\."]
 
     def __init__(self, config: CrossDecConfig) -> None:
         config = copy.deepcopy(config)  # the caller may build a whole model from it too
         config.is_encoder_decoder, config.is_decoder = False, True
+        config.vocab_size, config.decoder_vocab_size = config.target_vocab_size, None
+        # Trainer's label smoothing shifts the labels only for the classes in this list. Without the shift
+        # the model would learn to copy its input.
+        MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.setdefault(f"crossdec.{type(self).__name__}", type(self).__name__)
         super().__init__(config)
         self.model = DecoderOnly(config)
-        self.lm_head = nn.Linear(config.d_model, config.vocab_size, bias=config.output_bias)
+        self.lm_head = nn.Linear(config.d_model, config.target_vocab_size, bias=config.output_bias)
         self.post_init()
 
     def get_decoder(self) -> Decoder:
@@ -194,7 +221,7 @@ class CrossDecForCausalLM(CrossDecPreTrainedModel, CrossDecGenerationMixin):
     ) -> CausalLMOutputWithCrossAttentions:
         if labels is not None:
             use_cache = bool(use_cache)
-            check_labels(labels, self.config.vocab_size)
+            check_labels(self, labels)
             labels = F.pad(labels[:, 1:], (0, 1), value=IGNORED)  # each position is scored on the next token
 
         outputs = self.model.decoder(
@@ -205,35 +232,30 @@ class CrossDecForCausalLM(CrossDecPreTrainedModel, CrossDecGenerationMixin):
             cache=cache,
             inputs_embeds=inputs_embeds,
             use_cache=use_cache,
+            return_dict=True,
             **kwargs,
         )
         rest = dict(outputs)
-        loss, logits = predict(
-            rest.pop("last_hidden_state"), self.lm_head, labels, loss_fn, num_items_in_batch
-        )
+        loss, logits = predict(self, rest.pop("last_hidden_state"), labels, loss_fn, num_items_in_batch)
         return CausalLMOutputWithCrossAttentions(loss=loss, logits=logits, **rest)
 
-    def _get_name(self) -> str:
-        # Trainer's label smoothing shifts the labels only if this is the name of a built-in language
-        # model. Under its own name the model would learn to copy its input.
-        return "GPT2LMHeadModel"
 
-    def __repr__(self) -> str:
-        return super().__repr__().replace(self._get_name(), type(self).__name__, 1)
-
-
-def check_labels(labels: Tensor, vocab_size: int) -> None:
-    check_ids("The labels", labels.masked_fill(labels == IGNORED, 0), vocab_size)
+def check_labels(model: CrossDecPreTrainedModel, labels: Tensor) -> None:
+    tokens = labels.masked_fill(labels == IGNORED, 0)
+    check_ids("The labels", tokens, model.config.target_vocab_size, model.training)
 
 
 def predict(
+    model: CrossDecPreTrainedModel,
     x: Tensor,  # (batch, tgt_len, d_model)
-    lm_head: nn.Linear,
     labels: Tensor | None,
     loss_fn: LossFunction | None,
     num_items_in_batch: Tensor | int | None,
 ) -> tuple[Tensor | None, Tensor | None]:
     """The mean loss for a label, and the logits. A `loss_fn` applies lm_head itself and leaves no logits."""
+    lm_head = model.lm_head
+    if model.config.scale_decoder_outputs:
+        x = x * model.config.d_model**-0.5
     if labels is None:
         return None, lm_head(x)
     if loss_fn is None:
@@ -245,3 +267,6 @@ def predict(
     # Trainer counts the labels over all the batches and processes that share one update.
     count = (labels != IGNORED).sum().clamp(min=1) if num_items_in_batch is None else num_items_in_batch
     return total / (count.to(total.device) if isinstance(count, Tensor) else count), logits
+
+
+remember_forward_pass()

@@ -1,8 +1,8 @@
 # crossdec core: this file is copied into every saved model.
 """What the encoder and the decoder share: the embedded input, sublayers and the feed-forward network."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,83 +10,137 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration import CrossDecConfig
-from .embeddings import count_positions, position_embedding
+from .embeddings import TokenEmbedding, count_positions, position_embedding
 from .errors import InputError
+from .pretrained import CrossDecPreTrainedModel
+from .relative_positions import position_bias
+
+
+def make_norm(config: CrossDecConfig) -> nn.Module:
+    if config.norm_type == "rms_norm":
+        return nn.RMSNorm(config.d_model, config.layer_norm_eps)
+    return nn.LayerNorm(config.d_model, config.layer_norm_eps, bias=config.use_bias)
+
+
+class Gated(nn.Module):
+    """Activates one half of its input and multiplies it by the other half (Shazeer, 2020)."""
+
+    def __init__(self, activation: nn.Module) -> None:
+        super().__init__()
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate, linear = x.chunk(2, dim=-1)
+        return self.activation(gate) * linear
 
 
 class Layer(GradientCheckpointingLayer):
     def __init__(self, config: CrossDecConfig, ffn_dim: int) -> None:
         super().__init__()
+        activation = ACT2FN[config.activation_function]
         self.normalize_before = config.normalize_before
         self.dropout = nn.Dropout(config.dropout)
-        self.fc1 = nn.Linear(config.d_model, ffn_dim)
-        self.activation = ACT2FN[config.activation_function]
+        self.fc1 = nn.Linear(config.d_model, 2 * ffn_dim if config.gated_ffn else ffn_dim, config.use_bias)
+        self.activation = Gated(activation) if config.gated_ffn else activation
         self.activation_dropout = nn.Dropout(config.activation_dropout)
-        self.fc2 = nn.Linear(ffn_dim, config.d_model)
-        self.final_layer_norm = nn.LayerNorm(config.d_model)
+        self.fc2 = nn.Linear(ffn_dim, config.d_model, config.use_bias)
+        self.final_layer_norm = make_norm(config)
 
-    def add_and_norm(self, x: Tensor, sublayer: Callable[[Tensor], Tensor], norm: nn.Module) -> Tensor:
-        """LayerNorm(x + Sublayer(x)) as in the paper, or x + Sublayer(LayerNorm(x)) with pre-norm."""
-        if self.normalize_before:
-            return x + self.dropout(sublayer(norm(x)))
-        return norm(x + self.dropout(sublayer(x)))
+    def pre_norm(self, norm: nn.Module, x: Tensor) -> Tensor:
+        """What a sublayer reads: x as in the paper, or LayerNorm(x) with pre-norm."""
+        return norm(x) if self.normalize_before else x
+
+    def add_and_norm(self, norm: nn.Module, x: Tensor, update: Tensor) -> Tensor:
+        """LayerNorm(x + Sublayer(x)) as in the paper. With pre-norm, the norm has been applied already."""
+        x = x + self.dropout(update)
+        return x if self.normalize_before else norm(x)
 
     def feed_forward(self, x: Tensor) -> Tensor:
         """FFN(x) = max(0, x·W1 + b1)·W2 + b2, if the activation is ReLU."""
         return self.fc2(self.activation_dropout(self.activation(self.fc1(x))))
 
 
-class Stack(nn.Module):
-    main_input_name = "input_ids"
+class Stack(CrossDecPreTrainedModel):
+    side: str  # "encoder" or "decoder"
 
     def __init__(self, config: CrossDecConfig, layers: list[Layer]) -> None:
-        super().__init__()
-        self.config = config
-        self.embed_scale = math.sqrt(config.d_model) if config.scale_embedding else 1.0
-        self.embed_tokens = nn.Embedding(config.vocab_size, config.d_model)
+        super().__init__(config)
+        heads = layers[0].self_attn.heads
+        self.embed_tokens = TokenEmbedding(config, self.table_size())
         self.embed_positions = position_embedding(config)
-        self.layernorm_embedding = (
-            nn.LayerNorm(config.d_model) if config.normalize_embedding else nn.Identity()
-        )
+        self.position_bias = position_bias(config, heads, len(layers), is_causal=self.side == "decoder")
+        self.layernorm_embedding = make_norm(config) if config.normalize_embedding else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
         self.layers = nn.ModuleList(layers)
-        self.layer_norm = nn.LayerNorm(config.d_model) if config.normalize_before else nn.Identity()
+        self.layer_norm = make_norm(config) if config.normalize_before else nn.Identity()
+        self.post_init()
+
+    def stacks(self) -> list[Any]:
+        return [self]
+
+    def table_size(self) -> int:
+        return self.config.target_vocab_size if self.side == "decoder" else self.config.vocab_size
 
     def embed(
         self, input_ids: Tensor | None, inputs_embeds: Tensor | None, real: Tensor | None, past_len: int = 0
     ) -> Tensor:  # (batch, length, d_model)
-        """X = the tokens' embeddings, times √d_model, plus the positional encoding."""
-        side = type(self).__name__.lower()
+        """X = the tokens' embeddings plus the positional encoding."""
         if input_ids is not None and inputs_embeds is None:
-            check_ids(f"The {side}'s input_ids", input_ids, self.config.vocab_size)
+            check_ids(f"The {self.side}'s input_ids", input_ids, self.table_size(), self.training)
             inputs_embeds = self.embed_tokens(input_ids)
         elif input_ids is not None or inputs_embeds is None:
-            raise InputError(f"The {side} needs either input_ids or inputs_embeds, and not both.")
+            raise InputError(f"The {self.side} needs either input_ids or inputs_embeds, and not both.")
 
         batch, length = inputs_embeds.shape[:2]
         if not 0 < past_len + length <= self.config.max_position_embeddings:
             raise InputError(
-                f"The {side}'s input has {past_len + length} tokens, and it takes from 1 to "
+                f"The {self.side}'s input has {past_len + length} tokens, and it takes from 1 to "
                 f"max_position_embeddings={self.config.max_position_embeddings}."
             )
         if real is not None and real.shape != (batch, past_len + length):
             shapes = f"{tuple(real.shape)}, not {(batch, past_len + length)}"
-            raise InputError(f"The {side}'s attention_mask has shape {shapes}.")
+            raise InputError(f"The {self.side}'s attention_mask has shape {shapes}.")
 
         positions = (
             count_positions(real, past_len, length, inputs_embeds.device) + self.config.position_offset
         )
-        x = inputs_embeds * self.embed_scale + self.embed_positions(positions).to(inputs_embeds)
+        x = inputs_embeds + self.embed_positions(positions).to(inputs_embeds)
         return self.dropout(self.layernorm_embedding(x))
+
+    def layers_to_run(
+        self, x: Tensor, past_len: int, key_len: int, may_skip: bool = True
+    ) -> Iterator[tuple[nn.Module, Tensor | None]]:
+        """Each layer with its position bias, if it has one. In training, LayerDrop skips some at random."""
+        layerdrop = getattr(self.config, f"{self.side}_layerdrop") if self.training and may_skip else 0
+        biases = self.position_bias.for_layers(past_len, x.shape[1], key_len, x.device)
+        for layer in self.layers:
+            bias = next(biases)
+            if not layerdrop or torch.rand((), device="cpu") >= layerdrop:
+                yield layer, bias
 
     def wants(self, name: str, asked: bool | None) -> bool:
         """An argument such as `output_attentions`, or else the config's field of that name."""
         return getattr(self.config, name) if asked is None else asked
 
 
-def check_ids(name: str, ids: Tensor, vocab_size: int) -> None:
-    """On a GPU an id out of range would end the process with a device-side assertion."""
-    if torch.compiler.is_compiling():
+class Collected:
+    """One tensor from each layer, for `output_attentions` or `output_hidden_states`. None unless wanted."""
+
+    def __init__(self, wanted: bool) -> None:
+        self.tensors: tuple[Tensor, ...] | None = () if wanted else None
+
+    def add(self, weights: Tensor, **other_stages: Any) -> None:
+        if self.tensors is not None:
+            self.tensors += (weights,)
+
+    @property
+    def recorder(self) -> Callable[..., None] | None:
+        return None if self.tensors is None else self.add
+
+
+def check_ids(name: str, ids: Tensor, vocab_size: int, training: bool = False) -> None:
+    """Name an id that is out of range, except in training on a GPU, which the check would stall."""
+    if torch.compiler.is_compiling() or type(ids) is not Tensor or (training and not ids.is_cpu):
         return
     outside = (ids < 0) | (ids >= vocab_size)
     if outside.any():

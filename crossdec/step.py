@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from .attention import padding_mask
 from .errors import InputError
 from .fused import FusedLayer, norm, product, round_up
+from .masks import padding_mask
 
 CACHE_BLOCK = 16  # keys that the cache has room for at first; it doubles when full
 
@@ -28,7 +28,7 @@ class Step:
     def __init__(self, model: Any) -> None:
         decoder, config = model.model.decoder, model.config
         self.heads, self.normalize_before = config.decoder_attention_heads, config.normalize_before
-        self.embeddings, self.embed_scale = decoder.embed_tokens.weight, decoder.embed_scale
+        self.embeddings, self.embed_scale = decoder.embed_tokens.weight, decoder.embed_tokens.embed_scale
         positions = torch.arange(config.max_position_embeddings, device=self.embeddings.device)
         self.positions = decoder.embed_positions(positions + config.position_offset).to(self.embeddings)
         self.first_norm, self.last_norm = norm(decoder.layernorm_embedding), norm(decoder.layer_norm)

@@ -91,7 +91,7 @@ class Probes:
         return StackTrace(
             ids=ids,
             tokens=tokens,
-            embeddings=self.embeddings[stack] * stack.embed_scale,
+            embeddings=self.embeddings[stack],
             positions=self.outputs[stack.embed_positions],
             x=self.outputs[stack.layernorm_embedding],
             layers=[self._layer(layer) for layer in stack.layers],
@@ -125,7 +125,7 @@ class Probes:
 
     def _ask(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
         def record(**stages: Tensor) -> None:
-            self.stages[module] = {name: _kept(stage) for name, stage in stages.items()}
+            self.stages[module] = {name: _kept(stage) for name, stage in stages.items() if name != "bias"}
 
         return args, {**kwargs, "record": record}
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from models import random_batch, random_ids, small_config, small_model
+from models import MODERN, T5, random_batch, random_ids, small_config, small_model
 from torch import nn
 from torch.testing import assert_close
 
@@ -17,6 +17,8 @@ VARIANTS = {
     "pre-norm": {"normalize_before": True, "sinusoid_layout": "halves"},
     "learned": {"position_embedding_type": "learned", "position_offset": 2, "normalize_embedding": True},
     "untied": {"tie_word_embeddings": False, "output_bias": True, "activation_function": "gelu"},
+    "t5": T5,
+    "modern": MODERN,
 }
 
 
@@ -79,7 +81,7 @@ def test_equals_torch_transformer(pre_norm, attention):
             as_torch_layer(*layers)
 
     source, target = random_ids([7, 3, 5]), random_ids([6, 6, 6], seed=1)
-    embed = lambda ids: model.decoder.embed_tokens(ids) * 24**0.5 + paper_positions(ids.shape[1], 24)  # noqa: E731
+    embed = lambda ids: model.decoder.embed_tokens.weight[ids] * 24**0.5 + paper_positions(ids.shape[1], 24)  # noqa: E731
     expected = reference(
         embed(source),
         embed(target),
@@ -201,7 +203,8 @@ def test_eager_equals_sdpa_and_both_return_attentions(model):
     assert [w.shape for w in recorded.cross_attentions] == [(3, 4, 6, 7)] * 2
     assert_close(recorded.cross_attentions[1][1, :, :, :3].sum(-1), torch.ones(4, 6))
     assert (len(recorded.encoder_hidden_states), len(recorded.decoder_hidden_states)) == (4, 3)
-    assert_close(model.lm_head(recorded.decoder_hidden_states[-1]), fused.logits)
+    scale = 24**-0.5 if model.config.scale_decoder_outputs else 1
+    assert_close(model.lm_head(recorded.decoder_hidden_states[-1] * scale), fused.logits)
 
 
 def test_the_loss_is_plain_cross_entropy_on_unshifted_labels(model):
@@ -298,7 +301,15 @@ def test_half_precision_has_no_nan_even_on_a_row_of_padding(dtype, attention):
         ({"decoder_layers": 0}, "decoder_layers=0"),
         ({"dropout": 1.5}, "dropout=1.5"),
         ({"activation_function": "rleu"}, "activation_function='rleu'"),
-        ({"position_embedding_type": "rotary"}, "position_embedding_type='rotary' .* learned"),
+        ({"position_embedding_type": "alibi"}, "position_embedding_type='alibi' .* learned"),
+        ({"decoder_key_value_heads": 3}, "decoder_attention_heads=4 .* decoder_key_value_heads=3"),
+        ({"head_dim": 0}, "head_dim=0"),
+        ({"head_dim": 5, "position_embedding_type": "rotary"}, "even head_dim"),
+        ({"relative_attention_max_distance": 16}, "relative_attention_max_distance=16 .* above 16"),
+        ({"encoder_layerdrop": 1}, "encoder_layerdrop=1"),
+        ({"decoder_vocab_size": 50, "share_encoder_decoder_embeddings": True}, "decoder_vocab_size needs"),
+        ({"alignment_heads": [[2, 0]]}, "layer 2, head 0"),
+        ({"source_prefixes": [["en", "fr"]]}, "source_prefixes"),
         ({"language_pairs": ["en-fr"]}, "language_pairs"),
         ({"add_cross_attention": False}, "add_cross_attention"),
     ],

@@ -158,9 +158,9 @@ def test_a_folder_loads_fine_tunes_and_saves_without_the_package(folder, tmp_pat
 def test_a_newer_format_is_refused_with_the_remedy(tmp_path):
     small_model().save_pretrained(tmp_path)
     config = json.loads((tmp_path / "config.json").read_text())
-    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": 2}))
+    (tmp_path / "config.json").write_text(json.dumps({**config, "format_version": 3}))
     for loader in (AutoConfig, AutoModelForSeq2SeqLM, CrossDecForConditionalGeneration):
-        with pytest.raises(ValueError, match=r"format_version=2.*upgrade crossdec"):
+        with pytest.raises(ValueError, match=r"format_version=3.*upgrade crossdec"):
             loader.from_pretrained(tmp_path)
 
 

@@ -16,6 +16,31 @@ SHAPE = {
     "max_position_embeddings": 32,
     "dropout": 0,
 }
+T5 = {
+    "norm_type": "rms_norm",
+    "layer_norm_eps": 1e-6,
+    "use_bias": False,
+    "normalize_before": True,
+    "scale_embedding": False,
+    "scale_attention": False,
+    "scale_decoder_outputs": True,
+    "head_dim": 5,
+    "position_embedding_type": "relative",
+    "relative_attention_num_buckets": 8,
+    "relative_attention_max_distance": 20,
+}
+MODERN = {
+    "norm_type": "rms_norm",
+    "use_bias": False,
+    "normalize_before": True,
+    "gated_ffn": True,
+    "activation_function": "silu",
+    "head_dim": 8,
+    "encoder_key_value_heads": 1,
+    "decoder_key_value_heads": 2,
+    "position_embedding_type": "rotary",
+    "rope_theta": 100.0,
+}
 
 
 def small_config(**changes):
