@@ -32,6 +32,9 @@ SINCE_VERSION_2 = (
     "relative_attention_max_distance",
     "share_relative_attention_bias",
     "source_prefixes",
+    "source_language",
+    "target_language",
+    "original_model_type",
     "alignment_heads",
 )
 
@@ -144,6 +147,9 @@ class CrossDecConfig(PreTrainedConfig):
     language_tag_position: str = "first_target"
     placeholder_token_ids: list[int] = field(default_factory=list)
     source_prefixes: list[list[str]] = field(default_factory=list)  # [source, target, text before the source]
+    source_language: str | None = None  # the one language that a model without language_pairs reads
+    target_language: str | None = None  # likewise, the one that it writes
+    original_model_type: str | None = None  # the family that it was converted from
     alignment_heads: list[list[int]] = field(default_factory=list)  # [layer, head] of cross-attention, from 0
 
     def __post_init__(self, **kwargs: Any) -> None:

@@ -26,7 +26,7 @@ from .encoder import Encoder, source_mask
 from .errors import InputError
 from .generation import CrossDecGenerationMixin
 from .pretrained import CrossDecPreTrainedModel
-from .stack import check_ids
+from .stack import check_ids, may_read
 
 if TYPE_CHECKING:  # a saved folder gets the files that this one imports, and it needs the pipeline too
     from .pipeline import TranslationPipeline  # noqa: F401
@@ -162,12 +162,14 @@ class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerati
         return shifted.masked_fill(shifted == IGNORED, self.config.pad_token_id)
 
     def warn_if_unshifted(self, decoder_input_ids: Tensor, labels: Tensor) -> None:
-        if not self.checks_shift or torch.compiler.is_compiling() or decoder_input_ids.shape != labels.shape:
+        if (
+            not (self.checks_shift and may_read(labels, self.training))
+            or decoder_input_ids.shape != labels.shape
+        ):
             return
         scored = labels != IGNORED
-        same = bool(scored[:, 1:].any()) and torch.equal(decoder_input_ids.to(labels)[scored], labels[scored])
-        self.checks_shift = labels.is_cpu and not same  # reading a GPU's tensors would stall every step
-        if same:
+        if scored[:, 1:].any() and torch.equal(decoder_input_ids.to(labels)[scored], labels[scored]):
+            self.checks_shift = False
             warnings.warn(
                 "decoder_input_ids equal the labels, so the model learns to copy its input. Leave out "
                 "decoder_input_ids, and the model makes them by shifting the labels one place to the right.",

@@ -138,9 +138,14 @@ class Collected:
         return None if self.tensors is None else self.add
 
 
+def may_read(tensor: Tensor, training: bool) -> bool:
+    """Whether a check may look at the values. Tracing has none, and a GPU's training step must not wait."""
+    return not torch.compiler.is_compiling() and type(tensor) is Tensor and (tensor.is_cpu or not training)
+
+
 def check_ids(name: str, ids: Tensor, vocab_size: int, training: bool = False) -> None:
-    """Name an id that is out of range, except in training on a GPU, which the check would stall."""
-    if torch.compiler.is_compiling() or type(ids) is not Tensor or (training and not ids.is_cpu):
+    """On a GPU an id out of range would end the process with a device-side assertion."""
+    if not may_read(ids, training):
         return
     outside = (ids < 0) | (ids >= vocab_size)
     if outside.any():
