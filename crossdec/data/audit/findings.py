@@ -64,7 +64,7 @@ class Findings:
     def advice(self) -> Iterator[str]:
         """What concerns the corpus as a whole."""
         if not self.judged:
-            yield "There are too few pairs to learn from, so their alignment and languages were not checked."
+            yield "There are too few sentences to learn from, so the pairs' alignment was not checked."
         if not self.parallel:
             yield (
                 "The two sides match little better than sentences paired at random; "

@@ -1,8 +1,4 @@
-"""Language identification that is learned from the corpus: naive Bayes on byte n-grams.
-
-There are three classes for each column: the column's own language, the other column's, and "foreign", which is
-learned from the column's outliers.
-"""
+"""Language identification that is learned from the corpus: naive Bayes on byte n-grams."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,11 +8,13 @@ import numpy as np
 ORDER = 3  # bytes in an n-gram
 BUCKETS = 2**18
 SMOOTHING = 0.02  # added to each bucket's count
-OUTLIERS = 0.05  # the share of a column from which its foreign class starts
-ROUNDS = 4
-DISCOUNT = 4  # taken from each of the foreign class's counts
-# A text leaves its column's language when another class leads by this many nats, in all and for each n-gram.
-MARGIN, MARGIN_PER_NGRAM = 25.0, 0.5
+SEED_SHARE = 0.1  # the least likely texts of a column, from which a second language is grown
+ROUNDS = 8
+FEWEST_FOREIGN = 10  # texts; a few that share a rare word do not make a language
+# Another language explains a text when it leads by this many nats, in all and for each n-gram.
+# Two topics of one language differ by less.
+MARGIN, MARGIN_PER_NGRAM = 25.0, 1.2
+OUTLIER = 7.0  # robust standard deviations below the column's usual log-likelihood
 
 
 @dataclass(frozen=True)
@@ -54,39 +52,60 @@ class NGrams:
         return lead > np.maximum(MARGIN, MARGIN_PER_NGRAM * self.lengths)
 
 
-class Languages:
-    def __init__(self, sources: Sequence[str], targets: Sequence[str]) -> None:
-        columns = (NGrams.of(list(dict.fromkeys(texts))) for texts in (sources, targets))
-        self.native, self.foreign = zip(*map(_separate, columns), strict=True)
+class Column:
+    """One column's own language, and a second one if enough of its texts are in that."""
 
-    def judge(self, sources: Sequence[str], targets: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """Which pairs have their sides swapped, and which have a side in the wrong language."""
-        crossed, wrong = [], np.zeros(len(sources), bool)
-        for side, texts in enumerate((sources, targets)):
-            ngrams = NGrams.of(texts)
-            own = ngrams.log_likelihood(self.native[side])
-            crossed.append(ngrams.log_likelihood(self.native[1 - side]) - own)
-            foreign = ngrams.log_likelihood(self.foreign[side]) - own
-            wrong |= ngrams.is_clear(np.maximum(crossed[-1], foreign))
-        return (np.minimum(*crossed) > 0) & (np.add(*crossed) > MARGIN), wrong
+    def __init__(self, texts: Sequence[str]) -> None:
+        ngrams = NGrams.of(list(dict.fromkeys(texts)))
+        foreign = _second_language(ngrams)
+        self.own, self.foreign = ngrams.count(~foreign), ngrams.count(foreign)
+        scores = ngrams.log_likelihood(self.own, ~foreign)
+        self.typical = _typical(scores, ngrams)
+        deviations = _deviations(scores, ngrams, self.typical)[ngrams.lengths > 0]
+        self.spread = 1.48 * float(np.median(abs(deviations))) if len(deviations) else np.inf
+
+    def rejects(self, ngrams: NGrams, own: np.ndarray) -> np.ndarray:
+        """`own` is the texts' log-likelihood in the column's language."""
+        outliers = _deviations(own, ngrams, self.typical) < -OUTLIER * self.spread
+        outliers &= ngrams.is_clear(self.typical * ngrams.lengths - own)
+        return outliers | ngrams.is_clear(ngrams.log_likelihood(self.foreign) - own)
 
 
-def _separate(ngrams: NGrams) -> tuple[np.ndarray, np.ndarray]:
-    """The n-gram counts of a column's own language and of its foreign texts, by hard EM."""
+def wrong_languages(
+    columns: Sequence[Column], sources: Sequence[str], targets: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which pairs have their sides swapped, and which have a side in the wrong language."""
+    leads, wrong = [], np.zeros(len(sources), bool)
+    for column, other, texts in zip(columns, columns[::-1], (sources, targets), strict=True):
+        ngrams = NGrams.of(texts)
+        own = ngrams.log_likelihood(column.own)
+        leads.append(ngrams.log_likelihood(other.own) - own)
+        wrong |= ngrams.is_clear(leads[-1]) | column.rejects(ngrams, own)
+    return (np.minimum(*leads) > 0) & (np.add(*leads) > MARGIN), wrong
+
+
+def _second_language(ngrams: NGrams) -> np.ndarray:
+    """Split a column in two by hard EM. The smaller part is foreign if the two differ as languages do."""
     everything = np.ones(len(ngrams.lengths), bool)
     total = ngrams.count(everything)
     scores = ngrams.log_likelihood(total, everything)
-    typical = scores.sum() / max(1, ngrams.lengths.sum())
-    deviations = (scores - typical * ngrams.lengths) / np.sqrt(ngrams.lengths + 1)
-    foreign = deviations < np.quantile(deviations, OUTLIERS)
+    deviations = _deviations(scores, ngrams, _typical(scores, ngrams))
+    foreign = deviations < np.quantile(deviations, SEED_SHARE)
     for _ in range(ROUNDS):
         counts = ngrams.count(foreign)
-        lead = ngrams.log_likelihood(_discounted(counts)) - ngrams.log_likelihood(total - counts, ~foreign)
-        foreign = ngrams.is_clear(lead)
-    counts = ngrams.count(foreign)
-    return total - counts, _discounted(counts)
+        lead = ngrams.log_likelihood(counts, foreign) - ngrams.log_likelihood(total - counts, ~foreign)
+        foreign = lead > 0
+    if foreign.mean() > 0.5:
+        foreign, lead = ~foreign, -lead
+    clear = ngrams.is_clear(lead)
+    return clear if 2 * clear.sum() > max(foreign.sum(), 2 * FEWEST_FOREIGN) else ~everything
 
 
-def _discounted(counts: np.ndarray) -> np.ndarray:
-    """A few sentences that share a rare word do not make a language."""
-    return np.maximum(counts - DISCOUNT, 0)
+def _typical(scores: np.ndarray, ngrams: NGrams) -> float:
+    """The log-likelihood of an n-gram in the median text."""
+    written = ngrams.lengths > 0
+    return float(np.median(scores[written] / ngrams.lengths[written])) if written.any() else 0.0
+
+
+def _deviations(scores: np.ndarray, ngrams: NGrams, typical: float) -> np.ndarray:
+    return (scores - typical * ngrams.lengths) / np.sqrt(ngrams.lengths + 1)

@@ -10,12 +10,12 @@ import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from crossdec.data.audit.rules import MAX_CHARACTERS
-from crossdec.data.word_alignment import MAX_LINKS, align
+from crossdec.data.word_alignment import MAX_LINKS, Links
 
 MAX_VOCABULARY = 6000
-TOKENS_PER_ENTRY = 200  # characters of text for each entry of the vocabulary
+CHARACTERS_PER_MERGE = 200  # a smaller sample gets shorter subwords, so that each is seen often enough
 MAX_TOKENS = 100  # of one side
-FOLDS = 10
+FOLDS = 4
 MAX_ENTRIES = 2**16 - 1  # of a translation table, so that 16 bits index it
 MAX_EXAMPLES = 8000  # pairs for the regression
 RATIO_BINS = np.array([0.1, 0.3, 1, 3, 10, 30, 100], np.float32)
@@ -29,26 +29,26 @@ class TranslationTable:
     """IBM Model 1 in one direction, as p(target token | source token) / p(target token).
 
     A rare token explains whatever it was seen with, so a misaligned pair would vouch for itself. There is
-    therefore a table for each fold of the sample, counted from the other folds.
+    therefore a table for each fold of the sample, learned from the other folds.
     """
 
     def __init__(self, sources: Sentences, targets: Sentences, folds: np.ndarray, size: int) -> None:
-        found = align(zip(sources, targets, strict=True), size)
-        link_folds = folds.astype(np.int8).repeat(_lengths(sources) * _lengths(targets))
+        links = Links(zip(sources, targets, strict=True), size)
+        counts = np.array([links.align(folds != fold).counts for fold in range(FOLDS)], np.float32)
+        # Each table drops its own small counts, since an entry kept for another table's sake would leak.
+        largest = counts.max(0)
+        cutoff = np.sort(largest)[-MAX_ENTRIES] if len(largest) > MAX_ENTRIES else 0
+        kept = np.flatnonzero(largest > cutoff)
         uses = np.bincount(np.concatenate(targets), minlength=size)
-        produced = np.bincount(found.sources, found.counts, minlength=size)
-        kept = np.argsort(-found.counts)[:MAX_ENTRIES]
         self.size = size
         self.frequency_bins = np.digitize(uses, FREQUENCY_BINS)
         self.index = np.zeros(size * size, np.uint16)  # 0 stands for tokens that the table does not link
-        self.index[found.sources[kept] * size + found.targets[kept]] = np.arange(1, len(kept) + 1)
+        self.index[links.sources[kept] * size + links.targets[kept]] = np.arange(1, len(kept) + 1)
         self.ratios = np.zeros((len(kept) + 1, FOLDS), np.float32)
-        for fold in range(FOLDS):
-            inside = link_folds == fold
-            own = np.bincount(found.link_entries[inside], found.link_posteriors[inside], len(found.counts))
-            totals = produced - np.bincount(found.sources, own, minlength=size)
-            probabilities = (found.counts - own)[kept] / (totals[found.sources[kept]] + 1)
-            self.ratios[1:, fold] = probabilities * uses.sum() / uses[found.targets[kept]]
+        for fold, table in enumerate(counts):
+            produced = np.bincount(links.sources, table)[links.sources[kept]]
+            probabilities = np.where(table[kept] > cutoff, table[kept], 0) / (produced + 1)
+            self.ratios[1:, fold] = probabilities * uses.sum() / uses[links.targets[kept]]
 
     def evidence(self, sources: Sentences, targets: Sentences, folds: np.ndarray) -> np.ndarray:
         """(pairs, bins): each pair's target tokens, counted by how well explained and how common they are."""
@@ -82,12 +82,12 @@ class Parallelism:
         self.backward = TranslationTable(theirs, ours, folds, size)
         self.length_ratio = np.median(np.log(_lengths(theirs) / _lengths(ours)))
 
-        # Each source is paired with the next target of its fold, which its table has not counted either.
+        # Each source is paired with the next target of its fold, which its table has not seen either.
         order = np.argsort(folds[:MAX_EXAMPLES], kind="stable")
         ours, theirs = [ours[row] for row in order], [theirs[row] for row in order]
         real, random = self._features(ours, theirs), self._features(ours, theirs[1:] + theirs[:1])
         self.weights = _regress(real, random)
-        self.accuracy = float(np.mean(real @ self.weights > random @ self.weights))
+        self.noise = _noise(real @ self.weights, random @ self.weights)
 
     def encode(self, texts: Sequence[str]) -> Sentences:
         encodings = self.tokenizer.encode_batch_fast([text[:MAX_CHARACTERS] for text in texts])
@@ -111,7 +111,8 @@ class Parallelism:
 
 def _learn_subwords(texts: list[str]) -> Tokenizer:
     """One small vocabulary for both sides, so that a copied name has the same tokens in each."""
-    size = min(MAX_VOCABULARY, 300 + sum(map(len, texts)) // TOKENS_PER_ENTRY)
+    characters = "".join(texts)
+    size = min(MAX_VOCABULARY, len(set(characters)) + 200 + len(characters) // CHARACTERS_PER_MERGE)
     tokenizer = Tokenizer(models.BPE(unk_token="?"))
     tokenizer.normalizer = normalizers.Lowercase()
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -123,19 +124,24 @@ def _learn_subwords(texts: list[str]) -> Tokenizer:
 
 
 def _regress(real: np.ndarray, random: np.ndarray, steps: int = 12) -> np.ndarray:
-    """Logistic regression by Newton's method, where EM discounts the real pairs that look random."""
+    """Logistic regression by Newton's method, which comes to ignore the real pairs that look random."""
     features = np.vstack([real, random])
     labels = np.repeat([1.0, 0.0], len(real))
-    weights, trust, noise = np.zeros(features.shape[1]), np.ones(len(features)), 0.05
+    weights, trust = np.zeros(features.shape[1]), np.ones(len(features))
     for step in range(steps):
         predicted = _sigmoid(features @ weights)
         gradient = features.T @ (trust * (predicted - labels)) + RIDGE * weights
         hessian = (features.T * (trust * predicted * (1 - predicted))) @ features
         weights -= np.linalg.solve(hessian + RIDGE * np.eye(len(weights)), gradient)
         if step >= steps // 2:
+            noise = _noise(real @ weights, random @ weights)
             trust[: len(real)] = _sigmoid(real @ weights + np.log((1 - noise) / noise))
-            noise = float(np.clip(1 - trust[: len(real)].mean(), 0.001, 0.9))
     return weights
+
+
+def _noise(real: np.ndarray, random: np.ndarray) -> float:
+    """The share of real pairs that are random, from how many score among the lowest quarter of random ones."""
+    return float(np.clip(4 * np.mean(real <= np.quantile(random, 0.25)), 0.001, 0.95))
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:

@@ -46,7 +46,7 @@ def _placeholders(text: str) -> list[str]:
 
 
 def numbers_differ(source: str, target: str) -> bool:
-    """Whether each side has a number that the other lacks, or one side lacks a number too long to spell out."""
+    """Whether each side has a number that the other lacks, or one lacks a number too long to spell out."""
     if max(len(source), len(target)) > MAX_CHARACTERS or not (DIGITS.search(source) or DIGITS.search(target)):
         return False
     source, target = YEARS.sub(r"\1\2", source), YEARS.sub(r"\1\2", target)

@@ -2,16 +2,13 @@
 
 import logging
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from tqdm import tqdm
-from xxhash import xxh3_64_intdigest
 
-from crossdec.data.audit import rules
 from crossdec.data.audit.findings import Findings, Reason
-from crossdec.data.audit.languages import Languages
-from crossdec.data.audit.mojibake import Mojibake
-from crossdec.data.audit.parallelism import Parallelism
+from crossdec.data.audit.judge import FEWEST_TO_LEARN, Judge
 from crossdec.data.audit.shifts import MAX_OFFSET, OFFSETS, find_shifts, offsets_by_length
 from crossdec.data.cleaning import Pairs
 
@@ -19,30 +16,26 @@ logger = logging.getLogger(__name__)
 
 SAMPLE_BYTES = 6_000_000  # of text to learn from
 CHUNK_BYTES = 1_000_000  # of text in memory while pairs are judged
-FEWEST_TO_LEARN = 200  # pairs
-MISALIGNED = -1.5  # log-odds below which a pair is suspect
-SURE = 4.0  # log-odds above which no neighbouring line is tried
-CHANCE = 0.65  # the accuracy below which the corpus's pairs are not told from random ones
+PAIR_BYTES = 30  # added to a pair's size, since even an empty one takes memory
+LEAST_PRIOR = 0.2  # that a pair is misaligned; the true share would find too few of them in a clean corpus
+MOST_NOISE = 0.6  # the share of random pairs above which the corpus as a whole is in doubt
 
 QUICK_BYTES = 600_000
 QUICK_WINDOW = 100  # consecutive pairs, so that a shift shows
-BAD_SHARE = 0.06
-
-Texts = list[str]
+BAD_SHARE = 0.05
 
 
 def audit(pairs: Pairs, *, validation: Sequence[Pairs] = (), progress: bool = False) -> Findings:
-    judge = Judge(pairs, validation)
+    judge = Judge(*_sample(pairs), validation)
     reasons = np.zeros(len(pairs), np.uint8)
     log_odds = np.zeros((len(pairs), len(OFFSETS)), np.float16)
     with tqdm(total=len(pairs), unit=" pairs", disable=None if progress else True, leave=False) as bar:
         for start, stop in _chunks(pairs):
             # A chunk is read with its neighbouring rows, where a shifted translation may lie.
             low, high = max(0, start - MAX_OFFSET), min(len(pairs), stop + MAX_OFFSET)
-            sources, targets = _texts(pairs, np.arange(low, high))
+            judged = judge.judge(*_texts(pairs, np.arange(low, high)))
             inner = slice(start - low, stop - low)
-            reasons[start:stop] = judge.reasons(sources[inner], targets[inner])
-            log_odds[start:stop] = judge.log_odds(sources, targets)[inner]
+            reasons[start:stop], log_odds[start:stop] = (rows[inner] for rows in judged)
             bar.update(stop - start)
 
     def flag(rows: np.ndarray | slice, reason: Reason) -> None:
@@ -52,9 +45,10 @@ def audit(pairs: Pairs, *, validation: Sequence[Pairs] = (), progress: bool = Fa
     shifts = find_shifts(log_odds)
     for shift in shifts:
         flag(slice(shift.start, shift.stop), Reason.SHIFTED)
-    flag(log_odds[:, 0] < MISALIGNED, Reason.MISALIGNED)
-    learned = judge.parallelism
-    return Findings(reasons, shifts, judged=bool(learned), parallel=not learned or learned.accuracy > CHANCE)
+    noise = judge.parallelism.noise if judge.parallelism else 0.0
+    prior = max(noise, LEAST_PRIOR)
+    flag(log_odds[:, 0] < np.log(prior / (1 - prior)), Reason.MISALIGNED)
+    return Findings(reasons, shifts, judged=bool(judge.parallelism), parallel=noise < MOST_NOISE)
 
 
 def warn_if_suspect(pairs: Pairs) -> None:
@@ -78,97 +72,20 @@ def warn_if_suspect(pairs: Pairs) -> None:
     logger.warning("%s: %s; check it with crossdec corpus --audit --rejects FILE.", pairs.name, problem)
 
 
-class Judge:
-    """What a sample of the corpus teaches about its encoding, its two languages and its word alignment."""
-
-    def __init__(self, pairs: Pairs, validation: Sequence[Pairs]) -> None:
-        self.held_out = {
-            _fingerprint(rules.words(text))
-            for valid in validation
-            for sources, targets in valid.texts()
-            for text in sources + targets
-        } - {_fingerprint([])}
-        rows = np.random.default_rng(0).permutation(len(pairs))
-        rows = rows[: max(1, np.searchsorted(pairs.sizes[rows].sum(1).cumsum(), SAMPLE_BYTES))]
-        partners = np.clip(rows + offsets_by_length(pairs.sizes)[rows], 0, len(pairs) - 1)
-        sources, targets = _texts(pairs, rows)[0], _texts(pairs, partners)[1]
-
-        self.mojibake = Mojibake(sources), Mojibake(targets)
-        self.languages: Languages | None = None
-        self.parallelism: Parallelism | None = None
-        if len(rows) < FEWEST_TO_LEARN:
-            return
-        words = [[rules.words(text) for text in texts] for texts in (sources, targets)]
-        own = _own_words(*words)
-        self.languages = Languages(*own)
-        swapped, wrong = self.languages.judge(*own)
-        # Copies would teach the word alignment that the best translation of a word is itself.
-        sound = [row for row in np.flatnonzero(~(swapped | wrong)) if own[0][row] and own[1][row]]
-        if len(sound) >= FEWEST_TO_LEARN // 2:
-            self.parallelism = Parallelism([sources[row] for row in sound], [targets[row] for row in sound])
-
-    def reasons(self, sources: Texts, targets: Texts) -> list[Reason]:
-        """What is wrong with each pair, apart from its alignment."""
-        words = [[rules.words(text) for text in texts] for texts in (sources, targets)]
-        swapped = wrong = np.zeros(len(sources), bool)
-        if self.languages:
-            swapped, wrong = self.languages.judge(*_own_words(*words))
-        return list(map(self._reason, sources, targets, *words, swapped, wrong))
-
-    def _reason(
-        self, source: str, target: str, ours: Texts, theirs: Texts, swapped: bool, wrong: bool
-    ) -> Reason:
-        if not (source.strip() and target.strip()):
-            return Reason.EMPTY
-        if self.held_out and not self.held_out.isdisjoint(map(_fingerprint, (ours, theirs))):
-            return Reason.OVERLAP
-        if self.mojibake[0].found_in(source) or self.mojibake[1].found_in(target):
-            return Reason.ENCODING
-        if rules.is_copy(ours, theirs):
-            return Reason.UNTRANSLATED
-        if swapped or wrong:
-            return Reason.SWAPPED if swapped else Reason.LANGUAGE
-        if rules.placeholders_differ(source, target):
-            return Reason.PLACEHOLDERS
-        return Reason.NUMBERS if rules.numbers_differ(source, target) else Reason.NONE
-
-    def log_odds(self, sources: Texts, targets: Texts) -> np.ndarray:
-        """(pairs, OFFSETS): that each source is translated by the target at each offset from it."""
-        if not (model := self.parallelism):
-            return np.zeros((len(sources), len(OFFSETS)))
-        ours, theirs = model.encode(sources), model.encode(targets)
-        log_odds = np.full((len(sources), len(OFFSETS)), -SURE)
-        log_odds[:, 0] = model.log_odds(ours, theirs)
-        doubtful = np.flatnonzero(log_odds[:, 0] < SURE)
-        for column, offset in enumerate(OFFSETS[1:], 1):
-            rows = doubtful[(doubtful + offset >= 0) & (doubtful + offset < len(sources))]
-            log_odds[rows, column] = model.log_odds(
-                [ours[row] for row in rows], [theirs[row + offset] for row in rows]
-            )
-        return log_odds
-
-
-def _own_words(sources: list[Texts], targets: list[Texts]) -> tuple[Texts, Texts]:
-    """Each side without the words that both have, such as names, which say nothing about its language."""
-    shared = [set(ours).intersection(theirs) for ours, theirs in zip(sources, targets, strict=True)]
-
-    def without_shared(side: list[Texts]) -> Texts:
-        return [
-            " ".join([w for w in words if w not in both]) for words, both in zip(side, shared, strict=True)
-        ]
-
-    return without_shared(sources), without_shared(targets)
-
-
-def _fingerprint(words: Texts) -> int:
-    return xxh3_64_intdigest(" ".join(words).encode())
+def _sample(pairs: Pairs) -> tuple[list[str], list[str]]:
+    """Random sources, each with the target that the lengths suggest for it."""
+    rows = np.random.default_rng(0).permutation(len(pairs))
+    sizes = pairs.sizes[rows].sum(1) + PAIR_BYTES
+    rows = rows[: max(1, np.searchsorted(sizes.cumsum(), SAMPLE_BYTES))]
+    partners = np.clip(rows + offsets_by_length(pairs.sizes)[rows], 0, len(pairs) - 1)
+    return _texts(pairs, rows)[0], _texts(pairs, partners)[1]
 
 
 def _chunks(pairs: Pairs) -> list[tuple[int, int]]:
-    filled = (pairs.sizes.sum(1) + 50).cumsum() // CHUNK_BYTES  # an empty pair takes memory too
+    filled = (pairs.sizes.sum(1) + PAIR_BYTES).cumsum() // CHUNK_BYTES
     bounds = [0, *(np.flatnonzero(np.diff(filled)) + 1).tolist(), len(pairs)]
-    return list(zip(bounds, bounds[1:], strict=False))
+    return list(pairwise(bounds))
 
 
-def _texts(pairs: Pairs, rows: np.ndarray) -> tuple[Texts, Texts]:
+def _texts(pairs: Pairs, rows: np.ndarray) -> tuple[list[str], list[str]]:
     return next(pairs[rows].texts(chunk=len(rows)))

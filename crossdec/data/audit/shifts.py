@@ -10,7 +10,7 @@ OFFSETS = [0, *(sign * distance for distance in range(1, MAX_OFFSET + 1) for sig
 BLOCK = 50  # pairs whose lengths are correlated at a time
 CLEAR_LEAD = 0.5  # of one offset's correlation over no offset's
 MAX_GAIN = 4.0  # nats; no single pair starts or ends a stretch
-SWITCH = 5.0  # nats that it costs to enter a stretch, and to leave it
+SWITCH = 7.0  # nats that it costs to enter a stretch, and to leave it
 
 
 class Shift(NamedTuple):
@@ -55,7 +55,13 @@ def find_shifts(log_odds: np.ndarray) -> list[Shift]:
     for column, offset in enumerate(OFFSETS[1:], 1):
         gains = np.clip(log_odds[:, column] - unshifted, -MAX_GAIN, MAX_GAIN)
         shifts += [Shift(start, stop, offset) for start, stop in _stretches(gains.tolist())]
-    return sorted(shifts)
+    # Where neighbouring lines are paraphrases, several offsets fit; the longest stretch is kept.
+    taken, kept = np.zeros(len(log_odds), bool), []
+    for shift in sorted(shifts, key=lambda shift: shift.start - shift.stop):
+        if taken[shift.start : shift.stop].mean() < 0.5:
+            taken[shift.start : shift.stop] = True
+            kept.append(shift)
+    return sorted(kept)
 
 
 def _stretches(gains: list[float]) -> Iterator[tuple[int, int]]:
