@@ -1,0 +1,120 @@
+"""What every format offers: its segments out, and the file with their translations in."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from crossdec.errors import InputError
+from crossdec.formats.segment import Segment
+from crossdec.formats.source import Edit, Source
+from crossdec.formats.tokens import Token
+from crossdec.system.text_files import MAX_SEGMENT
+from crossdec.text.languages import base_language, parse_language
+
+
+@dataclass(frozen=True)
+class FileWarning:
+    """Something to review in a translated file. `line` is the source file's, from 1."""
+
+    line: int
+    kind: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Languages:
+    """The translator's languages, if it names them."""
+
+    source: str | None = None
+    target: str | None = None
+
+    @property
+    def target_tag(self) -> str | None:
+        """The target as files spell it: `fr` for `fra_Latn` or `French`."""
+        language = parse_language(self.target) if self.target else None
+        return language.simplify_script().to_tag() if language else None
+
+    def is_other(self, code: str | None, side: str | None) -> bool:
+        """Whether a file's code surely names another language than `side`, the source or the target."""
+        ours, theirs = base_language(side or ""), base_language(code or "")
+        return bool(ours and theirs and ours != theirs)
+
+
+class Document(ABC):
+    """A parsed file. Give each of `segments` its translation, and then call `to_bytes` or `to_text`."""
+
+    declaration: ClassVar[re.Pattern[bytes] | None] = None  # finds the charset that a file declares
+    unencodable: ClassVar[str] = "strict"  # the codecs' error handler for characters outside that charset
+    takes_previous: ClassVar[bool] = False
+
+    def __init__(self, source: Source, languages: Languages, previous: Source | None = None) -> None:
+        self.source, self.languages, self.previous = source, languages, previous
+        self.segments: list[Segment] = []
+        self.warnings: list[FileWarning] = []
+        self.parse()
+
+    @abstractmethod
+    def parse(self) -> None:
+        """Call `add` for each piece of text to translate."""
+
+    @abstractmethod
+    def edits(self) -> Iterable[Edit]:
+        """The changes that put the segments' translations into the source."""
+
+    def add(self, line: int, tokens: Sequence[Token]) -> Segment:
+        segment = Segment(line, tokens)
+        if len(segment.text) > MAX_SEGMENT:
+            raise self.error(line, f"a text of over {MAX_SEGMENT:,} characters; split it")
+        if segment.has_words:
+            self.segments.append(segment)
+        return segment
+
+    def warn(self, line: int, kind: str, message: str) -> None:
+        self.warnings.append(FileWarning(line, kind, message))
+
+    def error(self, line: int, message: str) -> InputError:
+        return InputError(f"{self.source.name}, line {line}: {message}.")
+
+    def check_source(self, declared: str | None, line: int) -> None:
+        if self.languages.is_other(declared, self.languages.source):
+            message = (
+                f"The file says that it is in {declared!r}, but the model reads {self.languages.source!r}."
+            )
+            self.warn(line, "language", message)
+
+    def to_text(self) -> str:
+        return self.source.edited(self.edits())
+
+    def to_bytes(self) -> bytes:
+        text, encoding = self.to_text(), self.source.encoding
+        try:
+            return text.encode(encoding, self.unencodable)
+        except UnicodeEncodeError:
+            self.warn(1, "encoding", f"The translation does not fit in {encoding}, so it is saved as UTF-8.")
+        content = text.encode()
+        if found := self.declaration and self.declaration.search(content):
+            return content[: found.start(1)] + b"UTF-8" + content[found.end(1) :]
+        return content
+
+
+class Bilingual(Document):
+    """A catalogue that holds each source beside its translation, and says which translations need review."""
+
+    takes_previous = True
+
+    @classmethod
+    @abstractmethod
+    def reviewed(cls, source: Source) -> set[object]:
+        """The file's entries whose translations need no review, in a form that can be compared."""
+
+    def check_target(self, declared: str | None, source: Source) -> None:
+        if self.languages.is_other(declared, self.languages.target):
+            raise InputError(
+                f"{source.name} is a catalogue for {declared!r}, but the model writes "
+                f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
+            )

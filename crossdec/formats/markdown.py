@@ -1,0 +1,186 @@
+"""Markdown: headings, paragraphs, cells and the descriptions of pictures are translated in their places."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+from markdown_it.token import Token as Node
+
+from crossdec.formats import markdown_parser
+from crossdec.formats.document import Document
+from crossdec.formats.html import HtmlTexts
+from crossdec.formats.html_tokens import Locate, Scanner, blank_out
+from crossdec.formats.markdown_parser import MAX_LEVELS, Env
+from crossdec.formats.segment import Segment
+from crossdec.formats.source import Edit
+from crossdec.formats.tokens import ENTITY, Kind, Token, extent, runs, spell, words
+from crossdec.system.text_files import MAX_SEGMENT
+
+EMPHASIS = {"em", "strong", "s"}
+TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")
+PUNCTUATION = r"[!-/:-@\[-`{-~]"
+ALWAYS_ESCAPED = rf"\\(?={PUNCTUATION}|\Z)|\|"
+# An underscore inside a word is no markup. The last two are what starts a block, or ends a heading.
+ALL_SYNTAX = r"[\\`*\[\]<~${#]|(?<![^\W_])_|_(?![^\W_])|!\Z|\A[-+>=:!?(]|(?<=\d)[.)](?= |\Z)"
+
+
+@dataclass
+class Block:
+    """A paragraph, a heading or a cell."""
+
+    span: slice
+    is_cell: bool
+    opening: str  # what makes it a heading, when it is parsed alone
+    segments: list[tuple[Segment, str]] = field(default_factory=list)  # each with the quote that it is in
+    labels: list[tuple[slice, Edit]] = field(default_factory=list)  # to add when a link's text changes
+    emphasis: list[Edit] = field(default_factory=list)  # its marks as HTML tags
+
+
+class Markdown(Document):
+    def parse(self) -> None:
+        self._env: Env = {}
+        self._blocks: list[Block] = []
+        self._html, page = HtmlTexts(self), Scanner(self)
+        lines = self.source.text.replace("\r", " ").replace("\0", "\ufffd").split("\n")
+        nodes = markdown_parser.blocks(self.source.text, self._env)
+        column = 0
+        for parent, node in zip([None, *nodes], nodes, strict=False):
+            line = node.map[0] + 1 if node.map else 1
+            if node.level >= MAX_LEVELS - 1:
+                raise self.error(
+                    line, f"lists or quotes nested over {MAX_LEVELS // 2 - 1} deep; flatten them"
+                )
+            column = 0 if node.type == "tr_open" else column
+            if node.type not in ("inline", "html_block") or not node.content.strip():
+                continue
+            if len(node.content) > MAX_SEGMENT:
+                raise self.error(line, f"a block of over {MAX_SEGMENT:,} characters; split it")
+            role = parent.type if parent and node.type == "inline" else ""
+            is_cell = role in ("td_open", "th_open")
+            content = node.content.replace("|", r"\|") if is_cell else node.content
+            if role == "admonition_title_open" and f'"{content}"' not in lines[line - 1]:
+                continue  # the title is only the admonition's kind
+            starts = self.source.line_starts
+            locate = markdown_parser.locator(content, lines, starts, line - 1, column if is_cell else None)
+            if locate is None:
+                self.warn(line, "skipped", "This block's layout is not understood, so it is not translated.")
+            elif node.type == "html_block":
+                page.scan(blank_out(content), locate)
+                self._html.collect(page)
+            elif not page.hidden:
+                opening = "# " if parent and parent.markup.startswith("#") else ""
+                self._blocks.append(Block(slice(locate(0), locate(len(content))), is_cell, opening))
+                quote = '"' if role == "admonition_title_open" else ""
+                self._read(self._blocks[-1], markdown_parser.prepared(content), locate, quote)
+                column = locate(len(content)) - starts[line - 1]
+
+    def edits(self) -> Iterator[Edit]:
+        yield from self._html.edits()
+        for block in self._blocks:
+            if any(segment.changed for segment, _ in block.segments):
+                yield from self._plainest(block)
+
+    def _read(self, block: Block, content: str, locate: Locate, quote: str = "") -> None:
+        """Add the segments of inline content: a block's, or the description of a picture in it."""
+        scanner, position = Scanner(self), 0
+        link_starts: list[int] = []
+        nodes = iter(markdown_parser.inline(content, self._env))
+        for node in nodes:
+            kind, _, side = node.type.rpartition("_")
+            if node.type == "link_open" and node.markup == "autolink":
+                node = next(later for later in nodes if later.type == "link_close")
+                kind = side = ""
+            length = len(node.content) if node.type == "text" else len(node.markup) or len("[")
+            start, position = position, node.meta.get("end", position + length)
+            span = slice(locate(start), locate(position))
+            if node.type == "text" or node.info == "entity":
+                scanner.add_text(content[start:position], start, locate)
+            elif node.type == "text_special":
+                scanner.add(Kind.TEXT, span, text=node.content, name="escape" * (len(node.content) == 1))
+            elif node.type == "softbreak":
+                scanner.add(Kind.WRAP, span, text="\n")
+            elif node.type == "html_inline":
+                scanner.scan(content[start:position], partial(_shifted, locate, start))
+            elif side in ("open", "close"):
+                scanner.add(Kind[side.upper()], span, name=f"markdown {kind}")
+                if kind in EMPHASIS:
+                    block.emphasis.append(Edit(span, [f"<{'/' * (side == 'close')}{kind}>"]))
+                elif side == "open":
+                    link_starts.append(position)
+                elif not scanner.hidden:
+                    self._read_link(block, scanner, content, (link_starts.pop(), start, position), locate)
+            else:
+                scanner.add({"image": Kind.MARK, "hardbreak": Kind.BREAK}.get(node.type, Kind.WORD), span)
+                if node.type == "image" and not scanner.hidden:
+                    self._read_image(block, scanner, content, node, (start, position), locate)
+        self._html.collect(scanner, only_attributes=True)
+        self._add_runs(block, scanner.take(), quote)
+
+    def _read_image(
+        self, block: Block, scanner: Scanner, content: str, image: Node, span: tuple[int, int], locate: Locate
+    ) -> None:
+        start = span[0] + len("![")
+        self._read(block, image.content, partial(_shifted, locate, start))
+        self._read_link(block, scanner, content, (start, start + len(image.content), span[1]), locate)
+
+    def _read_link(
+        self, block: Block, scanner: Scanner, content: str, places: tuple[int, int, int], locate: Locate
+    ) -> None:
+        """`places` are where the link's text starts and stops, and where the link does."""
+        start, stop, end = places
+        if content[stop:end] in ("]", "][]"):
+            # Its text is also the name of its target, which a translation must go on naming.
+            text = slice(locate(start), locate(stop))
+            label = re.sub(r"\s*\n[\s>]*", " ", self.source.text[text])
+            block.labels.append((text, Edit(slice(locate(stop), locate(end)), [f"][{label}]"])))
+        elif title := TITLE.search(content, stop, end):
+            group = title.lastindex or 1
+            tokens = list(scanner.text_tokens(title[group], title.start(group), locate))
+            self._add_runs(block, tokens, content[title.end(group)])
+
+    def _add_runs(self, block: Block, tokens: list[Token], quote: str) -> None:
+        for run in runs(tokens):
+            block.segments.append((self.add(self.source.line_at(extent(run).start), run), quote))
+
+    def _plainest(self, block: Block) -> list[Edit]:
+        """The block's translation with the fewest escapes under which it has the markup of its source."""
+        changed = [(segment, quote) for segment, quote in block.segments if segment.changed]
+        spans = [extent(segment.tokens) for segment, _ in changed]
+        labels = [
+            edit
+            for text, edit in block.labels
+            if any(span.start < text.stop and text.start < span.stop for span in spans)
+        ]
+        wanted = self._structure(block, [])
+        for escaped, more in ((False, []), (True, []), (True, block.emphasis)):
+            edits = [*labels, *more]
+            for (segment, quote), span in zip(changed, spans, strict=True):
+                edits.append(Edit(span, spell(segment.translation, _Escape(segment, quote, escaped))))
+            if self._structure(block, edits) == wanted:
+                return edits
+        message = "The translation would change this block's markup, so the block is not translated."
+        self.warn(self.source.line_at(block.span.start), "markup", message)
+        return []
+
+    def _structure(self, block: Block, edits: list[Edit]) -> object:
+        text = re.sub(r"(\r\n?|\n)[ \t>]*", "\n", self.source.edited(edits, block.span))
+        return markdown_parser.structure(block.opening + text, self._env, is_inline=block.is_cell)
+
+
+class _Escape:
+    """Escapes what must be, what the source escaped, and with `everything` all that could be markup."""
+
+    def __init__(self, segment: Segment, quote: str, everything: bool) -> None:
+        own = {token.text for token in segment.tokens if token.name == "escape"}
+        own -= set(words(token for token in segment.tokens if token.name != "escape"))
+        patterns = [ALWAYS_ESCAPED, *map(re.escape, sorted(own | set(quote))), *[ALL_SYNTAX] * everything]
+        self._entities = set(ENTITY.findall(words(segment.tokens))) if "&" not in own else set()
+        self._pattern = re.compile("|".join([r"&#?\w{1,32};", *patterns]))
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(lambda found: "\\" * (found[0] not in self._entities) + found[0], text)
+
+
+def _shifted(locate: Locate, start: int, position: int) -> int:
+    return locate(start + position)

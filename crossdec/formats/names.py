@@ -1,0 +1,52 @@
+"""The formats' names, and which one a file is in."""
+
+import os
+from pathlib import Path
+
+from crossdec.errors import InputError
+
+FORMATS = {
+    "po": (".po", ".pot"),
+    "xliff": (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"),
+    "json": (".json", ".arb"),
+    "srt": (".srt",),
+    "vtt": (".vtt",),
+    "markdown": (".md", ".markdown"),
+    "html": (".html", ".htm", ".xhtml"),
+    "text": (".txt",),
+}
+EXTENSIONS = tuple(extension for extensions in FORMATS.values() for extension in extensions)
+
+# Read as lines, these would come out broken. Each group has the way to a format that is handled.
+UNHANDLED = {
+    "save it as HTML or text": ".doc .docx .odt .rtf .pdf .epub .ppt .pptx .odp .idml",
+    "save the text to translate with one segment a line": ".csv .xls .xlsx .ods .parquet .jsonl .ndjson",
+    "convert it to PO, XLIFF or JSON": ".yaml .yml .toml .ini .properties .strings .stringsdict .xcstrings "
+    ".resx .ftl .ts .mo .xml .tmx .json5 .jsonc",
+    "convert it to Markdown or HTML": ".rst .tex .adoc .mdx .ipynb",
+    "convert it to SRT or WebVTT": ".ass .ssa .sbv .ttml .dfxp",
+    "unpack it": ".zip .tar .tgz .bz2 .xz .zst .7z",
+}
+
+
+def choose_format(path: str | os.PathLike[str], format: str | None = None) -> str:
+    """The name of the format: the one given, or else the extension's. An unknown extension means text."""
+    if format is not None:
+        return format_named(format)
+    extension = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    for remedy, extensions in UNHANDLED.items():
+        if extension in extensions.split():
+            raise InputError(
+                f"{os.fspath(path)} is a {extension} file, which cannot be translated; {remedy}, "
+                "or pass `format=text` if it is plain text."
+            )
+    return next((name for name, extensions in FORMATS.items() if extension in extensions), "text")
+
+
+def format_named(format: str) -> str:
+    """A format may also be called by one of its extensions, as in `md`."""
+    wanted = str(format).lower().removeprefix(".")
+    for name, extensions in FORMATS.items():
+        if wanted == name or f".{wanted}" in extensions:
+            return name
+    raise InputError(f"There is no format {format!r}; give `format` one of {', '.join(FORMATS)}.")

@@ -1,0 +1,108 @@
+"""Parsing XML safely with lxml, and finding where each element is in the text."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lxml import etree
+
+from crossdec.errors import InputError
+
+Element: TypeAlias = etree._Element
+XML = "{http://www.w3.org/XML/1998/namespace}"
+CHARSET = re.compile(rb"""\A\s*<\?xml[^<>]{0,80}?encoding\s*=\s*["']([\w.:-]+)""")
+# libxml2 bounds the nesting and the growth of entities.
+PARSER_OPTIONS: dict[str, Any] = {
+    "encoding": "utf-8",  # of what we feed it, whatever the file declares
+    "resolve_entities": "internal",
+    "load_dtd": False,
+    "no_network": True,
+    "remove_pis": True,
+}
+# In a document that is known to be well formed, this finds every tag and nothing else.
+MARKUP = re.compile(
+    r"""<!--.*?-->|<!\[CDATA\[.*?]]>|<\?.*?\?>|<!(?:"[^"]*"|'[^']*'|[^>\["'])*+"""
+    r"""|(?P<tag><(?:"[^"]*"|'[^']*'|[^>"'])*+>)""",
+    re.DOTALL,
+)
+ATTRIBUTE = re.compile(r"""\s([^\s=]+)\s*=\s*("[^"]*"|'[^']*')""")
+
+
+@dataclass(frozen=True)
+class Tags:
+    """Where an element's start tag and end tag are. `<a/>` is both."""
+
+    start: slice
+    end: slice
+
+    @property
+    def whole(self) -> slice:
+        return slice(self.start.start, self.end.stop)
+
+
+def name(element: Element) -> str:
+    return str(element.tag).rpartition("}")[2]
+
+
+def inherited(element: Element, *attributes: str) -> str | None:
+    """One of the attributes, from the element or the nearest ancestor that has it."""
+    holders = (element, *element.iterancestors())
+    return next((value for holder in holders for key in attributes if (value := holder.get(key))), None)
+
+
+@contextmanager
+def syntax_errors(file: str) -> Iterator[None]:
+    try:
+        yield
+    except etree.XMLSyntaxError as error:
+        cause = re.sub(r", line \d+, column \d+$", "", error.msg or "").strip()
+        raise InputError(
+            f"{file}, line {error.lineno or 1}: XML that is broken or over a limit ({cause}); "
+            "mend it or export it again."
+        ) from None
+
+
+def check_root(root: Element, wanted: str, file: str) -> None:
+    if name(root) != wanted:
+        raise InputError(
+            f"{file} holds <{name(root)}>, not <{wanted}>; give it the ending of its own format."
+        )
+
+
+def parse(text: str, root_name: str, file: str) -> tuple[Element, dict[Element, Tags]]:
+    """The root, and where each element is in `text`."""
+    with syntax_errors(file):
+        root = etree.fromstring(text.encode(), etree.XMLParser(remove_comments=True, **PARSER_OPTIONS))
+    check_root(root, root_name, file)
+    starts: list[slice] = []
+    ends: dict[int, slice] = {}
+    unclosed: list[int] = []
+    for tag in (match for match in MARKUP.finditer(text) if match["tag"]):
+        if not tag[0].startswith("</"):
+            unclosed.append(len(starts))
+            starts.append(slice(*tag.span()))
+        if tag[0].startswith("</") or tag[0].endswith("/>"):
+            ends[unclosed.pop()] = slice(*tag.span())
+    elements = list(root.iter())
+    if len(elements) != len(starts):
+        raise InputError(f"{file} has entities that hold elements; export it without them.")
+    return root, {element: Tags(starts[i], ends[i]) for i, element in enumerate(elements)}
+
+
+def with_attributes(tag: str, values: dict[str, str | None]) -> str:
+    """A start tag with these attributes set, or removed where the value is None."""
+    left = dict(values)
+
+    def spelled(key: str) -> str:
+        value = left.pop(key)
+        return "" if value is None else f' {key}="{escape(value).replace(chr(34), "&quot;")}"'
+
+    tag = ATTRIBUTE.sub(lambda found: spelled(found[1]) if found[1] in left else found[0], tag)
+    end = len(tag.removesuffix(">").removesuffix("/").rstrip())
+    return tag[:end] + "".join(map(spelled, list(left))) + tag[end:]
+
+
+def escape(text: str) -> str:
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
