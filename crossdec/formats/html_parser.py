@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 
 
 class Tokenizer(HTMLParser):
-    """`found` holds where each tag, text or comment starts. It stops at `end`, before one that never closes."""
+    """`found` has the start of each tag, text or comment. `end` is that of one that never closes."""
 
     def __init__(self, text: str) -> None:
         super().__init__()

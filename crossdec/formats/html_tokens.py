@@ -10,101 +10,28 @@ from crossdec.formats.html_parser import Tokenizer
 from crossdec.formats.source import Edit
 from crossdec.formats.tokens import ENTITY, MAX_NESTING, Kind, Token, words
 
-BLOCKS = set(
-    [
-        "address",
-        "article",
-        "aside",
-        "base",
-        "blockquote",
-        "body",
-        "button",
-        "caption",
-        "center",
-        "col",
-        "colgroup",
-        "dd",
-        "details",
-        "dialog",
-        "div",
-        "dl",
-        "dt",
-        "fieldset",
-        "figcaption",
-        "figure",
-        "footer",
-        "form",
-        "h1",
-        "h2",
-        "h3",
-        "h4",
-        "h5",
-        "h6",
-        "head",
-        "header",
-        "hgroup",
-        "hr",
-        "html",
-        "iframe",
-        "legend",
-        "li",
-        "link",
-        "main",
-        "menu",
-        "meta",
-        "nav",
-        "noscript",
-        "ol",
-        "optgroup",
-        "option",
-        "p",
-        "pre",
-        "script",
-        "section",
-        "select",
-        "style",
-        "summary",
-        "table",
-        "tbody",
-        "td",
-        "template",
-        "textarea",
-        "tfoot",
-        "th",
-        "thead",
-        "title",
-        "tr",
-        "ul",
-        "xmp",
-    ]
-)
-VOID = set(
-    [
-        "area",
-        "base",
-        "br",
-        "col",
-        "embed",
-        "hr",
-        "img",
-        "input",
-        "link",
-        "meta",
-        "param",
-        "source",
-        "track",
-        "wbr",
-    ]
-)
-VERBATIM = set(
-    ["code", "kbd", "math", "pre", "samp", "script", "style", "svg", "textarea", "tt", "var", "xmp"]
-)
+BLOCKS = {
+    "address", "article", "aside", "base", "blockquote", "body", "button", "caption", "center", "col",
+    "colgroup", "dd", "details", "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer",
+    "form", "h1", "h2", "h3", "h4", "h5", "h6", "head", "header", "hgroup", "hr", "html", "iframe", "legend",
+    "li", "link", "main", "menu", "meta", "nav", "noscript", "ol", "optgroup", "option", "p", "pre", "script",
+    "section", "select", "style", "summary", "table", "tbody", "td", "template", "textarea", "tfoot", "th",
+    "thead", "title", "tr", "ul", "xmp",
+}  # fmt: skip
+VOID = {
+    "area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "param", "source", "track",
+    "wbr",
+}  # fmt: skip
+VERBATIM = {
+    "code", "kbd", "math", "pre", "samp", "script", "style", "svg", "textarea", "tt", "var", "xmp",
+}  # fmt: skip
 # A start tag ends these elements, if one of them is the innermost.
 IMPLIED_ENDS = {
     **dict.fromkeys(["dd", "dt"], ("dd", "dt")),
     **dict.fromkeys(["td", "th"], ("td", "th")),
     **{"tr": ("td", "th", "tr"), "li": ("li",), "option": ("option",), "body": ("head",)},
 }
+LANGUAGE_TAG = re.compile(r"[a-zA-Z]{2,3}([-_]\w+)*")
 ATTRIBUTE = re.compile(r"""([^\s/>=]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+)))?""")
 
 # Before parsing, a template's code is blanked out with as many of these noncharacters.
@@ -279,13 +206,13 @@ class Scanner:
         )
 
     def _read_attributes(self, name: str, found: dict[str, re.Match[str]], locate: Locate) -> None:
+        target = self.document.languages.target_tag
         for key, match in found.items():
             group = match.lastindex or 1
             value, start = match[group], match.start(group)
             if group > 1 and key in ("alt", "title") and name != "link":  # a style sheet's title is its name
                 tokens = list(self.text_tokens(value, start, locate))
                 self.attributes.append(Attribute(tokens, {2: '"', 3: "'"}.get(group, "")))
-            elif group > 1 and key in ("lang", "xml:lang") and (tag := self.document.languages.target_tag):
-                if re.fullmatch(r"[a-zA-Z]{2,3}([-_]\w+)*", value):
-                    self.document.check_source(value, self.document.source.line_at(locate(start)))
-                    self.edits.append(Edit(slice(locate(start), locate(start + len(value))), [tag]))
+            elif group > 1 and key in ("lang", "xml:lang") and target and LANGUAGE_TAG.fullmatch(value):
+                self.document.check_source(value, self.document.source.line_at(locate(start)))
+                self.edits.append(Edit(slice(locate(start), locate(start + len(value))), [target]))

@@ -22,7 +22,8 @@ TOML_FRONT_MATTER = re.compile(r"\A\+\+\+[ \t]*\n.*?\n\+\+\+[ \t]*$", re.DOTALL 
 # Common extensions that the parser would take for text: a task's box, an alert, a container's fence, a
 # heading's attributes, a footnote's mark and a wiki link.
 EXTENSIONS = re.compile(
-    r"(?P<BREAK>\A\[[ xX]\](?= )|\A\[![A-Za-z]+\](?![(\[])|^[ \t]*:::.*|\{[:#.][^{}`\n]{1,200}\}|\A\[TOC\]\Z|^:(?= ))"
+    r"(?P<BREAK>\A\[[ xX]\](?= )|\A\[![A-Za-z]+\](?![(\[])|^[ \t]*:::.*"
+    r"|\{[:#.][^{}`\n]{1,200}\}|\A\[TOC\]\Z|^:(?= ))"
     r"|(?P<MARK>\[\^[^\[\]\s]{1,100}\](?![(\[]))|(?P<WORD>\[\[[^\[\]`\n]{1,200}\]\](?![(\[]))",
     re.MULTILINE,
 )

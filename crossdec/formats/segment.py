@@ -6,9 +6,9 @@ The file's own markup never reaches the translator. Stand-ins take its place: `<
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import count, groupby
+from itertools import count
 
-from crossdec.formats.tokens import Kind, Piece, Token, has_letters, peel, plain, words
+from crossdec.formats.tokens import Kind, Piece, Token, has_letters, merged, peel, plain, words
 from crossdec.formats.wrapping import fold
 
 STAND_IN = re.compile(r"</?\d+/?>|\{x\d+\}")
@@ -140,7 +140,4 @@ def _spaces_outside_tags(pieces: list[Piece]) -> list[Piece]:
             while at and piece.kind is Kind.CLOSE and moved[at - 1] == " ":
                 at -= 1
             moved.insert(at, piece)
-    joined: list[Piece] = []
-    for is_text, group in groupby(moved, key=lambda piece: isinstance(piece, str)):
-        joined += [plain(group)] if is_text else group
-    return joined
+    return merged(moved)

@@ -102,6 +102,12 @@ def plain(pieces: Iterable[Piece]) -> str:
     return "".join(piece if isinstance(piece, str) else piece.text for piece in pieces)
 
 
+def merged(pieces: Iterable[Piece]) -> list[Piece]:
+    """With one string between any two tokens, so that an escape sees what is beside each character."""
+    groups = ((is_text, list(group)) for is_text, group in groupby(pieces, key=lambda p: isinstance(p, str)))
+    return [piece for is_text, group in groups for piece in ([plain(group)] if is_text else group) if piece]
+
+
 def spell(pieces: Iterable[Piece], escape: Callable[[str], str]) -> list[Part]:
     """A translation as the file must hold it: its text escaped, and its tokens as the source has them."""
     return [escape(piece) if isinstance(piece, str) else piece.span or escape(piece.text) for piece in pieces]

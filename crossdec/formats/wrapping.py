@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from crossdec.formats.tokens import Piece, Token
+from crossdec.formats.tokens import Kind, Piece, Token, merged, plain
 from crossdec.text.words import UNSPACED
 
 MIN_WIDTH = 40
@@ -21,25 +21,23 @@ PAUSE_BONUS = 8  # characters that a cut may move to follow punctuation
 
 
 def fold(pieces: Sequence[Piece], width: int, wrap: Token) -> list[Piece]:
-    """Put `wrap` for a space wherever a line would grow wider than `width`."""
+    """Put `wrap` for a space wherever a line would grow wider than `width`, except inside a pair of tags."""
     lines: list[list[Piece]] = [[]]  # each ends where a line may
+    depth = 0
     for piece in pieces:
-        first, *rest = SAFE_SPACE.split(piece) if isinstance(piece, str) else [piece]
+        depth += isinstance(piece, Token) and (piece.kind is Kind.OPEN) - (piece.kind is Kind.CLOSE)
+        first, *rest = SAFE_SPACE.split(piece) if isinstance(piece, str) and not depth else [piece]
         lines[-1].append(first)
         lines += [[space, word] for space, word in zip(rest[::2], rest[1::2], strict=True)]
     folded: list[Piece] = []
     column = 0
     for i, line in enumerate(lines):
-        text = "".join(piece if isinstance(piece, str) else piece.text for piece in line)
+        text = plain(line)
         if i and column and column + len(text.partition("\n")[0]) > max(width, MIN_WIDTH):
             line[0], text, column = wrap, text.lstrip(" "), 0
         column = len(text.rpartition("\n")[2]) + column * ("\n" not in text)
-        for piece in line:
-            if folded and isinstance(piece, str) and isinstance(folded[-1], str):
-                folded[-1] += piece
-            elif piece:
-                folded.append(piece)
-    return folded
+        folded += line
+    return merged(folded)
 
 
 def share_out(pieces: Sequence[Piece], weights: Sequence[int]) -> list[list[Piece]]:

@@ -7,13 +7,13 @@ from typing import IO, Any, Protocol
 
 from tqdm import tqdm
 
-from crossdec.errors import ExistsError, InputError, NotAFileError
+from crossdec.errors import ExistsError, InputError
 from crossdec.formats.document import Bilingual, Document, FileWarning, Languages
 from crossdec.formats.names import choose_format, format_named
 from crossdec.formats.registry import DOCUMENTS
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Source
-from crossdec.system.atomic import new_text_file
+from crossdec.system.atomic import new_file
 from crossdec.system.text_files import BOM
 
 BATCH_SEGMENTS = 512  # enough for the translator to sort by length, and few enough for the bar to move
@@ -57,9 +57,9 @@ def translate_file(
     document = kind(text, _languages(translator), earlier)
     if isinstance(target, str | os.PathLike):
         _check_target(Path(target), Path(source), document)
-        with new_text_file(Path(target)) as file:  # opened first, so that a bad path fails before the work
+        with new_file(Path(target)) as file:  # opened first, so that a bad path fails before the work
             _translate(document, translator, options, progress)
-            file.buffer.write(document.to_bytes())
+            file.write(document.to_bytes())
     else:
         _translate(document, translator, options, progress)
         target.write(document.to_bytes())
@@ -82,8 +82,6 @@ def _languages(translator: Translates) -> Languages:
 
 def _check_target(target: Path, source: Path, document: Document) -> None:
     """Refuse to write over the source text, or over translations that somebody has reviewed."""
-    if target.is_dir():
-        raise NotAFileError(f"{target} is a folder; name a file for the translation.")
     if not target.is_file():
         return
     if target.samefile(source):
