@@ -1,68 +1,94 @@
 """The systems that benchmark_decoding.py times. Each lives in a process of its own, so imports are local."""
 
+import json
 import os
 import resource
+import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
-from itertools import product
 from pathlib import Path
 from typing import Any
+
+Ids = list[list[int]]
 
 
 @dataclass(frozen=True)
 class Work:
     texts: list[str]
+    sources: Ids
     beams: int | None  # None leaves it to the model's saved settings
     batch: int | None = None  # None leaves it to the system
     references: list[str] | None = None
     options: dict[str, Any] = field(default_factory=dict)  # for generate()
 
+    @property
+    def limit(self) -> int:
+        """The most tokens of a translation, the same for every system that is given ids."""
+        return 2 * max(map(len, self.sources))
+
 
 class Generate:
-    """`generate()` on batches sorted by length. A random model's output is compared as ids."""
+    """`generate()` on batches sorted by length."""
 
-    def __init__(
-        self, folder: str, device: str, threads: int, *, as_ids: bool = False, **options: Any
-    ) -> None:
+    def __init__(self, folder: str, device: str, threads: int, **options: Any) -> None:
         import torch
-        from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+        from transformers import AutoModelForSeq2SeqLM
 
         import crossdec  # noqa: F401
 
         torch.set_num_threads(threads)
         self.model = AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32).to(device)
-        self.tokenizer = AutoTokenizer.from_pretrained(folder)
-        self.as_ids, self.options = as_ids, options
+        self.options = options
 
     def describe(self) -> str:
         return type(self.model).__name__
 
-    def run(self, work: Work) -> list[str]:
+    def run(self, work: Work) -> Ids:
+        from crossdec.engines.teacher_forcing import padded
+
         assert work.batch is not None
-        ids = self.tokenizer(work.texts, truncation=True, max_length=1024)["input_ids"]
-        order = sorted(range(len(ids)), key=lambda row: len(ids[row]))
-        outputs: dict[int, str] = {}
-        options = {**self.options, **work.options, **({"num_beams": work.beams} if work.beams else {})}
+        order = sorted(range(len(work.sources)), key=lambda row: len(work.sources[row]))
+        search = {"num_beams": work.beams, "max_new_tokens": work.limit, "max_length": None}
+        options = {**(search if work.beams else {}), **self.options, **work.options}
+        eos, outputs = self.model.config.eos_token_id, {}
         for start in range(0, len(order), work.batch):
             rows = order[start : start + work.batch]
-            batch = self.tokenizer.pad({"input_ids": [ids[row] for row in rows]}, return_tensors="pt")
-            found = self.model.generate(**batch.to(self.model.device), **options).tolist()
-            if self.as_ids:
-                texts = [" ".join(map(str, each[1:])) for each in found]
-            else:
-                texts = self.tokenizer.batch_decode(found, skip_special_tokens=True)
-            outputs.update(zip(rows, texts, strict=True))
-        return [outputs[row].strip() for row in range(len(ids))]
+            ids, real = padded([work.sources[row] for row in rows], self.model.device)
+            found = self.model.generate(ids, attention_mask=real.long(), **options)[:, 1:].tolist()
+            outputs.update(zip(rows, (each[: [*each, eos].index(eos)] for each in found), strict=True))
+        return [outputs[row] for row in range(len(order))]
+
+
+class Engine:
+    """One of crossdec's engines with its batching and workers: ids in and out, like plain CTranslate2."""
+
+    def __init__(self, folder: str, device: str, threads: int, languages: list[str], **options: Any) -> None:
+        from crossdec.engines.loaded_model import LoadedModel
+        from crossdec.translation.language_choice import choose_direction
+
+        self.model = LoadedModel(folder, device=device, threads=threads, **options)
+        self.direction = choose_direction(self.model.config, *languages)
+
+    def describe(self) -> str:
+        return self.model.engine_name
+
+    def run(self, work: Work) -> Ids:
+        limits = [work.limit] * len(work.sources)
+        found = self.model.search(work.sources, limits, self.direction, beams=work.beams or 1)
+        return [best.ids for (best,) in found]
 
 
 class Translate:
-    """`crossdec.Translator` with its defaults, text protection and all."""
+    """`crossdec.Translator`: text in and out, with its protections and checks."""
 
-    def __init__(self, folder: str, device: str, threads: int, **options: Any) -> None:
+    def __init__(self, folder: str, device: str, threads: int, languages: list[str], **options: Any) -> None:
         import crossdec
 
-        self.translator = crossdec.Translator(folder, device=device, threads=threads, **options)
+        source, target = languages
+        self.translator = crossdec.Translator(
+            folder, source_lang=source, target_lang=target, device=device, threads=threads, **options
+        )
 
     def describe(self) -> str:
         return "Translator"
@@ -75,13 +101,17 @@ class Peer:
     """Plain CTranslate2, without torch, with the workers and batch size that run `trial` fastest."""
 
     def __init__(
-        self, folder: str, device: str, threads: int, *, compute_type: str, trial: list[str]
+        self, folder: str, device: str, threads: int, *, compute_type: str, trial: Ids, prefix: list[int]
     ) -> None:
         import ctranslate2
-        from tokenizers import Tokenizer
 
-        self.tokenizer: Any = Tokenizer.from_file(str(Path(folder, "tokenizer.json")))
-        self.trial = trial
+        # There is one file if the vocabulary is shared, and the source's sorts before the target's.
+        vocabularies = [
+            json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*_vocabulary.json"))
+        ]
+        self.tokens, self.ids = vocabularies[0], {token: id_ for id_, token in enumerate(vocabularies[-1])}
+        self.trial, self.prefix = trial, [vocabularies[-1][token] for token in prefix]
+        self.candidates = [(threads, 256), (threads, 512), (threads, 1024), (1, 1024)]
         self.best: dict[int | None, tuple[int, int]] = {}
         self.translators = {
             workers: ctranslate2.Translator(
@@ -97,21 +127,22 @@ class Peer:
     def describe(self) -> str:
         return f"CTranslate2; (workers, tokens in a batch) by beams: {self.best}"
 
-    def run(self, work: Work) -> list[str]:
+    def run(self, work: Work) -> Ids:
         if work.beams not in self.best:
-            settings = product(self.translators, (128, 256, 512, 1024, 2048))
-            self.best[work.beams] = min(
-                settings, key=lambda each: timed(self.translate, self.trial, work.beams, *each)[0]
-            )
-        return self.translate(work.texts, work.beams, *self.best[work.beams])
+            trial = Work([], self.trial, work.beams)
+            self.best[work.beams] = min(self.candidates, key=lambda each: timed(self.search, trial, *each)[0])
+        return self.search(work, *self.best[work.beams])
 
-    def translate(self, texts: list[str], beams: int | None, workers: int, tokens: int) -> list[str]:
-        sources = [encoding.tokens for encoding in self.tokenizer.encode_batch(texts)]
+    def search(self, work: Work, workers: int, tokens: int) -> Ids:
         results = self.translators[workers].translate_batch(
-            sources, beam_size=beams, max_batch_size=tokens, batch_type="tokens", max_decoding_length=128
+            [[self.tokens[token] for token in ids] for ids in work.sources],
+            [self.prefix] * len(work.sources) if self.prefix else None,
+            beam_size=work.beams,
+            max_batch_size=tokens,
+            batch_type="tokens",
+            max_decoding_length=work.limit,
         )
-        ids = [[self.tokenizer.token_to_id(token) for token in result.hypotheses[0]] for result in results]
-        return [text.strip() for text in self.tokenizer.decode_batch(ids)]
+        return [[self.ids[token] for token in result.hypotheses[0]] for result in results]
 
 
 def timed(function: Any, *args: Any) -> tuple[float, Any]:
@@ -134,12 +165,24 @@ def run(work: Work) -> dict[str, Any]:
     return {"seconds": seconds, "outputs": outputs, "peak_mb": peak / 1e6, "description": system.describe()}
 
 
+def first_output(*arguments: str) -> float:
+    """Seconds from starting the `crossdec` command to its first line of output."""
+    launch = "import sys, crossdec_launcher; sys.exit(crossdec_launcher.main())"
+    start = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-c", launch, *arguments], stdout=subprocess.PIPE) as process:
+        assert process.stdout is not None
+        process.stdout.readline()
+        seconds = time.perf_counter() - start
+    if process.returncode:
+        raise RuntimeError(f"crossdec {' '.join(arguments)} failed.")
+    return seconds
+
+
 # Preparation, which has a process of its own too.
 
 
-def save_base_model(tokenizer_folder: str, folder: str) -> None:
+def save_base_model(folder: str) -> None:
     import torch
-    from transformers import AutoTokenizer
 
     import crossdec
 
@@ -147,14 +190,15 @@ def save_base_model(tokenizer_folder: str, folder: str) -> None:
     # Marian's order of sinusoids, so that MarianMTModel can hold the very same weights.
     config = crossdec.CrossDecConfig(sinusoid_layout="halves")
     crossdec.CrossDecForConditionalGeneration(config).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(tokenizer_folder).save_pretrained(folder)
+    crossdec.train_tokenizer(["Random weights need no real tokenizer."], vocab_size=500).save_pretrained(
+        folder
+    )
 
 
-def command(*arguments: str) -> None:
+def command(*arguments: str) -> bool:
     from crossdec.cli import main
 
-    if main(arguments):
-        raise RuntimeError(f"crossdec {' '.join(arguments)} failed.")
+    return not main(arguments)
 
 
 def has_device(device: str) -> bool:
@@ -163,29 +207,73 @@ def has_device(device: str) -> bool:
     return device == "cpu" or torch.cuda.is_available()
 
 
-def matrix_limit(device: str, threads: int) -> float:
-    """The best rate of a large float32 product, in operations a second."""
+def locate(name: str) -> tuple[str, bool, bool]:
+    """A starter's folder for its name, whether the model is crossdec's, and whether it has a shortlist."""
+    from crossdec.storage import folder
+    from crossdec.storage.starter import resolve_starter
+
+    name = os.fspath(resolve_starter(name))
+    is_ours = folder.read_config(name)["model_type"] == "crossdec"
+    return name, is_ours, is_ours and Path(folder.local_folder(name) or "", "shortlist.safetensors").is_file()
+
+
+def read_pairs(corpus: str, languages: list[str]) -> tuple[list[str], list[str]]:
+    import crossdec
+
+    source, target = languages
+    pairs = crossdec.load_corpus(corpus, source_lang=source, target_lang=target)["translation"]
+    return [pair[source] for pair in pairs], [pair[target] for pair in pairs]
+
+
+def encode(folder: str, languages: list[Any], texts: list[str]) -> tuple[Ids, dict[str, int]]:
+    """The sources with their task prefix or tag, and the direction's arguments for generate()."""
+    from transformers import AutoConfig, AutoTokenizer
+
+    from crossdec.translation.language_choice import choose_direction
+
+    direction = choose_direction(AutoConfig.from_pretrained(folder), *languages)
+    return direction.encode_sources(
+        AutoTokenizer.from_pretrained(folder), texts
+    ), direction.generate_options()
+
+
+def matmul_peak(device: str, threads: int) -> float:
+    """The best rate of a large float32 matmul in any of torch's libraries, in operations a second."""
     import torch
 
     torch.set_num_threads(threads)
     size = 1536 if device == "cpu" else 8192
     x = torch.randn(size, size, device=device)
-    return 2 * size**3 / min(timed(lambda: (x @ x)[0, 0].item())[0] for _ in range(10))
+    kernels = [lambda: (x @ x)[0, 0].item()]
+    if device == "cpu" and torch.backends.mkldnn.is_available():
+        blocked = x.to_mkldnn()
+        kernels.append(lambda: torch.nn.functional.linear(blocked, blocked))
+    return 2 * size**3 / min(timed(kernel)[0] for kernel in kernels for _ in range(5))
 
 
-def operations(folder: str | os.PathLike[str], work: Work, outputs: list[str]) -> int:
-    """The linear layers' arithmetic, had every beam run to the length of the output and no further."""
+def judge(folder: str, work: Work, outputs: list[Any]) -> tuple[list[str], int]:
+    """The outputs as text, and the linear layers' arithmetic had every beam run to the output's length."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-    import crossdec  # noqa: F401
-
     config, tokenizer = AutoConfig.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    beams = work.beams or GenerationConfig.from_pretrained(folder).num_beams
-    read = sum(map(len, tokenizer(work.texts, truncation=True, max_length=1024)["input_ids"]))
-    written = work.options.get("min_new_tokens", 0) * len(outputs) or sum(
-        map(len, tokenizer(outputs)["input_ids"])
-    )
-    d = config.d_model
-    per_source = config.encoder_layers * (4 * d + 2 * config.encoder_ffn_dim) + config.decoder_layers * 2 * d
-    per_target = config.decoder_layers * (6 * d + 2 * config.decoder_ffn_dim) + config.vocab_size
-    return 2 * d * (read * per_source + beams * written * per_target)
+    if isinstance(outputs[0], str):
+        texts, written = outputs, sum(map(len, tokenizer(text_target=outputs)["input_ids"]))
+    else:
+        texts = [text.strip() for text in tokenizer.batch_decode(outputs, skip_special_tokens=True)]
+        written = sum(len(ids) + 1 for ids in outputs)
+
+    def layer(side: str) -> tuple[int, int, int]:
+        """The widths of the queries, of the keys, and of the feed-forward's matrices together."""
+        heads = getattr(config, f"{side}_attention_heads")
+        head_dim = config.head_dim or config.d_model // heads
+        keys = head_dim * (getattr(config, f"{side}_key_value_heads") or heads)
+        return heads * head_dim, keys, (2 + config.gated_ffn) * getattr(config, f"{side}_ffn_dim")
+
+    queries, keys, ffn = layer("encoder")
+    per_source = config.encoder_layers * (2 * queries + 2 * keys + ffn)
+    queries, keys, ffn = layer("decoder")
+    per_source += config.decoder_layers * 2 * keys
+    per_target = config.decoder_layers * (4 * queries + 2 * keys + ffn) + config.target_vocab_size
+    beams = work.beams or GenerationConfig.from_pretrained(folder).num_beams or 1
+    read = sum(map(len, work.sources))
+    return texts, 2 * config.d_model * (read * per_source + beams * written * per_target)

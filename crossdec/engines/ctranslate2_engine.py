@@ -1,36 +1,48 @@
-"""Exporting a model to CTranslate2, and the engine that runs the export."""
+"""The engine that runs a converted copy in CTranslate2. On a CPU it needs neither torch nor transformers."""
 
-import hashlib
+import ctypes
 import importlib.util
-import json
-import logging
 import os
 import re
-import tempfile
-from pathlib import Path
+import threading
+import weakref
+from typing import TYPE_CHECKING, Any
 
-import torch
-from transformers import PreTrainedTokenizerBase
+import numpy as np
 
-from crossdec.data.shortlist import Shortlist
-from crossdec.direction import Direction
-from crossdec.engines.interface import Hypothesis
-from crossdec.engines.settings import first_tokens, named_tokens, saved_settings, starts_from_tag
-from crossdec.errors import FileError, InputError
-from crossdec.generation import id_list
-from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.engines.ctranslate2_cache import Converted, damaged
+from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD, WIDE_MODEL, EngineOptions, Heads, Hypothesis
+from crossdec.engines.workers import ProcessLock
+from crossdec.errors import InputError
 
-logger = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from crossdec.direction import Direction
 
-EXPORT_VERSION = 1  # raise it when the same model would be exported differently
-# Settings that CTranslate2 lacks or defines differently, each with the value that leaves it unused.
+# The generation settings that the engine reads. It always renormalizes after banning tokens, so
+# `renormalize_logits` needs nothing.
+FOLLOWED = (
+    "decoder_start_token_id",
+    "forced_bos_token_id",
+    "eos_token_id",
+    "suppress_tokens",
+    "bad_words_ids",
+    "min_length",
+    "min_new_tokens",
+    "length_penalty",
+    "no_repeat_ngram_size",
+)
+# Those that CTranslate2 lacks or defines differently, each with the value that leaves it unused.
 UNSUPPORTED: dict[str, object] = {
     "begin_suppress_tokens": [],
     "sequence_bias": None,
-    "renormalize_logits": False,
     "repetition_penalty": 1,
     "exponential_decay_length_penalty": None,
 }
+MAX_THREADS_A_BATCH = 8  # a decoding step is too short to share among more
+LARGE_MODEL = 2**29  # bytes of weights from which they are loaded only once
+LARGE_MODEL_THREADS = 4
+
+_ENGINES: "weakref.WeakSet[CTranslate2Engine]" = weakref.WeakSet()
 
 
 def require_ctranslate2() -> None:
@@ -38,176 +50,219 @@ def require_ctranslate2() -> None:
         raise InputError("CTranslate2 is not installed; run `pip install ctranslate2`.")
 
 
-def export_ctranslate2(
-    model: CrossDecForConditionalGeneration,
-    tokenizer: PreTrainedTokenizerBase,
-    folder: str | os.PathLike[str],
-    shortlist: Shortlist | None = None,
-) -> None:
-    """Fill an empty folder with a float32 model that `ctranslate2.Translator` loads, and the tokenizer."""
-    tokens = vocabulary(model, tokenizer)
-    vmap = vocabulary_map(shortlist, model, tokens) if shortlist else None
-    save_model(model, tokens, tokenizer.unk_token_id, vmap, folder, int8=False)
-    tokenizer.save_pretrained(folder)
-
-
-def save_model(
-    model: CrossDecForConditionalGeneration,
-    tokens: list[str],
-    unk: int | None,
-    vmap: str | None,
-    folder: str | os.PathLike[str],
-    int8: bool,
-) -> None:
+def check_options(options: EngineOptions, models: int) -> None:
     require_ctranslate2()
-    from crossdec.engines.ctranslate2_spec import build_spec, round_to_int8
-
-    spec = build_spec(model, tokens, unk)
-    if int8:
-        round_to_int8(spec)
-    spec.validate()
-    spec.optimize()
-    spec.save(os.fspath(folder))
-    if vmap:
-        Path(folder, "vmap.txt").write_bytes(vmap.encode())
-
-
-def vocabulary(model: CrossDecForConditionalGeneration, tokenizer: PreTrainedTokenizerBase) -> list[str]:
-    """A name for each row of the embedding, which may have more rows than the tokenizer has tokens."""
-    names = {index: token for token, index in sorted(tokenizer.get_vocab().items())}
-    return [names.get(index, f"<unused row {index}>") for index in range(model.config.vocab_size)]
-
-
-def vocabulary_map(shortlist: Shortlist, model: CrossDecForConditionalGeneration, tokens: list[str]) -> str:
-    """The shortlist as CTranslate2 reads it: a source token, or none for always, a tab, and target tokens."""
-    writable = {index: token for index, token in enumerate(tokens) if not re.search(r"[ \t\r\n]", token)}
-    lines = {"": shortlist.including(named_tokens(model.generation_config, model.config)).always.tolist()}
-    lines |= {token: [index, *shortlist.translations(index)] for index, token in writable.items()}
-    return "".join(
-        f"{source}\t{' '.join(writable[index] for index in targets if index in writable)}\n"
-        for source, targets in lines.items()
-    )
-
-
-def cached_export(
-    model: CrossDecForConditionalGeneration, tokens: list[str], unk: int | None, vmap: str | None, int8: bool
-) -> Path:
-    """The folder of this model's export, which is named after everything that goes into it."""
-    config = {name: value for name, value in model.config.to_dict().items() if name[0] != "_"}
-    start = model.generation_config.decoder_start_token_id
-    described = [EXPORT_VERSION, config, start, tokens, unk, vmap, int8]
-    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
-    for name, weight in model.named_parameters():
-        if weight.is_meta:
-            raise InputError(
-                "CTranslate2 cannot take an offloaded model; load it whole, or use the torch engine."
-            )
-        digest.update(f"{name} {weight.dtype}".encode())
-        digest.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crossdec", "ctranslate2")
-    folder = cache / digest.hexdigest()[:32]
-    if not folder.is_dir():
-        logger.info("Converting the model for CTranslate2, into %s", folder)
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", dir=cache) as scratch:
-            fresh = Path(scratch, "model")
-            fresh.mkdir()
-            save_model(model, tokens, unk, vmap, fresh, int8)
-            try:
-                fresh.rename(folder)
-            except OSError:
-                if not folder.is_dir():  # otherwise another process got there first, and may be reading it
-                    raise
-    return folder
+    if options.beam_threshold not in (None, DEFAULT_BEAM_THRESHOLD):
+        raise InputError("CTranslate2 prunes no beams; leave out `beam_threshold`, or use `engine=torch`.")
+    if models > 1:
+        raise InputError("CTranslate2 cannot run an ensemble; use `engine=torch`, or give one `model`.")
 
 
 class CTranslate2Engine:
-    def __init__(
-        self,
-        model: CrossDecForConditionalGeneration,
-        tokenizer: PreTrainedTokenizerBase,
-        *,
-        int8: bool = False,
-        shortlist: Shortlist | None = None,
-        workers: int = 1,
-        threads: int = 1,
-    ) -> None:
-        require_ctranslate2()
-        import ctranslate2
+    """CTranslate2 fixes the threads of a batch when it loads a model. So a model is loaded once for batches
+    side by side and, if a batch ever has the cores to itself, once more for that.
+    """
 
-        self.settings = settings = saved_settings(model, "ctranslate2", UNSUPPORTED)
-        self.config = model.config
-        self.tokens = vocabulary(model, tokenizer)
-        self.ids = {token: index for index, token in enumerate(self.tokens)}
-        self.eos = id_list(settings.eos_token_id)
-        banned = [[token] for token in id_list(settings.suppress_tokens) if 0 <= token < len(self.tokens)]
-        banned += [word for word in settings.bad_words_ids or [] if len(word) > 1 or word[0] not in self.eos]
-        self.banned = [self.names(word) for word in banned]
+    def __init__(self, converted: Converted, device: str | None, cores: int) -> None:
+        self.converted, self.config, self.cores = converted, converted.config, cores
+        self.device, self.device_index = _choose_device(device)
+        weights = converted.folder / "model.bin"
+        self.is_large = weights.is_file() and weights.stat().st_size >= LARGE_MODEL
+        self.workers = cores if self.device == "cpu" else 1
+        if self.is_large:
+            self.workers = max(1, self.workers // LARGE_MODEL_THREADS)
+        self._translators: dict[int, Any] = {}  # by the number of batches that each runs at once
+        self._lock, self._local = ProcessLock(), threading.local()
+        _ENGINES.add(self)
+        self._translator(1 if self.config.d_model >= WIDE_MODEL and not self.is_large else self.workers)
 
-        vmap = vocabulary_map(shortlist, model, self.tokens) if shortlist else None
-        self.use_vmap = vmap is not None
-        folder = cached_export(model, self.tokens, tokenizer.unk_token_id, vmap, int8)
-        cuda = model.device.type == "cuda"
-        try:
-            self.translator = ctranslate2.Translator(
-                str(folder),
-                device="cuda" if cuda else "cpu",
-                device_index=model.device.index if cuda else 0,
-                compute_type="int8" if int8 else str(model.dtype).removeprefix("torch."),
-                inter_threads=workers,
-                intra_threads=threads,
-            )
-        except RuntimeError as error:
-            raise FileError(
-                f"CTranslate2 cannot load {folder} ({error}); delete it to convert again."
-            ) from error
-
-    def names(self, ids: list[int]) -> list[str]:
-        if not all(0 <= index < len(self.tokens) for index in ids):
-            raise InputError(f"The ids {ids} are not all in the vocabulary: vocab_size={len(self.tokens)}.")
-        return [self.tokens[index] for index in ids]
+    def use_threads(self, count: int) -> None:
+        self._local.is_alone = count == self.cores
 
     def search(
-        self, sources: list[list[int]], max_lengths: list[int], direction: Direction, beams: int, n_best: int
+        self,
+        sources: list[list[int]],
+        max_lengths: list[int],
+        direction: "Direction",
+        beams: int,
+        n_best: int,
+        **settings: Any,
     ) -> list[list[Hypothesis]]:
+        saved = self._settings(direction)
+        suppressed = _as_list(saved["suppress_tokens"]) + _as_list(settings.get("suppress_tokens"))
+        settings = saved | settings | {"suppress_tokens": suppressed}
         highest = max(max_lengths)
-        found = self.search_up_to(sources, highest, direction, beams, n_best)
+        found = self._search_up_to(sources, highest, settings, beams, n_best)
         # CTranslate2 has one limit for a batch, so a sentence that reaches its own is searched again.
         for index, limit in enumerate(max_lengths):
-            if limit < highest and any(len(hypothesis.ids) >= limit for hypothesis in found[index]):
-                (found[index],) = self.search_up_to([sources[index]], limit, direction, beams, n_best)
+            if limit < highest and len(found[index][0].ids) >= limit:
+                (found[index],) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
+            elif limit < highest and any(len(each.ids) >= limit for each in found[index]):
+                # The best one stands, so that it is the same whatever `n_best` is.
+                (again,) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
+                best = found[index][0]
+                rest = [each for each in again if each.ids != best.ids and each.score <= best.score]
+                found[index] = [best, *rest][:n_best]
         return found
 
-    def search_up_to(
-        self, sources: list[list[int]], limit: int, direction: Direction, beams: int, n_best: int
+    def score(self, sources: list[list[int]], labels: list[list[int]], direction: "Direction") -> list[float]:
+        start = [direction.start_token_id] if self.converted.starts_from_tag else []
+        results = self._run(
+            "score_batch",
+            self._sources(sources),
+            [self._names([*start, *ids[:-1]]) for ids in labels],  # CTranslate2 adds <eos>
+        )
+        return [sum(result.log_probs[len(direction.tag("first_target")) :]) for result in results]
+
+    def attention(
+        self, sources: list[list[int]], targets: list[list[int]], direction: "Direction", heads: Heads
+    ) -> list[np.ndarray]:
+        """The heads were fixed at conversion. Each target is forced as a prefix, and one more step is run."""
+        prefix, forced = self._prefix(self._settings(direction))
+        room = self.config.max_position_embeddings - forced - 1
+        targets = [ids[:room] for ids in targets]
+        results = self._run(
+            "translate_batch",
+            self._sources(sources),
+            [self._names(prefix + ids) for ids in targets],
+            beam_size=1,
+            min_decoding_length=0,
+            max_decoding_length=forced + max(map(len, targets)) + 1,
+            return_attention=True,
+            return_end_token=True,
+        )
+        return [
+            np.array(result.attention[0][forced : forced + len(ids) + 1], dtype=np.float32)
+            for result, ids in zip(results, targets, strict=True)
+        ]
+
+    def _search_up_to(
+        self, sources: list[list[int]], limit: int, settings: dict[str, Any], beams: int, n_best: int
     ) -> list[list[Hypothesis]]:
-        settings, positions = self.settings, self.config.max_position_embeddings
-        if max(len(source) for source in sources) > positions:
-            raise InputError(f"A source has more tokens than max_position_embeddings={positions}; split it.")
-        start, first = first_tokens(settings, direction)
-        forced = [] if first is None else [first]
-        prefix = [start, *forced] if starts_from_tag(self.config) else forced
-        longest = min(limit + len(forced), positions)
-        shortest = settings.min_length - 1 if settings.min_new_tokens is None else settings.min_new_tokens
-        results = self.translator.translate_batch(
-            [self.names(source) for source in sources],
-            [self.names(prefix)] * len(sources) if prefix else None,
+        prefix, forced = self._prefix(settings)
+        longest = min(limit + forced, self.config.max_position_embeddings)
+        shortest = settings["min_new_tokens"]
+        shortest = settings["min_length"] - 1 if shortest is None else shortest
+        eos = _as_list(settings["eos_token_id"])
+        banned = [
+            [token] for token in settings["suppress_tokens"] if 0 <= token < self.config.target_vocab_size
+        ]
+        banned += [word for word in settings["bad_words_ids"] or [] if len(word) > 1 or word[0] not in eos]
+        results = self._run(
+            "translate_batch",
+            self._sources(sources),
+            [self._names(prefix)] * len(sources) if prefix else None,
             beam_size=beams,
             num_hypotheses=n_best,
-            length_penalty=settings.length_penalty,
-            no_repeat_ngram_size=settings.no_repeat_ngram_size,
-            suppress_sequences=self.banned or None,
-            end_token=self.eos,
-            max_input_length=0,
+            length_penalty=settings["length_penalty"],
+            no_repeat_ngram_size=settings["no_repeat_ngram_size"],
+            suppress_sequences=[self._names(word) for word in banned] or None,
+            end_token=eos,
             max_decoding_length=longest,
             min_decoding_length=min(max(shortest, 0), longest),
-            use_vmap=self.use_vmap,
+            use_vmap=self.converted.has_shortlist,
             return_scores=True,
         )
         return [
             [
-                Hypothesis([self.ids[token] for token in tokens[len(forced) :]], score)
+                Hypothesis(list(map(int, tokens[forced:])), score)
                 for tokens, score in zip(result.hypotheses, result.scores, strict=True)
             ]
             for result in results
         ]
+
+    def _settings(self, direction: "Direction") -> dict[str, Any]:
+        return self.converted.settings | direction.generate_options()
+
+    def _prefix(self, settings: dict[str, Any]) -> tuple[list[int], int]:
+        """The tokens that every target begins with, and how many of them the decoder has to write."""
+        forced = _as_list(settings["forced_bos_token_id"])
+        start = [settings["decoder_start_token_id"]] if self.converted.starts_from_tag else []
+        return start + forced, len(forced)
+
+    def _sources(self, sources: list[list[int]]) -> list[list[str]]:
+        if max(map(len, sources)) > (positions := self.config.max_position_embeddings):
+            raise InputError(f"A source has more tokens than max_position_embeddings={positions}; split it.")
+        return [self._names(ids, self.config.vocab_size) for ids in sources]
+
+    def _names(self, ids: list[int], size: int | None = None) -> list[str]:
+        size = size or self.config.target_vocab_size
+        if ids and not 0 <= min(ids) <= max(ids) < size:
+            raise InputError(f"The ids {ids} are not all in the vocabulary: vocab_size={size}.")
+        return list(map(str, ids))
+
+    def _run(self, method: str, *batch: Any, **options: Any) -> Any:
+        is_alone = getattr(self._local, "is_alone", False) and not self.is_large
+        translator = self._translator(1 if is_alone else self.workers)
+        return getattr(translator, method)(*batch, max_input_length=0, **options)
+
+    def _translator(self, workers: int) -> Any:
+        with self._lock:
+            if workers not in self._translators:
+                # Another process replaces the copy when the model changes; the one in memory still serves.
+                if self._translators and not self.converted.folder.is_dir():
+                    return next(iter(self._translators.values()))
+                self._translators[workers] = self._load(workers)
+            return self._translators[workers]
+
+    def _load(self, workers: int) -> Any:
+        import ctranslate2
+
+        folder, compute_type = self.converted.folder, self.converted.compute_type
+        try:
+            if compute_type not in ctranslate2.get_supported_compute_types(self.device, self.device_index):
+                raise InputError(
+                    f"CTranslate2 cannot compute in {compute_type} on this {self.device}; "
+                    "choose another `dtype`, or use `engine=torch`."
+                )
+            translator = ctranslate2.Translator(
+                str(folder),
+                device=self.device,
+                device_index=self.device_index,
+                compute_type=compute_type,
+                inter_threads=workers,
+                intra_threads=min(self.cores // workers, MAX_THREADS_A_BATCH),
+            )
+            if self.device == "cuda":  # cuBLAS is loaded at the first matmul
+                translator.score_batch([["0"]], [["0"]])
+        except (RuntimeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            if self.device == "cuda" and re.search(r"cublas|cudnn|cuda", str(error), re.IGNORECASE):
+                raise InputError(
+                    f"CTranslate2 cannot use the GPU ({error}). It needs the libraries of CUDA 12: run "
+                    "`pip install nvidia-cublas-cu12` and add that package's lib folder to LD_LIBRARY_PATH, "
+                    "or use `device=cpu` or `engine=torch`."
+                ) from error
+            raise damaged(folder, error) from error
+        return translator
+
+
+def _choose_device(name: str | None) -> tuple[str, int]:
+    import ctranslate2
+
+    if name == "cpu" or (name is None and not ctranslate2.get_cuda_device_count()):
+        return "cpu", 0
+
+    # Importing torch also loads the CUDA libraries that came with it, where CTranslate2 then finds them.
+    from crossdec.system.devices import choose_device
+
+    device = choose_device(name)
+    if device.type not in ("cpu", "cuda"):
+        raise InputError(f"CTranslate2 cannot run on {device}; use `device=cpu` or `engine=torch`.")
+    return device.type, device.index or 0
+
+
+def _as_list(ids: int | list[int] | None) -> list[int]:
+    return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
+
+
+def _abandon_translators() -> None:
+    """A translator's threads stay in the parent, and its destructor would wait for them forever."""
+    for engine in _ENGINES:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine._translators))
+        engine._translators = {}
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_translators)

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 from ctranslate2 import specs
-from ctranslate2.specs.common_spec import Activation, LinearSpec
+from ctranslate2.specs.common_spec import Activation, EmbeddingsSpec, LinearSpec
 from ctranslate2.specs.model_spec import visit_spec
-from torch import Tensor, nn
+from torch import Tensor
 
+from crossdec.eligibility import model_obstacle
+from crossdec.engines.interface import Heads
 from crossdec.engines.settings import starts_from_tag
 from crossdec.errors import InputError
 from crossdec.modeling import CrossDecForConditionalGeneration
@@ -26,95 +28,160 @@ ACTIVATIONS = {
 }
 
 
-def build_spec(model: CrossDecForConditionalGeneration, tokens: list[str], unk: int | None) -> Any:
-    config = model.config
-    if config.activation_function not in ACTIVATIONS:
+def check_model(model: CrossDecForConditionalGeneration) -> None:
+    if (activation := model.config.activation_function) not in ACTIVATIONS:
+        raise InputError(f"CTranslate2 has no activation_function={activation!r}; use `engine=torch`.")
+    if (obstacle := model_obstacle(model)) not in (None, "this architecture"):
         raise InputError(
-            f"CTranslate2 has no activation_function={config.activation_function!r}; use the torch engine."
+            f"CTranslate2 takes only a model's weights, so it cannot run one with {obstacle}; "
+            "merge the adapter if there is one and load the model whole, or use `engine=torch`."
         )
-    shared = {
-        "pre_norm": config.normalize_before,
-        "activation": ACTIVATIONS[config.activation_function],
-        "layernorm_embedding": config.normalize_embedding,
-    }
-    encoder = specs.TransformerEncoderSpec(config.encoder_layers, config.encoder_attention_heads, **shared)
-    decoder = specs.TransformerDecoderSpec(config.decoder_layers, config.decoder_attention_heads, **shared)
+
+
+def build_spec(
+    model: CrossDecForConditionalGeneration,
+    source_tokens: list[str],
+    target_tokens: list[str],
+    unk: int | None,
+    alignment_heads: Heads,
+) -> Any:
+    config = model.config
+    layers, heads = {layer for layer, _ in alignment_heads}, sorted({head for _, head in alignment_heads})
+    if len(layers) > 1:
+        raise InputError(
+            f"CTranslate2 reads attention from one layer, and alignment_heads={alignment_heads} names "
+            "several; keep one layer's heads in config.json, or use `engine=torch`."
+        )
+    aligning = {"alignment_layer": min(layers), "alignment_heads": len(heads)} if layers else {}
+    encoder = specs.TransformerEncoderSpec(config.encoder_layers, **stack_options(model.model.encoder))
+    decoder = specs.TransformerDecoderSpec(
+        config.decoder_layers, **stack_options(model.model.decoder), **aligning
+    )
     set_stack(encoder, encoder.embeddings[0], model.model.encoder)
     set_stack(decoder, decoder.embeddings, model.model.decoder)
-    set_linear(decoder.projection, model.lm_head)
+    for index, (layer_spec, layer) in enumerate(zip(decoder.layer, model.model.decoder.layers, strict=True)):
+        set_attention(layer_spec.attention, layer.encoder_attn, first=heads if index in layers else [])
+        set_norm(layer_spec.attention.layer_norm, layer.encoder_attn_layer_norm)
+    set_linear(decoder.projection, model.lm_head.weight, model.lm_head.bias)
+    if config.scale_decoder_outputs:
+        decoder.scale_outputs = np.float32(config.d_model**-0.5)
 
     spec = specs.TransformerSpec(encoder, decoder)
-    spec.register_source_vocabulary(tokens)
-    spec.register_target_vocabulary(tokens)
+    spec.register_source_vocabulary(source_tokens)
+    spec.register_target_vocabulary(target_tokens)
     start = model.generation_config.decoder_start_token_id
     start = config.decoder_start_token_id if start is None else start
-    spec.config.decoder_start_token = None if starts_from_tag(config) else tokens[start]
-    spec.config.bos_token = tokens[start if config.bos_token_id is None else config.bos_token_id]
-    spec.config.eos_token = tokens[config.eos_token_id]
-    spec.config.unk_token = tokens[config.pad_token_id if unk is None or unk >= len(tokens) else unk]
-    spec.config.layer_norm_epsilon = 1e-5  # torch's default
+    # CTranslate2 adds the unknown token to a vocabulary that lacks it, so it must be in both.
+    shared = min(len(source_tokens), len(target_tokens))
+    unk = next(index for index in (unk, config.pad_token_id, 0) if index is not None and index < shared)
+    spec.config.decoder_start_token = None if starts_from_tag(config) else target_tokens[start]
+    spec.config.bos_token = target_tokens[start if config.bos_token_id is None else config.bos_token_id]
+    spec.config.eos_token = target_tokens[config.eos_token_id]
+    spec.config.unk_token = target_tokens[unk]
+    spec.config.layer_norm_epsilon = config.layer_norm_eps
     return spec
 
 
 def round_to_int8(spec: Any) -> None:
-    """Quantise every linear layer to 7 of its 8 bits.
+    """Quantise the embeddings to 8 bits and the linear layers to 7.
 
-    A CPU without VNNI adds pairs of int8 products in 16 bits, and CTranslate2's own rounding overflows them.
+    A CPU without VNNI adds pairs of int8 products in 16 bits, which full 8-bit weights overflow.
     """
 
     def visit(layer: Any, path: str, value: Any) -> None:
-        if isinstance(layer, LinearSpec) and path.endswith("/weight"):
-            peaks = np.abs(value).max(axis=1)
-            layer.weight_scale = 64 / np.where(peaks > 0, peaks, np.float32(1))
+        if isinstance(layer, LinearSpec | EmbeddingsSpec) and path.endswith("/weight"):
+            peaks, top = np.abs(value).max(axis=1), 64 if isinstance(layer, LinearSpec) else 127
+            layer.weight_scale = top / np.where(peaks > 1e-30, peaks, np.float32(1))
             layer.weight = np.rint(value * layer.weight_scale[:, None]).astype(np.int8)
 
     visit_spec(spec, visit)
 
 
+def stack_options(stack: Any) -> dict[str, Any]:
+    config, attention = stack.config, stack.layers[0].self_attn
+    options = {
+        "num_heads": attention.heads,
+        "head_dim": config.head_dim,
+        "pre_norm": config.normalize_before,
+        "activation": ACTIVATIONS[config.activation_function],
+        "layernorm_embedding": config.normalize_embedding,
+        "rms_norm": config.norm_type == "rms_norm",
+        "ffn_glu": config.gated_ffn,
+        "relative_attention_bias": config.position_embedding_type == "relative",
+    }
+    if config.position_embedding_type == "rotary":
+        options |= {
+            "rotary_dim": attention.head_dim,
+            "rotary_interleave": False,
+            "rotary_base": config.rope_theta,
+        }
+    return options
+
+
 def set_stack(spec: Any, embeddings: Any, stack: Any) -> None:
     config = stack.config
-    embeddings.weight = array(plain(stack.embed_tokens, nn.Embedding).weight)
+    embeddings.weight = array(stack.embed_tokens.weight)
     spec.scale_embeddings = config.scale_embedding
-    positions = torch.arange(config.max_position_embeddings, device=stack.embed_tokens.weight.device)
-    spec.position_encodings.encodings = array(stack.embed_positions(positions + config.position_offset))
+    if hasattr(spec, "position_encodings"):
+        positions = torch.arange(config.max_position_embeddings, device=stack.embed_tokens.weight.device)
+        spec.position_encodings.encodings = array(stack.embed_positions(positions + config.position_offset))
     if config.normalize_embedding:
         set_norm(spec.layernorm_embedding, stack.layernorm_embedding)
     if config.normalize_before:
         set_norm(spec.layer_norm, stack.layer_norm)
-    for layer_spec, layer in zip(spec.layer, stack.layers, strict=True):
-        own = layer.self_attn
-        set_linear(layer_spec.self_attention.linear[0], own.q_proj, own.k_proj, own.v_proj)
-        set_linear(layer_spec.self_attention.linear[1], own.out_proj)
-        set_norm(layer_spec.self_attention.layer_norm, layer.self_attn_layer_norm)
-        if cross := getattr(layer, "encoder_attn", None):
-            set_linear(layer_spec.attention.linear[0], cross.q_proj)
-            set_linear(layer_spec.attention.linear[1], cross.k_proj, cross.v_proj)
-            set_linear(layer_spec.attention.linear[2], cross.out_proj)
-            set_norm(layer_spec.attention.layer_norm, layer.encoder_attn_layer_norm)
-        set_linear(layer_spec.ffn.linear_0, layer.fc1)
-        set_linear(layer_spec.ffn.linear_1, layer.fc2)
-        set_norm(layer_spec.ffn.layer_norm, layer.final_layer_norm)
+    for index, (layer_spec, layer) in enumerate(zip(spec.layer, stack.layers, strict=True)):
+        attention = layer_spec.self_attention
+        set_attention(attention, layer.self_attn, first=[])
+        set_norm(attention.layer_norm, layer.self_attn_layer_norm)
+        if config.position_embedding_type == "relative":
+            table = stack.position_bias.tables[0 if config.share_relative_attention_bias else index]
+            attention.relative_attention_bias = array(table.weight)
+            attention.relative_attention_max_distance = np.int32(config.relative_attention_max_distance)
+        set_feed_forward(layer_spec.ffn, layer, config.gated_ffn)
 
 
-def set_linear(spec: Any, *layers: nn.Linear) -> None:
-    spec.weight = array(torch.cat([plain(layer, nn.Linear).weight for layer in layers]))
-    if layers[0].bias is not None:
-        spec.bias = array(torch.cat([layer.bias for layer in layers]))
+def set_attention(spec: Any, attention: Any, first: list[int]) -> None:
+    """The heads in `first` move to the front, since CTranslate2 aligns by a layer's first heads.
+
+    Each query head gets its own copy of a key-value head that it shares, so that any order is possible.
+    """
+    order = torch.tensor(first + [head for head in range(attention.heads) if head not in first])
+    shared = order // (attention.heads // attention.key_value_heads)
+    query, key, value = (attention.q_proj, order), (attention.k_proj, shared), (attention.v_proj, shared)
+
+    def reordered(rows: Tensor, heads: Tensor) -> Tensor:
+        return rows.unflatten(0, (-1, attention.head_dim))[heads].flatten(0, 1)
+
+    groups = [[query, key, value]] if len(spec.linear) == 2 else [[query], [key, value]]
+    for linear, group in zip(spec.linear[:-1], groups, strict=True):
+        weight = torch.cat([reordered(layer.weight, heads) for layer, heads in group])
+        has_bias = attention.q_proj.bias is not None
+        bias = torch.cat([reordered(layer.bias, heads) for layer, heads in group]) if has_bias else None
+        set_linear(linear, weight, bias)
+    set_linear(spec.linear[-1], reordered(attention.out_proj.weight.T, order).T, attention.out_proj.bias)
+    spec.queries_scale = np.float32(attention.scale)
 
 
-def set_norm(spec: Any, norm: nn.LayerNorm) -> None:
-    spec.gamma, spec.beta = array(plain(norm, nn.LayerNorm).weight), array(norm.bias)
+def set_feed_forward(spec: Any, layer: Any, is_gated: bool) -> None:
+    halves = [spec.linear_0, spec.linear_0_noact] if is_gated else [spec.linear_0]
+    for index, half in enumerate(halves):
+        bias = None if layer.fc1.bias is None else layer.fc1.bias.chunk(len(halves))[index]
+        set_linear(half, layer.fc1.weight.chunk(len(halves))[index], bias)
+    set_linear(spec.linear_1, layer.fc2.weight, layer.fc2.bias)
+    set_norm(spec.layer_norm, layer.final_layer_norm)
 
 
-def plain(module: Any, expected: Any) -> Any:
-    """An adapter's layer has a `weight` too, but that is the weight without the adapter."""
-    if type(module) is not expected or module.weight.is_meta:
-        raise InputError(
-            "CTranslate2 cannot take adapters or quantised or offloaded layers; "
-            "merge the adapter and load the model whole, or use the torch engine."
-        )
-    return module
+def set_linear(spec: Any, weight: Tensor, bias: Tensor | None) -> None:
+    spec.weight = array(weight)
+    if bias is not None:
+        spec.bias = array(bias)
+
+
+def set_norm(spec: Any, norm: Any) -> None:
+    spec.gamma = array(norm.weight)
+    if hasattr(spec, "beta"):
+        spec.beta = np.zeros_like(spec.gamma) if norm.bias is None else array(norm.bias)
 
 
 def array(tensor: Tensor) -> Any:
-    return tensor.detach().to("cpu", torch.float32).numpy()
+    return tensor.detach().to("cpu", torch.float32).contiguous().numpy()

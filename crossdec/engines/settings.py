@@ -79,7 +79,7 @@ def named_tokens(config: GenerationConfig, model_config: CrossDecConfig) -> list
     """The tokens that a search may refer to, which a shortlist must therefore hold."""
     named = list(model_config.language_token_ids.values())
     renumbered(config, named.append)
-    return [token for token in named if 0 <= token < model_config.vocab_size]
+    return [token for token in named if 0 <= token < model_config.target_vocab_size]
 
 
 def starts_from_tag(config: CrossDecConfig) -> bool:

@@ -3,24 +3,31 @@
 import copy
 import dataclasses
 import math
-from typing import NamedTuple
+import zlib
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import Cache, GenerationConfig
 
+from crossdec import search as searching
 from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.eligibility import model_obstacle
-from crossdec.engines.interface import Hypothesis
+from crossdec.engines import teacher_forcing
+from crossdec.engines.interface import Heads, Hypothesis
 from crossdec.engines.settings import first_tokens, named_tokens, renumbered, saved_settings
+from crossdec.engines.workers import use_torch_threads
 from crossdec.errors import InputError
 from crossdec.fused import with_products
-from crossdec.generation import search_options
+from crossdec.generation import id_list, search_options
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.search import Decoding, SearchOptions, search
 from crossdec.search import Hypothesis as RawHypothesis
 from crossdec.step import Step
+
+SAMPLING_EPSILON = 0.02  # less likely tokens are never drawn, so that no sample is wasted on nonsense
 
 
 class Searched(NamedTuple):
@@ -55,41 +62,93 @@ class ForwardDecoding:
         self.cache.reorder_cache(torch.tensor(parents))
 
 
+class Member:
+    """One model with its weights fused, so it must not change while it is in use."""
+
+    def __init__(self, model: CrossDecForConditionalGeneration) -> None:
+        self.model, self.obstacle = model, model_obstacle(model)
+        with torch.no_grad():
+            self.step = None if self.obstacle else Step(model)
+        self.encoder = model.get_encoder() if self.obstacle else with_products(model.get_encoder())
+
+    def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None) -> Decoding:
+        source = self.encoder(ids, real).last_hidden_state
+        if self.step is None:
+            return ForwardDecoding(self.model, source, real)
+        return (self.step if allowed is None else self.step.only(ids.new_tensor(allowed))).start(source, real)
+
+
 class TorchEngine:
-    """It keeps the weights fused, so the model must not change while it is in use."""
+    """Several models are an ensemble, which follows the first one's generation config."""
+
+    use_threads = staticmethod(use_torch_threads)
 
     def __init__(
         self,
-        model: CrossDecForConditionalGeneration,
-        *,
+        *models: CrossDecForConditionalGeneration,
         beam_threshold: float | None = None,
         shortlist: Shortlist | None = None,
     ) -> None:
-        self.model, self.beam_threshold = model, beam_threshold
-        self.settings = saved_settings(model, "torch", {})
+        self.models, self.model, self.beam_threshold = models, models[0], beam_threshold
+        self.settings = saved_settings(self.model, "torch", {})
         self.settings.forced_eos_token_id = None  # each sentence ends at its own limit, without <eos>
-        self.shortlist = shortlist and shortlist.including(named_tokens(self.settings, model.config))
-        self.device = torch.device("cpu") if model.device.type == "meta" else model.device
-        obstacle = model_obstacle(model)
-        if shortlist and obstacle:
-            raise InputError(f"A shortlist cannot be used with {obstacle}; leave out one of the two.")
-        with torch.no_grad():
-            self.step = None if obstacle else Step(model)
-        self.encoder = model.get_encoder() if obstacle else with_products(model.get_encoder())
+        self.shortlist = shortlist and shortlist.including(named_tokens(self.settings, self.model.config))
+        self.device = torch.device("cpu") if self.model.device.type == "meta" else self.model.device
+        self.positions = min(model.config.max_position_embeddings for model in models)
+        self.members = [Member(model) for model in models]
+        if shortlist and (obstacle := next(filter(None, (each.obstacle for each in self.members)), None)):
+            raise InputError(f"`shortlist` cannot be used with {obstacle}; leave out one of the two.")
 
     def search(
-        self, sources: list[list[int]], max_lengths: list[int], direction: Direction, beams: int, n_best: int
+        self,
+        sources: list[list[int]],
+        max_lengths: list[int],
+        direction: Direction,
+        beams: int,
+        n_best: int,
+        sampling: Any = None,
+        **settings: Any,
     ) -> list[list[Hypothesis]]:
         allowed = self.shortlist.allowed(sources) if self.shortlist else None
-        done = self.run(sources, max_lengths, direction, beams, n_best, allowed=allowed)
-        ids, eos = allowed or range(self.model.config.vocab_size), done.options.eos
+        if allowed and settings.get("suppress_tokens"):  # a token that is off the list has no number
+            settings["suppress_tokens"] = sorted({*settings["suppress_tokens"]} & {*allowed})
+        done = self.run(sources, max_lengths, direction, beams, n_best, None, allowed, sampling, **settings)
+        ids, eos = allowed or range(self.model.config.target_vocab_size), done.options.eos
         return [
             [
-                Hypothesis([ids[token] for token in tokens[done.forced :] if token not in eos], score)
-                for score, tokens, _ in hypotheses
+                Hypothesis(
+                    [ids[token] for token in each.tokens[done.forced :] if token not in eos], each.score
+                )
+                for each in hypotheses
             ]
             for hypotheses in done.found
         ]
+
+    def sample(
+        self, sources: list[list[int]], max_lengths: list[int], direction: Direction, count: int, seed: int
+    ) -> list[list[Hypothesis]]:
+        generator = torch.Generator(self.device).manual_seed(zlib.crc32(repr((seed, sources)).encode()))
+        sampling = searching.Sampling(epsilon=SAMPLING_EPSILON, generator=generator)
+        return self.search(sources, max_lengths, direction, count, count, sampling)
+
+    def score(self, sources: list[list[int]], labels: list[list[int]], direction: Direction) -> list[float]:
+        start, given = direction.start_token_id, len(direction.tag("first_target"))
+        return teacher_forcing.log_probabilities(self.models, sources, labels, start, given, self.device)
+
+    def attention(
+        self, sources: list[list[int]], targets: list[list[int]], direction: Direction, heads: Heads
+    ) -> list[np.ndarray]:
+        chosen = tuple(zip(*heads, strict=True))
+        return [each[chosen].mean(axis=0) for each in self.cross_attention(sources, targets, direction)]
+
+    def cross_attention(
+        self, sources: list[list[int]], targets: list[list[int]], direction: Direction
+    ) -> list[np.ndarray]:
+        """The first model's, (layers, heads, tgt_len + 1, src_len) for each pair."""
+        prefix = [token for token in first_tokens(self.settings, direction) if token is not None]
+        inputs = [(prefix + ids)[: self.positions] for ids in targets]
+        found = teacher_forcing.cross_attention(self.model, sources, inputs, self.device)
+        return [weights[:, :, len(prefix) - 1 :] for weights in found]
 
     @torch.inference_mode()
     def run(
@@ -101,16 +160,23 @@ class TorchEngine:
         n_best: int,
         history: list[Tensor] | None = None,
         allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
+        sampling: Any = None,
+        **changes: Any,  # to the generation config
     ) -> Searched:
-        model, settings = self.model, self.settings_for(direction, allowed)
+        model, settings = self.model, self.settings_for(direction, allowed, changes)
         processors = model._get_logits_processor(settings, input_ids_seq_length=1, device=self.device)
-        options = search_options(model, settings, processors, self.beam_threshold)
-        options = dataclasses.replace(options, beams=beams, n_best=n_best)
+        options = search_options(model, settings, processors, None if sampling else self.beam_threshold)
+        options = dataclasses.replace(
+            options, beams=beams, n_best=n_best, **({"sampling": sampling} if sampling else {})
+        )
 
         forced = int(settings.forced_bos_token_id is not None)
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
-        limits = [min(limit + forced, model.config.max_position_embeddings) for limit in max_lengths]
-        found = search(self.start(sources, allowed), prefix, limits, options, history)
+        limits = [min(limit + forced, self.positions) for limit in max_lengths]
+        ids, real = teacher_forcing.padded(sources, self.device)
+        decodings = [member.start(ids, real, allowed) for member in self.members]
+        decoding = searching.Ensemble(decodings) if len(decodings) > 1 else decodings[0]
+        found = search(decoding, prefix, limits, options, history)
         if any(hypotheses[0].score == -math.inf for hypotheses in found):
             raise InputError(
                 "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "
@@ -118,8 +184,12 @@ class TorchEngine:
             )
         return Searched(found, options, limits, forced)
 
-    def settings_for(self, direction: Direction, allowed: list[int] | None) -> GenerationConfig:
+    def settings_for(
+        self, direction: Direction, allowed: list[int] | None, changes: dict[str, Any]
+    ) -> GenerationConfig:
         settings = copy.copy(self.settings)
+        suppressed = id_list(settings.suppress_tokens) + id_list(changes.get("suppress_tokens"))
+        vars(settings).update(changes, suppress_tokens=suppressed or None)
         settings.decoder_start_token_id, settings.forced_bos_token_id = first_tokens(settings, direction)
         if settings.min_new_tokens is not None:
             settings.min_length = settings.min_new_tokens + 1
@@ -128,13 +198,3 @@ class TorchEngine:
             settings = renumbered(settings, lambda token: places.get(token, token))
         self.model._prepare_special_tokens(settings, device=self.device)
         return settings
-
-    def start(self, sources: list[list[int]], allowed: list[int] | None) -> Decoding:
-        lengths = torch.tensor([len(source) for source in sources], device=self.device)
-        longest = max(len(source) for source in sources)
-        ids = lengths.new_tensor([source + [0] * (longest - len(source)) for source in sources])
-        real = torch.arange(longest, device=self.device) < lengths[:, None]
-        source = self.encoder(ids, real).last_hidden_state
-        if self.step is None:
-            return ForwardDecoding(self.model, source, real)
-        return (self.step if allowed is None else self.step.only(ids.new_tensor(allowed))).start(source, real)

@@ -1,15 +1,45 @@
 """Threads that run batches side by side and share out the cores."""
 
+import os
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
-
-import torch
 
 Result = TypeVar("Result")
 
-_SETTING_THREADS = threading.Lock()
+
+class ProcessLock:
+    """A lock that is free in a forked child, where the thread that held it no longer exists."""
+
+    def __init__(self) -> None:
+        self._locks: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+
+    def __enter__(self) -> None:
+        self._locks[os.getpid()].acquire()
+
+    def __exit__(self, *error: object) -> None:
+        self._locks[os.getpid()].release()
+
+
+_SETTING_THREADS = ProcessLock()
+
+
+def use_torch_threads(count: int) -> None:
+    """Set torch's thread count for this thread alone.
+
+    `set_num_threads` also sets the default of threads yet to start, so a passing thread puts that back.
+    """
+    import torch
+
+    with _SETTING_THREADS:
+        if torch.get_num_threads() == count:
+            return
+        with ThreadPoolExecutor(1) as passing:
+            default = passing.submit(torch.get_num_threads).result()
+            torch.set_num_threads(count)
+            passing.submit(torch.set_num_threads, default).result()
 
 
 def batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
@@ -23,37 +53,41 @@ def batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
 
 
 class Workers:
-    def __init__(self, count: int, cores: int, *, lend: bool = True) -> None:
+    def __init__(
+        self,
+        count: int,
+        cores: int,
+        *,
+        lend: bool = True,
+        use_threads: Callable[[int], None] = use_torch_threads,
+    ) -> None:
         """With `lend`, the cores of idle workers go to the busy ones."""
-        self.count, self.cores, self.lend = count, cores, lend
-        self._pool = ThreadPoolExecutor(count, thread_name_prefix="crossdec")
+        self.count, self.cores, self.lend, self._use_threads = count, cores, lend, use_threads
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
+        self._calls: dict[int, int] = {}  # the number of batches of each thread that is in `run`
 
     def run(
         self, job: Callable[[list[int]], list[Result]], lengths: list[int], max_tokens: int
     ) -> list[Result]:
         """Call `job` on batches of row numbers, and return each row's result in the rows' own order."""
-        groups = batches(lengths, max_tokens)
-        threads = self.cores // (max(1, min(self.count, len(groups))) if self.lend else self.count)
-
-        def work(rows: list[int]) -> list[Result]:
-            _use_threads(threads)
-            return job(rows)
-
+        pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self.count, "crossdec"))
+        waiting = batches(lengths, max_tokens)[::-1]
+        running: dict[Future[list[Result]], list[int]] = {}
         results: dict[int, Result] = {}
-        for rows, found in zip(groups, self._pool.map(work, groups), strict=True):
-            results.update(zip(rows, found, strict=True))
+        self._calls[threading.get_ident()] = len(waiting)
+        try:
+            while waiting or running:
+                # A call never queues more than the workers can start, so other callers get their turn.
+                while waiting and len(running) < self.count:
+                    rows = waiting.pop()
+                    running[pool.submit(self._work, job, rows)] = rows
+                for done in wait(running, return_when=FIRST_COMPLETED).done:
+                    results.update(zip(running.pop(done), done.result(), strict=True))
+        finally:
+            del self._calls[threading.get_ident()]
         return [results[row] for row in range(len(lengths))]
 
-
-def _use_threads(count: int) -> None:
-    """Set torch's thread count for this thread alone.
-
-    `set_num_threads` also sets the default of threads yet to start, so a passing thread puts that back.
-    """
-    with _SETTING_THREADS:
-        if torch.get_num_threads() == count:
-            return
-        with ThreadPoolExecutor(1) as passing:
-            default = passing.submit(torch.get_num_threads).result()
-            torch.set_num_threads(count)
-            passing.submit(torch.set_num_threads, default).result()
+    def _work(self, job: Callable[[list[int]], list[Result]], rows: list[int]) -> list[Result]:
+        busy = min(self.count, sum(self._calls.copy().values())) if self.lend else self.count
+        self._use_threads(self.cores // max(1, busy))
+        return job(rows)

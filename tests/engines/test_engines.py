@@ -6,25 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from decoding_models import SOURCES, VARIANTS, ending_model
+from decoding_models import VARIANTS, ending_model
+from engine_models import LIMITS, ROWS, TOKENIZER, ids_of, loaded, search
 from hypothesis import given, settings
-from models import small_model
-from tokenizers import Tokenizer, models
-from transformers import AutoTokenizer, PreTrainedTokenizerFast
+from models import MODERN, T5, small_model
+from transformers import AutoTokenizer
 
 from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
-from crossdec.engines.choice import open_engine
-from crossdec.engines.ctranslate2_engine import export_ctranslate2
+from crossdec.engines.ctranslate2_export import export_ctranslate2
+from crossdec.engines.loaded_model import LoadedModel
 
 pytestmark = pytest.mark.filterwarnings("ignore:Unfeasible length")
 
-ROWS = [row[row != 1].tolist() for row in SOURCES]
-LIMITS = [20, 3, 9, 1, 14, 30]
-# Fewer tokens than the model has rows.
-TOKENIZER = PreTrainedTokenizerFast(
-    tokenizer_object=Tokenizer(models.WordLevel({f"é{index}": index for index in range(38)}, "é3"))
-)
 ENGINES = ["torch", "ctranslate2"]
 SAVED = [
     {},
@@ -32,32 +26,10 @@ SAVED = [
     {"min_new_tokens": 4, "forced_bos_token_id": 6, "length_penalty": 2.0},
     {"no_repeat_ngram_size": 2, "suppress_tokens": [0, 1, *range(20, 30)]},
     {"bad_words_ids": [[2], [4], *([first, second] for first in range(3, 41) for second in range(5, 20))]},
-    {"eos_token_id": [2, 4], "use_cache": False},
+    {"eos_token_id": [2, *range(4, 20)], "use_cache": False},
 ]
 # Token 20 is in no source, so its translation is never allowed.
 SHORTLIST = Shortlist(np.array([0, 1, 3, 8, 33]), np.array([2, 2, 2, 20]), np.array([12, 25, 36, 11]))
-
-
-@pytest.fixture(autouse=True, scope="module")
-def cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("cache")
-        patch.setenv("XDG_CACHE_HOME", str(folder))
-        yield folder / "crossdec" / "ctranslate2"
-
-
-def engine_for(name, model, **options):
-    if name == "ctranslate2":
-        pytest.importorskip("ctranslate2")
-    return open_engine(name, model, TOKENIZER, **{"beam_threshold": None, **options})
-
-
-def search(engine, model, beams=1, n_best=1, target=None):
-    return engine.search(ROWS, LIMITS, Direction.choose(model.config, None, target), beams, n_best)
-
-
-def ids_of(found):
-    return [[hypothesis.ids for hypothesis in hypotheses] for hypotheses in found]
 
 
 def generated(model, beams=1, n_best=1, target=None):
@@ -88,7 +60,7 @@ def test_greedy_search_follows_the_saved_settings(name, saved):
     model.generation_config.update(**saved)
     expected, _ = generated(model)
     assert (expected != plain) == bool(saved)
-    assert ids_of(search(engine_for(name, model), model)) == expected
+    assert ids_of(search(loaded(name, model), model)) == expected
 
 
 @pytest.mark.parametrize("saved", [*SAVED, {"repetition_penalty": 1.5}], ids=lambda saved: "-".join(saved))
@@ -99,7 +71,7 @@ def test_the_torch_engines_beams_equal_transformers(saved, hooked):
     if hooked:
         model.model.decoder.layers[0].fc2.register_forward_hook(lambda module, args, output: output / 2)
     texts, scores = generated(model, 3, 2)
-    found = search(engine_for("torch", model), model, 3, 2)
+    found = search(loaded("torch", model), model, 3, 2)
     assert ids_of(found) == texts
     assert [each.score for hypotheses in found for each in hypotheses] == pytest.approx(scores, abs=1e-4)
 
@@ -110,7 +82,7 @@ def test_the_torch_engines_beams_equal_transformers(saved, hooked):
 def test_scores_equal_rescoring(name, forced, beams):
     model = ending_model()
     model.generation_config.update(length_penalty=0.7, forced_bos_token_id=forced)
-    found, tag = search(engine_for(name, model), model, beams, min(beams, 2)), [forced] if forced else []
+    found, tag = search(loaded(name, model), model, beams, min(beams, 2)), [forced] if forced else []
     for row, limit, hypotheses in zip(ROWS, LIMITS, found, strict=True):
         assert len(hypotheses) == min(beams, 2)
         assert hypotheses[0].score >= hypotheses[-1].score
@@ -129,16 +101,51 @@ def test_scores_equal_rescoring(name, forced, beams):
 @given(variant=VARIANTS)
 def test_ctranslate2_runs_every_variant(variant):
     model = ending_model(**variant)
-    assert ids_of(search(engine_for("ctranslate2", model), model)) == ids_of(
-        search(engine_for("torch", model), model)
+    assert ids_of(search(loaded("ctranslate2", model), model)) == ids_of(
+        search(loaded("torch", model), model)
     )
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        T5,
+        T5 | {"gated_ffn": True, "activation_function": "gelu_new", "share_relative_attention_bias": False},
+        T5 | {"scale_attention": True, "normalize_before": False},
+        MODERN,
+        {"use_bias": False, "layer_norm_eps": 0.1, "encoder_key_value_heads": 1, "encoder_layerdrop": 0.5},
+        {"gated_ffn": True, "head_dim": 10, "decoder_key_value_heads": 2, "norm_type": "rms_norm"},
+        {"position_embedding_type": "rotary", "rope_theta": 50.0, "scale_decoder_outputs": True},
+        {"decoder_vocab_size": 50, "share_encoder_decoder_embeddings": False},
+    ],
+)
+def test_ctranslate2_runs_todays_architectures(variant):
+    model = ending_model(**variant)
+    ours, theirs = (loaded(name, model) for name in ENGINES)
+    assert ids_of(search(theirs, model)) == generated(model)[0]
+    pairs = ROWS, [[*row * 4, 2] for row in ROWS], Direction(model.config, None, None)
+    expected = ours.score(*pairs)
+    assert theirs.score(*pairs) == pytest.approx(expected, abs=0.01)
+    assert loaded("ctranslate2", model, int8=True).score(*pairs) == pytest.approx(expected, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ENGINES)
+def test_renormalize_logits_shares_out_the_banned_tokens_probability(name):
+    model = ending_model()
+    model.generation_config.update(renormalize_logits=True, suppress_tokens=list(range(20, 30)))
+    found = search(loaded(name, model), model, 3)
+    model.generation_config.update(renormalize_logits=False, suppress_tokens=None)
+    model.lm_head.bias.data[20:30] = -1e4
+    expected = search(loaded(name, model), model, 3)
+    assert ids_of(found) == ids_of(expected)
+    assert [each.score for (each,) in found] == pytest.approx([each.score for (each,) in expected], abs=1e-4)
 
 
 @pytest.mark.parametrize("position", ["first_target", "decoder_start"])
 @pytest.mark.parametrize("name", ENGINES)
 def test_the_language_tag_reaches_the_decoder(name, position):
     model = ending_model(language_token_ids={"fr": 5, "de": 6}, language_tag_position=position)
-    engine, expected = engine_for(name, model), [generated(model, target=code)[0] for code in ("fr", "de")]
+    engine, expected = loaded(name, model), [generated(model, target=code)[0] for code in ("fr", "de")]
     assert expected[0] != expected[1]
     assert [ids_of(search(engine, model, target=code)) for code in ("fr", "de")] == expected
 
@@ -147,16 +154,16 @@ def test_the_language_tag_reaches_the_decoder(name, position):
 def test_a_translation_may_fill_every_position(name):
     model = ending_model()
     model.generation_config.update(suppress_tokens=[2], forced_bos_token_id=6)
-    ((found,),) = engine_for(name, model).search([[5] * 32], [99], Direction(model.config, None, None), 2, 1)
+    ((found,),) = loaded(name, model).search([[5] * 32], [99], Direction(model.config, None, None), beams=2)
     assert len(found.ids) == 31
     with pytest.raises(ValueError, match="max_position_embeddings=32"):
-        engine_for(name, model).search([[5] * 33], [9], Direction(model.config, None, None), 2, 1)
+        loaded(name, model).search([[5] * 33], [9], Direction(model.config, None, None), beams=2)
 
 
 @pytest.mark.parametrize("name", ENGINES)
 def test_threads_can_share_an_engine(name):
     model = ending_model()
-    engine = engine_for(name, model, workers=3)
+    engine = loaded(name, model, threads=3)
     with ThreadPoolExecutor(3) as pool:
         found = list(pool.map(lambda beams: search(engine, model, beams), [1, 2, 3] * 2))
     for together, beams in zip(found, [1, 2, 3] * 2, strict=True):
@@ -168,8 +175,8 @@ def test_threads_can_share_an_engine(name):
 
 def test_the_threshold_reaches_the_search():
     model = ending_model()
-    greedy, full = (ids_of(search(engine_for("torch", model), model, beams)) for beams in (1, 4))
-    assert ids_of(search(engine_for("torch", model, beam_threshold=0), model, 4)) == greedy != full
+    greedy, full = (ids_of(search(loaded("torch", model), model, beams)) for beams in (1, 4))
+    assert ids_of(search(loaded("torch", model, beam_threshold=0), model, 4)) == greedy != full
 
 
 @pytest.mark.parametrize(
@@ -186,11 +193,14 @@ def test_the_threshold_reaches_the_search():
 @pytest.mark.parametrize(("name", "beams"), [("torch", 1), ("torch", 3), ("ctranslate2", 1)])
 def test_a_shortlist_equals_a_model_that_can_write_nothing_else(name, beams, saved, named):
     model = ending_model()
+    model.lm_head.bias.data[2] -= 5  # or every translation could be empty
     model.generation_config.update(**saved)
     sources, direction = [[5, 9, 30, 2], [9, 17, 2], [30, 2]], Direction(model.config, None, None)
 
     def run(**options):
-        found = engine_for(name, model, **options).search(sources, [9, 9, 9], direction, beams, beams)
+        found = loaded(name, model, **options).search(
+            sources, [9, 9, 9], direction, beams=beams, n_best=beams
+        )
         return ids_of(found), [each.score for hypotheses in found for each in hypotheses]
 
     (free, _), (listed, scores) = run(), run(shortlist=SHORTLIST)
@@ -209,7 +219,7 @@ def test_a_shortlist_keeps_the_language_tags(name, position):
     unused += [38, 39, 40]  # rows that the tokenizer has no token for
     model.lm_head.bias.data[unused] = -1e4
     listed = np.setdiff1d(np.arange(41), [*unused, 36, 37])
-    engine = engine_for(name, model, shortlist=Shortlist(listed, listed[:0], listed[:0]))
+    engine = loaded(name, model, shortlist=Shortlist(listed, listed[:0], listed[:0]))
     for code in ("fr", "de"):
         assert ids_of(search(engine, model, target=code)) == generated(model, target=code)[0]
 
@@ -218,9 +228,9 @@ def test_int8_is_close_to_float32():
     model = small_model(encoder_layers=1, decoder_layers=1, normalize_before=True)
     # Weights that are all at their row's peak would overflow the sums of full 8-bit products.
     model.lm_head.weight.data = model.lm_head.weight.data.sign() / 5
-    arguments = [[token, 9, 2] for token in range(3, 41)], [1] * 38, Direction(model.config, None, None), 1, 1
+    arguments = [[token, 9, 2] for token in range(3, 41)], [1] * 38, Direction(model.config, None, None)
     exact, rounded = (
-        [each.score for (each,) in engine_for("ctranslate2", model, int8=int8).search(*arguments)]
+        [each.score for (each,) in loaded("ctranslate2", model, int8=int8).search(*arguments, beams=1)]
         for int8 in (False, True)
     )
     assert rounded != exact
@@ -229,19 +239,19 @@ def test_int8_is_close_to_float32():
 
 def test_exports_are_cached_by_content(cache):
     model = ending_model(seed=123)
-    engine_for("ctranslate2", ending_model())
+    loaded("ctranslate2", ending_model())
     before = set(cache.iterdir())
-    engine_for("ctranslate2", model)
+    loaded("ctranslate2", model)
     (folder,) = set(cache.iterdir()) - before
     written = (folder / "model.bin").stat().st_mtime_ns
-    engine_for("ctranslate2", ending_model(seed=123))
+    loaded("ctranslate2", ending_model(seed=123))
     assert (set(cache.iterdir()), (folder / "model.bin").stat().st_mtime_ns) == ({*before, folder}, written)
 
     (folder / "model.bin").write_bytes(b"")
     with pytest.raises(OSError, match=f"{folder.name}.*delete it"):
-        engine_for("ctranslate2", model)
+        loaded("ctranslate2", model)
     model.lm_head.bias.data[7] += 100
-    assert ids_of(search(engine_for("ctranslate2", model), model))[1] == [[7, 7, 7]]
+    assert ids_of(search(loaded("ctranslate2", model), model))[1] == [[7, 7, 7]]
 
 
 def test_plain_ctranslate2_loads_an_export(tmp_path):
@@ -274,22 +284,22 @@ def test_what_an_engine_cannot_do_is_refused_by_name(name, options, saved, messa
     model = ending_model()
     model.generation_config.update(**saved)
     with pytest.raises(ValueError, match=message):
-        engine_for(name, model, **options)
+        loaded(name, model, **options)
 
 
 def test_models_that_ctranslate2_cannot_express_are_refused():
     with pytest.raises(ValueError, match="activation_function='mish'"):
-        engine_for("ctranslate2", ending_model(activation_function="mish"))
+        loaded("ctranslate2", ending_model(activation_function="mish"))
     from peft import LoraConfig, inject_adapter_in_model
 
     with pytest.raises(ValueError, match="merge the adapter"):
-        engine_for("ctranslate2", inject_adapter_in_model(LoraConfig(target_modules=["fc1"]), ending_model()))
+        loaded("ctranslate2", inject_adapter_in_model(LoraConfig(target_modules=["fc1"]), ending_model()))
 
 
 def test_a_missing_ctranslate2_names_the_extra(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
     with pytest.raises(ValueError, match=r"pip install .*ctranslate2"):
-        open_engine("ctranslate2", ending_model(), TOKENIZER)
+        LoadedModel(ending_model(), tokenizer=TOKENIZER, engine="ctranslate2")
     with pytest.raises(ValueError, match=r"pip install .*ctranslate2"):
         export_ctranslate2(ending_model(), TOKENIZER, tmp_path)
 
@@ -298,4 +308,4 @@ def test_weights_that_hold_nan_give_an_error_and_no_empty_text():
     model = ending_model()
     model.lm_head.weight.data[5] = torch.nan
     with pytest.raises(ValueError, match="NaN"):
-        search(engine_for("torch", model), model, 2)
+        search(loaded("torch", model), model, 2)
