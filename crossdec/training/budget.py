@@ -2,18 +2,20 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import distributed
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.arguments import DECAY_SHARE, CrossDecTrainingArguments
+from crossdec.training.collectives import HostGroup
 
-DECAY_SHARE = 0.7  # the rate falls in a line to zero over this last part of the budget
 LONGEST_WARMUP = 0.1  # of the budget, so that a short run reaches its peak rate
 LONGEST_PAUSE = 0.05  # of a time budget: a slower evaluation runs only at the end
+# At these shares of a time budget, one batch is evaluated to estimate how long a whole evaluation takes.
+REHEARSALS = (0.04, 0.85)
+PACE_WINDOW = 10.0  # seconds of training steps over which the machine's speed is measured
 
 
 @dataclass
@@ -25,12 +27,45 @@ class Tally:
     seconds: float = 0.0  # of the time budget
     time_share: float = 0.0  # from 0 at the first step to 1 at the last
     pause: float = 0.0  # seconds that the latest evaluation and its checkpoint took
+    closing: float = 0.0  # seconds that the caller needs after `train()`
+
+    def extend(self, minutes: float, new_minutes: float) -> None:
+        """Make `time_share` a share of a longer budget."""
+        left = max(60 * minutes - self.seconds, 0.0)
+        self.time_share *= left / (left + (1 - self.time_share) * 60 * (new_minutes - minutes))
+
+
+class Pace:
+    """How much slower the latest steps are than those before the latest evaluation."""
+
+    def __init__(self) -> None:
+        self.seconds = self.steps = 0.0  # sums in which older steps fade
+        self.marked = 0.0
+
+    def add(self, seconds: float) -> None:
+        kept = math.exp(-seconds / PACE_WINDOW)
+        self.seconds, self.steps = kept * self.seconds + seconds, kept * self.steps + 1
+
+    def mark(self) -> None:
+        self.marked = self.seconds / self.steps if self.steps else 0.0
+
+    @property
+    def slowdown(self) -> float:
+        return max(self.seconds / self.steps / self.marked, 1.0) if self.marked else 1.0
 
 
 class Budget(TrainerCallback):
-    def __init__(self) -> None:
-        self.tally = Tally()
-        self.head_start = Tally()  # what the caller used before `train()`
+    """`rehearse` evaluates a sample, and returns how many times larger the whole evaluation is, or else 0."""
+
+    def __init__(
+        self,
+        decay_share: float = DECAY_SHARE,
+        processes: HostGroup | None = None,
+        rehearse: Callable[[], float] = lambda: 0.0,
+    ) -> None:
+        self.decay_share, self.processes, self.rehearse = decay_share, processes or HostGroup(1), rehearse
+        self.tally, self.pace = Tally(), Pace()
+        self.head_start = Tally()  # what the caller used before `train()`, and needs after it
         self.last_lap = time.monotonic()
         self.evaluating = False  # between the steps of a run
         self.stop_requested = False  # may be set at any moment, as by a signal handler
@@ -46,7 +81,12 @@ class Budget(TrainerCallback):
             warmup = max((step + 1) / warmup_steps, next_share / LONGEST_WARMUP)
         else:
             warmup = next_share / warmup_steps if warmup_steps else 1.0
-        return min(warmup, 1.0, (1 - share) / DECAY_SHARE)
+        return min(warmup, 1.0, (1 - share) / self.decay_share if self.decay_share else 1.0)
+
+    def decays_after(self, step: int, max_steps: int) -> bool:
+        """Whether the update after `step` steps is past the peak rate."""
+        share = self.share(step, max_steps)
+        return share >= 1 or share > 1 - self.decay_share
 
     def lap(self) -> float:
         now = time.monotonic()
@@ -55,15 +95,23 @@ class Budget(TrainerCallback):
         return seconds
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.last_lap = time.monotonic()
+        self.pace, self.interrupted = Pace(), False
+        self.lap()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if self.evaluating:
-            self.tally.pause = self.lap()
+            self.tally.pause += self.lap()  # each of several evaluation sets adds its time
+            self.pace.mark()
 
     def on_save(self, *args: Any, **kwargs: Any) -> None:
         seconds = self.lap()
         self.tally.pause += seconds if self.evaluating else 0.0
+
+    def on_epoch_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+        if control.should_evaluate:
+            self.evaluating, self.tally.pause = True, 0.0
+        if self.interrupted:  # the run ends on its latest weights, which may never have been evaluated
+            state.best_model_checkpoint = None
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self.evaluating = False
@@ -73,30 +121,34 @@ class Budget(TrainerCallback):
     ) -> None:
         tally, step_seconds = self.tally, self.lap()
         tally.train_runtime += step_seconds
-        share_before = tally.time_share
+        self.pace.add(step_seconds)
+        share_before, quick = tally.time_share, True
         if args.max_minutes is not None:
-            # Keep time for the last evaluation, and stop rather than start a step that would not fit.
-            left = 60 * args.max_minutes - tally.seconds - tally.pause
-            tally.time_share += (
-                (1 - share_before) * step_seconds / (step_seconds + left) if left > step_seconds else 1
-            )
-
-        agreed = [min(tally.time_share, 1.0), tally.pause, float(self.stop_requested)]
-        if args.world_size > 1:  # clocks differ, and every process must do the same at the same step
-            values = torch.tensor(agreed, dtype=torch.float64, device=args.device)
-            distributed.all_reduce(values, distributed.ReduceOp.MAX)
-            agreed = values.tolist()
-        tally.time_share, tally.pause, self.interrupted = agreed[0], agreed[1], bool(agreed[2])
+            quick = self.spend(step_seconds, 60 * args.max_minutes)
+        # Clocks differ, and every process must do the same at the same step.
+        agreed = self.processes.maximum([tally.time_share, not quick, self.stop_requested])
+        tally.time_share, quick, self.interrupted = agreed[0], not agreed[1], bool(agreed[2])
 
         if args.max_minutes is not None:
-            self.follow_the_clock(
-                args, control, share_before, quick=tally.pause < LONGEST_PAUSE * 60 * args.max_minutes
-            )
+            delayed = state.global_step < args.eval_delay
+            self.follow_the_clock(args, control, share_before, quick=quick, delayed=delayed)
         if self.interrupted and control.should_training_stop:
             self.interrupted = False  # this was the last step anyway
         elif self.interrupted:
             control.should_save = control.should_training_stop = True
         self.evaluating = control.should_evaluate
+        if self.evaluating:
+            tally.pause = 0.0
+
+    def spend(self, step_seconds: float, budget: float) -> bool:
+        """Advance `time_share` by one step. Returns whether there is time to evaluate before the end."""
+        tally = self.tally
+        pause = tally.pause * self.pace.slowdown
+        # Keep time for the last evaluation, and stop rather than start a step that would not fit.
+        left = budget - tally.seconds - pause - tally.closing * self.pace.slowdown
+        gained = (1 - tally.time_share) * step_seconds / (step_seconds + left) if left > step_seconds else 1
+        tally.time_share = min(tally.time_share + gained, 1.0)
+        return pause < min(LONGEST_PAUSE * budget, left)
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if state.log_history and self.evaluating:
@@ -105,7 +157,13 @@ class Budget(TrainerCallback):
             )
 
     def follow_the_clock(
-        self, args: CrossDecTrainingArguments, control: TrainerControl, share_before: float, *, quick: bool
+        self,
+        args: CrossDecTrainingArguments,
+        control: TrainerControl,
+        share_before: float,
+        *,
+        quick: bool,
+        delayed: bool,
     ) -> None:
         share = self.tally.time_share
         last = share >= 1
@@ -119,5 +177,13 @@ class Budget(TrainerCallback):
 
         control.should_training_stop |= last
         control.should_log |= due(args.logging_strategy, args.logging_steps)
-        control.should_evaluate |= due(args.eval_strategy, args.eval_steps) and (quick or last)
+        control.should_evaluate |= (
+            due(args.eval_strategy, args.eval_steps) and (quick or last) and not delayed
+        )
         control.should_save |= due(args.save_strategy, args.save_steps)
+
+        rehearsal = any(share_before < each <= share for each in REHEARSALS)
+        rehearsal &= args.eval_strategy != "no" and not (last or control.should_evaluate)
+        if rehearsal and (times := self.rehearse()):
+            self.tally.pause = times * self.lap()
+            self.pace.mark()

@@ -17,7 +17,7 @@ ADAMW_RMS = 0.2  # of a typical AdamW update; Muon's is scaled to it, so that on
 
 
 def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:  # (count, rows, columns)
-    """Move the singular values close to 1, with products in `dtype`.
+    """Move the singular values close to 1, with matmuls in `dtype`.
 
     Scaling each row by its overlap with the others (Boissin et al., 2025) starts them at most 1, and much
     nearer to it than dividing by the norm does, so that three iterations do the work of five.

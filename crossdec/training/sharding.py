@@ -1,4 +1,4 @@
-"""The part of `CrossDecTrainer` that shards weights, gradients and the optimizer's state with FSDP2.
+"""The layer of `CrossDecTrainer` that shards weights, gradients and the optimizer's state with FSDP2.
 
 The steps run on a sharded copy. The user's model waits on the CPU, and takes the copy's weights whenever it
 is validated or saved, so that everything but the step is the same with and without sharding.
@@ -6,7 +6,7 @@ is validated or saved, so that everything but the step is the same with and with
 
 import copy
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -98,10 +98,6 @@ class ShardingTrainer(Seq2SeqTrainer):
         finally:
             self._whole_model.cpu()
             self._use(trained)
-
-    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
-        with self._unsharded() if self.control.should_evaluate or self.control.should_save else nullcontext():
-            super()._maybe_log_save_evaluate(*args, **kwargs)
 
     def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
         with self._unsharded():

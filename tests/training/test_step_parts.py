@@ -14,8 +14,8 @@ from torch.testing import assert_close
 
 from crossdec import TranslationMetrics
 from crossdec.training.budget import Budget
-from crossdec.training.cpu import byte_dropout, seed_dropout
-from crossdec.training.loss import SmoothedLoss
+from crossdec.training.dropout import byte_dropout, seeded_masks
+from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import PRESETS, Hardware, make_plan, number_format
@@ -29,7 +29,7 @@ def test_the_chunked_loss_equals_torchs(smoothing, changes):
         random_batch(sources=[5] * 14, targets=[20, 25] * 7),
     )  # two chunks
     parameters = list(model.parameters())
-    output = model(**batch, loss_fn=SmoothedLoss(smoothing))
+    output = model(**batch, loss_fn=Objective(smoothing))
     logits = model(**batch).logits.flatten(0, 1)
     expected = nn.functional.cross_entropy(logits, batch["labels"].flatten(), label_smoothing=smoothing)
     assert output.logits is None
@@ -43,7 +43,7 @@ def test_two_passes_draw_each_other_closer(plain):
     head = (nn.Linear if plain else type("Adapted", (nn.Linear,), {}))(8, 11)
     x, labels = torch.randn(2 * 9, 40, 8, requires_grad=True), torch.randint(11, (9, 40))
     labels[:, 30:], labels[0, 5:] = -100, -100
-    loss = SmoothedLoss(0.1, twice=True)(x, head, torch.cat([labels, labels]))
+    loss = Objective(0.1, twice=True)(x, head, torch.cat([labels, labels]))
 
     first, second = (head(half)[labels != -100].log_softmax(-1) for half in x.chunk(2))
     smoothed = sum(
@@ -60,6 +60,24 @@ def test_two_passes_draw_each_other_closer(plain):
     assert_close(torch.autograd.grad(loss, inputs), expected, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("keep_logits", [False, True])
+@pytest.mark.parametrize("twice", [False, True])
+def test_distillation_mixes_the_teachers_distribution_into_the_target(twice, keep_logits):
+    model, teacher = small_model(output_bias=True), small_model(seed=1, d_model=16, decoder_layers=1)
+    batch = random_batch(sources=[5] * 14, targets=[20, 25] * 7)
+    batch = {name: torch.cat([rows] * (1 + twice)) for name, rows in batch.items()}
+    objective = Objective(0.1, [Distillation(teacher, 0.3)], batch, twice=twice, keep_logits=keep_logits)
+    loss = model(**batch, loss_fn=objective).loss
+
+    scored = batch["labels"] != -100
+    logits, taught = (each(**batch).logits[scored] for each in (model, teacher))
+    labelled = nn.functional.cross_entropy(logits, batch["labels"][scored], label_smoothing=0.1)
+    expected = 0.7 * labelled + 0.3 * nn.functional.cross_entropy(logits, taught.detach().softmax(-1))
+    parameters = list(model.parameters())
+    assert_close(loss, labelled)
+    assert_close(torch.autograd.grad(loss, parameters), torch.autograd.grad(expected, parameters))
+
+
 def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
     model, batch = small_model(), random_batch(sources=[5, 9, 1], targets=[7, 2, 4])
 
@@ -69,8 +87,8 @@ def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
 
     expected, loss = gradient(), model(**batch).loss
     with torch.autocast("cpu"):
-        assert_close(model(**batch, loss_fn=SmoothedLoss(0)).loss, loss, rtol=0.01, atol=0)
-        assert 0 < (gradient(loss_fn=SmoothedLoss(0)) - expected).norm() < 0.1 * expected.norm()
+        assert_close(model(**batch, loss_fn=Objective(0)).loss, loss, rtol=0.01, atol=0)
+        assert 0 < (gradient(loss_fn=Objective(0)) - expected).norm() < 0.1 * expected.norm()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -119,10 +137,10 @@ def test_the_optimizer_equals_torchs_muon_and_adamw(monkeypatch):
 def test_byte_dropout_drops_its_share_and_keeps_the_mean():
     model, ones = nn.Sequential(nn.Dropout(0.25)), torch.ones(301, 331)
     with byte_dropout(model):
-        seed_dropout([1])
-        first, second = model(ones), model(ones)
-        seed_dropout([1])
-        assert torch.equal(model(ones), first)
+        with seeded_masks([1]):
+            first, second = model(ones), model(ones)
+        with seeded_masks([1]):
+            assert torch.equal(model(ones), first)
     assert not torch.equal(first, second)
     assert (first == 0).float().mean() == pytest.approx(0.25, abs=0.005)
     assert_close(first.unique(), torch.tensor([0, 4 / 3]))

@@ -1,6 +1,5 @@
 """The models under transformers' own trainers, and CrossDecTrainer against them."""
 
-import copy
 import itertools
 import json
 
@@ -8,10 +7,10 @@ import datasets
 import pytest
 import torch
 from models import small_config, small_model
-from running import demo_pairs
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch.testing import assert_close
+from trainers import DATASET, PAIRS, PLAIN_SGD, QUIET, TOKENIZER, VOCABULARY, our_trainer, update_by_hand
 from transformers import (
     AutoModelForSeq2SeqLM,
     DataCollatorForLanguageModeling,
@@ -29,33 +28,8 @@ from crossdec import (
     CrossDecTrainer,
     CrossDecTrainingArguments,
     TranslationMetrics,
-    train_tokenizer,
 )
 from crossdec.training import budget, checkpoint
-
-PAIRS = demo_pairs()[:16]
-TOKENIZER = train_tokenizer([text for pair in PAIRS * 2 for text in pair], vocab_size=500)
-VOCABULARY = {"vocab_size": len(TOKENIZER)}
-DATASET = datasets.Dataset.from_list(
-    [dict(TOKENIZER(source, text_target=target)) for source, target in PAIRS]
-)
-QUIET = {"report_to": "none", "disable_tqdm": True, "use_cpu": True, "save_strategy": "no"}
-PLAIN_SGD = {
-    "optim": "sgd",
-    "learning_rate": 0.5,
-    "max_grad_norm": 0,
-    "lr_scheduler_type": "constant",
-    "weight_decay": 0,
-}
-
-
-def update_by_hand(model, batch, labels, smoothing):
-    """One step of PLAIN_SGD. `labels` line up with the logits."""
-    model = copy.deepcopy(model)
-    logits = model(**batch).logits
-    torch.nn.functional.cross_entropy(logits.transpose(1, 2), labels, label_smoothing=smoothing).backward()
-    torch.optim.SGD(model.parameters(), lr=0.5).step()
-    return model.state_dict()
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
@@ -130,12 +104,6 @@ def test_the_stock_trainer_learns_scores_and_saves(tmp_path):
     assert (saved.generation_config.max_length, saved.generation_config.use_cache) == (32, True)
     ids = saved.generate(**TOKENIZER("I am good", return_tensors="pt"))
     assert TOKENIZER.decode(ids[0]) == "<sos> Je vais bien<eos>"
-
-
-def our_trainer(folder, model=None, callbacks=None, **options):
-    args = CrossDecTrainingArguments(output_dir=folder, **{"batch_tokens": 40, **QUIET, **options})
-    model = model or small_model(dropout=0.2, **VOCABULARY)
-    return CrossDecTrainer(model, args, train_dataset=DATASET, eval_dataset=DATASET, callbacks=callbacks)
 
 
 @pytest.mark.parametrize(
