@@ -1,5 +1,6 @@
 """BLEU, chrF and exact matches, as an `evaluate` metric that needs no network."""
 
+import logging
 import uuid
 from typing import Any
 
@@ -10,12 +11,41 @@ from sacrebleu.metrics import BLEU, CHRF
 from transformers import EvalPrediction, PreTrainedTokenizerBase
 
 from crossdec.errors import InputError
-from crossdec.text.languages import base_language
+from crossdec.text.languages import parse_language
 
-# sacreBLEU's "13a" splits at spaces, which these languages do not write. Its Japanese tokenizer needs MeCab.
-TOKENIZE_BY_LANGUAGE = {"zh": "zh", "cmn": "zh", "yue": "zh"} | dict.fromkeys(
-    ["ja", "th", "lo", "km", "my"], "char"
+logger = logging.getLogger(__name__)
+
+# sacreBLEU's default tokenizer, 13a, splits at spaces, which these scripts do not put between words.
+TOKENIZE_BY_SCRIPT = dict.fromkeys(["Hans", "Hant", "Hani"], "zh") | dict.fromkeys(
+    ["Jpan", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"], "char"
 )
+KOREAN = ("Kore", "Hang")
+
+
+def bleu_for(target_lang: str | None, tokenize: str | None = None) -> BLEU:
+    """BLEU with the named tokenizer, or else with the one that suits the language's script."""
+    if tokenize is None:
+        language = parse_language(target_lang) if target_lang else None
+        script = (language.maximize().script if language else None) or ""
+        if script in KOREAN:
+            try:
+                return bleu_for(target_lang, "ko-mecab")
+            except InputError:
+                logger.warning(
+                    "BLEU counts characters, since sacreBLEU's Korean tokenizer needs MeCab; "
+                    "to compare with published scores, pip install 'sacrebleu[ko]'."
+                )
+        tokenize = "char" if script in KOREAN else TOKENIZE_BY_SCRIPT.get(script, "13a")
+    if tokenize not in BLEU.TOKENIZERS:
+        raise InputError(
+            f"sacreBLEU has no tokenizer {tokenize}; choose one of {', '.join(BLEU.TOKENIZERS)}."
+        )
+    try:
+        return BLEU(tokenize=tokenize, force=True)
+    except (RuntimeError, ImportError) as error:
+        raise InputError(
+            f"sacreBLEU's {tokenize} tokenizer cannot run: {' '.join(str(error).split())}"
+        ) from error
 
 
 class TranslationMetrics(evaluate.Metric):
@@ -34,18 +64,7 @@ class TranslationMetrics(evaluate.Metric):
     ) -> None:
         super().__init__(keep_in_memory=True, experiment_id=uuid.uuid4().hex)
         self.tokenizer = tokenizer
-        language = base_language(target_lang) if target_lang else None
-        tokenize = tokenize or TOKENIZE_BY_LANGUAGE.get(language or "", "13a")
-        if tokenize not in BLEU.TOKENIZERS:
-            raise InputError(
-                f"sacreBLEU has no tokenizer {tokenize}; choose one of {', '.join(BLEU.TOKENIZERS)}."
-            )
-        try:
-            self.bleu = BLEU(tokenize=tokenize, force=True)
-        except (RuntimeError, ImportError) as error:
-            raise InputError(
-                f"sacreBLEU's {tokenize} tokenizer cannot run: {' '.join(str(error).split())}"
-            ) from error
+        self.bleu = bleu_for(target_lang, tokenize or None)
 
     def _info(self) -> evaluate.MetricInfo:
         return evaluate.MetricInfo(

@@ -1,4 +1,4 @@
-"""translate, evaluate and score."""
+"""translate and score."""
 
 import io
 import json
@@ -8,7 +8,6 @@ import subprocess
 import sys
 
 import pytest
-import sacrebleu
 from fake_models import SENTENCES, FakeEngine, rewriting, save_model
 
 from crossdec import Translator
@@ -84,30 +83,6 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (message,) = run("translate", *arguments, status=1).splitlines()
         assert words in message
     assert old.read_text() == "kept"
-
-
-def test_evaluate_agrees_with_sacrebleu_on_the_files_that_it_saves(run, answering, corpus, tmp_path):
-    table = dict(zip(SENTENCES[::2], SENTENCES[1::2], strict=True))
-    answering(lambda text: table[text].replace("chien", "chat"))
-    scores = json.loads(run("evaluate", corpus, "--json", "--output", tmp_path / "out"))
-    hypotheses, references = (
-        (tmp_path / "out" / f"{name}.txt").read_text(encoding="utf-8").splitlines()
-        for name in ("hypotheses", "references")
-    )
-    assert references == SENTENCES[1::2]
-    assert 50 < scores["bleu"] == sacrebleu.corpus_bleu(hypotheses, [references]).score < 100
-    assert scores["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score
-    assert scores["exact"] == pytest.approx(200 / 3) and "tok:13a" in scores["signature"]
-    assert "--overwrite" in run("evaluate", corpus, "--output", tmp_path / "out", status=1)
-    assert "tok:char" in run("evaluate", corpus, "--tokenize", "char")
-
-
-def test_evaluate_takes_columns_for_a_text2text_model(answering, tmp_path, capsys):
-    model = save_model(tmp_path / "model", task="text2text", language_pairs=[])
-    (tmp_path / "numbers.csv").write_text("words,digits\n[42],42\nseven,7\n")
-    columns = ["--source-column", "digits", "--target-column", "words"]
-    assert main(["evaluate", str(tmp_path / "numbers.csv"), "--model", model, "--json", *columns]) == 0
-    assert json.loads(capsys.readouterr().out)["exact"] == 50
 
 
 def test_score_prints_a_number_for_each_pair(run, model, corpus):

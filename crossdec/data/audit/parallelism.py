@@ -140,7 +140,7 @@ def _regress(real: np.ndarray, random: np.ndarray, steps: int = 12) -> np.ndarra
 
 
 def _noise(real: np.ndarray, random: np.ndarray) -> float:
-    """The share of real pairs that are random, from how many score among the lowest quarter of random ones."""
+    """The share of real pairs that are random, from how many score like the lowest quarter of those."""
     return float(np.clip(4 * np.mean(real <= np.quantile(random, 0.25)), 0.001, 0.95))
 
 
