@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from crossdec.configuration import CrossDecConfig
+from crossdec.engines import cpu_tuning  # noqa: F401
 from crossdec.errors import CrossDecError
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
 from crossdec.storage import registry  # noqa: F401

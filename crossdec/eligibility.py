@@ -118,8 +118,6 @@ def model_obstacle(model: Any) -> str | None:
     """The first reason why reading the weights, as step.py does, could differ from calling the model."""
     if not model.config.is_encoder_decoder:
         return "a decoder without an encoder"
-    if model.config.format_version > 1:
-        return "this architecture"
     if any(GLOBAL_HOOKS):
         return "a global hook"
     if not is_standard(model.config):

@@ -28,6 +28,7 @@ from .stack import check_ids
 from .step import Step
 
 POSITIONAL = list(inspect.signature(GenerationMixin.generate).parameters)[2:]
+OTHER_SOURCES = ("encoder_outputs", "inputs_embeds")
 MISSING = Hypothesis(-1e9)  # transformers' score for a place in the n-best list that nothing fills
 
 
@@ -38,8 +39,8 @@ class CrossDecGenerationMixin(GenerationMixin):
         `fast_search=False` runs transformers' own search. `beam_threshold=1.5` drops beams that far behind
         the best in log-probability, which is faster and can change the result.
         """
+        input_ids = kwargs.get("input_ids") if inputs is None else inputs
         if self.config.is_encoder_decoder:
-            input_ids = kwargs.get("input_ids") if inputs is None else inputs
             kwargs["attention_mask"] = source_mask(self.config, input_ids, kwargs.get("attention_mask"))
         if kwargs.get("max_new_tokens") is not None:
             kwargs.setdefault("max_length", None)  # or the saved one draws a warning on every call
@@ -51,6 +52,10 @@ class CrossDecGenerationMixin(GenerationMixin):
         threshold = check_threshold(settings.get("beam_threshold"))
         obstacle = self.search_obstacle(settings)
         if obstacle is None:
+            if input_ids is not None and all(kwargs.get(name) is None for name in OTHER_SOURCES):
+                with torch.inference_mode(), Step.Matmuls.encoding(input_ids):
+                    encoder = self.get_encoder()
+                    kwargs["encoder_outputs"] = encoder(input_ids, kwargs["attention_mask"], return_dict=True)
             kwargs["custom_generate"] = functools.partial(run_search, threshold)
             if given.get("generation_config") is None:  # beside one, a setting draws a warning
                 kwargs["use_cache"] = False  # spares building transformers' cache
@@ -99,7 +104,7 @@ def run_search(
     options = search_options(model, config, logits_processor, threshold)
     history: list[Tensor] | None = [] if config.return_dict_in_generate and config.output_scores else None
     with torch.inference_mode():
-        decoding = Step(model).start(source, None if real is None else real[::beams])
+        decoding = Step(model, config.max_length).start(source, None if real is None else real[::beams])
         found = search(
             decoding, prefix, [config.max_length - prefix.shape[1]] * len(prefix), options, history
         )

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import math
 import zlib
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,17 @@ import torch
 from torch import Tensor
 from transformers import Cache, GenerationConfig
 
-from crossdec import search as searching
 from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.eligibility import model_obstacle
 from crossdec.engines import teacher_forcing
+from crossdec.engines.cpu_tuning import TunedMatmuls
+from crossdec.engines.ensemble import Ensemble
 from crossdec.engines.interface import Heads, Hypothesis
+from crossdec.engines.sampling import Sampling, sample
 from crossdec.engines.settings import first_tokens, named_tokens, renumbered, saved_settings
 from crossdec.engines.workers import use_torch_threads
 from crossdec.errors import InputError
-from crossdec.fused import with_products
 from crossdec.generation import id_list, search_options
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.search import Decoding, SearchOptions, search
@@ -69,10 +71,10 @@ class Member:
         self.model, self.obstacle = model, model_obstacle(model)
         with torch.no_grad():
             self.step = None if self.obstacle else Step(model)
-        self.encoder = model.get_encoder() if self.obstacle else with_products(model.get_encoder())
 
     def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None) -> Decoding:
-        source = self.encoder(ids, real).last_hidden_state
+        with nullcontext() if self.obstacle else TunedMatmuls.encoding(ids):
+            source = self.model.get_encoder()(ids, real, return_dict=True).last_hidden_state
         if self.step is None:
             return ForwardDecoding(self.model, source, real)
         return (self.step if allowed is None else self.step.only(ids.new_tensor(allowed))).start(source, real)
@@ -106,7 +108,7 @@ class TorchEngine:
         direction: Direction,
         beams: int,
         n_best: int,
-        sampling: Any = None,
+        sampling: Sampling | None = None,
         **settings: Any,
     ) -> list[list[Hypothesis]]:
         allowed = self.shortlist.allowed(sources) if self.shortlist else None
@@ -127,8 +129,7 @@ class TorchEngine:
     def sample(
         self, sources: list[list[int]], max_lengths: list[int], direction: Direction, count: int, seed: int
     ) -> list[list[Hypothesis]]:
-        generator = torch.Generator(self.device).manual_seed(zlib.crc32(repr((seed, sources)).encode()))
-        sampling = searching.Sampling(epsilon=SAMPLING_EPSILON, generator=generator)
+        sampling = Sampling([zlib.crc32(repr((seed, ids)).encode()) for ids in sources], SAMPLING_EPSILON)
         return self.search(sources, max_lengths, direction, count, count, sampling)
 
     def score(self, sources: list[list[int]], labels: list[list[int]], direction: Direction) -> list[float]:
@@ -160,23 +161,24 @@ class TorchEngine:
         n_best: int,
         history: list[Tensor] | None = None,
         allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
-        sampling: Any = None,
+        sampling: Sampling | None = None,
         **changes: Any,  # to the generation config
     ) -> Searched:
         model, settings = self.model, self.settings_for(direction, allowed, changes)
         processors = model._get_logits_processor(settings, input_ids_seq_length=1, device=self.device)
-        options = search_options(model, settings, processors, None if sampling else self.beam_threshold)
-        options = dataclasses.replace(
-            options, beams=beams, n_best=n_best, **({"sampling": sampling} if sampling else {})
-        )
+        options = search_options(model, settings, processors, self.beam_threshold)
+        options = dataclasses.replace(options, beams=beams, n_best=n_best)
 
         forced = int(settings.forced_bos_token_id is not None)
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
         limits = [min(limit + forced, self.positions) for limit in max_lengths]
         ids, real = teacher_forcing.padded(sources, self.device)
         decodings = [member.start(ids, real, allowed) for member in self.members]
-        decoding = searching.Ensemble(decodings) if len(decodings) > 1 else decodings[0]
-        found = search(decoding, prefix, limits, options, history)
+        decoding = Ensemble(decodings) if len(decodings) > 1 else decodings[0]
+        if sampling:
+            found = sample(decoding, prefix, limits, options, sampling)
+        else:
+            found = search(decoding, prefix, limits, options, history)
         if any(hypotheses[0].score == -math.inf for hypotheses in found):
             raise InputError(
                 "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "

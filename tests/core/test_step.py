@@ -7,10 +7,10 @@ import torch
 from decoding_models import SOURCES, VARIANTS
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from models import small_model
+from models import MODERN, T5, small_model
 from torch.testing import assert_close
 
-from crossdec import fused
+from crossdec.engines import cpu_tuning
 from crossdec.step import Single, Step
 
 
@@ -46,46 +46,33 @@ def test_steps_equal_forward(variant, tied, bias):
 @given(variant=VARIANTS, sentence=st.integers(0, len(SOURCES) - 1))
 def test_one_sentence_alone_equals_forward(variant, sentence):
     model, source = small_model(**variant).double(), SOURCES[sentence : sentence + 1]
-    assert isinstance(walk(model, variant["seed"], steps=30, sources=source), Single)
+    decoding, attention = (
+        walk(model, variant["seed"], steps=30, sources=source),
+        model.get_decoder().layers[0].self_attn,
+    )
+    assert isinstance(decoding, Single) == (attention.heads == attention.key_value_heads)
 
 
-@pytest.mark.parametrize("rows", [1, 5, 20, 100])
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("intel", [True, False])
-def test_large_products_equal_the_layer(rows, bias, intel, monkeypatch):
-    monkeypatch.setattr(fused, "INTEL", intel)
-    torch.manual_seed(0)
-    layer, x = torch.nn.Linear(512, fused.LARGE // 2048, bias=bias), torch.randn(rows, 512)
-    with torch.inference_mode():
-        assert_close(fused.linear(layer)(x), layer(x))
+@pytest.mark.parametrize("sentences", [1, 6])
+@pytest.mark.parametrize(
+    "variant",
+    [T5, T5 | {"share_relative_attention_bias": False}, MODERN, MODERN | {"decoder_key_value_heads": 4}],
+    ids=["t5", "umt5", "grouped", "rotary"],
+)
+def test_steps_equal_forward_in_other_architectures(variant, sentences):
+    walk(small_model(**variant).double(), 1, steps=30, sources=SOURCES[:sentences], atol=1e-6, rtol=0)
 
 
-def test_an_encoder_with_products_equals_the_original_and_shares_its_weights(monkeypatch):
-    monkeypatch.setattr(fused, "LARGE", 1)
-    monkeypatch.setattr(fused, "INTEL", False)
-    encoder, ids = small_model().get_encoder(), torch.tensor([[5, 6, 7, 8, 2], [9, 2, 1, 1, 1]])
-    copied = fused.with_products(encoder)
-    with torch.inference_mode():
-        assert_close(copied(ids).last_hidden_state, encoder(ids).last_hidden_state, atol=1e-4, rtol=0)
-    assert all(a is b for a, b in zip(copied.parameters(), encoder.parameters(), strict=True))
-    assert not any("forward" in vars(module) for module in encoder.modules())
-
-
-def test_products_take_few_shapes_and_little_padding():
-    rounded = {size: fused.round_up(size) for size in range(1, 8193)}
-    assert len(set(rounded.values())) <= 40
-    assert all(size <= padded <= max(size + 3, 1.25 * size) for size, padded in rounded.items())
-
-
-def test_steps_equal_forward_with_every_product_large(monkeypatch):
-    monkeypatch.setattr(fused, "LARGE", 1)
-    monkeypatch.setattr(fused, "INTEL", False)
+def test_steps_equal_forward_with_every_matmul_large(monkeypatch):
+    monkeypatch.setattr(cpu_tuning, "LARGE_PACKED", 1)
+    monkeypatch.setattr(cpu_tuning, "INTEL", False)
     walk(small_model(), 0, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.bfloat16, 0.15), (torch.float16, 0.02)])
-def test_steps_equal_forward_in_half_precision(dtype, tolerance):
-    walk(small_model().to(dtype), 0, steps=8, atol=tolerance, rtol=0)
+@pytest.mark.parametrize("variant", [{}, T5, MODERN], ids=["paper", "t5", "modern"])
+def test_steps_equal_forward_in_half_precision(dtype, tolerance, variant):
+    walk(small_model(**variant).to(dtype), 0, steps=8, atol=tolerance, rtol=0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
