@@ -14,7 +14,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from crossdec.engines.interface import EngineOptions, Heads
-from crossdec.engines.light_tokenizer import LightTokenizer
+from crossdec.engines.light_tokenizer import LightTokenizer, read_light_tokenizer
 from crossdec.errors import FileError
 
 VERSION = 2  # raise it when the same model would be converted differently
@@ -48,7 +48,7 @@ class Converted:
 
     def tokenizer(self) -> LightTokenizer | None:
         try:
-            return None if self.tokenizer_facts is None else LightTokenizer(self.folder, self.tokenizer_facts)
+            return read_light_tokenizer(self.folder, self.tokenizer_facts) if self.tokenizer_facts else None
         except Exception as error:  # `tokenizers` raises plain ones
             raise damaged(self.folder, error) from error
 

@@ -246,7 +246,8 @@ class LoadedModel:
         device = self.options.device if is_name(source) else str(source.device)
         engine = CTranslate2Engine(copied, device, self._cores)
         self.config, self._heads = copied.config, copied.alignment_heads  # type: ignore[assignment]
-        self.tokenizer = self._given_tokenizer or copied.tokenizer() or _read_tokenizer(source)
+        tokenizer = copied.tokenizer() if is_name(source) else self._given_tokenizer
+        self.tokenizer = _read_tokenizer(source) if tokenizer is None else tokenizer
         self._use("ctranslate2", engine, engine.workers)
 
     def _use(self, name: str, engine: Engine, workers: int) -> None:

@@ -1,0 +1,77 @@
+"""A converted model starts without torch or transformers, and translates as it does with them."""
+
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from originals import ENGLISH, FRENCH, original_tokenizer
+from transformers import AutoTokenizer
+
+from crossdec import Translator
+from crossdec.engines.light_tokenizer import read_light_tokenizer, save_light_tokenizer
+from crossdec.storage.starter import TATOEBA_STARTER
+
+COMMAND = """
+import sys, crossdec_launcher
+status = crossdec_launcher.main()
+sys.exit(status or ", ".join({"torch", "transformers", "datasets"} & set(sys.modules)) or 0)
+"""
+TEXTS = st.lists(
+    st.sampled_from([*" ".join(ENGLISH + FRENCH).split(), " ", "  ", "</s>", "<unk>", "<eos>"])
+    | st.text(max_size=3)
+).map("".join)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("engine", ["ctranslate2", "auto"])
+def test_the_command_imports_neither_torch_nor_transformers_for_a_model_used_before(engine):
+    pytest.importorskip("ctranslate2")
+    texts = ["I am good.", "Click <b>here</b> to see 12 files."]
+    expected = Translator("starter-tatoeba", engine="ctranslate2", device="cpu").translate(texts)
+    flags = ["--model", "starter-tatoeba", "--engine", engine, "--device", "cpu"]
+    done = subprocess.run(
+        [sys.executable, "-X", "utf8", "-c", COMMAND, "translate", *texts, *flags],
+        capture_output=True,
+        encoding="utf-8",
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines() == expected
+
+
+@pytest.fixture(scope="module", params=["starter", "opus-multi", "nllb", "mbart25"])
+def tokenizers(request, tmp_path_factory):
+    if request.param == "starter":
+        real = AutoTokenizer.from_pretrained(TATOEBA_STARTER)
+    else:
+        real = original_tokenizer(request.param, tmp_path_factory.mktemp("real"))
+    folder = tmp_path_factory.mktemp("light")
+    return real, read_light_tokenizer(folder, save_light_tokenizer(real, folder))
+
+
+@given(text=TEXTS | TEXTS.map(">>fra<< {}".format), special=st.booleans())
+def test_the_stand_in_equals_transformers_tokenizer(tokenizers, text, special):
+    def behaviour(tokenizer):
+        ids = tokenizer(text, add_special_tokens=special)["input_ids"]
+        tokens = tokenizer.convert_ids_to_tokens(ids)
+        return [
+            ids,
+            tokens,
+            tokenizer.convert_tokens_to_ids([*tokens, "no such token"]),
+            tokenizer.decode(ids, skip_special_tokens=special),
+            tokenizer.is_fast and tokenizer([text], return_offsets_mapping=True)["offset_mapping"],
+            hasattr(tokenizer, "src_lang") or tokenizer(text_target=[text])["input_ids"],
+        ]
+
+    real, light = tokenizers
+    assert behaviour(light) == behaviour(real)
+
+
+def test_a_tokenizer_that_the_stand_in_would_not_match_gets_none(tmp_path):
+    tokenizer = original_tokenizer("opus", tmp_path)
+    assert save_light_tokenizer(tokenizer, tmp_path)
+    tokenizer.clean_up_tokenization_spaces = True
+    tokenizer.add_tokens([" ,"])
+    assert save_light_tokenizer(tokenizer, tmp_path) is None
+    assert save_light_tokenizer(original_tokenizer("m2m100", tmp_path), tmp_path) is None
