@@ -12,7 +12,7 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 
-from crossdec.data.readers import read_pairs
+from crossdec.data.readers import aligned, dataset, find_catalogues, read_pairs
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report
 from crossdec.data.readers.request import LanguagesAbsent, Pair, Request
 from crossdec.errors import InputError
@@ -36,7 +36,7 @@ def load_corpus(
     """Read one corpus, or several in a row, without cleaning.
 
     Args:
-        path: a file, the common prefix of two aligned files, a `save_to_disk` folder,
+        path: a file, the common prefix of two aligned files, a `save_to_disk` folder, JSON catalogues,
             `hf:owner/name[:config][@split]`, or a list of these.
         source_lang, target_lang: the languages to read, both or neither.
         encoding: the encoding of text files, detected by default.
@@ -53,11 +53,36 @@ def load_corpus(
         source_column=None if source_column is None else str(source_column),
         target_column=None if target_column is None else str(target_column),
     )
-    locations = [path] if isinstance(path, str | os.PathLike) else list(path)
+    given = [os.fspath(one) for one in ([path] if isinstance(path, str | os.PathLike) else path)]
+    locations = given if source_column or target_column else distinct_corpora(given, encoding=encoding)
     if not locations:
         raise InputError("No corpus was given; name at least one.")
-    pairs = (pair for location in locations for pair in _read(os.fspath(location), request))
+    pairs = (pair for location in locations for pair in _read(location, request))
     return _store(pairs, keys=(source_lang or "source", target_lang or "target"))
+
+
+def distinct_corpora(locations: Sequence[str], *, encoding: str | None = None) -> list[str]:
+    """Without `fr.json` after `en.json`: either one stands for the catalogue in all its languages."""
+    distinct, covered = [], set()
+    for location in locations:
+        if Path(location).expanduser().absolute() not in covered:
+            distinct.append(location)
+            families = find_catalogues(location, encoding) if len(locations) > 1 else []
+            covered.update(file for family in families for file in family.values())
+    return distinct
+
+
+def corpus_files(location: str, *, encoding: str | None = None) -> list[Path]:
+    """Every local file that reading `location` might open."""
+    path = Path(location).expanduser()
+    if location.startswith("hf:"):
+        return []
+    if dataset.is_saved(path):
+        return sorted(file for file in path.rglob("*") if file.is_file())
+    files = [path] if path.exists() and not path.is_dir() else aligned.candidates(path).values()
+    return sorted(
+        {*files, *(file for family in find_catalogues(location, encoding) for file in family.values())}
+    )
 
 
 def _read(location: str, request: Request) -> Iterator[Pair]:

@@ -51,7 +51,17 @@ def is_deleted(element: xml.Element) -> bool:
 
 
 def is_line_break(code: xml.Element) -> bool:
-    return bool(LINE_BREAK.search(" ".join([code.text or "", *code.attrib.values()])))
+    return bool(LINE_BREAK.search(" ".join([spelling(code), *code.attrib.values()])))
+
+
+def spelling(code: xml.Element) -> str:
+    """What a code stands for in the original document, if the file says."""
+    unit = next(code.iterancestors("{*}unit"), None) if code.get("dataRef") else None
+    data = () if unit is None else unit.iterfind("{*}originalData/{*}data")
+    referred = next((one.text for one in data if one.get("id") == code.get("dataRef")), None)
+    is_angular = code.get("equiv", "").isupper()  # there `equiv` is only the placeholder's name
+    names = ("equiv-text", *(("disp", "equiv") if is_angular else ("equiv", "disp")))
+    return "".join(code.itertext()) or referred or next(filter(None, map(code.get, names)), "")
 
 
 def code_kind(code: xml.Element) -> tuple[Kind, str]:
@@ -63,4 +73,4 @@ def code_kind(code: xml.Element) -> tuple[Kind, str]:
     if tag := re.fullmatch(r"(START|CLOSE)_(.+?)(_\d+)?", code.get("equiv") or code.get("id", "")):
         return Kind.OPEN if tag[1] == "START" else Kind.CLOSE, tag[2]
     is_markup = FORMATTING.fullmatch(code.get("ctype") or code.get("type", "")) or is_line_break(code)
-    return Kind.MARK if is_markup or re.match(r"\s*<|\{?\\", code.text or "") else Kind.WORD, ""
+    return Kind.MARK if is_markup or re.match(r"\s*<(?!%)|\{?\\", spelling(code)) else Kind.WORD, ""

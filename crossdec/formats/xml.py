@@ -19,6 +19,7 @@ PARSER_OPTIONS: dict[str, Any] = {
     "resolve_entities": "internal",
     "load_dtd": False,
     "no_network": True,
+    "remove_comments": True,
     "remove_pis": True,
 }
 # In a document that is known to be well formed, this finds every tag and nothing else.
@@ -74,7 +75,7 @@ def check_root(root: Element, wanted: str, file: str) -> None:
 def parse(text: str, root_name: str, file: str) -> tuple[Element, dict[Element, Tags]]:
     """The root, and where each element is in `text`."""
     with syntax_errors(file):
-        root = etree.fromstring(text.encode(), etree.XMLParser(remove_comments=True, **PARSER_OPTIONS))
+        root = etree.fromstring(text.encode(), etree.XMLParser(**PARSER_OPTIONS))
     check_root(root, root_name, file)
     starts: list[slice] = []
     ends: dict[int, slice] = {}

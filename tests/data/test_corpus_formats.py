@@ -8,6 +8,8 @@ from corpus_files import FORMATS, PAIRS, TEXT_FORMATS, read, save, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from crossdec.errors import CrossDecError
+
 CHARACTERS = st.characters(exclude_categories=["Cc", "Cs", "Cn"]) | st.sampled_from("\"',;|\\<>& é\u2028\x85")
 ONE_LINE = {"plain.tsv": "", "aligned": "\t"}
 
@@ -22,6 +24,7 @@ def pair_lists(name):
 
 
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.heavy
 @settings(max_examples=25)
 @given(data=st.data())
 def test_any_pairs_read_back_the_same(name, tmp_path_factory, data):
@@ -81,6 +84,7 @@ def test_without_languages_the_file_s_order_holds(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", [*TEXT_FORMATS, "book.xlsx", "table.parquet"])
+@pytest.mark.heavy
 @settings(max_examples=15)
 @given(data=st.data())
 def test_damage_is_read_or_refused_by_name(name, tmp_path_factory, data):
@@ -92,7 +96,7 @@ def test_damage_is_read_or_refused_by_name(name, tmp_path_factory, data):
     try:
         assert read(path)
     except ValueError as error:
-        assert type(error) is ValueError and name in str(error) and "\n" not in str(error)
+        assert isinstance(error, CrossDecError) and name in str(error) and "\n" not in str(error)
 
 
 @pytest.mark.parametrize("name", TEXT_FORMATS)

@@ -70,6 +70,7 @@ def test_a_refused_corpus_leaves_no_file(tmp_path):
     assert set(scratch.iterdir()) == before
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["aligned", "plain.tsv", "lines.jsonl", "memory.tmx", "table.parquet"])
 def test_memory_does_not_grow_with_the_file(name, tmp_path):
     def peak(count):

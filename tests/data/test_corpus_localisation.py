@@ -87,7 +87,7 @@ def test_broken_xml(text, message, tmp_path):
 
 
 def test_an_endless_unit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("crossdec.data.readers.xml.MAX_UNIT", 100_000)
+    monkeypatch.setattr("crossdec.data.readers.xml_segments.MAX_UNIT", 100_000)
     with pytest.raises(ValueError, match="without ending a unit"):
         read(save(tmp_path / "a.tmx", tmx_units([{"en": "<ph/>" * 50_000, "fr": "x"}])))
 
@@ -169,3 +169,71 @@ msgstr[2] "many"
 def test_broken_po_names_the_line(line, tmp_path):
     with pytest.raises(ValueError, match=r"a\.po, line 9"):
         read(save(tmp_path / "a.po", CATALOGUE.replace('msgstr "Ouvrir"', line)))
+
+
+@pytest.mark.parametrize(
+    ("charset", "word"), [("macintosh", "été"), ("ISO-8859-15", "œuf à 5 €"), ("KOI8-R", "да")]
+)
+def test_the_declared_charset_is_believed(charset, word, tmp_path):
+    files = {
+        "a.po": f'msgid ""\nmsgstr "Content-Type: text/plain; charset={charset}\\n"\n\n'
+        f'msgid "a"\nmsgstr "{word}"',
+        "a.tmx": f"<?xml version='1.0' encoding='{charset}'?>" + tmx([("a", word)]),
+    }
+    for name, text in files.items():
+        assert read(save(tmp_path / name, text, charset)) == [("a", word)]
+
+
+@pytest.mark.parametrize(
+    ("charset", "escaped"), [("UTF-8", r"\303\251\xc3\xa9"), ("ISO-8859-1", r"\351\xe9")]
+)
+def test_po_escapes_and_flags_as_gettext_reads_them(charset, escaped, tmp_path):
+    text = rf"""msgid ""
+msgstr "Content-Type: text/plain; charset={charset}\n"
+
+#,fuzzy
+msgid "Rough"
+msgstr "Brut"
+
+msgid"\101 \42bell\42\a \\101"
+msgstr "{escaped}"
+"""
+    assert read(save(tmp_path / "a.po", text)) == [('A "bell"\a \\101', "éé")]
+
+
+@pytest.mark.parametrize(
+    ("code", "text"),
+    [
+        ('<x id="1" equiv-text="{name}"/>', "Hi {name} !"),
+        ('<ph id="1">%s</ph>', "Hi %s !"),
+        ('<x id="INTERPOLATION"/>', "Hi {INTERPOLATION} !"),
+        ('<x id="START_BOLD_TEXT" equiv-text="&lt;b>"/>', "Hi !"),
+        ('<x id="1" ctype="image"/>', "Hi !"),
+        ('<ph id="1">&lt;img/></ph>', "Hi !"),
+    ],
+)
+def test_xliff_1_keeps_variables_and_drops_formatting(code, text, tmp_path):
+    body = f"<trans-unit><source>Hi {code} !</source><target>Hi {code} !</target></trans-unit>"
+    assert read(save(tmp_path / "a.xlf", xliff1_file(body))) == [(text, text)]
+
+
+def test_xliff_2_variables_are_spelled_by_their_unit(tmp_path):
+    segment = (
+        '<segment><source>Hi <ph id="1" dataRef="d"/></source><target>Salut <ph id="1" equiv="%s"/></target>'
+    )
+    body = f'<unit><originalData><data id="d">%s</data></originalData>{f"{segment}</segment>" * 2}</unit>'
+    assert read(save(tmp_path / "a.xlf", xliff2_file(body))) == [("Hi %s", "Salut %s")] * 2
+
+
+def test_sdlxliff_is_read_by_sentence_without_deleted_text(tmp_path, caplog):
+    def marked(*sentences):
+        return " ".join(f'<mrk mtype="seg" mid="{i}">{text}</mrk>' for i, text in enumerate(sentences, 1))
+
+    changed = '<mrk mtype="x-sdl-deleted">Trois</mrk><mrk mtype="x-sdl-added">Deux</mrk>.'
+    body = f"""<trans-unit xmlns:sdl="urn:sdl"><source>One. Two. Three. Four.</source>
+    <seg-source>{marked("One.", "Two.", "Three.", "Four.")}</seg-source>
+    <target><g id="1">{marked("Un.", changed, "", "Cinq.")}</g></target>
+    <sdl:seg-defs><sdl:seg id="1" conf="Translated"/><sdl:seg id="4" conf="Draft"/></sdl:seg-defs>
+    </trans-unit>"""
+    assert read(save(tmp_path / "a.sdlxliff", xliff1_file(body))) == [("One.", "Un."), ("Two.", "Deux.")]
+    assert "skipped: 1 untranslated, 1 fuzzy" in caplog.text

@@ -20,6 +20,10 @@ HEADERS = [
     ("source", "target"),
     ("SOURCETEXT", "TARGETTEXT"),
     ("English", "Translation"),
+    ("English words/sentences", "French words/sentences"),
+    ("Text in English", "Version française FR"),
+    ("EnglishCaption", "FrenchCaption"),
+    ("title_eng", "title_fra"),
 ]
 LAYOUTS = {
     "no header": PAIRS,
@@ -56,7 +60,15 @@ def test_layouts(layout, delimiter, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "pair", [("English", "Anglais"), ("no", "non"), ("yes", "oui"), ("Source", "Source")]
+    "pair",
+    [
+        ("English", "Anglais"),
+        ("no", "non"),
+        ("yes", "oui"),
+        ("Source", "Source"),
+        ("I speak English", "Je parle anglais"),
+        ("Say it in English.", "Dis-le en français."),
+    ],
 )
 def test_words_that_look_like_a_header_are_a_pair(pair, tmp_path):
     assert read(save(tmp_path / "a.tsv", plain_tsv([pair, *PAIRS]))) == [pair, *PAIRS]
@@ -141,6 +153,26 @@ def test_rows_that_name_their_own_languages(tmp_path):
 def test_refusals_name_the_file_and_the_cause(name, text, message, tmp_path):
     with pytest.raises(ValueError, match=f"{name}.*{message}"):
         read(save(tmp_path / name, text))
+
+
+def test_a_header_that_mentions_other_languages_is_not_a_pair(tmp_path):
+    path = save(tmp_path / "a.csv", "German words/sentences,French words/sentences\nJa,Oui\n")
+    assert read(path, None, None) == [("Ja", "Oui")]
+    with pytest.raises(ValueError, match="are 'en' and 'fr'"):
+        read(path)
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_the_column_limit_comes_before_the_search_for_a_dialect(delimiter, tmp_path, monkeypatch):
+    monkeypatch.delattr("crossdec.data.readers.delimited._find_dialect")
+    with pytest.raises(ValueError, match="line 2: over 16,384 cells"):
+        read(save(tmp_path / "a.csv", f"a{delimiter}b\n" + f"a{delimiter}" * 20_000))
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_commas_inside_a_cell_are_not_columns(delimiter, tmp_path):
+    pairs = [("Yes", "Oui"), ("a, " * 20_000 + "b", "c")]
+    assert read(save(tmp_path / "a.csv", table(pairs, delimiter))) == pairs
 
 
 def test_a_missing_column_lists_those_there_are(tmp_path):

@@ -40,16 +40,22 @@ def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
         )
 
 
-def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
+def candidates(prefix: Path) -> dict[str, Path]:
+    """The files with this prefix, by their endings."""
     pattern = re.compile(re.escape(prefix.name.rstrip("._-")) + r"[._-]([^.]+)(\.txt)?(\.gz)?", re.IGNORECASE)
     files: dict[str, Path] = {}
     for path in sorted(prefix.parent.glob("*")):  # sorted, `train.en` wins over `train.en.gz`
         match = pattern.fullmatch(path.name)
         if match and path.name.startswith(prefix.name) and not path.is_dir():
             files.setdefault(match[1], path)
+    return files
+
+
+def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
+    files = candidates(prefix)
     if not files and prefix.is_dir():
         raise NotAFileError(
-            f"{prefix} is a folder but not a saved dataset; "
+            f"{prefix} is a folder but not a saved dataset or one of catalogues; "
             "name a file in it or the prefix of two aligned files."
         )
     if not files:

@@ -9,6 +9,7 @@ from crossdec.data.readers.request import LanguagesAbsent, Request
 from crossdec.errors import InputError
 from crossdec.text.languages import MAX_LABEL, find_language, parse_language
 
+MAX_HEADER_WORDS = 5
 FLAGS = "choose two with `source_column` and `target_column`"
 # The surest word first: beside "input", a column "text" is something else.
 ROLES = {
@@ -38,19 +39,32 @@ def is_header(cells: Sequence[str], request: Request, *, first: bool) -> bool:
             meanings.add(parse_language(label) or label)
         elif side := role(cell):
             meanings.add(side)
+        elif first and (mentioned := _mentioned_language(cell, request)):
+            meanings.add(parse_language(mentioned) or mentioned)
     return len(meanings) >= 2
 
 
 def by_header(names: Sequence[str], request: Request) -> tuple[int, int]:
-    """The columns that the flags name, else those of the languages, else those called source and target."""
+    """The columns that the flags name, else those of the languages, else those called source and target.
+
+    A name that only mentions a language counts last, since it may be `French notes`.
+    """
     flagged = [_by_flag(names, flag) for flag in (request.source_column, request.target_column)]
     found = list(flagged)
     for side, code in enumerate(request.languages or ()):
         found[side] = found[side] or _by_language(names, code, taken=flagged[1 - side])
     for side, words in enumerate(ROLES.values()):
         found[side] = found[side] or _by_role(names, words, taken=found[1 - side])
+    mentions = [] if all(found) else [_mentioned_language(name, request) for name in names]
+    for side, code in enumerate(request.languages or ()):
+        found[side] = found[side] or _by_language(mentions, code, taken=found[1 - side])
     if not request.languages and not all(found):
         languages = [i for i, name in enumerate(names) if _is_common_language(_language_label(name))]
+        languages = (
+            languages
+            if len(languages) > 1
+            else sorted({*languages, *(i for i, word in enumerate(mentions) if word)})
+        )
         if not any(flagged) and len(languages) == 2:
             found = [languages[:1], languages[1:]]
         elif any(found):
@@ -144,6 +158,28 @@ def _language_label(name: str) -> str:
     label = re.sub(rf"(?<![^\W_])({noise})(?![^\W_])", "", name[: MAX_LABEL + 1], flags=re.IGNORECASE)
     label = re.sub(r"^\w+\.(?=\w)", "", label.strip(" ._-:"))
     return label[1:-1] if label.startswith(("(", "[")) else label
+
+
+def _mentioned_language(name: str, request: Request) -> str:
+    """`French` for `French words/sentences` or `Text in French`. A sentence mentions none."""
+    words = re.findall(r"[A-Z]{2,}(?![a-z])|[^\W\d_][^\W\d_A-Z]*", name[:MAX_LABEL])
+    if not 1 < len(words) <= MAX_HEADER_WORDS or name.rstrip().endswith((".", "?", "!")):
+        return ""
+    # A short word may be any language's code, unless it is in capitals or in an identifier.
+    words = [
+        word for word in words if len(word) > 3 or word.isupper() or not re.search("[ '’-]", name.strip())
+    ]
+    found = {
+        word
+        for word in words
+        if any(find_language(code, [word]) for code in request.languages or ())
+        or (
+            _is_common_language(word)
+            and (language := parse_language(word))
+            and language.display_name() == word.title()
+        )
+    }
+    return min(found) if len({parse_language(word) or word for word in found}) == 1 else ""
 
 
 def _is_common_language(label: str) -> bool:

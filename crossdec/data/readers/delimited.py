@@ -10,7 +10,7 @@ from pathlib import Path
 
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
-from crossdec.data.readers.table import SAMPLE_ROWS, Row, read_rows, usual_width
+from crossdec.data.readers.table import MAX_COLUMNS, SAMPLE_ROWS, Row, read_rows, too_wide, usual_width
 from crossdec.errors import InputError
 from crossdec.system.text_files import MAX_SEGMENT, Text, open_text
 
@@ -57,10 +57,15 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
 
 def _lines(text: Text) -> Iterator[str]:
     text.rewind()
-    lines = text.lines()
-    for first in islice(lines, 1):
-        yield "\n" if EXCEL_HINT.fullmatch(first) else first
-    yield from lines
+    for number, line in enumerate(text.lines(), 1):
+        if len(line) >= MAX_COLUMNS and _fewest_delimiters(line) >= MAX_COLUMNS:
+            raise too_wide(text.name, number)  # before any dialect is tried on it
+        yield "\n" if number == 1 and EXCEL_HINT.fullmatch(line) else line
+
+
+def _fewest_delimiters(line: str) -> int:
+    unquoted = "".join(line.split('"')[::2])
+    return min(filter(None, map(unquoted.count, DELIMITERS)), default=0)
 
 
 def _find_dialect(text: Text, sample: list[str], path: Path) -> Dialect:

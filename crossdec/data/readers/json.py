@@ -1,21 +1,20 @@
 """JSON and JSON Lines, told apart by content, since either may be called `.json`."""
 
-import json
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from crossdec.data.readers.records import Record, as_text, read_records
+from crossdec.data.readers import columns
+from crossdec.data.readers.records import Record, as_text, fields, read_records
 from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
 from crossdec.data.readers.table import read_rows
 from crossdec.errors import InputError
+from crossdec.formats import json_parser
 from crossdec.system.text_files import MAX_SEGMENT, Text, open_text
 
 MAX_DOCUMENT = 250_000_000  # characters; a document is held in memory
-# Numbers keep their spelling, and NaN is how pandas writes a missing cell.
-DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 
 def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
@@ -33,11 +32,28 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
             yield from read_records(records, request, report)
 
 
+def holds_pairs(path: Path, encoding: str | None) -> bool:
+    """Whether a file is a corpus by itself, and not one language's catalogue."""
+    with open_text(path, encoding=encoding) as text:
+        if _is_json_lines(text):
+            return True
+        text.rewind()
+        document = _whole(text)
+    try:
+        records = _records(document, text.name)
+    except InputError:
+        return False
+    if not isinstance(document, dict) or (records and isinstance(records[0], list)):
+        return True
+    names = list(fields(records[0], text.name)) if len(records) > 1 else []
+    return columns.is_header(names, Request(), first=True)
+
+
 def _is_json_lines(text: Text) -> bool:
     """Whether the first line is a whole value, and more follows."""
     head = "".join(islice(text.chunks(), MAX_SEGMENT // 2**16 + 2)).strip()
     try:
-        _, end = DECODER.raw_decode(head)
+        _, end = json_parser.DECODER.raw_decode(head)
     except (ValueError, RecursionError):
         return not head
     return end < len(head) and "\n" not in head[:end]
@@ -46,18 +62,22 @@ def _is_json_lines(text: Text) -> bool:
 def _lines(text: Text) -> Iterator[Record]:
     for number, line in enumerate(text.bare_lines(), 1):
         if line.strip():
-            yield f"line {number}", _parse(line, text.name, number)
+            yield f"line {number}", json_parser.parse(line, text.name, number)
 
 
 def _document(text: Text) -> Iterator[Record]:
+    for number, record in enumerate(_records(_whole(text), text.name), 1):
+        yield f"record {number}", record
+
+
+def _whole(text: Text) -> Any:
     chunks, size = [], 0
     for chunk in text.chunks():
         chunks.append(chunk)
         size += len(chunk)
         if size > MAX_DOCUMENT:
             raise InputError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
-    for number, record in enumerate(_records(_parse("".join(chunks), text.name, 1), text.name), 1):
-        yield f"record {number}", record
+    return json_parser.parse("".join(chunks), text.name)
 
 
 def _records(document: Any, name: str) -> list[Any]:
@@ -90,15 +110,3 @@ def _cells(row: object, where: str) -> list[str]:
     if not isinstance(row, list):
         raise InputError(f"{where}: not a list like the rows before it; write every pair the same way.")
     return [as_text(cell, where) for cell in row]
-
-
-def _parse(source: str, name: str, line: int) -> Any:
-    try:
-        return DECODER.decode(source)
-    except json.JSONDecodeError as error:
-        raise InputError(
-            f"{name}, line {line + error.lineno - 1}: "
-            f"not valid JSON ({error.msg}, column {error.colno}); mend it."
-        ) from None
-    except RecursionError:
-        raise InputError(f"{name}, line {line}: nested too deeply; save it as a list of records.") from None

@@ -1,6 +1,5 @@
 """Pairs from records with named fields, as JSON, Parquet and datasets hold them."""
 
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
@@ -10,16 +9,16 @@ from crossdec.data.readers.report import Report
 from crossdec.data.readers.request import Pair, Request
 from crossdec.data.readers.table import MAX_COLUMNS, SAMPLE_ROWS, select
 from crossdec.errors import InputError
+from crossdec.formats.json_parser import SURROGATE
 
 Record = tuple[str, Any]  # where it is ("line 3"), and its fields
 MAX_FIELD_DEPTH = 4
-SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def read_records(records: Iterable[Record], request: Request, report: Report) -> Iterator[Pair]:
-    flat = ((place, _fields(record, f"{report.name}, {place}")) for place, record in records)
+    flat = ((place, fields(record, f"{report.name}, {place}")) for place, record in records)
     sample = list(islice(flat, SAMPLE_ROWS))
-    names = list(dict.fromkeys(name for _, fields in sample for name in fields))
+    names = list(dict.fromkeys(name for _, record in sample for name in record))
     if not names:
         return
     if len(names) > MAX_COLUMNS:
@@ -31,9 +30,9 @@ def read_records(records: Iterable[Record], request: Request, report: Report) ->
         raise
     used = {*sides, *(columns.language_columns(names) or ())}  # other fields may hold anything
 
-    def cells(place: str, fields: dict[str, Any]) -> list[str]:
+    def cells(place: str, record: dict[str, Any]) -> list[str]:
         where = f"{report.name}, {place}"
-        return [as_text(fields.get(name), where) if i in used else "" for i, name in enumerate(names)]
+        return [as_text(record.get(name), where) if i in used else "" for i, name in enumerate(names)]
 
     yield from select((cells(*record) for record in chain(sample, flat)), names, sides, request, report)
 
@@ -50,7 +49,7 @@ def as_text(value: object, where: str) -> str:
     return value
 
 
-def _fields(record: object, where: str) -> dict[str, Any]:
+def fields(record: object, where: str) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise InputError(f'{where}: not a record; write each pair like {{"en": "Yes", "fr": "Oui"}}.')
     return dict(_flatten(record, "", MAX_FIELD_DEPTH))

@@ -100,10 +100,14 @@ def usual_width(rows: Iterable[Sequence[str]]) -> int:
     return max(sorted(widths), key=widths.__getitem__, default=1)
 
 
+def too_wide(name: str, line: int) -> InputError:
+    return InputError(f"{name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
+
+
 def _filled(rows: Iterable[Row], report: Report) -> Iterator[Row]:
     for line, cells in rows:
         if len(cells) > MAX_COLUMNS:
-            raise InputError(f"{report.name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
+            raise too_wide(report.name, line)
         if any(map(str.strip, cells)):
             yield line, [cell.strip(" ") for cell in cells]  # padding, which a table does not show
         else:

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
-from crossdec.data.readers import xml
+from crossdec.data.readers import xml_segments
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report, listed
 from crossdec.data.readers.request import Pair, Request, find_both
 from crossdec.errors import InputError
+from crossdec.formats import xml
 from crossdec.text.languages import find_language
 
 
 def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
     wanted, declared_source = request.languages, ""
-    for unit in xml.units(path, "tmx", ["header", "tu"], request, report):
+    for unit in xml_segments.units(path, "tmx", ["header", "tu"], request, report):
         if xml.name(unit) == "header":
             declared_source = unit.get("srclang", "")
             continue
@@ -36,10 +37,11 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
             report.skipped[OTHER_LANGUAGES] += 1
             continue
         report.note("{} to {}".format(*wanted))
-        sources, targets = ([xml.segment_text(seg, report) for seg in variants[code]] for code in codes)
+        sources, targets = (variants[code] for code in codes)
         if len(sources) > 1 and len(targets) > 1:
             raise InputError(f"{path}, line {unit.sourceline}: both languages repeat; give each pair a unit.")
-        for source, target in product(sources, targets):
+        for sides in product(sources, targets):
+            source, target = xml_segments.pair_text(*sides, report)
             if source.strip() and target.strip():
                 yield source, target
             else:
