@@ -2,12 +2,14 @@
 
 import ast
 import json
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
-from models import random_batch, small_model
+from models import T5, random_batch, small_model
 from running import demo_pairs, python
 from torch.testing import assert_close
 from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
@@ -17,7 +19,11 @@ from crossdec import CrossDecForConditionalGeneration, CrossDecModel, train_toke
 
 CORE = sorted(p for p in Path(crossdec.__file__).parent.glob("*.py") if not p.name.startswith("__"))
 TEXTS = ["I am good", "She sees a black cat"]
-VARIANTS = [{}, {"position_embedding_type": "learned", "tie_word_embeddings": False, "output_bias": True}]
+VARIANTS = [
+    {},
+    {"position_embedding_type": "learned", "tie_word_embeddings": False, "output_bias": True},
+    T5 | {"share_relative_attention_bias": False},
+]
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +148,7 @@ print(json.dumps([translate(texts) for translate in pipelines]))
 """
 
 
+@pytest.mark.heavy
 def test_a_folder_loads_fine_tunes_and_saves_without_the_package(folder, tmp_path):
     resaved, tuned = tmp_path / "resaved", tmp_path / "tuned"
     AutoModelForSeq2SeqLM.from_pretrained(folder).save_pretrained(resaved)
@@ -169,3 +176,62 @@ def test_saving_never_overwrites_the_users_own_code(tmp_path):
     with pytest.raises(FileExistsError, match=r"modeling\.py"):
         small_model().save_pretrained(tmp_path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine = True\n"]
+
+
+def test_a_users_subclass_is_saved_with_the_core_and_nothing_else(tmp_path, folder):
+    class Mine(CrossDecForConditionalGeneration):
+        pass
+
+    small_model(Mine).save_pretrained(tmp_path)
+    assert {file.name for file in tmp_path.glob("*.py")} == {file.name for file in CORE}
+    theirs, ours = (json.loads((each / "config.json").read_text()) for each in (tmp_path, folder))
+    assert theirs["auto_map"] == ours["auto_map"]
+
+
+def test_saving_with_push_to_hub_uploads_the_core(tmp_path):
+    with (
+        mock.patch("transformers.utils.hub.hf_api") as api,
+        mock.patch("transformers.utils.hub.create_and_tag_model_card"),
+    ):
+        api().create_repo().repo_id = "owner/name"
+        small_model().save_pretrained(tmp_path, push_to_hub=True, repo_id="owner/name")
+    uploaded = {each.path_in_repo for each in api().create_commit.call_args.kwargs["operations"]}
+    assert uploaded == {file.name for file in tmp_path.iterdir()} > {file.name for file in CORE}
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX file modes")
+def test_new_weights_follow_the_umask_and_replaced_ones_keep_their_mode(tmp_path):
+    weights, before = tmp_path / "model.safetensors", os.umask(0o027)
+    try:
+        small_model().save_pretrained(tmp_path)
+    finally:
+        os.umask(before)
+    assert {file.stat().st_mode & 0o777 for file in tmp_path.iterdir()} == {0o640}
+    weights.chmod(0o664)
+    small_model().save_pretrained(tmp_path)
+    assert weights.stat().st_mode & 0o777 == 0o664
+
+
+def test_a_shortlist_is_removed_only_when_other_weights_are_saved_beside_it(tmp_path):
+    small_model().save_pretrained(tmp_path)
+    (shortlist := tmp_path / "shortlist.safetensors").write_bytes(b"for the first weights")
+    AutoModelForSeq2SeqLM.from_pretrained(tmp_path).save_pretrained(tmp_path)
+    assert shortlist.exists()
+    with pytest.warns(UserWarning, match="made for other weights"):
+        small_model(seed=1).save_pretrained(tmp_path)
+    assert not shortlist.exists()
+
+
+@pytest.mark.parametrize("name", ["relative", "rotary"])
+def test_a_stored_model_of_version_2_computes_what_it_did(name):
+    """Never rewrite these folders. They hold random weights, and what that version made of them."""
+    folder = Path(__file__).parents[1] / "stored" / "model-version-2" / name
+    model, report = AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True)
+    stored = {
+        key: torch.tensor(value) for key, value in json.loads((folder / "expected.json").read_text()).items()
+    }
+    assert model.config.format_version == 2
+    assert not any(report.values())
+    assert_close(
+        model(stored["source"], labels=stored["labels"]).logits[0, -1], stored["logits"], atol=1e-4, rtol=0
+    )
