@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crossdec.engines.ctranslate2_cache import Converted, damaged
-from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD, WIDE_MODEL, EngineOptions, Heads, Hypothesis
+from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD, WIDE_MODEL, EngineOptions, Heads, Hypothesis, led_by
 from crossdec.engines.workers import ProcessLock
 from crossdec.errors import InputError
 
@@ -98,11 +98,8 @@ class CTranslate2Engine:
             if limit < highest and len(found[index][0].ids) >= limit:
                 (found[index],) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
             elif limit < highest and any(len(each.ids) >= limit for each in found[index]):
-                # The best one stands, so that it is the same whatever `n_best` is.
                 (again,) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
-                best = found[index][0]
-                rest = [each for each in again if each.ids != best.ids and each.score <= best.score]
-                found[index] = [best, *rest][:n_best]
+                found[index] = led_by(found[index][0], again, n_best)
         return found
 
     def score(self, sources: list[list[int]], labels: list[list[int]], direction: "Direction") -> list[float]:

@@ -31,7 +31,7 @@ ACTIVATIONS = {
 def check_model(model: CrossDecForConditionalGeneration) -> None:
     if (activation := model.config.activation_function) not in ACTIVATIONS:
         raise InputError(f"CTranslate2 has no activation_function={activation!r}; use `engine=torch`.")
-    if (obstacle := model_obstacle(model)) not in (None, "this architecture"):
+    if obstacle := model_obstacle(model):
         raise InputError(
             f"CTranslate2 takes only a model's weights, so it cannot run one with {obstacle}; "
             "merge the adapter if there is one and load the model whole, or use `engine=torch`."

@@ -85,6 +85,11 @@ class Engine(Protocol):
         ...
 
 
+def led_by(best: Hypothesis, others: list[Hypothesis], n_best: int) -> list[Hypothesis]:
+    """An n-best list from two searches, whose first entry is the one that a search for one returns."""
+    return [best, *(each for each in others if each.ids != best.ids and each.score <= best.score)][:n_best]
+
+
 def is_name(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
 

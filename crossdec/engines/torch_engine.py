@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import zlib
 from contextlib import nullcontext
@@ -18,7 +19,7 @@ from crossdec.eligibility import model_obstacle
 from crossdec.engines import teacher_forcing
 from crossdec.engines.cpu_tuning import TunedMatmuls
 from crossdec.engines.ensemble import Ensemble
-from crossdec.engines.interface import Heads, Hypothesis
+from crossdec.engines.interface import Heads, Hypothesis, led_by
 from crossdec.engines.sampling import Sampling, sample
 from crossdec.engines.settings import first_tokens, named_tokens, renumbered, saved_settings
 from crossdec.engines.workers import use_torch_threads
@@ -108,6 +109,23 @@ class TorchEngine:
         direction: Direction,
         beams: int,
         n_best: int,
+        **settings: Any,
+    ) -> list[list[Hypothesis]]:
+        find = functools.partial(self.find, sources, max_lengths, direction, **settings)
+        if n_best == 1 or self.beam_threshold is None:
+            return find(beams, n_best)
+        # Beams that pruning keeps only to fill the list can overtake the winner of the plain search. So the
+        # rest of the list comes from a second search, wide enough to spare those that do.
+        pairs = zip(find(beams, 1), find(max(beams, 2 * n_best), 2 * n_best), strict=True)
+        return [led_by(best, others, n_best) for (best,), others in pairs]
+
+    def find(
+        self,
+        sources: list[list[int]],
+        max_lengths: list[int],
+        direction: Direction,
+        beams: int,
+        n_best: int,
         sampling: Sampling | None = None,
         **settings: Any,
     ) -> list[list[Hypothesis]]:
@@ -130,7 +148,7 @@ class TorchEngine:
         self, sources: list[list[int]], max_lengths: list[int], direction: Direction, count: int, seed: int
     ) -> list[list[Hypothesis]]:
         sampling = Sampling([zlib.crc32(repr((seed, ids)).encode()) for ids in sources], SAMPLING_EPSILON)
-        return self.search(sources, max_lengths, direction, count, count, sampling)
+        return self.find(sources, max_lengths, direction, count, count, sampling)
 
     def score(self, sources: list[list[int]], labels: list[list[int]], direction: Direction) -> list[float]:
         start, given = direction.start_token_id, len(direction.tag("first_target"))

@@ -106,12 +106,14 @@ def test_a_calls_settings_equal_saved_ones_and_do_not_last(name):
     assert ids_of(search(engine, model)) == plain
 
 
-@pytest.mark.parametrize(("name", "threshold"), [("torch", 1.5), ("ctranslate2", None)])
+@pytest.mark.parametrize(("name", "threshold"), [("torch", 0.3), ("ctranslate2", None)])
 def test_the_best_hypothesis_does_not_depend_on_n_best(name, threshold):
     for seed in range(3):
         model = ending_model(seed=seed)
         engine = loaded(name, model, beam_threshold=threshold)
-        assert [each[:1] for each in ids_of(search(engine, model, 4, 4))] == ids_of(search(engine, model, 4))
+        found = search(engine, model, 4, 4)
+        assert [each[:1] for each in ids_of(found)] == ids_of(search(engine, model, 4))
+        assert all(each == sorted(each, key=lambda one: -one.score) for each in found)
 
 
 @BOTH
