@@ -10,7 +10,10 @@ from .errors import InputTypeError
 
 
 class TranslationPipeline(Pipeline):
-    """Returns `[{"translation_text": ...}]`. Takes `src_lang`, `tgt_lang` and the options of `generate()`."""
+    """Returns `[{"translation_text": ...}]`.
+
+    Takes `src_lang`, `tgt_lang`, `truncation` and the options of `generate()`.
+    """
 
     _load_tokenizer = True
     _load_processor = False
@@ -24,17 +27,22 @@ class TranslationPipeline(Pipeline):
         return results
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        languages: dict[str, Any] = {
-            name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs
-        }
-        return languages, kwargs, {}
+        encoding = {name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs}
+        if "truncation" in kwargs:
+            encoding["truncation"] = kwargs.pop("truncation")
+        return encoding, kwargs, {}
 
-    def preprocess(self, text: str, src_lang: str | None = None, tgt_lang: str | None = None) -> Any:
+    def preprocess(
+        self, text: str, src_lang: str | None = None, tgt_lang: str | None = None, truncation: Any = False
+    ) -> Any:
         if not isinstance(text, str):
             raise InputTypeError(
                 f"The translation pipeline takes a string or a list of them, not {type(text).__name__}."
             )
-        ids = Direction.choose(self.model.config, src_lang, tgt_lang).encode_sources(self.tokenizer, [text])
+        direction = Direction.choose(self.model.config, src_lang, tgt_lang)
+        cuts = truncation not in (None, False, "do_not_truncate")
+        limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
+        ids = direction.encode_sources(self.tokenizer, [text], limit if cuts else None)
         return self.tokenizer.pad({"input_ids": ids}, return_tensors="pt")
 
     def _forward(

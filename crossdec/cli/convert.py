@@ -1,4 +1,4 @@
-"""Turn a Marian (OPUS-MT), BART, mBART, M2M100, NLLB or Pegasus model into a crossdec folder."""
+"""Turn a Marian (OPUS-MT), BART, mBART, M2M100, NLLB, Pegasus or T5-family model into a crossdec folder."""
 
 import argparse
 from pathlib import Path

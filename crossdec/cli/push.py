@@ -1,7 +1,6 @@
 """Publish a model's folder on the Hugging Face Hub, in one commit."""
 
 import argparse
-from pathlib import Path
 
 from crossdec.cli import options
 
@@ -15,4 +14,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from crossdec.hub.push import push
 
-    print(push(Path(args.model), args.repo, private=args.private))
+    print(push(args.model, args.repo, private=args.private))

@@ -52,6 +52,11 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedT
     return wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
 
 
+def limit_length(tokenizer: PreTrainedTokenizerBase, positions: int) -> None:
+    """Make `truncation=True` cut a text to what a model with this many positions can read."""
+    tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
+
+
 def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int]:
     """The ids of those of `tokens` that this tokenizer has: other people's tokenizers have none."""
     added = tokenizer.get_added_vocab()

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 from dataclasses import dataclass, field
+from importlib.metadata import requires
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,13 @@ import yaml
 from huggingface_hub import metadata_load
 
 from crossdec.configuration import CrossDecConfig
-from crossdec.direction import Direction
-from crossdec.storage import reading
+from crossdec.direction import Direction, taught_pairs
+from crossdec.storage.folder import CARD, HUB_NAME, Name, find_file, is_hub_name, local_folder, read_config
 from crossdec.system.atomic import new_text_file
 from crossdec.text.languages import base_language
 
 logger = logging.getLogger(__name__)
 
-CARD = "README.md"
 HERE = 'name = "."  # this folder, or its name on the Hub'
 SEAL = "<!-- Written by crossdec, which never replaces a card that was edited. Checksum: {} -->\n"
 # The Hub refuses a card whose licence is not one of its identifiers. Any other is filed under "other".
@@ -43,24 +43,27 @@ class CardFacts:
     max_tokens: int | None = None
 
 
-def write_card(folder: reading.Name, facts: CardFacts, exported: CrossDecConfig | None = None) -> None:
+def write_card(
+    folder: Name, facts: CardFacts, exported: CrossDecConfig | None = None, *, earlier: Path | None = None
+) -> None:
     """Write README.md beside the folder's config.json, unless there is one that the user wrote or edited.
 
     If the folder holds an export to another family, `exported` is the config that it came from.
+    If it is a scratch folder, `earlier` is the folder that its files will move into.
     """
-    path = Path(folder, CARD)
-    if path.exists() and not is_untouched(path.read_bytes()):
+    path, present = Path(folder, CARD), Path(earlier or folder, CARD)
+    if present.exists() and not is_untouched(present.read_bytes()):
         logger.info("Kept your own %s; delete it to get a new card.", CARD)
         return
-    saved = reading.read_config(folder) if exported is None and Path(folder, "config.json").exists() else {}
+    saved = read_config(folder) if exported is None and local_folder(Path(folder)) else {}
     config = exported or CrossDecConfig.from_dict(saved)
     with new_text_file(path) as file:
         file.write(render(facts, config, stock=exported is not None))
 
 
-def inherited(name: reading.Name) -> tuple[str | None, str | None]:
+def inherited(name: Name) -> tuple[str | None, str | None]:
     """The base model and the licence of a model made from `name`. The base model is never a local path."""
-    card = reading.find_file(name, CARD)
+    card = find_file(name, CARD)
     try:
         metadata = (metadata_load(card) if card else None) or {}
     except (ValueError, yaml.YAMLError):
@@ -69,11 +72,11 @@ def inherited(name: reading.Name) -> tuple[str | None, str | None]:
     base, license = (first_text(metadata.get(key)) for key in ("base_model", "license"))
     if license == "other":
         license = first_text(metadata.get("license_name")) or license
-    base = str(name) if reading.is_hub_name(name) else base
-    return base if base and reading.is_hub_name(base) else None, license
+    base = str(name) if is_hub_name(name) else base
+    return base if base and is_hub_name(base) else None, license
 
 
-def facts_of(model: Any, origin: reading.Name) -> CardFacts:
+def facts_of(model: Any, origin: Name) -> CardFacts:
     """What can be said of a crossdec model that was read from `origin` and not trained since."""
     base_model, license = inherited(origin)
     return CardFacts(
@@ -131,8 +134,10 @@ def render(facts: CardFacts, config: CrossDecConfig, *, stock: bool) -> str:
 
 def metadata(facts: CardFacts, config: CrossDecConfig) -> dict[str, Any]:
     translates = facts.task == "translation"
-    tag = "translation" if translates else "text-generation"
-    codes = [code for pair in facts.language_pairs for code in pair] or list(config.language_token_ids)
+    tag = "translation" if translates else "text2text-generation"
+    pairs = facts.language_pairs or taught_pairs(config, named=True)
+    codes = [code for pair in pairs for code in pair if code]
+    codes += [] if facts.language_pairs else config.language_token_ids
     languages = [language for language in dict.fromkeys(map(base_language, codes)) if language]
     license = facts.license and facts.license.lower()
     results = [
@@ -145,12 +150,12 @@ def metadata(facts: CardFacts, config: CrossDecConfig) -> dict[str, Any]:
     ]
     fields: dict[str, Any] = {
         "library_name": "transformers",
-        "pipeline_tag": tag,
+        "pipeline_tag": tag if translates else None,  # the Hub has none for text-to-text models
         "language": languages if translates else None,
         "license": license and (license if HUB_LICENSE.fullmatch(license) else "other"),
         "license_name": license_name(license),
-        "base_model": facts.base_model if reading.HUB_NAME.fullmatch(facts.base_model or "") else None,
-        "tags": ["crossdec"] if translates else ["crossdec", "text2text-generation"],
+        "base_model": facts.base_model if HUB_NAME.fullmatch(facts.base_model or "") else None,
+        "tags": ["crossdec"] if translates else ["crossdec", tag],
         "model-index": results and [{"name": "crossdec", "results": results}],
     }
     return {key: value for key, value in fields.items() if value}
@@ -169,7 +174,7 @@ def details(facts: CardFacts) -> str:
         "Validation pairs": facts.valid_pairs,
     }
     lines = [f"- {label}: {count:,}" for label, count in counts.items() if count is not None]
-    if reading.HUB_NAME.fullmatch(facts.base_model or ""):
+    if HUB_NAME.fullmatch(facts.base_model or ""):
         lines.append(f"- Base model: `{facts.base_model}`")
     if facts.license:
         lines.append(f"- Licence: {plain(facts.license)}")
@@ -177,18 +182,23 @@ def details(facts: CardFacts) -> str:
 
 
 def example_direction(config: CrossDecConfig) -> Direction:
-    if config.language_pairs or not config.language_token_ids:
-        return Direction.choose(config, None, None)
-    return Direction.choose(config, None, next(iter(config.language_token_ids)))
+    if config.language_token_ids and not config.language_pairs:
+        return Direction.choose(config, None, next(iter(config.language_token_ids)))
+    return Direction.choose(config, *next(iter(taught_pairs(config, named=True)), (None, None)))
+
+
+def needed_transformers() -> str:
+    """The releases that the package declares, which are those that its saved code is tested with."""
+    return next(line for line in requires("crossdec") or [] if re.match(r"transformers\b", line))
 
 
 def pipeline_example(config: CrossDecConfig) -> str:
     direction = example_direction(config)
     codes = {"src_lang": direction.source_lang, "tgt_lang": direction.target_lang}
-    named = codes.items() if config.language_token_ids else ()
+    named = codes.items() if config.language_token_ids or direction.prefix else ()
     languages = "".join(f", {option}={json.dumps(code)}" for option, code in named if code)
     return f"""\
-The model's code comes with it, so crossdec need not be installed.
+The model's code comes with it, so crossdec need not be installed. It needs `{needed_transformers()}`.
 
 ```python
 from transformers import pipeline
@@ -201,12 +211,15 @@ print(translate("Your text."{languages})[0]["translation_text"])
 
 def stock_example(config: CrossDecConfig) -> str:
     direction, tags = example_direction(config), config.language_token_ids
-    text = f">>{direction.target_lang}<< Your text." if direction.tag("first_source") else "Your text."
+    text = f"{direction.prefix}Your text."
+    if direction.tag("first_source"):
+        text = ("<2{}> " if config.original_model_type else ">>{}<< ").format(direction.target_lang) + text
     options = direction.generate_options()
     choice = "".join(f", {option}=tags[{json.dumps(direction.target_lang)}]" for option in options)
     listing = f"tags = {json.dumps(tags)}\n" if options else ""
     return f"""\
 This is one of transformers' own architectures, so it needs no remote code.
+It was written for `{needed_transformers()}`.
 
 ```python
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer

@@ -4,40 +4,42 @@ import json
 import logging
 import re
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import cast
 
-from huggingface_hub import CommitOperationAdd, HfApi, RepoUrl, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, RepoUrl, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
 from huggingface_hub.utils import validate_repo_id
+from transformers import PreTrainedModel
 
-from crossdec.data import shortlist
 from crossdec.errors import AccessError, FileError, InputError, MissingError, NetworkError
 from crossdec.hub import card
 from crossdec.pretrained import AUTO_MAP, CORE_MARK, PIPELINES, core_files
-from crossdec.storage import reading
+from crossdec.storage.folder import (
+    ADDED_TOKENS,
+    CARD,
+    CONFIG,
+    GENERATION_CONFIG,
+    LICENSES,
+    MODEL,
+    SAFETENSORS,
+    SHORTLIST,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    Name,
+    first_line,
+    read_config,
+    read_shortlist,
+    resolve,
+    safetensors_files,
+)
 from crossdec.storage.loading import load_model
 
 logger = logging.getLogger(__name__)
 
-# All that is sent besides the model's code and card, so that nothing else in a training folder can leak.
-CONFIGS = ("config.json", "generation_config.json", "tokenizer_config.json")
-FILES = (
-    *reading.VOCABULARIES,
-    "model.safetensors",
-    "model-*-of-*.safetensors",
-    "model.safetensors.index.json",
-    shortlist.FILE,
-    "merges.txt",
-    "source.spm",
-    "target.spm",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "LICENSE",
-    "LICENSE.md",
-    "LICENSE.txt",
-)
+Files = dict[str, Path | bytes]  # by their names in the repository
 
 
-def push(folder: Path, repo: str, *, private: bool = False) -> str:
+def push(name: Name, repo: str, *, private: bool = False) -> str:
     """Returns the repository's address. A push that fails commits nothing, and can be run again."""
     try:
         validate_repo_id(repo)
@@ -45,14 +47,13 @@ def push(folder: Path, repo: str, *, private: bool = False) -> str:
         raise InputError(f"{repo!r} is not a repository's name; write it as owner/name.") from error
     if get_token() is None:
         raise AccessError("There is no Hub token; run `hf auth login`, or set HF_TOKEN to a write token.")
-    files = files_to_push(folder)
-    readme = read_card(folder)
+    files = files_to_push(Path(resolve(name)))
 
     api = HfApi()
     try:
         url = create_repository(api, repo, private)
         if url is not None:
-            commit(api, url.repo_id, files, readme)
+            commit(api, url.repo_id, files)
     except Exception as error:  # the client raises its HTTP library's errors, and wraps some in others
         raise explain(error, repo) from error
     if url is None:
@@ -62,27 +63,41 @@ def push(folder: Path, repo: str, *, private: bool = False) -> str:
     return str(url)
 
 
-def files_to_push(folder: Path) -> dict[str, Path | bytes]:
-    reading.read_config(folder)
-    if not any(folder.glob("model*.safetensors")):
+def files_to_push(folder: Path) -> Files:
+    """Only what the model needs is named, so that nothing else in a training folder can leak."""
+    model, tokenizer = load_model(folder, device="cpu")  # which also shows that the model is whole
+    if not (weights := safetensors_files(folder)):
         raise MissingError(
-            f"{folder} has no model.safetensors, and pickles are never sent; push a folder that "
+            f"{folder} has no {SAFETENSORS[0]}, and pickles are never sent; push a folder that "
             "`crossdec train`, `convert` or `export --format transformers` wrote."
         )
-    files: dict[str, Path | bytes] = {path.name: path for pattern in FILES for path in folder.glob(pattern)}
-    files |= {path.name: path for path in folder.glob("*.py") if path.read_bytes().startswith(CORE_MARK)}
-    for name in CONFIGS:
+    names = [*tokenizer.vocab_files_names.values(), TOKENIZER, *ADDED_TOKENS, *LICENSES]
+    if read_shortlist(folder, model.config):
+        names.append(SHORTLIST)
+    elif (folder / SHORTLIST).exists():
+        logger.warning("The shortlist is not sent, since the weights have changed since it was learnt.")
+    files: Files = {path.name: path for path in (*weights, *map(folder.joinpath, names)) if path.is_file()}
+    files[CARD] = read_card(folder, model)
+    for name in (CONFIG, GENERATION_CONFIG, TOKENIZER_CONFIG):
         if (folder / name).is_file():
-            with reading.reading(folder, name):
-                files[name] = without_paths((folder / name).read_bytes())
-    if reading.read_config(folder)["model_type"] == "crossdec" and "modeling.py" not in files:
-        if (folder / "modeling.py").exists():
-            raise InputError(f"{folder} holds a modeling.py of your own; upload it with `hf upload` instead.")
-        # The starter model has no code of its own, and a repository must load without the package.
-        files |= {path.name: path for path in core_files()}
-        config = reading.read_config(folder) | {"auto_map": AUTO_MAP, "custom_pipelines": PIPELINES}
-        files["config.json"] = without_paths(json.dumps(config, indent=2).encode())
-    return files
+            files[name] = without_paths((folder / name).read_bytes())
+    return files | (
+        code_to_push(folder) if read_config(folder)["model_type"] == model.config.model_type else {}
+    )
+
+
+def code_to_push(folder: Path) -> Files:
+    files: Files = {
+        path.name: path for path in folder.glob("*.py") if path.read_bytes().startswith(CORE_MARK)
+    }
+    if "modeling.py" in files:
+        return files
+    if (folder / "modeling.py").exists():
+        raise InputError(f"{folder} holds a modeling.py of your own; upload it with `hf upload` instead.")
+    # The starter model has no code of its own, and a repository must load without the package.
+    config = read_config(folder) | {"auto_map": AUTO_MAP, "custom_pipelines": PIPELINES}
+    files = {path.name: path for path in core_files()}
+    return files | {CONFIG: without_paths(json.dumps(config, indent=2).encode())}
 
 
 def without_paths(config: bytes) -> bytes:
@@ -99,47 +114,45 @@ def is_path(key: str, value: object) -> bool:
     return absolute or key.endswith(("name_or_path", "_file"))
 
 
-def read_card(folder: Path) -> bytes:
-    """The folder's card, or a new one. Loading the model also shows that it is whole."""
-    model, _ = load_model(folder, device="cpu")
-    if not (folder / card.CARD).is_file():
-        stock = reading.read_config(folder)["model_type"] != model.config.model_type
+def read_card(folder: Path, model: PreTrainedModel) -> bytes:
+    """The folder's card, or a new one."""
+    if not (folder / CARD).is_file():
+        stock = read_config(folder)["model_type"] != model.config.model_type
         return card.render(card.facts_of(model, folder), model.config, stock=stock).encode()
-    readme = (folder / card.CARD).read_bytes()
+    readme = (folder / CARD).read_bytes()
     # Trainer's card names the folder that the model came from.
     places = "|".join(re.escape(str(path)) for path in (folder.resolve(), Path.home()) if path.name)
     if found := re.search(rf"(?<=base_model: )/\S+|(?<![\w/.])({places})\b", readme.decode(errors="replace")):
-        raise InputError(
-            f"{folder / card.CARD} holds the local path {found[0]}; take it out, or delete the card."
-        )
+        raise InputError(f"{folder / CARD} holds the local path {found[0]}; take it out, or delete the card.")
     return readme
 
 
 def create_repository(api: HfApi, repo: str, private: bool) -> RepoUrl | None:
     """None if it should be private but is there already, in public: creating it again would not hide it."""
-    try:
-        return api.create_repo(repo, private=private or None, exist_ok=not private)
-    except HfHubHTTPError as error:
-        if error.response.status_code != 409:
-            raise
-    url = api.create_repo(repo, private=True, exist_ok=True)
-    return url if api.model_info(url.repo_id).private else None
+    # With `exist_ok` the client also accepts a token that may write to the repository but may not create one.
+    url = api.create_repo(repo, private=private or None, exist_ok=True)
+    return None if private and not api.model_info(url.repo_id).private else url
 
 
-def commit(api: HfApi, repo: str, files: dict[str, Path | bytes], readme: bytes) -> None:
+def commit(api: HfApi, repo: str, files: Files) -> None:
+    readme = cast(bytes, files.pop(CARD))
     if card.is_untouched(readme) and has_edited_card(api, repo):
         logger.info("Kept the card that was written or edited on the Hub.")
     else:
-        files = files | {card.CARD: card.for_repository(readme, repo)}
+        files = files | {CARD: card.for_repository(readme, repo)}
     logger.info("Sending %d files to %s.", len(files), repo)
-    operations = [CommitOperationAdd(name, content) for name, content in sorted(files.items())]
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [
+        CommitOperationAdd(name, content) for name, content in sorted(files.items())
+    ]
+    for name in sorted(set(api.list_repo_files(repo)).intersection(MODEL.conflicts).difference(files)):
+        logger.info("Removing the earlier model's %s, which stays in the repository's history.", name)
+        operations.append(CommitOperationDelete(name))
     api.create_commit(repo, operations, commit_message="Upload the model with crossdec")
 
 
 def has_edited_card(api: HfApi, repo: str) -> bool:
     try:
-        with reading.quiet():
-            published = Path(api.hf_hub_download(repo, card.CARD)).read_bytes()
+        published = Path(api.hf_hub_download(repo, CARD)).read_bytes()
     except RemoteEntryNotFoundError:
         return False
     # The Hub starts a repository with metadata alone, and transformers with a template.
@@ -165,8 +178,7 @@ def explain(error: BaseException, repo: str) -> OSError:
         reason = " ".join(str(error).split())
         return FileError(f"The Hub refused the push ({reason}); correct that and run the same command again.")
     return NetworkError(
-        f"The push to {repo} was cut short ({reading.first_line(error)}); "
-        "run the same command again to finish it."
+        f"The push to {repo} was cut short ({first_line(error)}); run the same command again to finish it."
     )
 
 

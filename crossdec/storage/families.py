@@ -7,40 +7,24 @@ import transformers
 
 from crossdec.errors import InputError
 
-# Config fields with the same name and meaning on both sides.
-SHARED_FIELDS = (
-    "vocab_size",
-    "d_model",
-    "encoder_layers",
-    "decoder_layers",
-    "encoder_attention_heads",
-    "decoder_attention_heads",
-    "encoder_ffn_dim",
-    "decoder_ffn_dim",
-    "activation_function",
-    "dropout",
-    "attention_dropout",
-    "activation_dropout",
-    "scale_embedding",
-    "max_position_embeddings",
-    "tie_word_embeddings",
-    "bos_token_id",
-    "pad_token_id",
-    "eos_token_id",
-    "decoder_start_token_id",
-)
-
-# Weights have the same names on both sides, apart from these.
-TOKEN_TABLES = ("model.decoder.embed_tokens.weight", "model.encoder.embed_tokens.weight", "lm_head.weight")
+# The token embeddings and the output layer, by crossdec's names, which are BART's.
+ENCODER_TABLE, DECODER_TABLE = "model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight"
+HEAD = "lm_head.weight"
 SHARED_TABLE = "model.shared.weight"  # theirs only: the table that the three above are tied to
-POSITION_TABLES = ("model.encoder.embed_positions.weight", "model.decoder.embed_positions.weight")
-THEIR_BIAS, OUR_BIAS = "final_logits_bias", "lm_head.bias"  # (1, vocab_size) and (vocab_size,)
 
 
 @dataclass(frozen=True)
 class Family:
     name: str
     class_name: str
+
+    @property
+    def model_class(self) -> Any:
+        return getattr(transformers, self.class_name)
+
+
+@dataclass(frozen=True)
+class BartFamily(Family):
     normalize_before: bool
     normalize_embedding: bool
     sinusoid_layout: str | None  # None for learned positions
@@ -49,17 +33,18 @@ class Family:
     output_bias: bool = True
     task: str = "translation"
 
-    @property
-    def model_class(self) -> Any:
-        return getattr(transformers, self.class_name)
-
     def first_position(self, pad_token_id: int) -> int:
         return pad_token_id + 1 if self.position_offset is None else self.position_offset
 
 
+@dataclass(frozen=True)
+class T5Family(Family):
+    shares_position_bias: bool = True  # the first layer's table serves the whole stack
+
+
 # By model_type. An export takes the first that fits.
-FAMILIES = {
-    "marian": Family(
+FAMILIES: dict[str, Family] = {
+    "marian": BartFamily(
         "Marian",
         "MarianMTModel",
         normalize_before=False,
@@ -68,7 +53,7 @@ FAMILIES = {
         position_offset=0,
         saves_positions=False,
     ),
-    "bart": Family(
+    "bart": BartFamily(
         "BART",
         "BartForConditionalGeneration",
         normalize_before=False,
@@ -78,7 +63,7 @@ FAMILIES = {
         saves_positions=True,
         task="text2text",
     ),
-    "mbart": Family(
+    "mbart": BartFamily(
         "mBART",
         "MBartForConditionalGeneration",
         normalize_before=True,
@@ -87,7 +72,7 @@ FAMILIES = {
         position_offset=2,
         saves_positions=True,
     ),
-    "m2m_100": Family(
+    "m2m_100": BartFamily(
         "M2M100/NLLB",
         "M2M100ForConditionalGeneration",
         normalize_before=True,
@@ -97,7 +82,7 @@ FAMILIES = {
         saves_positions=False,
         output_bias=False,
     ),
-    "pegasus": Family(
+    "pegasus": BartFamily(
         "Pegasus",
         "PegasusForConditionalGeneration",
         normalize_before=True,
@@ -107,6 +92,9 @@ FAMILIES = {
         saves_positions=True,
         task="text2text",
     ),
+    "t5": T5Family("T5", "T5ForConditionalGeneration"),  # also v1.1, Flan-T5, ByT5 and MADLAD-400
+    "mt5": T5Family("mT5", "MT5ForConditionalGeneration"),
+    "umt5": T5Family("UMT5", "UMT5ForConditionalGeneration", shares_position_bias=False),
 }
 
 

@@ -6,10 +6,13 @@ from contextlib import suppress
 from functools import lru_cache
 
 from langcodes import Language
+from langcodes.data_dicts import MACROLANGUAGES
 
 from crossdec.errors import InputError
 
 MAX_LABEL = 80  # characters; anything longer is a sentence
+OPUS_CODES = {"pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant"}  # OPUS-MT's own, which ISO 639 lacks
+NORWEGIAN = {"no", "nb"}  # Norwegian text is Bokmål unless it says otherwise
 
 
 def find_language(wanted: str, offered: Iterable[str]) -> str | None:
@@ -31,12 +34,24 @@ def base_language(code: str) -> str | None:
     return language.language if language else None
 
 
+def is_variety(code: str, language: str) -> bool:
+    """Whether `code` is `language` or one of its kinds, as `pt-BR` is of `pt` and `nno` of `no`."""
+    base = base_language(code)
+    return base is not None and base_language(language) in (base, MACROLANGUAGES.get(base, base))
+
+
+def language_name(code: str) -> str:
+    """The English name, or the code itself if it names no language."""
+    language = parse_language(code)
+    return language.display_name("en") if language else code
+
+
 @lru_cache(maxsize=1024)
 def parse_language(label: str) -> Language | None:
     """A code or a name as language, script and region. Codes go first: `EN` also names a rare language."""
     if len(label) > MAX_LABEL:
         return None
-    language = _from_code(label.strip()) or _from_name(label.strip())
+    language = _from_code(OPUS_CODES.get(label, label).strip()) or _from_name(label.strip())
     if language is None or language.language is None:
         return None
     region = None if language.territory == "XX" else language.territory  # mBART's "any region"
@@ -79,7 +94,9 @@ def _distance(wanted: str, label: str) -> int | None:
     if label.strip().casefold().replace("_", "-") == wanted.strip().casefold().replace("_", "-"):
         return 1
     ours, theirs = parse_language(wanted), parse_language(label)
-    if ours is None or theirs is None or ours.language != theirs.language:
+    if ours is None or theirs is None:
+        return None
+    if ours.language != theirs.language and {ours.language, theirs.language} != NORWEGIAN:
         return None
     if ours.territory and theirs.territory and ours.territory != theirs.territory:
         return None
@@ -88,8 +105,13 @@ def _distance(wanted: str, label: str) -> int | None:
         return None
     if ours == theirs:
         return 2
-    # The region counts for more than the script.
-    return 3 + 2 * (ours.territory != theirs.territory) + (our_script != their_script)
+    # The language counts for more than the region, and the region for more than the script.
+    return (
+        3
+        + 4 * (ours.language != theirs.language)
+        + 2 * (ours.territory != theirs.territory)
+        + (our_script != their_script)
+    )
 
 
 def _script(language: Language) -> str | None:

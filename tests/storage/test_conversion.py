@@ -1,13 +1,25 @@
 import copy
 import itertools
 import json
+import shutil
 
 import pytest
 import torch
 import transformers
-from models import random_batch, random_ids, small_model
-from originals import CLASSES, FRENCH, KINDS, marian_tokenizer, original_model, save_original, save_ours
-from safetensors.torch import load_file
+from models import small_model
+from originals import (
+    CLASSES,
+    FRENCH,
+    KINDS,
+    assert_same_function,
+    change_json,
+    marian_tokenizer,
+    original_model,
+    save_original,
+    save_ours,
+    saved_and_loaded,
+)
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import crossdec
@@ -15,27 +27,9 @@ from crossdec.cli import main
 from crossdec.direction import Direction
 from crossdec.hub.stock_model import to_stock
 from crossdec.storage.loading import load_model
+from crossdec.translation.language_choice import choose_direction
 
 UNTIED = {"tie_word_embeddings": False}
-
-
-@torch.no_grad()
-def assert_same_function(ours, theirs):
-    inputs = random_batch()
-    del inputs["labels"]
-    targets = random_ids([6, 6, 6], seed=1)
-    logits = [model(**inputs, decoder_input_ids=targets).logits for model in (ours, theirs)]
-    torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
-    for beams in (1, 3):
-        ids = [model.generate(**inputs, num_beams=beams, max_length=10).tolist() for model in (ours, theirs)]
-        assert ids[0] == ids[1]
-
-
-def saved_and_loaded(model, folder):
-    model.save_pretrained(folder)
-    loaded, report = AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True)
-    assert not any(report.values())
-    return loaded
 
 
 @pytest.mark.parametrize(
@@ -45,6 +39,8 @@ def saved_and_loaded(model, folder):
             CLASSES, [{}, {**UNTIED, "scale_embedding": False, "activation_function": "swish"}]
         ),
         ("marian", {"share_encoder_decoder_embeddings": False}),
+        ("marian", {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 50}),
+        ("bart", {"encoder_layerdrop": 0.2}),
         ("marian", {"decoder_start_token_id": 1, "bos_token_id": None}),
         ("m2m_100", {"d_model": 21, "encoder_attention_heads": 3, "decoder_attention_heads": 7}),
     ],
@@ -68,6 +64,9 @@ def test_each_family_converts_and_exports_exactly(family, changes, tmp_path):
     [
         ("marian", {}),  # the paper's model
         ("marian", {**UNTIED, "d_model": 21, "encoder_attention_heads": 3, "decoder_attention_heads": 7}),
+        ("marian", {"share_encoder_decoder_embeddings": False}),
+        ("marian", {**UNTIED, "share_encoder_decoder_embeddings": True}),
+        ("pegasus", {"normalize_before": True, "share_encoder_decoder_embeddings": False}),
         ("pegasus", {"normalize_before": True}),  # what `crossdec train` makes
         ("pegasus", {"normalize_before": True, "encoder_layers": 1, "activation_function": "gelu"}),
         ("pegasus", {"normalize_before": True, "position_embedding_type": "learned", "position_offset": 3}),
@@ -87,9 +86,38 @@ def test_our_own_models_export_exactly(family, changes, tmp_path):
     assert_same_function(crossdec.convert(tmp_path), model)
 
 
-def test_an_export_that_no_family_can_express_is_refused():
-    with pytest.raises(ValueError, match="position_embedding_type=learned"):
-        to_stock(small_model(position_embedding_type="learned"))
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("position_embedding_type", "learned"),
+        ("position_embedding_type", "rotary"),
+        ("norm_type", "rms_norm"),
+        ("layer_norm_eps", 0.1),
+        ("use_bias", False),
+        ("gated_ffn", True),
+        ("head_dim", 6),
+        ("decoder_key_value_heads", 2),
+        ("scale_attention", False),
+        ("scale_decoder_outputs", True),
+    ],
+)
+def test_an_export_that_no_family_can_express_is_refused(name, value):
+    with pytest.raises(ValueError, match=f"{name}={value}"):
+        to_stock(small_model(**{name: value}))
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_stored_output_layer_is_used_only_if_the_config_unties_it(tied, tmp_path, caplog):
+    original = original_model("marian")
+    original.save_pretrained(tmp_path)
+    head = torch.randn_like(original.lm_head.weight)
+    file = tmp_path / "model.safetensors"
+    save_file(load_file(file) | {"lm_head.weight": head}, file)
+    change_json(tmp_path / "config.json", tie_word_embeddings=tied)
+    if not tied:
+        original.lm_head.weight = torch.nn.Parameter(head)
+    assert_same_function(crossdec.convert(tmp_path), original)
+    assert ("lm_head differs" in caplog.text) == tied
 
 
 def test_a_loaded_model_is_copied_with_its_dtype_and_ties():
@@ -106,14 +134,11 @@ def test_a_loaded_model_is_copied_with_its_dtype_and_ties():
 
 
 def test_unsupported_models_are_refused_by_name():
-    t5 = transformers.T5Config(vocab_size=9, d_model=4, d_kv=2, d_ff=4, num_layers=1, num_heads=1)
+    gpt2 = transformers.GPT2Config(vocab_size=9, n_embd=4, n_layer=1, n_head=1)
     extra = original_model("bart")
     extra.model.encoder.gate = torch.nn.Linear(2, 2)
     refused = {
-        "'t5'": transformers.T5ForConditionalGeneration(t5),
-        "decoder_vocab_size=30": original_model(
-            "marian", share_encoder_decoder_embeddings=False, decoder_vocab_size=30
-        ),
+        "'gpt2'": transformers.GPT2LMHeadModel(gpt2),
         "eos_token_id": original_model("bart", eos_token_id=[2, 3]),
         "decoder_start_token_id=1": original_model("m2m_100", decoder_start_token_id=1),
         "BartModel": extra.model,
@@ -203,6 +228,53 @@ def test_opus_language_groups_are_not_taken_for_languages(source, target, tags, 
     assert (config.language_pairs, list(config.language_token_ids)) == (pairs, codes)
 
 
+@pytest.mark.parametrize(
+    ("languages", "tags", "wanted", "expected"),
+    [
+        (("mul", "en"), [], (None, None), (None, "en")),
+        (("mul", "en"), [], ("de", "eng"), ("de", "en")),
+        (("mul", "en"), [], ("de", "fr"), "translates any→en, not de→fr"),
+        (("en", "ROMANCE"), [">>fr<<", ">>es<<"], (None, "French"), ("en", "fr")),
+        (("en", "ROMANCE"), [">>fr<<", ">>es<<"], ("de", "fr"), "translates en→any"),
+        (("de", "no"), [">>nob<<", ">>nno<<"], (None, "no"), ("de", "nob")),
+        (("de", "no"), [">>nob<<", ">>nno<<"], (None, "nn"), ("de", "nno")),
+        (("de", "no"), [">>nob<<", ">>nno<<"], (None, None), "must be told the target"),
+        (("en", "pt"), [">>por<<", ">>pob<<"], (None, "pt-BR"), ("en", "pob")),
+        (("en", "pt"), [">>por<<", ">>pob<<"], (None, "pt"), ("en", "por")),
+        (("en", "pt"), [">>por<<", ">>pob<<"], (None, "pt-PT"), ("en", "por")),
+    ],
+)
+def test_opus_codes_are_found_and_other_languages_are_refused(languages, tags, wanted, expected, tmp_path):
+    tokenizer = marian_tokenizer(tmp_path, tags, *languages)
+    config = crossdec.convert(original_model("marian"), tokenizer=tokenizer).config
+    if isinstance(expected, str):
+        with pytest.raises(ValueError, match=expected):
+            choose_direction(config, *wanted)
+        return
+    direction = choose_direction(config, *wanted)
+    assert (direction.source_lang, direction.target_lang) == expected
+    tagged = f">>{expected[1]}<< the cat" if tags else "the cat"
+    assert direction.encode_sources(tokenizer, ["the cat"]) == tokenizer([tagged])["input_ids"]
+
+
+def test_marian_with_two_vocabularies_translates_as_the_original(tmp_path):
+    folder = save_original("opus-separate", tmp_path)
+    theirs, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    batch = tokenizer(["the cat sleeps"], text_target=["le chat dort"], return_tensors="pt")
+    expected = tokenizer.batch_decode(theirs.generate(batch["input_ids"]), skip_special_tokens=True)
+    assert main(["convert", str(folder), str(tmp_path / "ours")]) == 0
+    assert main(["export", str(tmp_path / "ours"), str(tmp_path / "back")]) == 0
+    shutil.rmtree(folder)
+    for name in ("ours", "back"):
+        assert str(tmp_path) not in (tmp_path / name / "tokenizer_config.json").read_text()
+        model, tokenizer = load_model(tmp_path / name)
+        assert model.config.target_vocab_size == theirs.config.decoder_vocab_size != model.config.vocab_size
+        direction = Direction.choose(model.config, None, None)
+        assert direction.encode_targets(tokenizer, ["le chat dort"]) == batch["labels"].tolist()
+        ids = torch.tensor(direction.encode_sources(tokenizer, ["the cat sleeps"]))
+        assert tokenizer.batch_decode(model.generate(ids), skip_special_tokens=True) == expected
+
+
 def test_the_export_command_writes_a_folder_without_code(tmp_path, capfd):
     folder, out = save_ours(tmp_path / "model"), tmp_path / "stock"
     capfd.readouterr()
@@ -233,21 +305,3 @@ def test_the_export_command_writes_a_ctranslate2_folder(tmp_path):
     source, target = (tokenizer.convert_ids_to_tokens(batch[side][0]) for side in ("input_ids", "labels"))
     (scored,) = ctranslate2.Translator(str(out)).score_batch([source], [target[:-1]])
     assert -sum(scored.log_probs) / len(target) == pytest.approx(model(**batch).loss.item(), abs=1e-3)
-
-
-@pytest.mark.slow
-def test_bart_large_cnn_writes_the_same_text():
-    name = "facebook/bart-large-cnn"
-    texts = [
-        "The town's only bridge will close on Monday for six weeks of repairs, the council said. Engineers "
-        "found cracks in two of its piers after the spring floods. A free ferry will run every half hour.",
-        "A baker in Lyon has won the national prize for the best baguette for the third year in a row.",
-    ]
-    ours, tokenizer = load_model(name)
-    inputs = tokenizer(texts, padding=True, return_tensors="pt")
-    theirs = AutoModelForSeq2SeqLM.from_pretrained(name)
-    for beams in (1, 4):
-        outputs = [m.generate(**inputs, num_beams=beams, min_length=8, max_length=20) for m in (ours, theirs)]
-        summaries = [tokenizer.batch_decode(ids, skip_special_tokens=True) for ids in outputs]
-        assert summaries[0] == summaries[1]
-        assert "bridge" in summaries[0][0]

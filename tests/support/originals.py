@@ -6,7 +6,8 @@ import json
 import sentencepiece
 import torch
 import transformers
-from models import SHAPE, shake, small_config
+from models import SHAPE, random_batch, random_ids, shake, small_config
+from transformers import AutoModelForSeq2SeqLM
 from transformers.convert_slow_tokenizer import generate_merges
 
 from crossdec import CrossDecForConditionalGeneration, train_tokenizer
@@ -62,6 +63,29 @@ def original_model(family, seed=0, **changes):
     return model
 
 
+@torch.no_grad()
+def assert_same_function(ours, theirs):
+    inputs = random_batch()
+    del inputs["labels"]
+    targets = random_ids([6, 6, 6], seed=1)
+    logits = [model(**inputs, decoder_input_ids=targets).logits for model in (ours, theirs)]
+    torch.testing.assert_close(*logits, atol=1e-4, rtol=0)
+    for beams in (1, 3):
+        ids = [model.generate(**inputs, num_beams=beams, max_length=10).tolist() for model in (ours, theirs)]
+        assert ids[0] == ids[1]
+
+
+def saved_and_loaded(model, folder):
+    model.save_pretrained(folder)
+    loaded, report = AutoModelForSeq2SeqLM.from_pretrained(folder, output_loading_info=True)
+    assert not any(report.values())
+    return loaded
+
+
+def change_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
 def train_pieces(texts, path, model_type="unigram"):
     proto = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
@@ -91,7 +115,17 @@ def marian_tokenizer(folder, tags=(), source_lang="en", target_lang="fr"):
     return transformers.MarianTokenizer(*files, source_lang=source_lang, target_lang=target_lang)
 
 
+def separate_marian_tokenizer(folder):
+    for name, texts in (("s", ENGLISH), ("t", FRENCH)):
+        pieces = [piece for piece, _ in train_pieces(texts, folder / f"{name}.spm")]
+        (folder / f"{name}.json").write_text(json.dumps(numbered(["</s>", "<unk>", "<pad>", *pieces])))
+    files = (str(folder / name) for name in ("s.spm", "t.spm", "s.json", "t.json"))
+    return transformers.MarianTokenizer(*files, source_lang="en", target_lang="fr", separate_vocabs=True)
+
+
 def original_tokenizer(kind, folder):
+    if kind == "opus-separate":
+        return separate_marian_tokenizer(folder)
     if kind == "opus":
         return marian_tokenizer(folder)
     if kind == "opus-multi":
@@ -114,7 +148,13 @@ def save_original(kind, parent):
     (parent / "pieces").mkdir(parents=True)
     tokenizer = original_tokenizer(kind, parent / "pieces")
     ids = {"vocab_size": len(tokenizer) + (108 if kind == "m2m100" else 0), "max_position_embeddings": 64}
-    if KINDS[kind][0] == "marian":
+    family = KINDS[kind.removesuffix("-separate")][0]
+    if kind == "opus-separate":
+        ids |= {
+            "share_encoder_decoder_embeddings": False,
+            "decoder_vocab_size": len(tokenizer.target_encoder),
+        }
+    if family == "marian":
         pad = tokenizer.pad_token_id
         ids |= {
             "pad_token_id": pad,
@@ -124,7 +164,7 @@ def save_original(kind, parent):
         }
     if kind == "mbart25":
         ids["decoder_start_token_id"] = None
-    original_model(KINDS[kind][0], **ids).save_pretrained(parent / kind)
+    original_model(family, **ids).save_pretrained(parent / kind)
     tokenizer.save_pretrained(parent / kind)
     return parent / kind
 

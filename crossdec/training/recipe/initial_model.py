@@ -10,8 +10,8 @@ from crossdec.configuration import CrossDecConfig
 from crossdec.data.tokenizer import PLACEHOLDERS, adopt_tokenizer, spare_ids, train_tokenizer
 from crossdec.errors import InputError
 from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.storage import vocabulary
 from crossdec.storage.reading import read_tokenizer
-from crossdec.training.recipe import vocabulary
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Plan

@@ -6,9 +6,9 @@ from crossdec.configuration import CrossDecConfig
 from crossdec.data.tokenizer import LANGUAGE_TAGS, spare_ids
 from crossdec.direction import Direction, adds_tags
 from crossdec.errors import InputError
+from crossdec.storage import vocabulary
 from crossdec.storage.language_tags import set_default_languages
 from crossdec.text.languages import find_language
-from crossdec.training.recipe import vocabulary
 from crossdec.training.recipe.corpora import NO_LANGUAGES, Languages
 from crossdec.training.recipe.initial_model import Model
 from crossdec.training.recipe.options import Options

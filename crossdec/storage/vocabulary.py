@@ -5,8 +5,6 @@ import json
 import re
 import shutil
 import tempfile
-import unicodedata
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -14,26 +12,18 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from crossdec.data.characters import unknown_characters
 from crossdec.errors import InputError
+from crossdec.storage.folder import ADDED_TOKENS, PIECE_IDS, SENTENCEPIECE_MODELS, TOKENIZER, TOKENIZER_CONFIG
 from crossdec.storage.language_tags import FAIRSEQ_TAG
 from crossdec.storage.reading import quiet
 
 
-def unknown_characters(tokenizer: PreTrainedTokenizerBase, texts: Iterable[str]) -> Counter[str]:
-    """How often `texts` hold each character that the tokenizer turns into `<unk>`."""
-    if tokenizer.unk_token_id is None:
-        return Counter()
-    counts: Counter[str] = Counter()
-    for text in texts:
-        counts.update(unicodedata.normalize("NFC", text))
-    return Counter({character: n for character, n in counts.items() if is_unknown(tokenizer, character)})
-
-
-def is_unknown(tokenizer: PreTrainedTokenizerBase, character: str) -> bool:
-    sides = ("text", "text_target") if hasattr(tokenizer, "spm_target") else ("text",)  # Marian's differ
-    return any(
-        tokenizer.unk_token_id in tokenizer(**{side: character}, add_special_tokens=False)["input_ids"]
-        for side in sides
+def can_add_characters(tokenizer: PreTrainedTokenizerBase) -> bool:
+    if tokenizer.is_fast:
+        return type(tokenizer.backend_tokenizer.model).__name__ in ("BPE", "Unigram")
+    return PIECE_IDS in tokenizer.vocab_files_names.values() and not getattr(
+        tokenizer, "separate_vocabs", False
     )
 
 
@@ -48,6 +38,10 @@ def add_characters(
     unknown = sorted(unknown_characters(tokenizer, characters))
     if not unknown:
         return tokenizer
+    if not can_add_characters(tokenizer):
+        raise InputError(
+            f"Characters cannot be added to this {type(tokenizer).__name__}; train without adding them."
+        )
     folder = Path(tempfile.mkdtemp(prefix="crossdec-tokenizer-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)  # copies of the tokenizer reopen its files
     tokenizer.save_pretrained(folder)
@@ -71,7 +65,7 @@ def add_language(
     if not re.fullmatch(r"[\w-]+", code):
         raise InputError(f"{code!r} is not a language code; use letters, digits, - and _, as in bre_Latn.")
     if model.config.language_tag_position == "first_source":
-        token = f">>{code}<<"
+        token = f">>{code}<<" if hasattr(tokenizer, "spm_source") else f"<2{code}>"
     else:  # a bare `br` would be found inside "bread"
         token = code if FAIRSEQ_TAG.fullmatch(code) else f"__{code}__"
     size = len(tokenizer.get_vocab())
@@ -89,10 +83,8 @@ def extend_tokenizer_json(tokenizer: Any, folder: Path, characters: list[str]) -
     seen = "".join(normalizer.normalize_str(c) if normalizer else c for c in characters)
     new = [c for c in dict.fromkeys(seen) if c not in known and not c.isspace()]
 
-    saved = read_json(folder / "tokenizer.json")
+    saved = read_json(folder / TOKENIZER)
     kind, vocab = saved["model"]["type"], saved["model"]["vocab"]
-    if kind not in ("BPE", "Unigram"):
-        raise InputError(f"Characters cannot be added to a {kind} tokenizer; train without adding them.")
     # Added tokens are numbered from the end of the subwords. As subwords they keep their ids.
     pieces = [token for token in sorted(known, key=known.get) if known[token] >= len(vocab)] + new
     if kind == "BPE":
@@ -100,7 +92,7 @@ def extend_tokenizer_json(tokenizer: Any, folder: Path, characters: list[str]) -
     else:
         rarest = min(score for _, score in vocab)
         vocab += [[piece, rarest] for piece in pieces]
-    write_json(folder / "tokenizer.json", saved)
+    write_json(folder / TOKENIZER, saved)
     return len(vocab) - len(new), len(new)
 
 
@@ -109,9 +101,7 @@ def extend_sentencepiece(tokenizer: Any, folder: Path, characters: list[str]) ->
     from sentencepiece import SentencePieceProcessor
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-    files = [*folder.glob("*.spm"), *folder.glob("*.model")]
-    if not files or not (folder / "vocab.json").exists():
-        raise InputError(f"Characters cannot be added to a {type(tokenizer).__name__}; train without them.")
+    files = [folder / name for name in SENTENCEPIECE_MODELS if (folder / name).exists()]
     needed: set[str] = set()
     for file in files:
         proto = ModelProto.FromString(file.read_bytes())
@@ -123,17 +113,17 @@ def extend_sentencepiece(tokenizer: Any, folder: Path, characters: list[str]) ->
         cut = SentencePieceProcessor(model_proto=file.read_bytes()).encode(characters, out_type=str)
         needed.update(*cut, *normalized)
 
-    vocab = read_json(folder / "vocab.json")
+    vocab = read_json(folder / PIECE_IDS)
     first_id, new = len(vocab), sorted(needed - vocab.keys())
-    write_json(folder / "vocab.json", vocab | {piece: index for index, piece in enumerate(new, first_id)})
+    write_json(folder / PIECE_IDS, vocab | {piece: index for index, piece in enumerate(new, first_id)})
     # M2M100's tags are numbered from the end of vocab.json, so all that follows it moves up.
-    config = read_json(folder / "tokenizer_config.json")
+    config = read_json(folder / TOKENIZER_CONFIG)
     config["added_tokens_decoder"] = {
         moved(int(index), first_id, len(new)): token
         for index, token in config["added_tokens_decoder"].items()
     }
-    write_json(folder / "tokenizer_config.json", config)
-    (folder / "added_tokens.json").unlink(missing_ok=True)  # an older copy of the same list
+    write_json(folder / TOKENIZER_CONFIG, config)
+    (folder / ADDED_TOKENS[0]).unlink(missing_ok=True)  # an older copy of the same list
     return first_id, len(new)
 
 

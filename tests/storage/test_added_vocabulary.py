@@ -4,9 +4,10 @@ import pytest
 import torch
 from originals import ENGLISH, FRENCH, KINDS, save_original, save_ours
 
+from crossdec.data.characters import unknown_characters
 from crossdec.direction import Direction
 from crossdec.storage.loading import load_model
-from crossdec.training.recipe.vocabulary import add_characters, add_language, unknown_characters
+from crossdec.storage.vocabulary import add_characters, add_language
 
 NEW = ["the ŋaɓa cat", "ŋŋɓ le chaŧ ɓ", "猫猫 dort"]
 
