@@ -56,7 +56,7 @@ def write_transformers(name: str, folder: Path, *, overwrite: bool) -> None:
 
 
 def write_ctranslate2(name: str, folder: Path, *, overwrite: bool) -> None:
-    from crossdec.engines.ctranslate2_engine import export_ctranslate2
+    from crossdec.engines.ctranslate2_export import export_ctranslate2
 
     with model_folder(name, folder, overwrite) as fresh:
         model, tokenizer = load_model(name, device="cpu")
