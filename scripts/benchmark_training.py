@@ -1,7 +1,10 @@
-"""BLEU for the minutes spent, on Multi30k en→de, beside the stock transformers route.
+"""BLEU for the minutes spent, beside a stock Marian of the same size under `Seq2SeqTrainer`.
 
     python scripts/benchmark_training.py $DATA runs --minutes 15 --seed 0
-    python scripts/benchmark_training.py $DATA runs --minutes 15 --stock runs/en-de-15-seed0
+    python scripts/benchmark_training.py $DATA runs --minutes 15 --stock runs/multi30k-15-seed0
+    python scripts/benchmark_training.py $DATA runs --minutes 60 --corpus general
+    python scripts/benchmark_training.py $DATA runs --minutes 60 --corpus general --stock \\
+        runs/general-60-seed0
 
 Each call is one row. It replaces that row in the results file, and draws the plot beside it again.
 Run nothing else meanwhile.
@@ -11,7 +14,9 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +26,28 @@ import torch
 HERE = Path(__file__).parent
 CROSSDEC = Path(sys.executable).with_name("crossdec")
 STOCK_MINUTES = 0.4  # of each run that measures the baseline's speed
+TITLES = {"multi30k": "Multi30k English→German", "general": "General text, English→French news"}
+
+
+@dataclass(frozen=True)
+class Task:
+    train: list[Path]
+    valid: Path
+    test: Path
+    languages: list[str]  # as flags
+    scoring: list[str]
+
+
+def choose_task(name: str, data: Path) -> Task:
+    if name == "multi30k":
+        folder, languages = data / "multi30k" / "tok", ["--source-lang", "en", "--target-lang", "de"]
+        scoring = ["--beams", "5", "--tokenize", "none"]
+        return Task([folder / "train"], folder / "valid", folder / "test2016", languages, scoring)
+    general = sorted(
+        file.with_suffix("").with_suffix("") for file in (data / "general-en-fr").glob("*.en.gz")
+    )
+    train, news = [*general, data / "tatoeba-en-fr" / "train.tsv"], data / "news-en-fr"
+    return Task(train, news / "valid", news / "test", ["--source-lang", "en", "--target-lang", "fr"], [])
 
 
 def output(*arguments: Any) -> str:
@@ -28,19 +55,25 @@ def output(*arguments: Any) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def stock(data: Path, like: Path, minutes: float, *flags: str) -> dict[str, Any]:
-    printed = output(sys.executable, HERE / "stock_training.py", data, like, "--minutes", minutes, *flags)
-    return json.loads(printed.splitlines()[-1])
+def stock(task: Task, like: Path, minutes: float, *runs: list[str]) -> list[dict[str, Any]]:
+    """The figures of a run for each list of flags."""
+    with tempfile.TemporaryDirectory() as folder:
+        for split, corpora in {"train": task.train, "valid": [task.valid], "test": [task.test]}.items():
+            with Path(folder, f"{split}.jsonl").open("wb") as file:
+                subprocess.run([CROSSDEC, "corpus", *corpora, *task.languages], check=True, stdout=file)
+        command = [sys.executable, HERE / "stock_training.py", folder, like, "--minutes", minutes]
+        return [json.loads(output(*command, *task.scoring, *flags).splitlines()[-1]) for flags in runs]
 
 
-def ours(data: Path, model: Path, minutes: float, seed: int) -> dict[str, Any]:
-    corpora = [data / "train", "--valid", data / "valid", "--source-lang", "en", "--target-lang", "de"]
+def ours(task: Task, model: Path, minutes: float, seed: int, *, compare_speed: bool) -> dict[str, Any]:
+    corpora = [*task.train, "--valid", task.valid, *task.languages]
     started = time.monotonic()
     output(CROSSDEC, "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model)
     seconds = time.monotonic() - started
 
-    scoring = ["--model", model, "--beams", 5, "--tokenize", "none", "--json"]
-    test = json.loads(output(CROSSDEC, "evaluate", data / "test2016", *scoring))
+    test = json.loads(output(CROSSDEC, "evaluate", task.test, "--model", model, *task.scoring, "--json"))
+    formats = {"float32": [], "bfloat16": ["--bfloat16"]} if compare_speed else {}
+    speeds = stock(task, model, STOCK_MINUTES, *formats.values()) if formats else []
     results = json.loads((model / "train_results.json").read_text("utf-8"))
     log = [json.loads(line) for line in (model / "log.jsonl").read_text("utf-8").splitlines()]
     return {
@@ -48,8 +81,7 @@ def ours(data: Path, model: Path, minutes: float, seed: int) -> dict[str, Any]:
         "target_tokens": results["target_tokens"],
         "tokens_per_second": round(results["target_tokens"] / results["train_runtime"]),
         "stock_tokens_per_second": {
-            name: stock(data, model, STOCK_MINUTES, *flags)["tokens_per_second"]
-            for name, flags in {"float32": [], "bfloat16": ["--bfloat16"]}.items()
+            name: figures["tokens_per_second"] for name, figures in zip(formats, speeds, strict=True)
         },
         "test_bleu": round(test["bleu"], 2),
         "signature": test["signature"],
@@ -63,19 +95,25 @@ def ours(data: Path, model: Path, minutes: float, seed: int) -> dict[str, Any]:
 
 
 def draw(rows: list[dict[str, Any]], picture: Path) -> None:
+    """Only the budgets that both systems were given, so that each curve has its like beside it."""
     from matplotlib.figure import Figure
 
-    cpus = sorted({row["cpu"] for row in rows})
-    figure = Figure(figsize=(3 + 3.5 * len(cpus), 3.8), layout="constrained")
-    figure.suptitle("Multi30k English→German, from nothing")
+    first_seeds = {(row["corpus"], row["cpu"], row["minutes"], row["system"]): row for row in rows[::-1]}
+    budgets = sorted(
+        key[:3] for key in first_seeds if key[3] == "stock" and (*key[:3], "crossdec") in first_seeds
+    )
+    if not budgets:
+        return
+    figure = Figure(figsize=(2 + 4 * len(budgets), 3.8), layout="constrained")
     figure.supylabel("validation BLEU, greedy", fontsize="medium")
-    for cpu, axes in zip(cpus, figure.subplots(1, len(cpus), sharey=True, squeeze=False)[0], strict=True):
-        first_seeds = {(row["system"], row["minutes"]): row for row in rows[::-1] if row["cpu"] == cpu}
-        for (system, minutes), row in sorted(first_seeds.items()):
-            label = f"{system}, {minutes:g} minutes: {row['test_bleu']:.1f} on the test set"
-            style = {"color": "gray", "linestyle": "--"} if system == "stock" else {}
+    for (corpus, cpu, minutes), axes in zip(
+        budgets, figure.subplots(1, len(budgets), squeeze=False)[0], strict=True
+    ):
+        for system, style in {"crossdec": {}, "stock": {"color": "gray", "linestyle": "--"}}.items():
+            row = first_seeds[corpus, cpu, minutes, system]
+            label = f"{system}: {row['test_bleu']:.1f} on the test set"
             axes.plot(*zip(*row["validation"], strict=True), marker="o", label=label, **style)
-        axes.set(xlabel=f"minutes on two cores: {cpu}", xlim=(0, None))
+        axes.set(title=TITLES[corpus], xlabel=f"minutes on two cores: {cpu}", xlim=(0, None), ylim=(0, None))
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right")
     figure.savefig(picture, dpi=120)
@@ -83,28 +121,35 @@ def draw(rows: list[dict[str, Any]], picture: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("data", type=Path, help="holds multi30k/tok")
+    parser.add_argument("data", type=Path, help="the folder of the public corpora")
     parser.add_argument("runs", type=Path, help="a folder for the models")
     parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--corpus", choices=TITLES, default="multi30k")
+    parser.add_argument("--bfloat16", action="store_true", help="for the baseline, where that is faster")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--stock", type=Path, metavar="MODEL", help="train the baseline, in this model's shape"
     )
     parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "results" / "training.json")
     args = parser.parse_args()
-    data = args.data / "multi30k" / "tok"
+    task = choose_task(args.corpus, args.data)
+    if args.bfloat16 and not args.stock:
+        parser.error("--bfloat16 goes with --stock; crossdec chooses its own number format")
 
-    key = {"system": "stock" if args.stock else "crossdec", "minutes": args.minutes, "seed": args.seed}
+    system = "stock" if args.stock else "crossdec"
+    key = {"corpus": args.corpus, "system": system, "minutes": args.minutes, "seed": args.seed}
     if args.stock:
-        row = key | stock(data, args.stock, args.minutes, "--score")
+        flags = ["--score", "--seed", str(args.seed), *["--bfloat16"] * args.bfloat16]
+        row = key | stock(task, args.stock, args.minutes, flags)[0] | {"bfloat16": args.bfloat16}
     else:
-        model = args.runs / f"en-de-{args.minutes:g}-seed{args.seed}"
-        row = key | ours(data, model, args.minutes, args.seed)
+        model = args.runs / f"{args.corpus}-{args.minutes:g}-seed{args.seed}"
+        row = key | ours(task, model, args.minutes, args.seed, compare_speed=args.corpus == "multi30k")
     row["cpu"] = torch.cpu.get_capabilities()["cpu_name"]
     row["versions"] = {name: version(name) for name in ("torch", "transformers")}
     print(json.dumps(row))
 
     earlier = json.loads(args.results.read_text("utf-8")) if args.results.exists() else []
+    earlier = [{"corpus": "multi30k"} | each for each in earlier]
     rows = [row, *(each for each in earlier if any(each[name] != key[name] for name in key))]
     rows.sort(key=lambda each: [each[name] for name in key])
     args.results.parent.mkdir(parents=True, exist_ok=True)

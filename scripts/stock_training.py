@@ -1,12 +1,15 @@
 """The baseline of benchmark_training.py: `MarianMTModel` under `Seq2SeqTrainer`, with nothing of crossdec's.
 
-It takes the shape and the tokenizer of a crossdec model, and prints its figures as JSON.
+It takes the shape and the tokenizer of a crossdec model, and prints its figures as JSON. Its minutes count
+only training steps, while those of `crossdec train` also count preparation and validation.
 """
 
 import argparse
 import json
 import tempfile
 import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +22,7 @@ SHAPE = ("vocab_size", "d_model", "pad_token_id", "eos_token_id", "decoder_start
 SIDES = ("layers", "attention_heads", "ffn_dim")
 UNTIMED_STEPS = 10
 VALIDATIONS = 5
+MAX_LENGTH = 512  # as in `crossdec train`
 
 
 class Clock(transformers.TrainerCallback):
@@ -44,15 +48,19 @@ class Clock(transformers.TrainerCallback):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="multi30k/tok")
+    parser.add_argument("data", type=Path, help="holds {train,valid,test}.jsonl from `crossdec corpus`")
     parser.add_argument("like", type=Path, help="the crossdec model")
     parser.add_argument("--minutes", type=float, required=True, help="in training steps")
+    parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bfloat16", action="store_true", help="with eager attention, its fastest on a CPU")
-    parser.add_argument("--score", action="store_true", help="also validate, and score test2016")
+    parser.add_argument("--score", action="store_true", help="also validate, and score the test set")
+    parser.add_argument("--beams", type=int, default=4, help="on the test set")
+    parser.add_argument("--tokenize", default="13a", help="sacreBLEU's tokenizer")
     args = parser.parse_args()
 
-    def lines(name: str) -> list[str]:
-        return (args.data / name).read_text("utf-8").splitlines()
+    def read(split: str) -> Iterator[list[str]]:
+        with (args.data / f"{split}.jsonl").open(encoding="utf-8", newline="\n") as file:
+            yield from (list(json.loads(line)["translation"].values()) for line in file)
 
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(args.like)
     ours = json.loads((args.like / "config.json").read_text("utf-8"))
@@ -64,23 +72,39 @@ def main() -> None:
         forced_eos_token_id=None,
         attn_implementation="eager" if args.bfloat16 else None,
     )
-    transformers.set_seed(0)
+    transformers.set_seed(args.seed)
     model = transformers.MarianMTModel(config)
 
     def bleu(split: str, beams: int) -> float:
-        sources, hypotheses = lines(f"{split}.en"), []
+        sources, references = zip(*sorted(read(split), key=lambda pair: len(pair[0])), strict=True)
+        hypotheses = []
         for start in range(0, len(sources), 64):
-            batch = tokenizer(sources[start : start + 64], padding=True, return_tensors="pt")
-            ids = model.eval().generate(**batch, num_beams=beams, max_length=batch["input_ids"].shape[1] + 15)
+            batch = tokenizer(list(sources[start : start + 64]), padding=True, return_tensors="pt")
+            limit = min(batch["input_ids"].shape[1] * 3 // 2 + 15, config.max_position_embeddings)
+            ids = model.eval().generate(**batch, num_beams=beams, max_length=limit)
             hypotheses += tokenizer.batch_decode(ids, skip_special_tokens=True)
-        return sacrebleu.corpus_bleu(hypotheses, [lines(f"{split}.de")], tokenize="none", force=True).score
+        return sacrebleu.corpus_bleu(hypotheses, [references], tokenize=args.tokenize, force=True).score
+
+    def training_rows() -> datasets.Dataset:
+        pairs, parts = read("train"), []
+        while chunk := list(islice(pairs, 50_000)):
+            sources, targets = (
+                tokenizer(list(side), verbose=False)["input_ids"] for side in zip(*chunk, strict=True)
+            )
+            rows = [
+                {"input_ids": source, "labels": target, "length": len(source)}
+                for source, target in zip(sources, targets, strict=True)
+                if max(len(source), len(target)) <= MAX_LENGTH
+            ]
+            parts.append(datasets.Dataset.from_list(rows))
+        return datasets.concatenate_datasets(parts)
 
     clock, curve = Clock(args.minutes), []
     collator = transformers.DataCollatorForSeq2Seq(tokenizer, model=model)
 
     def collate(rows: list[dict[str, list[int]]]) -> Any:
         clock.collated += sum(len(row["labels"]) for row in rows)
-        return collator(rows)
+        return collator([{name: row[name] for name in ("input_ids", "labels")} for row in rows])
 
     class Validate(transformers.TrainerCallback):
         def on_step_end(self, *_: Any, **kwargs: Any) -> None:
@@ -97,6 +121,8 @@ def main() -> None:
                 num_train_epochs=1000,
                 per_device_train_batch_size=96,
                 train_sampling_strategy="group_by_length",
+                remove_unused_columns=False,  # the sampler reads the lengths
+                seed=args.seed,
                 label_smoothing_factor=0.1,
                 bf16=args.bfloat16,
                 use_cpu=True,
@@ -106,13 +132,13 @@ def main() -> None:
                 report_to="none",
             ),
             collate,
-            datasets.Dataset.from_dict(dict(tokenizer(lines("train.en"), text_target=lines("train.de")))),
+            training_rows(),
             optimizers=(optimizer, torch.optim.lr_scheduler.LambdaLR(optimizer, clock.rate)),
             callbacks=[clock, Validate()],
         ).train()
     figures = {"target_tokens": clock.tokens, "tokens_per_second": round(clock.tokens / clock.seconds)}
     if args.score:
-        figures |= {"test_bleu": round(bleu("test2016", beams=5), 2), "validation": curve}
+        figures |= {"test_bleu": round(bleu("test", args.beams), 2), "validation": curve}
     print(json.dumps(figures))
 
 

@@ -17,6 +17,8 @@ from crossdec.modeling import IGNORED
 # Rows of logits at a time. On a CPU they should stay in its cache; a GPU wants few, large kernels.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
 ROUND_ROWS = 16
+# The config's fields that make training random without a Dropout module.
+RANDOM_FIELDS = ("attention_dropout", "encoder_layerdrop", "decoder_layerdrop")
 
 
 class Term:
@@ -36,8 +38,18 @@ class Term:
 class Distillation(Term):
     """Learn the teacher's distribution over each next token (Hinton et al., 2015)."""
 
-    teacher: Any  # a model with the same vocabulary, in evaluation mode
+    teacher: Any  # a model with the same vocabulary, which the term takes over
     share: float = 0.5
+    tokens: int | None = None  # the student's ids from here up were added later,
+    unknown: int = 0  # and the teacher reads this one in their place
+
+    def __post_init__(self) -> None:
+        # In evaluation mode the model checks its ids, for which the host would have to wait for a GPU.
+        self.teacher.train().requires_grad_(False)
+        self.teacher.config.update(dict.fromkeys(RANDOM_FIELDS, 0.0))
+        for module in self.teacher.modules():
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
 
     @torch.no_grad()
     def features(self, inputs: dict[str, Any]) -> Tensor:
@@ -47,11 +59,17 @@ class Distillation(Term):
             outputs.append(x)
             return x.new_zeros(())
 
+        if self.tokens is not None:
+            sides = ("labels",) if self.teacher.config.decoder_vocab_size else ("input_ids", "labels")
+            inputs = inputs | {
+                name: inputs[name].masked_fill(inputs[name] >= self.tokens, self.unknown) for name in sides
+            }
         self.teacher(**inputs, loss_fn=keep_decoder_output)
         return outputs[0]
 
     def apply(self, gradient: Tensor, features: Tensor) -> None:
-        gradient.sub_(self.teacher.lm_head(features).float().softmax(dim=-1), alpha=self.share)
+        logits = self.teacher.lm_head(features)[:, : self.tokens]
+        gradient[:, : self.tokens].sub_(logits.float().softmax(dim=-1), alpha=self.share)
 
 
 @dataclass
@@ -152,8 +170,10 @@ class ChunkedLoss(torch.autograd.Function):
         grad_bias = torch.zeros_like(bias) if bias is not None and ctx.needs_input_grad[2] else None
         scored = labels != IGNORED
         x = x * scored  # so that padding adds nothing to the weight's gradient
-        if torch.is_autocast_enabled(x.device.type):  # matmuls in half precision, sums in full
-            x, weight = (each.to(torch.get_autocast_dtype(x.device.type)) for each in (x, weight))
+        device = x.device.type
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            # The matmuls run in half precision, and the sums in full.
+            x, weight = (each.to(torch.get_autocast_dtype(device)) for each in (x, weight))
 
         passes, tokens, d_model = x.shape
         size = (CPU_CHUNK if x.is_cpu else GPU_CHUNK) // passes

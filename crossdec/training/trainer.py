@@ -26,13 +26,10 @@ from crossdec.training.cpu import ParallelPasses
 from crossdec.training.dropout import byte_dropout, seeded_masks
 from crossdec.training.evaluation import without_cudnn_attention
 from crossdec.training.micro_batches import Inputs, MicroBatch, StepInputs
-from crossdec.training.objective import Objective, Term
+from crossdec.training.objective import RANDOM_FIELDS, Objective, Term
 from crossdec.training.optimizer import MuonWithAdamW
 from crossdec.training.progress import Progress
 from crossdec.training.resuming import Batching, Events
-
-# These draw from torch's one generator, so passes in parallel would not be reproducible.
-RANDOM_FIELDS = ("attention_dropout", "encoder_layerdrop", "decoder_layerdrop")
 
 
 class CrossDecTrainer(BatchingTrainer):
@@ -113,9 +110,11 @@ class CrossDecTrainer(BatchingTrainer):
         return overridden or self.compute_loss_func is not None
 
     def _may_run_in_parallel(self) -> bool:
-        """DDP hooks one backward pass at a time, and a user's loss may not be thread-safe."""
+        """Not under DDP, which hooks one backward pass at a time, nor with a user's loss, which may not be
+        thread-safe, nor where passes would race for the numbers of torch's one generator.
+        """
         args, config = self.args, self.model.config
-        random = args.neftune_noise_alpha or any(getattr(config, name, 0) for name in RANDOM_FIELDS)
+        random = args.neftune_noise_alpha or any(getattr(config, name) for name in RANDOM_FIELDS)
         alone = args.device.type == "cpu" and args.world_size == 1 and not (args.debug or args.fp16)
         return alone and not random and not self._has_own_loss()
 

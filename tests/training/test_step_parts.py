@@ -63,10 +63,13 @@ def test_two_passes_draw_each_other_closer(plain):
 @pytest.mark.parametrize("keep_logits", [False, True])
 @pytest.mark.parametrize("twice", [False, True])
 def test_distillation_mixes_the_teachers_distribution_into_the_target(twice, keep_logits):
-    model, teacher = small_model(output_bias=True), small_model(seed=1, d_model=16, decoder_layers=1)
+    noisy = {"dropout": 0.3, "attention_dropout": 0.3, "decoder_layerdrop": 0.5}
+    model, teacher = small_model(output_bias=True), small_model(seed=1, d_model=16, **noisy)
     batch = random_batch(sources=[5] * 14, targets=[20, 25] * 7)
     batch = {name: torch.cat([rows] * (1 + twice)) for name, rows in batch.items()}
-    objective = Objective(0.1, [Distillation(teacher, 0.3)], batch, twice=twice, keep_logits=keep_logits)
+    objective = Objective(
+        0.1, [Distillation(copy.deepcopy(teacher), 0.3)], batch, twice=twice, keep_logits=keep_logits
+    )
     loss = model(**batch, loss_fn=objective).loss
 
     scored = batch["labels"] != -100
