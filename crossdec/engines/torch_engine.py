@@ -22,7 +22,7 @@ from crossdec.engines.ensemble import Ensemble
 from crossdec.engines.interface import Heads, Hypothesis, led_by
 from crossdec.engines.sampling import Sampling, sample
 from crossdec.engines.settings import first_tokens, named_tokens, renumbered, saved_settings
-from crossdec.engines.workers import use_torch_threads
+from crossdec.engines.workers import batches, use_torch_threads
 from crossdec.errors import InputError
 from crossdec.generation import id_list, search_options
 from crossdec.modeling import CrossDecForConditionalGeneration
@@ -30,6 +30,7 @@ from crossdec.search import Decoding, SearchOptions, search
 from crossdec.search import Hypothesis as RawHypothesis
 from crossdec.step import Step
 
+ENCODER_TOKENS = 512  # at a time on a CPU, so that the activations stay in its cache
 SAMPLING_EPSILON = 0.02  # less likely tokens are never drawn, so that no sample is wasted on nonsense
 
 
@@ -73,9 +74,24 @@ class Member:
         with torch.no_grad():
             self.step = None if self.obstacle else Step(model)
 
-    def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None) -> Decoding:
+    def encode(self, ids: Tensor, real: Tensor) -> Tensor:  # (batch, src_len, d_model)
         with nullcontext() if self.obstacle else TunedMatmuls.encoding(ids):
-            source = self.model.get_encoder()(ids, real, return_dict=True).last_hidden_state
+            return self.model.get_encoder()(ids, real, return_dict=True).last_hidden_state
+
+    def encode_in_pieces(self, ids: Tensor, real: Tensor) -> Tensor:
+        """The decoder needs many rows to be efficient. The encoder does better on a few of like length."""
+        lengths, source = real.sum(dim=1).tolist(), None
+        for rows in batches(lengths, ENCODER_TOKENS):
+            longest = lengths[rows[0]]
+            piece = self.encode(ids[rows, :longest], real[rows, :longest])
+            source = piece.new_zeros(*ids.shape, piece.shape[2]) if source is None else source
+            source[rows, :longest] = piece
+        assert source is not None
+        return source
+
+    def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None) -> Decoding:
+        is_large = ids.is_cpu and ids.numel() > ENCODER_TOKENS
+        source = self.encode_in_pieces(ids, real) if is_large else self.encode(ids, real)
         if self.step is None:
             return ForwardDecoding(self.model, source, real)
         return (self.step if allowed is None else self.step.only(ids.new_tensor(allowed))).start(source, real)

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
+MAX_PADDING = 0.15  # of a batch's budget; more would cost more than starting another batch
+
 
 class ProcessLock:
     """A lock that is free in a forked child, where the thread that held it no longer exists."""
@@ -45,9 +47,13 @@ def use_torch_threads(count: int) -> None:
 def batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
     """Indices, longest first, in batches of at most `max_tokens` with padding. A longer row is alone."""
     found: list[list[int]] = []
+    padding = 0
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        if not found or (len(found[-1]) + 1) * lengths[found[-1][0]] > max_tokens:
+        longest = lengths[found[-1][0]] if found else 0
+        padding += longest - lengths[index]
+        if not found or (len(found[-1]) + 1) * longest > max_tokens or padding > MAX_PADDING * max_tokens:
             found.append([])
+            padding = 0
         found[-1].append(index)
     return found
 
