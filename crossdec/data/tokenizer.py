@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
+from crossdec.configuration import CrossDecConfig
 from crossdec.errors import InputError, InputTypeError
 
 SOS, PAD, EOS = "<sos>", "<pad>", "<eos>"
@@ -49,12 +50,16 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedT
     )
     tokenizer.train_from_iterator(texts, trainer)
     tokenizer.post_processor = ending_with(EOS, tokenizer)
-    return wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
+    wrapped = wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
+    wrapped.model_max_length = CrossDecConfig.max_position_embeddings
+    return wrapped
 
 
 def limit_length(tokenizer: PreTrainedTokenizerBase, positions: int) -> None:
     """Make `truncation=True` cut a text to what a model with this many positions can read."""
-    tokenizer.model_max_length = min(tokenizer.model_max_length, positions)
+    # Another family's lower limit is the length that it was trained on.
+    is_ours = tokenizer.bos_token == SOS
+    tokenizer.model_max_length = positions if is_ours else min(tokenizer.model_max_length, positions)
 
 
 def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int]:

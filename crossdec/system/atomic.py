@@ -3,8 +3,8 @@
 import errno
 import io
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -74,9 +74,13 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as private:
-        Path(private, "new").mkdir()  # unlike a temporary folder, it follows the umask
-        yield Path(private, "new")
+    # Not from `tempfile`, whose folders are private: on Windows a file stays so after it moves out.
+    scratch = parent / f"{prefix}{secrets.token_hex(4)}"
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def finish_files(scratch: Path) -> list[str]:

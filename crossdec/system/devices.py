@@ -8,10 +8,10 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else the best one present."""
+    """The named device, or else the best one present. Apple's MPS is used only if it is named."""
     best = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     if name is None:
-        return best or torch.device("cpu")
+        return best if best and best.type != "mps" else torch.device("cpu")
     present = ["cpu"]
     if best is not None:
         present += [best.type, *(f"{best.type}:{index}" for index in range(torch.accelerator.device_count()))]
@@ -27,7 +27,7 @@ def choose_dtype(name: str | torch.dtype | None = None) -> torch.dtype:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the device has instructions for products in bfloat16. Without them these are slow."""
+    """Whether the device has instructions for matmuls in bfloat16. Without them these are slow."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return (

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 RECORD = ".crossdec-files.json"
 OWN_PREFIX = ".crossdec-"  # the record, locks and scratch files
+UNSEEN = (OWN_PREFIX, ".DS_Store")  # a folder that holds only these is empty
 LOCK, SCRATCH = f"{OWN_PREFIX}lock", f"{OWN_PREFIX}scratch-"
 
 
@@ -64,7 +65,7 @@ class Output:
         self.recorded_kind, self.files = read_record(path)
 
     def check(self, overwrite: bool) -> None:
-        entries = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(OWN_PREFIX)]
+        entries = [entry.name for entry in self.path.iterdir() if not entry.name.startswith(UNSEEN)]
         if not entries:
             return
         if not overwrite:
@@ -89,18 +90,14 @@ class Output:
         """
         with atomic.scratch_folder(self.path, SCRATCH) as scratch:
             yield scratch
-            written = {name: checksum(scratch / name) for name in atomic.finish_files(scratch)}
-            for name in written:
-                self._check_place(name)
-            stale = [name for name in self.files if name not in written and not matches(name, keep)]
-            self.files |= written
-            self._save_record()  # first, so that a run killed from here on can be overwritten
-            pending = sorted(written, key=lambda name: name != self.kind.last)
             try:
-                self._move_in(scratch, pending, stale)
-            except KeyboardInterrupt:  # half of each output would be of no use
-                self._move_in(scratch, pending, stale)
-                raise
+                self._replace(scratch, list(keep))
+            except OSError as error:  # Windows, for one, cannot replace a file that a program has open
+                kept = scratch.rename(free_name(self.path / "new-files"))
+                raise FileError(
+                    f"Not all of the new files could be moved into {self.path} ({error}). "
+                    f"The rest are in {kept}; move them up one level."
+                ) from error
 
     def record(self, *names: str) -> None:
         """Note files, or whole folders, that this run wrote straight into `path`."""
@@ -115,10 +112,20 @@ class Output:
         self._delete([name for name in self.files if matches(name, patterns)])
         self._save_record()
 
-    def _check_place(self, name: str) -> None:
-        file = self.path / name
-        if file.is_dir() or any(parent.is_file() for parent in file.parents):
-            raise ExistsError(f"{file} cannot be written, since something of yours is in its way; move that.")
+    def _replace(self, scratch: Path, keep: list[str]) -> None:
+        written = {name: checksum(scratch / name) for name in atomic.finish_files(scratch)}
+        for file in map(self.path.joinpath, written):
+            if file.is_dir() or any(parent.is_file() for parent in file.parents):
+                raise ExistsError(f"something of yours is in the way of {file}")
+        stale = [name for name in self.files if name not in written and not matches(name, keep)]
+        self.files |= written
+        self._save_record()  # first, so that a run killed from here on can be overwritten
+        pending = sorted(written, key=lambda name: name != self.kind.last)
+        try:
+            self._move_in(scratch, pending, stale)
+        except KeyboardInterrupt:  # half of each output would be of no use
+            self._move_in(scratch, pending, stale)
+            raise
 
     def _move_in(self, scratch: Path, pending: list[str], stale: list[str]) -> None:
         if self.kind.last in pending and (self.path / pending[0]).is_file():
@@ -127,7 +134,8 @@ class Output:
         self._delete(stale)
         for name in self.kind.conflicts:
             if name not in self.files and (self.path / name).exists():
-                self._set_aside(self.path / name)
+                aside = (self.path / name).rename(free_name(self.path / f"{name}.old"))
+                logger.warning("Renamed %s to %s, or it would be read with the new output.", name, aside)
         while pending:
             if (scratch / pending[-1]).exists():
                 atomic.move_into_place(scratch / pending[-1], self.path / pending[-1])
@@ -142,11 +150,6 @@ class Output:
             if file.is_file() and not any(map(Path.is_symlink, folders)) and checksum(file) == recorded:
                 file.unlink()
             remove_empty(folders)
-
-    def _set_aside(self, file: Path) -> None:
-        names = (file.with_name(f"{file.name}.old{number or ''}") for number in itertools.count())
-        aside = file.rename(next(name for name in names if not os.path.lexists(name)))
-        logger.warning("Renamed %s to %s, or it would be read as part of the new output.", file, aside.name)
 
     def _save_record(self) -> None:
         record = {"format_version": FORMAT_VERSION, "kind": self.kind.name, "files": self.files}
@@ -187,6 +190,11 @@ def checksum(file: Path) -> str:
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*") for pattern in patterns)
+
+
+def free_name(path: Path) -> Path:
+    names = (path.with_name(f"{path.name}{number or ''}") for number in itertools.count())
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def remove_empty(folders: list[Path]) -> None:

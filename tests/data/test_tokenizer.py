@@ -54,6 +54,11 @@ def test_the_special_ids_are_fixed(tokenizer):
     assert set(tokenizer("a")) == {"input_ids", "attention_mask"}
 
 
+def test_truncation_cuts_to_the_default_models_positions(tmp_path):
+    tokenizer = reloaded(train_tokenizer(TEXTS, vocab_size=256), tmp_path)
+    assert len(tokenizer("a" * 2000, truncation=True)["input_ids"]) == 1024
+
+
 def test_combining_marks_stay_in_their_word():
     tokenizer = train_tokenizer(TEXTS, vocab_size=2000)
     pieces = [tokenizer.decode([token]) for token in tokenizer(HINDI)["input_ids"][:-1]]

@@ -1,10 +1,13 @@
 import ast
+import re
 
 import pytest
+import transformers
 from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
+from packaging.specifiers import SpecifierSet
 
 from crossdec import CrossDecConfig, TranslationMetrics
 from crossdec.hub.card import CardFacts, inherited, render, write_card
@@ -31,6 +34,17 @@ def test_the_hub_client_reads_back_the_facts(tmp_path):
     ]
     assert all(text in card.text for text in (scores["signature"], "2,358", "256 tokens"))
     assert inherited(tmp_path) == ("lab/base", "cc-by-4.0")
+
+
+def test_a_text_to_text_model_is_not_filed_under_text_generation():
+    card = ModelCard(render(CardFacts(task="text2text"), CrossDecConfig(task="text2text"), stock=False))
+    assert (card.data.pipeline_tag, card.data.tags) == (None, ["crossdec", "text2text-generation"])
+
+
+@pytest.mark.parametrize("stock", [False, True])
+def test_the_card_names_releases_of_transformers_that_include_this_one(stock):
+    (needed,) = re.findall(r"`transformers([<>=][^`]*)`", render(CardFacts(), CrossDecConfig(), stock=stock))
+    assert transformers.__version__ in SpecifierSet(needed) and "4.57" not in SpecifierSet(needed)
 
 
 def test_a_licence_that_the_hub_does_not_list_is_filed_under_other(tmp_path):

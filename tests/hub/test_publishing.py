@@ -1,15 +1,22 @@
 import json
 import re
 
+import numpy as np
 import pytest
+import torch
 from loopback import TOKEN, Hub, Python, Repository
 from originals import save_original, save_ours
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from crossdec import STARTER_MODEL
 from crossdec.cli import main
+from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.hub.card import CardFacts, write_card
+from crossdec.storage.folder import SHORTLIST, write_shortlist
 from crossdec.storage.loading import load_model
+from crossdec.storage.starter import TATOEBA_STARTER
+
+pytestmark = pytest.mark.heavy
 
 TEXT = "Your text."
 
@@ -80,6 +87,7 @@ def test_push_is_one_commit_of_what_the_model_needs(hub, author, stranger, folde
         "log.jsonl",
         "training_args.bin",
         "mine.py",
+        "vocab.json",
         "checkpoint-9/model.safetensors",
     ):
         (folder / name).parent.mkdir(exist_ok=True)
@@ -99,9 +107,9 @@ def test_push_is_one_commit_of_what_the_model_needs(hub, author, stranger, folde
 
 
 def test_the_starter_model_is_pushed_with_the_code_that_it_lacks(hub, author, stranger):
-    assert author.crossdec("push", "starter", "me/starter")[0] == 0
+    assert author.crossdec("push", "starter-tatoeba", "me/starter")[0] == 0
     assert b"tatoeba.org" in hub.repos["me/starter"].files["README.md"]
-    assert_loads_without_crossdec(stranger, "me/starter", translation(STARTER_MODEL))
+    assert_loads_without_crossdec(stranger, "me/starter", translation(TATOEBA_STARTER))
 
 
 def test_push_to_hub_of_the_model_and_of_the_trainer(hub, author, stranger, folder):
@@ -189,6 +197,53 @@ def test_a_refusal_is_one_sentence(token, repo, message, hub, author, folder):
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
     assert not hub.repos.get(repo, Repository()).files
+
+
+def test_a_private_repository_is_pushed_to_without_the_right_to_create_one(hub, author, folder):
+    hub.repos["team/private"] = Repository(private=True)
+    assert author.crossdec("push", folder, "team/private", "--private")[0] == 0
+    assert hub.repos["team/private"].commits == 1
+
+
+def test_a_changed_model_is_published_without_its_old_shortlist(hub, author, folder, tmp_path):
+    write_shortlist(folder, Shortlist(*np.array([[5], [6], [7]])))
+    author.crossdec("push", folder, "me/listed")
+    files = hub.repos["me/listed"].files
+    files["notes.txt"] = b"Mine."
+    assert SHORTLIST in files
+    other = save_ours(tmp_path / "other", seed=1)
+    (other / "model.safetensors").replace(folder / "model.safetensors")
+    status, _, err = author.crossdec("push", folder, "me/listed")
+    assert (status, SHORTLIST in files, "notes.txt" in files) == (0, False, True)
+    assert "The shortlist is not sent" in err
+
+
+@pytest.mark.parametrize("formats", [("safetensors", "bin"), ("bin",), ("shards", "bin")])
+def test_one_format_of_the_weights_is_downloaded_with_progress(formats, hub, author, tmp_path):
+    original, repo = save_original("opus", tmp_path), f"lab/{'-'.join(formats)}"
+    model = AutoModelForSeq2SeqLM.from_pretrained(original)
+    expected = translation(original)
+    torch.save(model.state_dict(), original / "pytorch_model.bin")
+    if formats[0] != "safetensors":
+        (original / "model.safetensors").unlink()
+    if formats[0] == "shards":
+        model.save_pretrained(original, max_shard_size="60KB")
+    hub.repos[repo] = Repository(files={path.name: path.read_bytes() for path in original.iterdir()})
+    hub.requests.clear()
+    snapshot, out, err = author.run(f"""
+import sys, crossdec
+from crossdec.storage.folder import local_folder
+sys.stderr.isatty = lambda: True
+crossdec.convert({repo!r}).save_pretrained({str(tmp_path / "ours")!r})
+result = [file.name for file in local_folder({repo!r}).glob("*model*")]
+""")
+    assert {name.endswith(".bin") for name in snapshot} == {formats == ("bin",)}
+    assert not out and all(name[-20:] in err for name in snapshot)
+    assert not any(
+        "discussions" in path or "commits" in path for path in hub.requests
+    )  # for a converted copy
+    AutoTokenizer.from_pretrained(original).save_pretrained(tmp_path / "ours")
+    assert translation(tmp_path / "ours") == expected
 
 
 def test_a_damaged_model_is_not_sent(hub, author, folder):

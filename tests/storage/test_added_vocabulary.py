@@ -68,7 +68,7 @@ def test_an_added_language_survives_more_characters_and_saving(kind, code, tmp_p
     assert len(set(tags.values())) == len(tags)
     assert all(name in tokenizer.convert_ids_to_tokens(index) for name, index in tags.items())
     assert tokenizer.decode([tags[code]], skip_special_tokens=True) == ""
-    sources, targets = encode(model, tokenizer, code, code, ["the ŋ bread"])
+    sources, targets = encode(model, tokenizer, source if "opus" in kind else code, code, ["the ŋ bread"])
     assert sources[0].count(tags[code]) == 1
     assert tokenizer.batch_decode(targets, skip_special_tokens=True) == ["the ŋ bread"]
     torch.testing.assert_close(label_logits(model, tokenizer, source, target), before)

@@ -1,13 +1,27 @@
-import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from originals import save_original, save_ours
+from originals import change_json, save_original, save_ours
 from safetensors.torch import load_file, save_file
+from transformers import PreTrainedModel
 from transformers.utils import logging
 
+from crossdec import CrossDecConfig
+from crossdec.data.shortlist import Shortlist
+from crossdec.storage.folder import (
+    SHORTLIST,
+    local_folder,
+    read_config,
+    read_json,
+    read_shortlist,
+)
 from crossdec.storage.loading import load_model
+from crossdec.storage.saving import save_model
+from crossdec.storage.starter import STARTERS
 
 
 @pytest.fixture(scope="module", params=["ours", "opus"])
@@ -29,8 +43,7 @@ def refusal(name):
 
 
 def change_config(folder, **changes):
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | changes))
+    change_json(folder / "config.json", **changes)
 
 
 def test_loading_is_silent_and_leaves_transformers_as_it_was(folder, capfd, recwarn):
@@ -89,3 +102,45 @@ def test_a_bad_field_is_named(folder):
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     change_config(save_ours(tmp_path), format_version=99)
     assert "upgrade crossdec" in refusal(tmp_path)
+
+
+def test_threads_that_load_at_once_leave_torch_and_transformers_as_they_were(folder):
+    def state():
+        patched = PreTrainedModel.tie_weights, torch.nn.init.normal_, torch.linspace
+        return (*patched, torch.get_default_dtype(), logging.get_verbosity())
+
+    before, expected = state(), load_model(folder, dtype="bfloat16")[0].state_dict()
+    with ThreadPoolExecutor(4) as threads:
+        for model, _ in threads.map(lambda _: load_model(folder, dtype="bfloat16"), range(4)):
+            torch.testing.assert_close(model.state_dict(), expected, atol=0, rtol=0)
+    assert state() == before
+
+
+def test_a_starter_is_found_by_name_unless_a_folder_has_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, place in STARTERS.items():
+        assert (local_folder(name), read_config(name)) == (Path(place), read_config(place))
+    save_ours(tmp_path / "starter-tatoeba")
+    assert load_model("starter-tatoeba")[0].config.d_model == 24
+
+
+def test_a_shortlist_serves_only_the_weights_that_it_was_learnt_for(tmp_path):
+    model, tokenizer = load_model(save_ours(tmp_path / "first"))
+    save_model(tmp_path / "listed", model, tokenizer, Shortlist(*np.array([[5], [6], [7]])))
+    assert read_shortlist(tmp_path / "listed", model.config).allowed([[6]]) == [5, 6, 7]
+    other = save_ours(tmp_path / "other", seed=1)
+    shutil.copy(tmp_path / "listed" / SHORTLIST, other)
+    assert read_shortlist(other, model.config) is None
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_shortlist_opens(version, tmp_path):
+    stored = Path(__file__).parents[1] / "stored"
+    shutil.copy(stored / "version-1" / "checkpoint-100" / "model.safetensors", tmp_path)
+    shutil.copy(stored / f"shortlist-{version}.safetensors", tmp_path / SHORTLIST)
+    assert read_shortlist(tmp_path, CrossDecConfig()).allowed([[6]]) == [5, 6, 7]
+
+
+def test_the_saved_tokenizer_truncates_to_the_models_positions(whole, tmp_path):
+    save_model(tmp_path, *load_model(whole))
+    assert read_json(tmp_path, "tokenizer_config.json")["model_max_length"] == 64

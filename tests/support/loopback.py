@@ -70,7 +70,7 @@ class Handler(BaseHTTPRequestHandler):
     def create(self):
         asked = json.loads(self.body)
         repo = f"{asked['organization'] or 'me'}/{asked['name']}"
-        if not repo.startswith("me/"):
+        if not repo.startswith("me/"):  # even if it exists, and the token may write to it
             return self.reply({"error": "You don't have the rights to create a model here"}, 403)
         status = 409 if repo in self.server.repos else 200
         self.server.repos.setdefault(repo, Repository(asked.get("visibility") == "private"))
@@ -113,6 +113,8 @@ class Handler(BaseHTTPRequestHandler):
                 repo.files[line["value"]["path"]] = base64.b64decode(line["value"]["content"])
             elif line["key"] == "lfsFile":
                 repo.files[line["value"]["path"]] = self.server.blobs[line["value"]["oid"]]
+            elif line["key"] == "deletedFile":
+                del repo.files[line["value"]["path"]]
         repo.commits += 1
         self.reply({"commitUrl": f"{self.server.url}/{name}/commit/{repo.sha}", "commitOid": repo.sha})
 

@@ -169,11 +169,11 @@ def save_original(kind, parent):
     return parent / kind
 
 
-def save_ours(folder, **changes):
+def save_ours(folder, seed=0, **changes):
     """A model like those that `crossdec train` makes."""
     tokenizer = train_tokenizer(ENGLISH + FRENCH, vocab_size=330)
     fields = {"vocab_size": len(tokenizer), "normalize_before": True, "language_pairs": [["en", "fr"]]}
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     config = small_config(**{**fields, "max_position_embeddings": 64, **changes})
     model = shake(CrossDecForConditionalGeneration(config), size=0.3)
     model.generation_config.update(max_length=12, no_repeat_ngram_size=1)

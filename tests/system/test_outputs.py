@@ -97,18 +97,19 @@ def test_a_failed_run_changes_nothing(tmp_path):
     with pytest.raises(ZeroDivisionError), new_text_file(tmp_path / "old" / "weights") as file:
         file.write("2")
         raise ZeroDivisionError
-    with pytest.raises(FileExistsError, match="in its way"):
-        write(tmp_path / "old", {"weights": "2", "stale/file": "2"})
     assert held(tmp_path / "old") == {"weights": "1", "stale": "1"}
     assert not (tmp_path / "new").exists()
 
 
 @pytest.mark.parametrize(
     ("error", "expected"),
-    [(KeyboardInterrupt, {"config": "2", "a": "2", "b": "2"}), (OSError, {"config": "", "a": "1", "b": "2"})],
+    [
+        (KeyboardInterrupt, {"config": "2", "a": "2", "b": "2"}),
+        (OSError, {"config": "", "a": "1", "b": "2", "new-files/a": "2", "new-files/config": "2"}),
+    ],
 )
 def test_a_mix_of_two_outputs_cannot_be_read(error, expected, tmp_path, monkeypatch):
-    write(tmp_path, dict.fromkeys(expected, "1"))
+    write(tmp_path, dict.fromkeys(["config", "a", "b"], "1"))
     move = atomic.move_into_place
 
     def fail_once(fresh, path):
@@ -119,8 +120,20 @@ def test_a_mix_of_two_outputs_cannot_be_read(error, expected, tmp_path, monkeypa
 
     monkeypatch.setattr(atomic, "move_into_place", fail_once)
     with pytest.raises(error):
-        write(tmp_path, dict.fromkeys(expected, "2"))
+        write(tmp_path, dict.fromkeys(["config", "a", "b"], "2"))
     assert held(tmp_path) == expected
+
+
+def test_an_output_that_cannot_move_in_is_kept_beside_the_old_one(tmp_path):
+    write(tmp_path, {"weights": "1", "mine": "1"})
+    with pytest.raises(OSError, match=r"in the way.*new-files"):
+        write(tmp_path, {"weights": "2", "mine/file": "2"})
+    assert held(tmp_path) == {
+        "weights": "1",
+        "mine": "1",
+        "new-files/weights": "2",
+        "new-files/mine/file": "2",
+    }
 
 
 def test_a_second_run_on_one_output_is_refused(tmp_path):
