@@ -41,16 +41,25 @@ class TranslationPipeline(Pipeline):
             )
         direction = Direction.choose(self.model.config, src_lang, tgt_lang)
         cuts = truncation not in (None, False, "do_not_truncate")
-        limit = min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
-        ids = direction.encode_sources(self.tokenizer, [text], limit if cuts else None)
+        ids = direction.encode_sources(self.tokenizer, [text], self.longest() if cuts else None)
         return self.tokenizer.pad({"input_ids": ids}, return_tensors="pt")
 
     def _forward(
         self, inputs: Any, src_lang: str | None = None, tgt_lang: str | None = None, **options: Any
     ) -> Any:
         direction = Direction.choose(self.model.config, src_lang, tgt_lang)
+        saved = self.model.generation_config
+        if not (
+            saved.max_length
+            or saved.max_new_tokens
+            or {"max_new_tokens", "generation_config"} & options.keys()
+        ):
+            options.setdefault("max_length", self.longest())  # T5 sets none, and would be cut at 20 tokens
         ids = self.model.generate(**inputs, **{**direction.generate_options(), **options})
         return {"ids": ids.unflatten(0, (len(inputs["input_ids"]), -1))}  # (batch, hypotheses, tgt_len)
+
+    def longest(self) -> int:
+        return min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
 
     def postprocess(self, outputs: Any) -> list[dict[str, str]]:
         texts = self.tokenizer.batch_decode(outputs["ids"][0], skip_special_tokens=True)

@@ -19,3 +19,10 @@ def test_truncation_keeps_the_tags_and_the_end_token(kind, target, tmp_path):
     assert translate(text, truncation=True, **options) == translate(text * 2, truncation=True, **options)
     with pytest.raises(ValueError, match="max_position_embeddings"):
         translate(text, truncation=False, **options)
+
+
+def test_a_model_without_a_length_limit_is_not_cut_at_transformers_default(tmp_path):
+    model, tokenizer = load_model(save_ours(tmp_path))
+    model.generation_config.update(max_length=None, suppress_tokens=[tokenizer.eos_token_id])
+    translate = TranslationPipeline(model=model, tokenizer=tokenizer, device="cpu")
+    assert translate("the cat") == translate("the cat", max_length=64) != translate("the cat", max_length=21)
