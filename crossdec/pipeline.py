@@ -27,7 +27,7 @@ class TranslationPipeline(Pipeline):
         return results
 
     def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        encoding = {name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs}
+        encoding: dict[str, Any] = {name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs}
         if "truncation" in kwargs:
             encoding["truncation"] = kwargs.pop("truncation")
         return encoding, kwargs, {}

@@ -82,7 +82,7 @@ def is_sinusoidal(table: Tensor, layout: str) -> bool:
 def obstacles(family: BartFamily, config: CrossDecConfig) -> list[str]:
     """The fields of `config` that the family cannot express."""
     heads = {side: getattr(config, f"{side}_attention_heads") for side in ("encoder", "decoder")}
-    allowed = {
+    allowed: dict[str, list[Any]] = {
         "normalize_before": [family.normalize_before],
         "normalize_embedding": [family.normalize_embedding],
         "norm_type": ["layer_norm"],

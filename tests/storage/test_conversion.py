@@ -45,6 +45,7 @@ UNTIED = {"tie_word_embeddings": False}
         ("m2m_100", {"d_model": 21, "encoder_attention_heads": 3, "decoder_attention_heads": 7}),
     ],
 )
+@pytest.mark.heavy
 def test_each_family_converts_and_exports_exactly(family, changes, tmp_path):
     original = original_model(family, **changes)
     assert_same_function(crossdec.convert(original), original)
@@ -170,6 +171,7 @@ def test_pickled_weights_load_only_if_they_are_tensors(tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.heavy
 def test_languages_are_given_to_the_model_as_its_own_tokenizer_gives_them(kind, tmp_path):
     folder = save_original(kind, tmp_path)
     _, english, french = KINDS[kind]
@@ -257,6 +259,7 @@ def test_opus_codes_are_found_and_other_languages_are_refused(languages, tags, w
     assert direction.encode_sources(tokenizer, ["the cat"]) == tokenizer([tagged])["input_ids"]
 
 
+@pytest.mark.heavy
 def test_marian_with_two_vocabularies_translates_as_the_original(tmp_path):
     folder = save_original("opus-separate", tmp_path)
     theirs, tokenizer = AutoModelForSeq2SeqLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
@@ -275,6 +278,7 @@ def test_marian_with_two_vocabularies_translates_as_the_original(tmp_path):
         assert tokenizer.batch_decode(model.generate(ids), skip_special_tokens=True) == expected
 
 
+@pytest.mark.heavy
 def test_the_export_command_writes_a_folder_without_code(tmp_path, capfd):
     folder, out = save_ours(tmp_path / "model"), tmp_path / "stock"
     capfd.readouterr()
@@ -295,6 +299,7 @@ def test_the_export_command_writes_a_folder_without_code(tmp_path, capfd):
     assert {(out / name).read_text() for name in ("README.md", "notes.txt", ".git/HEAD")} == {"Mine."}
 
 
+@pytest.mark.heavy
 def test_the_export_command_writes_a_ctranslate2_folder(tmp_path):
     ctranslate2 = pytest.importorskip("ctranslate2")
     folder, out = save_ours(tmp_path / "model"), tmp_path / "fast"

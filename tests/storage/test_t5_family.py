@@ -60,6 +60,7 @@ def t5(family="T5", **changes):
         ("UMT5", {}),
     ],
 )
+@pytest.mark.heavy
 def test_each_t5_converts_and_exports_exactly(family, changes, tmp_path):
     original = t5(family, **changes)
     assert_same_function(crossdec.convert(original), original)
@@ -100,6 +101,7 @@ def sources(name, *languages):
     return direction.encode_sources(tokenizer, ["the cat"])[0], direction.translates
 
 
+@pytest.mark.heavy
 def test_the_languages_choose_the_task_prefix(folder, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     french = tokenizer("translate English to French: the cat")["input_ids"], True
@@ -126,6 +128,7 @@ def test_a_new_direction_gets_a_prefix_in_the_same_words(folder):
     ]
 
 
+@pytest.mark.heavy
 def test_madlad_has_tags_its_own_special_ids_and_no_shared_table(pieces, tmp_path):
     tags = ["<2fr>", "<2zh>", "<2zh_Hant>", "<2Latn>", "<2CA>", "<2translate>"]
     vocabulary = [(token, 0.0) for token in ("<unk>", "<s>", "</s>", *tags)] + pieces
