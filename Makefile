@@ -4,7 +4,7 @@ DEMO := crossdec/demo
 show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr \
 	&& paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
 
-.PHONY: demo test lint
+.PHONY: demo test quick lint
 
 demo: .venv/installed
 	$(BIN)/crossdec train $(DEMO)/train.tsv --valid $(DEMO)/valid.tsv --source-lang en --target-lang fr \
@@ -19,6 +19,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+quick: .venv/installed-dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not heavy and not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

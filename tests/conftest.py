@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -24,3 +25,16 @@ def data_dir():
     if not folder.is_dir():
         pytest.skip("the public corpora are absent; set CROSSDEC_DATA to their folder")
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Chromium, which makes no request of its own. Playwright's event loop ends with the module."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("there is no chromium on PATH")
+    quiet = ["gpu", "quic", "background-networking", "component-update"]
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium, args=[f"--disable-{name}" for name in quiet]
+        )

@@ -6,11 +6,15 @@ from collections.abc import Callable
 
 from crossdec.storage.starter import resolve_starter
 
+MAX_THREADS = 4096
 
-def at_least(low: int) -> Callable[[str], int]:
+
+def at_least(low: int, *, at_most: int = 2**31 - 1) -> Callable[[str], int]:
     def integer(text: str) -> int:
         if int(text) < low:
             raise argparse.ArgumentTypeError(f"must be at least {low}, not {text}")
+        if int(text) > at_most:
+            raise argparse.ArgumentTypeError(f"must be at most {at_most:,}, not {text}")
         return int(text)
 
     return integer
@@ -42,9 +46,16 @@ def add_encoding(parser: argparse.ArgumentParser) -> None:
 
 
 def add_hardware(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: the best one present)")
+    parser.add_argument(
+        "--device", help="cpu, cuda, cuda:1, mps (default: a GPU if there is one, but not mps)"
+    )
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="number format")
-    parser.add_argument("--threads", type=at_least(1), metavar="N", help="CPU cores to use (default: all)")
+    parser.add_argument(
+        "--threads",
+        type=at_least(1, at_most=MAX_THREADS),
+        metavar="N",
+        help="CPU cores to use (default: all)",
+    )
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
