@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crossdec.engines.ctranslate2_cache import Converted, damaged
-from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD, WIDE_MODEL, EngineOptions, Heads, Hypothesis, led_by
+from crossdec.engines.interface import (
+    DEFAULT_BEAM_THRESHOLD,
+    WIDE_MODEL,
+    EngineOptions,
+    Heads,
+    Hypothesis,
+    led_by,
+)
 from crossdec.engines.workers import ProcessLock
 from crossdec.errors import InputError
 

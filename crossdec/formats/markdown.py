@@ -18,11 +18,12 @@ from crossdec.formats.tokens import ENTITY, Kind, Token, extent, runs, spell, wo
 from crossdec.system.text_files import MAX_SEGMENT
 
 EMPHASIS = {"em", "strong", "s"}
+HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
 TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")
 PUNCTUATION = r"[!-/:-@\[-`{-~]"
-ALWAYS_ESCAPED = rf"\\(?={PUNCTUATION}|\Z)|\|"
+ALWAYS_ESCAPED = rf"\\(?={PUNCTUATION}|\Z)"
 # An underscore inside a word is no markup. The last two are what starts a block, or ends a heading.
-ALL_SYNTAX = r"[\\`*\[\]<~${#]|(?<![^\W_])_|_(?![^\W_])|!\Z|\A[-+>=:!?(]|(?<=\d)[.)](?= |\Z)"
+ALL_SYNTAX = r"[\\`*\[\]<~${#|]|(?<![^\W_])_|_(?![^\W_])|!\Z|\A[-+>=:!?(]|(?<=\d)[.)](?= |\Z)"
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Block:
 
     span: slice
     is_cell: bool
-    opening: str  # what makes it a heading, when it is parsed alone
+    frame: str  # what makes it a heading when it is parsed alone, with `{}` for its text
     segments: list[tuple[Segment, str]] = field(default_factory=list)  # each with the quote that it is in
     labels: list[tuple[slice, Edit]] = field(default_factory=list)  # to add when a link's text changes
     emphasis: list[Edit] = field(default_factory=list)  # its marks as HTML tags
@@ -69,8 +70,8 @@ class Markdown(Document):
                 page.scan(blank_out(content), locate)
                 self._html.collect(page)
             elif not page.hidden:
-                opening = "# " if parent and parent.markup.startswith("#") else ""
-                self._blocks.append(Block(slice(locate(0), locate(len(content))), is_cell, opening))
+                frame = HEADINGS[parent.markup[0]] if parent and role == "heading_open" else "{}"
+                self._blocks.append(Block(slice(locate(0), locate(len(content))), is_cell, frame))
                 quote = '"' if role == "admonition_title_open" else ""
                 self._read(self._blocks[-1], markdown_parser.prepared(content), locate, quote)
                 column = locate(len(content)) - starts[line - 1]
@@ -165,14 +166,14 @@ class Markdown(Document):
 
     def _structure(self, block: Block, edits: list[Edit]) -> object:
         text = re.sub(r"(\r\n?|\n)[ \t>]*", "\n", self.source.edited(edits, block.span))
-        return markdown_parser.structure(block.opening + text, self._env, is_inline=block.is_cell)
+        return markdown_parser.structure(block.frame.format(text), self._env, is_inline=block.is_cell)
 
 
 class _Escape:
     """Escapes what must be, what the source escaped, and with `everything` all that could be markup."""
 
     def __init__(self, segment: Segment, quote: str, everything: bool) -> None:
-        own = {token.text for token in segment.tokens if token.name == "escape"}
+        own = {"|", *(token.text for token in segment.tokens if token.name == "escape")}
         own -= set(words(token for token in segment.tokens if token.name != "escape"))
         patterns = [ALWAYS_ESCAPED, *map(re.escape, sorted(own | set(quote))), *[ALL_SYNTAX] * everything]
         self._entities = set(ENTITY.findall(words(segment.tokens))) if "&" not in own else set()

@@ -33,14 +33,18 @@ def choose_format(path: str | os.PathLike[str], format: str | None = None) -> st
     """The name of the format: the one given, or else the extension's. An unknown extension means text."""
     if format is not None:
         return format_named(format)
-    extension = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    extension = _extension(path)
     for remedy, extensions in UNHANDLED.items():
         if extension in extensions.split():
             raise InputError(
                 f"{os.fspath(path)} is a {extension} file, which cannot be translated; {remedy}, "
                 "or pass `format=text` if it is plain text."
             )
-    return next((name for name, extensions in FORMATS.items() if extension in extensions), "text")
+    return format_of(path)
+
+
+def format_of(path: str | os.PathLike[str]) -> str:
+    return next((name for name, extensions in FORMATS.items() if _extension(path) in extensions), "text")
 
 
 def format_named(format: str) -> str:
@@ -50,3 +54,7 @@ def format_named(format: str) -> str:
         if wanted == name or f".{wanted}" in extensions:
             return name
     raise InputError(f"There is no format {format!r}; give `format` one of {', '.join(FORMATS)}.")
+
+
+def _extension(path: str | os.PathLike[str]) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix

@@ -35,16 +35,13 @@ class PluralForms:
         locale = _locale(language)
         if locale is None:
             return None
-        if known := PLURALS.get(str(locale)) or PLURALS.get(locale.language):
-            return cls.parse("nplurals={}; plural={};".format(*known))
-        # gettext's table is short, and CLDR's rules for most other languages are among the simplest.
         forms = [locale.plural_form(n) for n in COUNTS]
+        known = PLURALS.get(str(locale)) or PLURALS.get(locale.language)
+        # Babel gives French a third form, for millions, which gettext's tools and most catalogues do without.
         singular = [n for n in COUNTS if forms[n] == forms[1]]
-        if len(set(forms)) == 1:
-            return cls.parse("nplurals=1; plural=0;")
         if len(set(forms)) == 2 and singular in ([1], [0, 1]):
-            return cls.parse(f"nplurals=2; plural=(n {'!=' if singular == [1] else '>'} 1);")
-        return None
+            known = 2, "(n != 1)" if singular == [1] else "(n > 1)"
+        return cls.parse("nplurals={}; plural={};".format(*known)) if known else None
 
 
 def categories(language: str | None) -> list[str]:

@@ -26,7 +26,9 @@ class Segment:
         self._body = tokens[self._start : self._stop]
         self._stand_ins = _number(self._body)
         spelled = {token: stand_in for stand_in, token in self._stand_ins.items()}
-        self.text = "".join(spelled.get(token) or _unwrapped(token) for token in self._body)
+        padded = "".join(spelled.get(token) or _unwrapped(token) for token in self._body)
+        self.text = padded.strip()
+        self._padding = padded[: len(padded) - len(padded.lstrip())], padded[len(padded.rstrip()) :]
 
     @property
     def has_words(self) -> bool:
@@ -84,6 +86,7 @@ class Segment:
         if wraps := [token for token in self._body if token.kind is Kind.WRAP]:
             width = max(len(line.strip()) for line in plain(self._body).split("\n"))
             pieces = fold(pieces, width, wraps[0])
+        pieces = merged([self._padding[0], *pieces, self._padding[1]])
         self.translation = [*self.tokens[: self._start], *pieces, *self.tokens[self._stop :]]
         self.changed = True
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from crossdec.formats.subtitles import TIMING, Cue, Subtitles
 
-# SubRip has no escapes, so a character that would be read as markup gives way to one that looks like it.
-MARKUP = re.compile(r"-+ ?>|<(?= */? *[a-zA-Z]|\Z)|\{(?=\\)")
-LOOKALIKES = {">": "→", "<": "‹", "{": "｛"}
+# SubRip has no escapes, so a character that would be read as markup or a time gives way to its like.
+MARKUP = re.compile(r"-+ ?>|<(?= */? *[a-zA-Z]|\Z)|\{|:(?=\d\d?:\d\d?[,.]\d)")
+LOOKALIKES = {">": "→", "<": "‹", "{": "｛", ":": "∶"}
 
 
 class Srt(Subtitles):

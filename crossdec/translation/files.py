@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from crossdec.errors import ExistsError, InputError
 from crossdec.formats.document import Bilingual, Document, FileWarning, Languages
-from crossdec.formats.names import choose_format, format_named
+from crossdec.formats.names import choose_format, format_named, format_of
 from crossdec.formats.registry import DOCUMENTS
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Source
@@ -56,6 +56,11 @@ def translate_file(
     earlier = None if previous is None else Source.read(previous, declaration=kind.declaration)
     document = kind(text, _languages(translator), earlier)
     if isinstance(target, str | os.PathLike):
+        if format is None and name != "text" and format_of(target) not in (name, "text"):
+            raise InputError(
+                f"{target} is named as {format_of(target)}, but the translation is {name} like its source; "
+                "give it the source's extension."
+            )
         _check_target(Path(target), Path(source), document)
         with new_file(Path(target)) as file:  # opened first, so that a bad path fails before the work
             _translate(document, translator, options, progress)

@@ -1,6 +1,7 @@
 """Writers for each format, made without the readers' code."""
 
 import csv
+import datetime
 import io
 import json
 from xml.sax.saxutils import escape
@@ -116,6 +117,7 @@ TEXT_FORMATS = {
 
 def workbook(path, **sheets):
     with xlsxwriter.Workbook(path, {"strings_to_formulas": False, "strings_to_urls": False}) as book:
+        book.set_properties({"created": datetime.datetime(2024, 1, 1)})  # the same bytes on every run
         for name, rows in sheets.items():
             sheet = book.add_worksheet(name)
             for number, row in enumerate(rows):
