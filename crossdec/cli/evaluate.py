@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -90,17 +91,14 @@ def _translate(
 ) -> list[str]:
     from tqdm import tqdm
 
-    from crossdec.translation.translator import DEFAULT_BEAMS
     from crossdec.translation.windows import windows
 
     hypotheses: list[str] = []
     hide = None if processes.is_first else True
     with tqdm(total=len(sources), unit=" segments", disable=hide, leave=False) as bar:
-        for found in processes.map(
-            lambda window: translator.translate(window, beams=args.beams or DEFAULT_BEAMS, split=False),
-            windows(sources),
-        ):
-            hypotheses += found
+        translate = partial(translator.details, **running.search_options(args), split=False, align=False)
+        for found in processes.map(translate, windows(sources)):
+            hypotheses += [translation.text for translation in found]
             bar.update(len(found))
     return _one_line_each(hypotheses)
 

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--layers", type=numbers, metavar="N,N", help="layers to keep, from 1 (default: all that fit in 5 MB)"
     )
     running.add_beams(parser)
-    running.add_model(parser)
+    running.add_model(parser, several=False)
 
 
 def numbers(text: str) -> list[int]:
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     from transformers.utils.logging import disable_progress_bar
 
     from crossdec.explain.tracing import trace
-    from crossdec.translation.translator import DEFAULT_BEAMS
+    from crossdec.translation.options import DEFAULT_BEAMS
 
     disable_progress_bar()  # the one for loading weights
     if args.threads is not None:

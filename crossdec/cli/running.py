@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from crossdec.cli import options
 
@@ -15,12 +15,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, *, several: bool = True) -> None:
     parser.add_argument(
         "--model",
         type=options.model,
+        action="append" if several else "store",
         metavar="MODEL",
-        help="a model's folder or Hub name (default: starter, for en→fr)",
+        help="a model's folder or Hub name (default: starter, for en→fr)"
+        + "; repeat for an ensemble" * several,
     )
     options.add_languages(parser)
     options.add_hardware(parser)
@@ -42,13 +44,25 @@ def add_beams(parser: argparse.ArgumentParser) -> None:
 def add_search(parser: argparse.ArgumentParser) -> None:
     add_beams(parser)
     parser.add_argument(
-        "--engine", choices=["torch", "ctranslate2"], default="torch", help="what runs the model"
+        "--mbr",
+        type=options.at_least(2),
+        metavar="N",
+        help="draw N samples, and prefer the translation that is most like them by chrF",
+    )
+    parser.add_argument(
+        "--engine",
+        choices=["torch", "ctranslate2", "auto"],
+        default="torch",
+        help="what runs the model; auto takes the fastest that can (default: torch)",
     )
     parser.add_argument("--int8", action="store_true", help="8-bit weights, with --engine ctranslate2")
     parser.add_argument(
         "--shortlist", action="store_true", help="faster: consider only the tokens that a batch calls for"
     )
     parser.add_argument("--glossary", metavar="FILE", help="terms and their translations, read as a corpus")
+    parser.add_argument(
+        "--protect", action="append", metavar="REGEX", help="keep what this matches as it is; may be repeated"
+    )
 
 
 def add_corpus(parser: argparse.ArgumentParser) -> None:
@@ -66,13 +80,15 @@ def threshold(text: str) -> float | None:
     return None if text == "off" else float(text)
 
 
-def open_translator(args: argparse.Namespace, processes: "Processes") -> "Translator":
-    from transformers.utils.logging import disable_progress_bar
+def search_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The options of a call to `Translator` that were given as flags."""
+    return {name: getattr(args, name) for name in ("beams", "mbr") if getattr(args, name) is not None}
 
+
+def open_translator(args: argparse.Namespace, processes: "Processes") -> "Translator":
     from crossdec.translation.translator import Translator
 
-    disable_progress_bar()  # the one for loading weights
-    names = ("engine", "int8", "beam_threshold", "shortlist", "glossary")
+    names = ("engine", "int8", "beam_threshold", "shortlist", "glossary", "protect")
     search = {name: getattr(args, name) for name in names if name in args}
     translator = Translator(
         args.model,

@@ -25,10 +25,10 @@ from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.storage.loading import load_model
 from crossdec.storage.starter import STARTER_MODEL
 from crossdec.system.atomic import new_text_file
+from crossdec.translation.attempts import GROWTH, SLACK
 from crossdec.translation.codec import Codec
 from crossdec.translation.language_choice import choose_direction
-from crossdec.translation.passes import GROWTH, SLACK
-from crossdec.translation.translator import DEFAULT_BEAMS
+from crossdec.translation.options import DEFAULT_BEAMS
 
 MAX_TOKENS = 128  # on either side; the attention matrices grow with its square
 MAX_BEAMS = 16

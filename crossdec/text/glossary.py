@@ -1,13 +1,13 @@
 """Terms that come out as the user gave them."""
 
 import logging
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from crossdec.errors import InputError
 from crossdec.text.spans import HOLE, Kind, Masked, Span
+from crossdec.text.typography import plain
 from crossdec.text.words import atoms, fold
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Glossary:
 
 
 def _tidy(term: str) -> str:
-    return unicodedata.normalize("NFC", " ".join(term.split()))
+    return " ".join(plain(term).split())
 
 
 def _choose(spellings: dict[str, str], found: str) -> str | None:

@@ -1,15 +1,18 @@
 """Taking a text apart into sentences and what lies between them, and putting it together again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import regex
 
 from crossdec.text.sentences import middle, sentence_ends
-from crossdec.text.spans import HOLE, LETTER, Kind, Masked
-from crossdec.text.words import WIDE
+from crossdec.text.spans import HOLE, Kind, Masked
+from crossdec.text.words import LETTER, WIDE
 
 MAX_SPANS = 64  # in one sentence; placing them takes quadratic time
+MIN_HALVED = 40  # characters
+CLAUSE_ENDS = ",;:–—.!?，、；：。！？"
 
 LINE_BREAK = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
 BREAKS = {False: regex.compile(rf"[{LINE_BREAK}]+"), True: regex.compile(rf"[{LINE_BREAK}\t]+")}
@@ -25,8 +28,17 @@ class Gap(str):
     """The white space after a sentence, which may change with the script."""
 
 
-# A string is kept as it is; a Masked is a sentence for the model.
-Part = str | Masked
+class Kept(NamedTuple):
+    """Text that has no letters outside its spans, or that lies at a sentence's edge."""
+
+    text: Masked
+
+    def source(self) -> str:
+        return self.text.source()
+
+
+# A Masked is a sentence for the model, and a string is white space.
+Part = Masked | Kept | str
 
 
 def divide(text: Masked, *, language: str, split: bool, fits: Callable[[Masked], bool]) -> list[Part]:
@@ -54,21 +66,20 @@ def divide_by_length(text: str, fits: Callable[[Masked], bool]) -> list[Part]:
     return [*divide_by_length(left, fits), gap, *divide_by_length(right, fits)]
 
 
-def join(parts: list[Part], translations: Iterator[str]) -> str:
-    """The text again, with the next of `translations` for each sentence."""
-    pieces: list[str] = []
-    source = translation = ""
-    for part in parts:
-        if isinstance(part, Masked):
-            source, translation = part.text, next(translations)
-            pieces.append(translation)
-        elif isinstance(part, Gap) and part in ("", " "):
-            was_wide, is_wide = (bool(ENDS_WIDE.match(text)) for text in (source, translation))
-            pieces.append(part if was_wide == is_wide else " " * was_wide)
-            source = translation = ""
-        else:
-            pieces.append(part)
-    return "".join(pieces)
+def gap_between(gap: Gap, source: str, translation: str) -> str:
+    """The gap after a sentence's translation: Chinese puts no space there, and other scripts one."""
+    was_wide, is_wide = (bool(ENDS_WIDE.match(text)) for text in (source, translation))
+    return " " * was_wide if gap in ("", " ") and was_wide != is_wide else gap
+
+
+def halves(sentence: Masked) -> list[Masked] | None:
+    """Clause, gap, clause, if a clause ends near the middle and no pair of tags crosses there."""
+    cut = len(sentence.text[: middle(sentence.text)].rstrip())
+    if len(sentence.text) < MIN_HALVED or sentence.text[cut - 1] not in CLAUSE_ENDS:
+        return None
+    left, gap, right = _cut_out_gaps(sentence, [cut])
+    is_whole = len(left.partners()) + len(right.partners()) == len(sentence.partners())
+    return [left, gap, right] if is_whole and LETTER.search(left.text) and LETTER.search(right.text) else None
 
 
 def _cut_out_gaps(text: Masked, ends: list[int]) -> list[Masked]:
@@ -81,11 +92,11 @@ def _cut_out_gaps(text: Masked, ends: list[int]) -> list[Masked]:
 
 def _fitted(text: Masked, fits: Callable[[Masked], bool]) -> list[Part]:
     if not LETTER.search(text.text):
-        return [str(text)]
+        return [Kept(text)] if text.text else []
     if len(text.spans) <= MAX_SPANS:
         before, sentence, after = _peel(text)
         if len(sentence.text) == 1 or fits(sentence):
-            return [str(before), sentence, str(after)]
+            return [*[Kept(before)] * bool(before.text), sentence, *[Kept(after)] * bool(after.text)]
     left, gap, right = _cut_out_gaps(text, [len(text.text[: middle(text.text)].rstrip())])
     return [*_fitted(left, fits), Gap(gap.text), *_fitted(right, fits)]
 

@@ -1,224 +1,209 @@
-"""Giving every span a place in a translation, whatever the model did with it."""
-
-from collections import Counter
-from difflib import SequenceMatcher
+"""Giving a place to each span that the model did not write, by word alignment."""
 
 import numpy as np
 
-from crossdec.text.spans import HOLE, LETTER, Kind, Masked
-from crossdec.text.words import SPACED_WORD, WORD, atoms, fold
-from crossdec.translation.prompt import Draft, plain_prompt
+from crossdec.text.literals import DIGIT
+from crossdec.text.patterns import POSITIONAL, link_pattern
+from crossdec.text.spans import HOLE, Kind, Masked, Span
+from crossdec.text.words import SPACED_WORD, WORD, atoms
+from crossdec.translation.alignment import Attention
+from crossdec.translation.draft import Draft, Item
+from crossdec.translation.prompt import Prompt
 
-MAX_PHRASE = 40  # characters; a longer phrase is placed by position
-MIN_LIKENESS, CLOSE_LIKENESS = 0.6, 0.75
-MIN_WORD = 4  # letters; a shorter word is likely an article
+CERTAIN = 4.0  # the weight between a span and itself, which outweighs any attention
+MARGIN = 0.15  # by which a word must lean to a span to be replaced by it
+MAX_CONJUNCTION = 3  # letters in a word that "&amp;" may replace
+JOINERS = ("'", "’", "-")
 
 
-def without_unsound_tags(sentence: Masked, draft: Draft) -> Draft:
-    """Take out a pair of tags that is incomplete, backwards, empty or inside a word."""
-    at = {item: position for position, item in enumerate(draft) if isinstance(item, int)}
+def source_items(sentence: Masked) -> list[Item]:
+    """The sentence's words, punctuation and spans."""
+    first, *rest = sentence.text.split(HOLE)
+    items: list[Item] = [*atoms(first), *(item for i, text in enumerate(rest) for item in (i, *atoms(text)))]
+    return [item for item in items if isinstance(item, int) or not item.isspace()]
 
-    def is_sound(opening: int, closing: int) -> bool:
-        if opening not in at or closing not in at:
+
+def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> list[Item]:
+    """The draft's items with every span once. `attention` is needed only if a span is missing."""
+    items = draft.items
+    if attention is not None:
+        placer, spans, partners = (
+            _Placer(prompt, draft, attention),
+            prompt.sentence.spans,
+            prompt.sentence.partners(),
+        )
+        # Words go first, since tags go around them.
+        for index, span in enumerate(spans):
+            if index not in items and not span.is_tag:
+                placer.replace(index) or placer.insert(index)
+        placer.enclose(0, len(spans), partners, range(len(placer.items)))
+        for index, span in enumerate(spans):
+            if span.is_tag and index not in partners:
+                placer.insert(index)
+        items = placer.items
+    return _well_formed(prompt.sentence, items)
+
+
+class _Placer:
+    def __init__(self, prompt: Prompt, draft: Draft, attention: Attention) -> None:
+        self.prompt, self.spans = prompt, prompt.sentence.spans
+        self.source, self.items = source_items(prompt.sentence), list(draft.items)
+        self.source_words = np.array([self._is_word(item) for item in self.source])
+
+        def spelled(item: Item, written: dict[int, str]) -> str:
+            return item if isinstance(item, str) else written.get(item) or prompt.reading(item)
+
+        # One row for each item, kept in step with them: (items, source items).
+        self.weights = attention.between(
+            [spelled(item, {}) for item in self.source], [spelled(item, draft.written) for item in self.items]
+        )
+        for at, item in enumerate(self.items):
+            if isinstance(item, int):
+                self.weights[:, self.source.index(item)] = 0
+                self.weights[at] = self._certain(item)
+
+    def replace(self, index: int) -> bool:
+        """Put a span in place of the words that the model wrote for it, if there are such words."""
+        span, reading = self.spans[index], self.prompt.reading(index)
+        if reading in ("", HOLE):
             return False
-        inside = draft[at[opening] + 1 : at[closing]]
-        return any(_is_word(sentence, item) for item in inside) and not any(
-            _splits_word(draft, at[tag]) for tag in (opening, closing)
+        column = self.source.index(index)
+        gains = self._gains(range(column, column + 1))
+        is_term = bool(span.term) and span.kind is Kind.WORD  # which the model will have translated somehow
+        for at, item in enumerate(self.items):
+            if isinstance(item, int) or not _may_give_way(item, span):
+                gains[at] = -np.inf
+            elif DIGIT.search(item) and DIGIT.search(reading):  # no other digits are the model's to write
+                gains[at] += 2 * MARGIN
+            elif span.kind is not Kind.SYMBOL and not WORD.match(item):
+                gains[at] = 0
+            else:
+                gains[at] -= MARGIN
+        best = int(gains.argmax())
+        if gains[best] <= -MARGIN * is_term or not gains[best]:
+            return False
+        found = _best_run(gains)
+        words = [item for item in self.items[found.start : found.stop] if WORD.match(str(item))]
+        if not (is_term or all(DIGIT.search(str(word)) for word in words)):
+            found = range(best, best + 1)  # a wrong guess must not cost more than a word
+        rest = self.items[: found.start] + self.items[found.stop :]
+        if not any(isinstance(item, str) and WORD.match(item) for item in rest):
+            return False
+        self._put(found, index)
+        return True
+
+    def insert(self, index: int) -> None:
+        """Put a span where the most words fall on the same side of it as their source words."""
+        column = self.source.index(index)
+        before, after = self._weight(range(column)), self._weight(range(column + 1, len(self.source)))
+        # Failing any weight, a span at the source's edge stays at the edge.
+        lean = int(self.source_words[:column].any()) - int(self.source_words[column + 1 :].any())
+        words = np.array([self._is_word(item) for item in self.items])
+        totals = np.concatenate([[0], np.cumsum(before - after + 1e-3 * lean * words)])
+        # Its neighbours count again, so that it keeps to its side of a comma.
+        if column:
+            totals[1:] += self.weights[:, column - 1] * (0.5 if self.source_words[column - 1] else 1)
+        if column + 1 < len(self.source):
+            totals[:-1] += self.weights[:, column + 1] * ~self.source_words[column + 1]
+        gap = max((at for at in range(len(totals)) if self._is_gap(at)), key=lambda at: totals[at])
+        self._put(range(gap, gap), index)
+
+    def enclose(self, first: int, stop: int, partners: dict[int, int], within: range) -> int:
+        """Place the pairs among spans `first` to `stop` inside `within`. Returns the number of tags."""
+        added, index = 0, first
+        taken = np.zeros(len(self.items), bool)  # by earlier pairs of this level
+        while index < stop:
+            closing = partners.get(index, index)
+            if closing > index:
+                found = self._enclosed(index, closing, range(within.start, within.stop + added), taken)
+                size = len(found) + self.enclose(index + 1, closing, partners, found)
+                self._put(range(found.start + size, found.start + size), closing)
+                self._put(range(found.start, found.start), index)
+                taken = np.concatenate([taken[: found.start], np.ones(size + 2, bool), taken[found.stop :]])
+                added += size + 2 - len(found)
+            index = max(index, closing) + 1
+        return added
+
+    def _enclosed(self, opening: int, closing: int, within: range, taken: np.ndarray) -> range:
+        inside = range(self.source.index(opening) + 1, self.source.index(closing))
+        gains = self._gains(inside)
+        has_punctuation = not self.source_words[inside].all()
+        for at, item in enumerate(self.items):
+            if taken[at] or at not in within:
+                gains[at] = -np.inf
+            elif isinstance(item, str) and not WORD.match(item) and (item.isspace() or not has_punctuation):
+                gains[at] = 0
+        words = [self._is_word(item) for item in self.items]
+        found = _best_run(gains) if gains.max(initial=0) > 0 else _best_run(np.where(words, gains, -np.inf))
+        return found or range(within.stop, within.stop)
+
+    def _gains(self, inside: range) -> np.ndarray:
+        """For each item, how much more it is aligned with these source items than with any other."""
+        outside = [column for column in range(len(self.source)) if column not in inside]
+        return self._weight(inside) - 0.99 * self._weight(outside)  # a tie is a tag within a word
+
+    def _weight(self, columns: range | list[int]) -> np.ndarray:
+        return self.weights[:, list(columns)].max(axis=1, initial=0).astype(float)
+
+    def _certain(self, index: int) -> np.ndarray:
+        row = np.zeros(len(self.source), np.float32)
+        row[self.source.index(index)] = CERTAIN
+        return row
+
+    def _put(self, place: range, index: int) -> None:
+        self.items[place.start : place.stop] = [index]
+        self.weights = np.vstack(
+            [self.weights[: place.start], self._certain(index), self.weights[place.stop :]]
         )
 
-    unsound = {a for a, b in sentence.partners().items() if not is_sound(min(a, b), max(a, b))}
-    return [item for item in draft if item not in unsound]
+    def _is_word(self, item: Item) -> bool:
+        return self.spans[item].is_word if isinstance(item, int) else bool(WORD.match(item))
+
+    def _is_gap(self, at: int) -> bool:
+        """Not inside a compound such as `l'eau` or `T-shirt`."""
+        pair = self.items[max(0, at - 1) : at + 1]
+        joined = [
+            isinstance(item, str) and (item in JOINERS or bool(SPACED_WORD.match(item))) for item in pair
+        ]
+        return len(pair) < 2 or not all(joined)
 
 
-def phrases_to_find(sentence: Masked, draft: Draft) -> dict[int, str]:
-    """For each tag pair, and each term with no place, the words whose translation would show its place."""
-    holes, partners = sentence.holes(), sentence.partners()
-    phrases = {}
-    for index, span in enumerate(sentence.spans):
-        if index not in draft and span.term:
-            phrases[index] = span.term
-        elif partners.get(index, index) > index:
-            inner = sentence.cut([holes[index] + 1, holes[partners[index]]])[1]
-            phrases[index] = "".join(map(str, plain_prompt(inner).pieces))
-    return {index: text for index, text in phrases.items() if len(text) <= MAX_PHRASE and LETTER.search(text)}
+def _may_give_way(item: str, span: Span) -> bool:
+    """`&amp;` may take the place of "et", and `&quot;` that of another quotation mark."""
+    if span.kind is not Kind.SYMBOL:
+        return True
+    return item.isalpha() and len(item) <= MAX_CONJUNCTION if span.stand_in == "&" else item in "«»“”„"
 
 
-def place(sentence: Masked, draft: Draft, phrases: dict[int, str]) -> Draft:
-    """The draft with every span once. `phrases` holds the translations of `phrases_to_find`."""
-    partners = sentence.partners()
-    numbers = iter(range(len(sentence.spans)))
-    source: Draft = [next(numbers) if atom == HOLE else atom for atom in _source_atoms(sentence.text)]
-    draft = _without_misplaced_tags(sentence, source, draft, phrases)
-    # Words go first, since tags go around them. A pair is placed at its closing tag, so inner ones first.
-    missing = [index for index in range(len(sentence.spans)) if index not in draft]
-    for index in sorted(missing, key=lambda index: sentence.spans[index].is_tag):
-        span, where = sentence.spans[index], _Positions(sentence, source, draft)
-        if index not in partners:
-            if span.term and (found := where.find(phrases.get(index, ""), index)):
-                draft[found.start : found.stop] = [index]
-            else:
-                draft.insert(where.gap(index), index)
-        elif span.kind is Kind.CLOSE:
-            opening = partners[index]
-            found = where.find(phrases.get(opening, ""), opening) or where.between(opening, index)
-            found = _widened(found, draft, range(opening + 1, index))
-            draft[found.start : found.stop] = [opening, *draft[found.start : found.stop], index]
-    return _well_formed(sentence, draft)
+def _best_run(gains: np.ndarray) -> range:
+    """The shortest run of items with the largest sum (Kadane's algorithm). Empty if all are ruled out."""
+    best, found, total, start = -np.inf, range(0), 0.0, 0
+    for at, gain in enumerate(gains):
+        if total <= 0:
+            total, start = 0.0, at
+        total += gain
+        if total > best and gain:
+            best, found = total, range(start, at + 1)
+    return found
 
 
-def _without_misplaced_tags(sentence: Masked, source: Draft, draft: Draft, phrases: dict[int, str]) -> Draft:
-    """A small model leaves tags where they stood, though their words move. Take out such a pair."""
-    where, misplaced = _Positions(sentence, source, draft), set()
-    for opening, closing in sentence.partners().items():
-        found = where.find(phrases[opening], opening) if opening in phrases and opening in draft else None
-        if found and (found.stop <= draft.index(opening) or found.start > draft.index(closing)):
-            misplaced |= {opening, closing}
-    return [item for item in draft if item not in misplaced]
-
-
-def _well_formed(sentence: Masked, draft: Draft) -> Draft:
+def _well_formed(sentence: Masked, items: list[Item]) -> list[Item]:
     """Markup keeps its nesting and `%s` its turn, if need be by going back to the source's order."""
     spans = dict(enumerate(sentence.spans))
-    positional = [index for index, span in spans.items() if span.is_positional]
+    positional = [index for index, span in spans.items() if _is_positional(span)]
     markup = [index for index, span in spans.items() if span.is_tag or "</" in span.text]
-    draft = _in_order(draft, positional)
-    order = [item for item in draft if isinstance(item, int) and item in markup]
+    items = _in_order(items, positional)
+    order = [item for item in items if isinstance(item, int) and item in markup]
     if _nesting(sentence, order) == _nesting(sentence, markup):
-        return draft
-    return _in_order(draft, sorted({*markup, *positional}))
+        return items
+    return _in_order(items, sorted({*markup, *positional}))
 
 
-class _Positions:
-    """Carries a position in the source over to the draft, by proportion between the words that both have."""
-
-    def __init__(self, sentence: Masked, source: Draft, draft: Draft) -> None:
-        self.source, self.draft, self.sentence = source, draft, sentence
-        absent = {item for item in source if isinstance(item, int)} - set(draft)
-        self.left, self.right = (
-            [at for at, item in enumerate(side) if item not in absent and _is_word(sentence, item)]
-            for side in (source, draft)
-        )
-        ours, theirs = (
-            [fold(item) if isinstance(item, str) else item for item in (side[at] for at in words)]
-            for side, words in ((source, self.left), (draft, self.right))
-        )
-        self.shared = {
-            i: theirs.index(word)
-            for i, word in enumerate(ours)
-            if (isinstance(word, int) or len(word) > 2 or word.isdigit())
-            and ours.count(word) == theirs.count(word) == 1
-        }
-        # An anchor pairs two gaps between words, each counted by the words before it.
-        anchors = [(i + side, j + side) for i, j in self.shared.items() for side in (0, 1)]
-        commas = [_clause_ends(side, words) for side, words in ((source, self.left), (draft, self.right))]
-        if len(commas[0]) == len(commas[1]):
-            anchors += zip(*commas, strict=True)
-        anchors += [
-            (self._words_before(item), int(np.searchsorted(self.right, at)))
-            for at, item in enumerate(draft)
-            if isinstance(item, int) and sentence.spans[item].is_tag
-        ]
-        self.anchors = dict(sorted((dict(anchors) | {0: 0, len(ours): len(theirs)}).items()))
-
-    def gap(self, index: int) -> int:
-        """Where in the draft to insert a span. It keeps to its side of any punctuation."""
-        at = self.source.index(index)
-        words = self._carry(self._words_before(index))
-        before = [item for item in self.source[:at] if isinstance(item, str) and not item.isspace()]
-        leans_right = self.sentence.spans[index].kind is Kind.OPEN or not (before and WORD.match(before[-1]))
-        if words < len(self.right) and (leans_right or not words):
-            return self._start(words)
-        if leans_right and before:
-            return len(self.draft)
-        return self._end(words - 1) if words else 0
-
-    def between(self, opening: int, closing: int) -> range:
-        first, stop = self._words_before(opening), self._words_before(closing)
-        if first == stop or not self.right:
-            return range(self.gap(opening), self.gap(opening))
-        if all(word in self.shared for word in range(first, stop)):
-            words = [self.shared[word] for word in range(first, stop)]
-            return range(self.right[min(words)], self.right[max(words)] + 1)
-        first = min(self._carry(first), len(self.right) - 1)
-        return range(self._start(first), self._end(max(first, self._carry(stop) - 1)))
-
-    def find(self, phrase: str, index: int) -> range | None:
-        """The draft's words that are most like `phrase`, the translation of a span's words alone.
-
-        A model that knows only sentences pads such a translation: "Un noir noir" for "black". So repeats
-        count once, and tags around one word first try the translation's repeated and longer words.
-        """
-        counts = Counter(fold(atom) for atom in atoms(phrase) if WORD.match(atom))
-        closing = self.sentence.partners().get(index)
-        attempts = [(list(counts), MIN_LIKENESS)]
-        if closing is not None and self._words_before(closing) - self._words_before(index) == 1:
-            content = [word for word, count in counts.most_common() if count > 1 or len(word) >= MIN_WORD]
-            attempts[:0] = [(content, CLOSE_LIKENESS), *(([word], CLOSE_LIKENESS) for word in content)]
-        return next(filter(None, (self._closest(*attempt, index) for attempt in attempts)), None)
-
-    def _closest(self, wanted: list[str], least: float, index: int) -> range | None:
-        """Of equally like words, those nearest to the span's position."""
-        texts = [fold(str(self.draft[at])) for at in self.right]
-        matcher = SequenceMatcher(None, b=" ".join(wanted), autojunk=False)
-        expected = self._carry(self._words_before(index))
-        best, found = (least, -len(texts)), None
-        for first in range(len(texts)):
-            for stop in range(first + 1, min(first + len(wanted) + 1, len(texts)) + 1):
-                here = range(self.right[first], self.right[stop - 1] + 1)
-                if any(isinstance(self.draft[at], int) for at in here) and self.sentence.spans[index].term:
-                    break  # a term replaces the words, and must not take a span with them
-                matcher.set_seq1(" ".join(texts[first:stop]))
-                if (
-                    matcher.quick_ratio() >= best[0]
-                    and (rank := (matcher.ratio(), -abs(first - expected))) > best
-                ):
-                    best, found = rank, here
-        return found
-
-    def _words_before(self, index: int) -> int:
-        return int(np.searchsorted(self.left, self.source.index(index)))
-
-    def _carry(self, words: int) -> int:
-        return round(float(np.interp(words, list(self.anchors), list(self.anchors.values()))))
-
-    def _start(self, word: int) -> int:
-        """The start of a word, or of the compound that holds it, such as `l'eau` or `T-shirt`."""
-        while word and self._is_joined(word - 1):
-            word -= 1
-        return self.right[word]
-
-    def _end(self, word: int) -> int:
-        while word + 1 < len(self.right) and self._is_joined(word):
-            word += 1
-        return self.right[word] + 1
-
-    def _is_joined(self, word: int) -> bool:
-        joint = self.draft[self.right[word] + 1 : self.right[word + 1]]
-        is_number = all(str(self.draft[at]).isdigit() for at in self.right[word : word + 2])
-        return joint in (["'"], ["’"], ["-"], ["."]) or (is_number and len(joint) == 1)
-
-
-def _source_atoms(text: str) -> list[str]:
-    return [atom for part in text.split(HOLE) for atom in (HOLE, *atoms(part))][1:]
-
-
-def _is_word(sentence: Masked, item: str | int) -> bool:
-    return sentence.spans[item].kind is Kind.WORD if isinstance(item, int) else bool(WORD.match(item))
-
-
-def _splits_word(draft: Draft, at: int) -> bool:
-    neighbours = [*draft[max(0, at - 1) : at], *draft[at + 1 : at + 2]]
-    return sum(isinstance(item, str) and bool(SPACED_WORD.match(item)) for item in neighbours) == 2
-
-
-def _clause_ends(side: Draft, words: list[int]) -> list[int]:
-    return [int(np.searchsorted(words, at)) for at, item in enumerate(side) if item in tuple(",;:，；：")]
-
-
-def _widened(found: range, draft: Draft, inner: range) -> range:
-    """A pair of tags holds the spans that it held in the source."""
-    held = [at for at, item in enumerate(draft) if isinstance(item, int) and item in inner]
-    return range(min([found.start, *held]), max([found.stop, *(at + 1 for at in held)]))
+def _is_positional(span: Span) -> bool:
+    """Like `%s` or `{}`, it takes its value by position."""
+    if span.kind is not Kind.WORD or span.term or not POSITIONAL.search(span.text):
+        return False
+    return bool(POSITIONAL.search(link_pattern().sub("", span.text)))
 
 
 def _nesting(sentence: Masked, order: list[int]) -> dict[int, tuple[int, ...]]:
@@ -238,7 +223,7 @@ def _nesting(sentence: Masked, order: list[int]) -> dict[int, tuple[int, ...]]:
     return nesting
 
 
-def _in_order(draft: Draft, indices: list[int]) -> Draft:
+def _in_order(items: list[Item], indices: list[int]) -> list[Item]:
     """These spans keep their places but take them in the source's order."""
     order = iter(indices)
-    return [next(order) if item in indices else item for item in draft]
+    return [next(order) if item in indices else item for item in items]

@@ -1,106 +1,89 @@
-"""What the model reads in place of a sentence's spans, and finding them again in what it writes."""
+"""What the model reads for a sentence: plain words, and something it can copy in place of each span."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count
 
-import regex
+from crossdec.text.form import Case, Cost, missing_stop, plain_case
+from crossdec.text.literals import NUMBER
+from crossdec.text.spans import HOLE, Kind, Masked, Span
+from crossdec.text.typography import plain, without_entities
+from crossdec.text.words import SPACED_WORD
 
-from crossdec.data.placeholders import roles
-from crossdec.text.spans import HOLE, Kind, Masked
-from crossdec.text.words import SPACED_WORD, atoms
-from crossdec.translation.codec import Pieces
+Mark = int | str  # a placeholder's id, or a stand-in
 
-Draft = list[str | int]  # a translation's atoms, and the indices of the spans that have a place in it
-
-SPACES = regex.compile(r"[^\S\xa0\u202f]+")  # no-break spaces are spelling...
-# ...before French punctuation or in a number. Between the source's words they would only puzzle the model.
-SOURCE_SPACES = regex.compile(r"\s++(?=\p{L})(?<!«\s)|[^\S\xa0\u202f]+")
-# A model can write any byte, and a line break would shift every later line.
-UNWANTED = regex.compile(rf"[\p{{Cc}}\u2028\u2029{HOLE}]")
-MAX_STAND_INS = 8
+MAX_MARKS = 16
+QUANTITY = re.compile(
+    r"#|%(?:\(\w+\)|\d\$)?[\d.]*l*[diuf]|\W+\w*(?i:count|number|num|total|size|amount|limit|min|max|\bn)(?:\W.*)?"
+)
+SPACES = re.compile(r"\s+")
 
 
 @dataclass(frozen=True)
 class Prompt:
-    pieces: Pieces
-    carried: dict[int | str, int]  # from a placeholder's id or a stand-in to its span's index
-    has_spans: bool = True
+    sentence: Masked
+    marks: dict[int, Mark]  # by the span's index
+    text: str  # with a HOLE for each placeholder
+    case: Case  # that the sentence had
+    stop: str  # the full stop that was added, if any
 
-    def read(self, pieces: Pieces) -> Draft:
-        """A span that the model wrote twice keeps its first place."""
-        if not self.has_spans:  # nothing will go between its words
-            return [tidy("".join(piece for piece in pieces if isinstance(piece, str)))]
-        waiting = dict(self.carried)
-        draft: Draft = []
-        for piece in pieces:
-            for item in [piece] if isinstance(piece, int) else atoms(tidy(piece)):
-                if item in waiting:
-                    draft.append(waiting.pop(item))
-                elif isinstance(item, str) and item not in self.carried:
-                    draft.append(item)
-        return draft
+    @property
+    def placeholders(self) -> list[int]:
+        return [mark for _, mark in sorted(self.marks.items()) if isinstance(mark, int)]
+
+    def reading(self, index: int) -> str:
+        """What the model reads for a span. It reads nothing for a tag or an emoji."""
+        return _reading(self.sentence.spans[index], self.marks.get(index))
 
 
-def tidy(text: str) -> str:
-    return SPACES.sub(" ", UNWANTED.sub(" ", text))
+def choose_marks(
+    sentence: Masked, placeholder_ids: Sequence[int], also: Collection[int] = (), swap: bool = False
+) -> dict[int, Mark]:
+    """A mark for each span that is a word, and for the literals in `also`.
+
+    A model that was taught placeholders gets those. Any other gets a stand-in that it is likely to copy: a
+    number for a quantity, so that the words around it agree, and otherwise a letter. `swap` gives the other.
+    """
+    words = [index for index, span in enumerate(sentence.spans) if span.kind is Kind.WORD or index in also]
+    if not words:
+        return {}
+    # The second half of the placeholders are pairs that enclose words, which alignment does better.
+    taught = iter(placeholder_ids[: (len(placeholder_ids) + 1) // 2])
+    source = sentence.source()
+    # These numbers are too large for a model to spell out.
+    numbers = (str(number) for number in count(23, 12) if str(number) not in source)
+    letters = (letter for letter in "XYZQWKVB" if not re.search(rf"\b{letter}\b", source))
+    marks: dict[int, Mark] = {}
+    for index in words[:MAX_MARKS]:
+        span = sentence.spans[index]
+        is_quantity = span.name == NUMBER or bool(QUANTITY.fullmatch(span.text))
+        supply = chain(taught, numbers if is_quantity != swap else letters, numbers)
+        marks[index] = span.stand_in if span.stand_in and not swap else next(supply)
+    return marks
 
 
-def plain_prompt(sentence: Masked) -> Prompt:
-    """The sentence without its spans, but with its glossary terms in the source's words."""
-    return _prompt(sentence, {})
-
-
-def carrying_prompt(sentence: Masked, placeholder_ids: Sequence[int]) -> Prompt:
-    """Placeholders for a model that was taught them. Any other gets numbers, which models tend to copy."""
-    words = [index for index, span in enumerate(sentence.spans) if span.kind is Kind.WORD]
-    marks: dict[int, int | str]
-    if not placeholder_ids:
-        marks = dict(zip(words[:MAX_STAND_INS], _stand_ins(sentence.source()), strict=False))
-        return _prompt(sentence, marks)
-    word_ids, pair_ids = roles(placeholder_ids)
-    symbols = [index for index, span in enumerate(sentence.spans) if span.kind is Kind.SYMBOL]
-    marks = dict(zip(sorted([*words, *symbols][: len(word_ids)]), word_ids, strict=False))
-    holes = sentence.holes()
-    pairs = [
-        (a, b)
-        for a, b in sorted(sentence.partners().items())
-        if a < b and not any(_is_inside_word(sentence.text, holes[index]) for index in (a, b))
-    ]
-    for pair, ids in zip(pairs, pair_ids, strict=False):
-        marks.update(zip(pair, ids, strict=True))
-    return _prompt(sentence, marks)
-
-
-def _stand_ins(source: str) -> Iterator[str]:
-    """Too large for a model to spell out, and not in the sentence already."""
-    return (str(number) for number in count(23, 12) if str(number) not in source)
-
-
-def _is_inside_word(text: str, hole: int) -> bool:
-    return bool(hole and SPACED_WORD.match(text, hole - 1) and SPACED_WORD.match(text, hole + 1))
-
-
-def _prompt(sentence: Masked, marks: dict[int, int | str]) -> Prompt:
-    """The form of data/placeholders.py: the space before a placeholder goes into it, or past it for a tag."""
-    if not sentence.spans:
-        return Prompt([SOURCE_SPACES.sub(" ", sentence.text)], {}, has_spans=False)
-    text, *rest = sentence.text.split(HOLE)
-    text = " " + text
-    pieces: Pieces = []
+def make_prompt(sentence: Masked, marks: dict[int, Mark], cost: Cost, add_stop: bool = True) -> Prompt:
+    words, case = plain_case(plain(without_entities(sentence.text)), cost)
+    text, *rest = words.split(HOLE)
     for (index, span), after in zip(enumerate(sentence.spans), rest, strict=True):
-        mark = marks.get(index, span.term)
+        reading = _reading(span, marks.get(index))
         space = " " if not span.is_tag and SPACED_WORD.match(after) else ""
-        if isinstance(mark, int):
-            pieces += [text.rstrip(), mark]
-            text = " " if span.is_tag and text[-1:].isspace() else space
-        elif mark:
-            text += (" " if SPACED_WORD.match(text[-1:]) else "") + mark + space
+        if index in marks or (span.term and span.kind is Kind.WORD):
+            text += (" " if SPACED_WORD.match(text[-1:]) else "") + reading + space
+        elif reading:
+            text += reading
         elif not span.is_tag:
             text = text.rstrip() + space
         text += after
-    pieces.append(text.rstrip() if pieces else text.strip())
-    pieces = [
-        SOURCE_SPACES.sub(" ", piece) if isinstance(piece, str) else piece for piece in pieces if piece != ""
-    ]
-    return Prompt(pieces, {mark: index for index, mark in marks.items()})
+    text = SPACES.sub(" ", text).strip()
+    stop = missing_stop(text) if add_stop else ""
+    return Prompt(sentence, marks, text + stop, case, stop)
+
+
+def _reading(span: Span, mark: Mark | None) -> str:
+    if mark is not None:
+        return HOLE if isinstance(mark, int) else mark
+    if span.kind is Kind.LITERAL or span.term:
+        return plain(span.source)
+    return span.stand_in if span.kind is Kind.SYMBOL else ""

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import sacrebleu
-from fake_models import SENTENCES, FakeEngine, rewriting, save_model
+from fake_models import SENTENCES, in_every_translator, rewriting, save_model
 from running import demo_pairs
 from sacrebleu.significance import PairedTest
 
@@ -29,8 +29,7 @@ def corpus(tmp_path):
 @pytest.fixture
 def answering(monkeypatch):
     def use(function):
-        engine = FakeEngine(rewriting(function))
-        monkeypatch.setattr("crossdec.translation.translator.open_engine", lambda *_, **__: engine)
+        in_every_translator(monkeypatch, rewriting(function))
 
     use("[{}]".format)
     return use
@@ -72,7 +71,8 @@ def test_evaluate_takes_columns_for_a_text2text_model(answering, tmp_path, capsy
 
 def test_the_worst_translations_come_first_and_stay_text(run, answering, corpus):
     first, _, last = TABLE
-    answering({**TABLE, first: TABLE[first] + " oui", last: "\x1b[2J zzz"}.get)
+    table = {**TABLE, first: TABLE[first] + " oui", last: "\x1b[2J zzz"}
+    answering(lambda text: table.get(text, ""))  # a retry asks for the halves of the last
     worst = json.loads(run("evaluate", corpus, "--json"))["worst"]
     assert [(each["line"], each["source"], each["reference"]) for each in worst] == [
         (3, last, TABLE[last]),

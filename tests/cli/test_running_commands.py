@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from fake_models import SENTENCES, FakeEngine, rewriting, save_model
+from fake_models import SENTENCES, in_every_translator, rewriting, save_model
 
 from crossdec import Translator
 from crossdec.cli import main
@@ -32,8 +32,7 @@ def corpus(tmp_path):
 @pytest.fixture
 def answering(monkeypatch):
     def use(function):
-        engine = FakeEngine(rewriting(function))
-        monkeypatch.setattr("crossdec.translation.translator.open_engine", lambda *_, **__: engine)
+        in_every_translator(monkeypatch, rewriting(function))
 
     use("[{}]".format)
     return use
@@ -61,7 +60,7 @@ def test_arguments_files_and_standard_input_give_the_same_lines(run, answering, 
 def test_no_split_n_best_and_glossary(run, answering, tmp_path):
     assert run("translate", LINES[0], "--no-split") == "[The car. A dog.]\n"
     first, *rest = map(json.loads, run("translate", *LINES, "--n-best", 2).splitlines())
-    assert first == {"source": LINES[0], "texts": ["[The car. A dog.]"] * 2, "scores": [-1.0, -2.0]}
+    assert first == {"source": LINES[0], "texts": ["[The car.] [A dog.]"] * 2, "scores": [-1.0, -1.5]}
     assert [record["source"] for record in rest] == LINES[1:]
     (tmp_path / "terms.tsv").write_text("car\tbagnole\n")
     assert run("translate", "The car.", "--glossary", tmp_path / "terms.tsv") == "[The bagnole.]\n"
@@ -90,6 +89,7 @@ def test_score_prints_a_number_for_each_pair(run, model, corpus):
     assert list(map(float, run("score", corpus).split())) == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.heavy
 def test_two_processes_answer_a_pipe_line_by_line_as_one_would(model):
     """With the variables that `accelerate launch` sets."""
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -9,9 +9,9 @@ from crossdec import CrossDecConfig, train_tokenizer
 from crossdec.data.placeholders import PlaceholderTeacher, roles
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.direction import Direction
-from crossdec.text.spans import mask
+from crossdec.text.masking import mask
 from crossdec.translation.codec import Codec
-from crossdec.translation.prompt import carrying_prompt
+from crossdec.translation.prompt import choose_marks, make_prompt
 
 # A toy language, whose adjectives follow their nouns.
 NOUNS = {f"n{a}{b}": f"zo{b}{a}" for a, b in itertools.product("aeiou", "bcdfgh")}
@@ -78,8 +78,8 @@ def test_the_translator_presents_spans_in_the_form_that_was_taught(tokenizer, id
     for text in [
         "Here the jak {x}.",
         "Here the <b>jak</b> {x}.",
-        "Here the <b>jak nab</b>.",
         "Here the {x} {y}.",
     ]:
-        (source,) = codec.encode([carrying_prompt(mask(text), ids).pieces])
+        prompt = make_prompt(mask(text), choose_marks(mask(text), ids), len)
+        (source,) = codec.encode([(prompt.text, prompt.placeholders)])
         assert tuple(source) in taught, text

@@ -2,11 +2,13 @@
 
 import functools
 
+import numpy as np
 from models import small_model
 
 from crossdec import Translator, train_tokenizer
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.engines.interface import Hypothesis
+from crossdec.engines.torch_engine import TorchEngine
 
 SENTENCES = [
     "The red car is here.",
@@ -45,28 +47,67 @@ def decode(ids):
 
 
 class FakeEngine:
-    """Answers with `answer(source ids without <eos>)`, and keeps what it was asked."""
+    """Answers with `answer(source ids without <eos>)`, and keeps what it was asked.
 
-    def __init__(self, answer):
-        self.answer = answer
-        self.batches = []
+    It attends along the diagonal, except that a word of `lexicon` attends to the source word given there.
+    """
+
+    def __init__(self, answer, lexicon=None):
+        self.answer, self.lexicon = answer, lexicon or {}
+        self.batches, self.settings, self.attended = [], [], []
 
     @property
     def seen(self):
         return sorted(decode(ids[:-1]) for batch in self.batches for ids in batch)
 
-    def search(self, sources, max_lengths, direction, beams, n_best):
+    def search(self, sources, max_lengths, direction, beams, n_best, **settings):
         assert all(len(ids) <= direction.config.max_position_embeddings for ids in sources)
         self.batches.append(sources)
+        self.settings.append(settings)
         return [
             [Hypothesis(self.answer(ids[:-1])[:limit], -1.0 - rank) for rank in range(n_best)]
             for ids, limit in zip(sources, max_lengths, strict=True)
         ]
 
+    def attention(self, sources, targets, direction, heads):
+        self.attended += sources
+        return [
+            self.weights(words_of(source[:-1]), words_of(target))
+            for source, target in zip(sources, targets, strict=True)
+        ]
 
-def with_engine(translator: Translator, answer):
-    translator._engine = FakeEngine(answer)
-    return translator._engine
+    def weights(self, source, target):
+        found = np.zeros((len(target) + 1, len(source) + 1), np.float32)
+        for row, word in enumerate(target):
+            known = [column for column, other in enumerate(source) if other == self.lexicon.get(word)]
+            found[row, known or int((row + 0.5) * len(source) / len(target))] = (
+                1 / len(known) if known else 0.3
+            )
+        return found
+
+
+def words_of(ids):
+    """For each token, the word that it is part of."""
+    words = []
+    for token in ids:
+        piece = tokenizer().decode([*encode("0"), token])[1:]
+        goes_on = words and words[-1][-1][-1:].isalpha() and piece[:1].isalpha()
+        words.append(words[-1] if goes_on or (words and words[-1] == [""]) else [])
+        words[-1].append(piece.strip())
+    return ["".join(word).lower() for word in words]
+
+
+def with_engine(translator: Translator, answer, lexicon=None):
+    translator._model.engine = FakeEngine(answer, lexicon)
+    translator._model._heads = [[0, 0]]
+    return translator._model.engine
+
+
+def in_every_translator(monkeypatch, answer):
+    """For a command, which makes its own."""
+    engine = FakeEngine(answer)
+    monkeypatch.setattr(TorchEngine, "search", engine.search)
+    monkeypatch.setattr(TorchEngine, "attention", engine.attention)
 
 
 def rewriting(function):
@@ -86,5 +127,5 @@ def rewriting(function):
     return answer
 
 
-def looking_up(table):
-    return rewriting(table.__getitem__)
+def looking_up(table, otherwise=None):
+    return rewriting(table.__getitem__ if otherwise is None else lambda text: table.get(text, otherwise))

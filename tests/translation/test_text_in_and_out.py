@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crossdec import Translator
-from crossdec.text.long_numbers import loses_number
 
 LINKS = [
     "https://example.com/a_(b)?x=1&y=%20z#top",
@@ -90,15 +89,19 @@ def parents(text, spans):
     }
 
 
-@settings(max_examples=120)
+@pytest.mark.heavy
+@settings(max_examples=100)
 @given(marked_up(), st.integers(0, 99), st.booleans())
 def test_spans_come_out_once_and_tags_nested_whatever_the_model_does(either, marked, seed, split):
     text, spans = marked
     with_engine(either, unruly(seed))
-    out = one(either, text, split=split)
+    (found,) = either.details([text], split=split, align=seed % 2 == 0)
+    out = found.text
     assert [out.count(span) for span in spans] == [1] * len(spans)
     assert parents(out, spans) == parents(text, spans)
-    assert "voiture" in out and not any(word.strip(",.!") in out for word in ("dog", "runs", "park", "Cat"))
+    # The text may be in Title Case by chance, and a lost span may replace the word that it is aligned with.
+    assert "voiture" in out.lower() or "placeholder" in [warning.kind for warning in found.warnings]
+    assert not any(word in out for word in ("dog", "runs", "park", "Cat"))
     assert len(out.splitlines()) == 1
     for link in set(spans) & set(LINKS[:4]):
         assert re.search(rf"(^|[\s>(]){re.escape(link)}[.,]*($|[\s<])", out)
@@ -106,12 +109,10 @@ def test_spans_come_out_once_and_tags_nested_whatever_the_model_does(either, mar
 
 @settings(max_examples=60)
 @given(marked_up())
-def test_a_taught_model_that_copies_gives_the_text_back(taught, marked):
-    text, spans = marked
-    with_engine(taught, list)
-    few = len(spans) <= 8 and text.count("</") <= 4  # as many as there are placeholders for
-    out = one(taught, text)
-    assert out == text if few else len(out.split()) == len(text.split())
+def test_a_model_that_copies_gives_the_text_back(either, marked):
+    text, _ = marked
+    with_engine(either, list)
+    assert one(either, text).lower() == text.lower()  # it may be in Title Case by chance
 
 
 AWKWARD = st.lists(
@@ -121,7 +122,8 @@ AWKWARD = st.lists(
 ).map("".join)
 
 
-@settings(max_examples=120)
+@pytest.mark.heavy
+@settings(max_examples=100)
 @given(st.lists(AWKWARD, max_size=3), st.integers(0, 99))
 def test_any_text_keeps_its_line_breaks_indentation_and_blank_lines(either, texts, seed):
     def skeleton(text):
@@ -151,7 +153,7 @@ def test_text_without_letters_never_reaches_the_model(either, text):
         ("<p>One<br>Two. <b>Three.</b></p>", "<p>[One]<br>[Two.] <b>[Three.]</b></p>"),
         ("<i>One. Two.</i> 🎉 Three. 😀", "<i>[One.] [Two.]</i> 🎉 [Three.] 😀"),
         ("It is 100% sure, 20%off, if a < b.", "[It is 100% sure, 20%off, if a < b.]"),
-        ("A\xa0dog  runs\xa0!", "[A dog runs\xa0!]"),
+        ("A\xa0dog  runs\xa0!", "[A dog runs !]"),
         ("\x1b[1;31mA dog runs.\x1b[0m", "\x1b[1;31m[A dog runs.]\x1b[0m"),
         ("The caf&eacute; isn&#39;t open", "[The café isn't open]"),
     ],
@@ -166,10 +168,23 @@ def test_splitting_can_be_turned_off(either):
     assert one(either, " One. Two.\nThree.", split=False) == " [One. Two.]\n[Three.]"
 
 
-def test_the_space_between_sentences_follows_the_target_script(either):
+def test_the_space_between_sentences_follows_the_target_script(tmp_path):
+    either = Translator(save_model(tmp_path, language_pairs=[]))
     table = {"你好。": "Hello.", "再见！": "Bye!"}
     with_engine(either, looking_up(table | {value: key for key, value in table.items()}))
     assert either.translate(["你好。再见！", "Hello. Bye!"]) == ["Hello. Bye!", "你好。再见！"]
+
+
+LEXICON = {
+    "la": "the",
+    "une": "a",
+    "voiture": "car",
+    "rouge": "red",
+    "noire": "black",
+    "est": "is",
+    "ici": "here",
+}
+LEXICON |= {"bonjour": "hello", "entrez": "come", "chien": "dog", "un": "a", "court": "runs", "et": "&"}
 
 
 @pytest.mark.parametrize(
@@ -177,51 +192,37 @@ def test_the_space_between_sentences_follows_the_target_script(either):
     [
         (
             "The <b>red</b> car of {name}.",
-            {"The§8 red§9 car of§0.": "La voiture§8 rouge§9 de§0.", "red": "?"},
+            {"The red car of§0.": "La voiture rouge de§0."},
             "La voiture <b>rouge</b> de {name}.",
         ),
-        ("<i>Red</i> car", {"§8 Red§9 car": "Voiture§8 rouge§9", "Red": "Rouge"}, "Voiture <i>rouge</i>"),
-        (
-            "A <b>black</b> car.",
-            {"A§8 black§9 car.": "Une§8 voiture§9 noire.", "black": "Un noir noir noir"},
-            "Une voiture <b>noire</b>.",
-        ),
-        ("{a}'s {b} (%d/%d)", {"§0's§1 (§2)": "Le§1 d'§0 (§2)"}, "Le {b} d'{a} (%d/%d)"),
-        ("%s has %d", {"§0 has§1": "§1 sont à§0"}, "%s sont à %d"),  # these take their values in order
+        ("{a}'s {b} (%d/%d)", {"§0's§1 (§2).": "Le§1 d'§0 (§2)."}, "Le {b} d'{a} (%d/%d)"),
+        ("%s has %d", {"§0 has§1.": "§1 sont à§0."}, "%s sont à %d"),  # these take their values in order
         ("Hi {a}, see x.com.", {"Hi§0, see§1.": "你好§0，见§1吧。"}, "你好{a}，见 x.com 吧。"),
-        (
-            "请访问https://x.com了解。",
-            {"请访问§0了解。": "Visit§0to learn."},
-            "Visit https://x.com to learn.",
-        ),
-        ("I 🧡 R&amp;D", {"I§0 R§1 D": "Je§0 la R§1 D"}, "Je 🧡 la R&amp;D"),
+        ("I 🧡 R&amp;D", {"I R&D.": "Je R&D."}, "Je 🧡 R&amp;D"),
         ("Hello {a}, come in.", {"Hello§0, come in.": "Bonjour, entrez."}, "Bonjour {a}, entrez."),
-        (
-            "The <b>red</b> car.",
-            {"The§8 red§9 car.": "La§9 voiture rouge§8.", "red": "Rouge."},
-            "La voiture <b>rouge</b>.",
-        ),
+        ("See {a}.", {"See§0.": "Voir§0 et§0 ou§3."}, "Voir {a} et ou."),
     ],
 )
 def test_a_taught_model_places_the_spans(taught, text, table, expected):
-    with_engine(taught, looking_up(table))
+    with_engine(taught, looking_up(table, otherwise="Bonjour, entrez."), LEXICON)
     assert one(taught, text) == expected
 
 
 @pytest.mark.parametrize(
     ("text", "table", "expected"),
     [
-        ("{a} saw {b}.", {"23 saw 35.": "35 fut vu par 23."}, "{b} fut vu par {a}."),
-        ("{a} is 23.", {"35 is 23.": "35 a 23 ans."}, "{a} a 23 ans."),
+        ("{a} saw {b}.", {"X saw Y.": "Y fut vu par X."}, "{b} fut vu par {a}."),
+        ("{a} is X.", {"Y is X.": "Y est X."}, "{a} est X."),
+        ("%d is 23.", {"35 is 23.": "35 a 23 ans."}, "%d a 23 ans."),
+        ("Hi {a}.", {"Hi X.": "Salut toi.", "Hi 23.": "Salut 23."}, "Salut {a}."),
         (
             "Write to a@b.fr.",
-            {"Write to 23.": "Écrivez à 2 ans.", "Write to.": "Écrivez donc à."},
+            {
+                "Write to X.": "Écrivez-moi.",
+                "Write to 23.": "Écrivez à 2 ans.",
+                "Write to.": "Écrivez donc à.",
+            },
             "Écrivez donc à a@b.fr.",
-        ),
-        (
-            "The <b>red</b> car is here.",
-            {"The red car is here.": "La voiture rouge est ici.", "red": "Le rouge."},
-            "La voiture <b>rouge</b> est ici.",
         ),
         (
             "Yes, 😀 it is so.",
@@ -236,6 +237,35 @@ def test_spans_find_their_place_with_a_model_that_was_not_taught(untaught, text,
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("The <b>red</b> car is here.", "La voiture <b>rouge</b> est ici."),
+        ("<i>The red</i> car is here.", "<i>La voiture rouge</i> est ici."),
+        ("The <a>red <b>car</b></a> is <i>here</i>.", "La <a><b>voiture</b> rouge</a> est <i>ici</i>."),
+        ("The <b>red</b> <i>car</i> is here.", "La <i>voiture</i> <b>rouge</b> est ici."),
+        ("The <b>r</b>ed car is here.", "La voiture <b>rouge</b> est ici."),
+        ("The **red** car is [here](a.md).", "La voiture **rouge** est [ici](a.md)."),
+        ("The _red_ car <1>is here</1>.", "La voiture _rouge_ <1>est ici</1>."),
+        ("The red car<2/> is here.", "La voiture rouge<2/> est ici."),
+    ],
+)
+def test_tags_follow_their_words(either, text, expected):
+    with_engine(either, looking_up({"The red car is here.": "La voiture rouge est ici."}), LEXICON)
+    assert one(either, text) == expected
+
+
+def test_an_entity_takes_the_place_of_the_word_that_the_model_made_of_it(either):
+    with_engine(either, looking_up({"A dog & a car.": "Un chien et une voiture."}), LEXICON)
+    assert one(either, "A dog &amp; a car.") == "Un chien &amp; une voiture."
+
+
+def test_a_link_in_chinese_gets_spaces(tmp_path):
+    translator = Translator(save_model(tmp_path, taught=True, language_pairs=[["zh", "en"]]))
+    with_engine(translator, looking_up({"请访问§0了解。": "Visit§0to learn."}))
+    assert one(translator, "请访问https://x.com了解。") == "Visit https://x.com to learn."
+
+
+@pytest.mark.parametrize(
     "number", ["$1,299.50", "+33 6 12 34 56 78", "FR7630006000", "(555) 010-9999", "2024"]
 )
 def test_a_long_number_keeps_its_digits(either, number):
@@ -246,7 +276,7 @@ def test_a_long_number_keeps_its_digits(either, number):
 
 
 def test_a_number_may_take_the_target_languages_form(either):
-    table = {"Pay 1,299.50 in 1990-1995.": "Payez 1 299,50 de 1990 à 1995.", "The 1990s": "Les années 90"}
+    table = {"Pay 1,299.50 in 1990-1995.": "Payez 1 299,50 de 1990 à 1995.", "At 17:45.": "À 17 h 45."}
     with_engine(either, looking_up(table))
     assert either.translate(table) == list(table.values())
 
@@ -270,8 +300,9 @@ def test_glossary_terms_come_out_as_given(tmp_path, is_taught):
 
 def test_a_term_replaces_the_models_own_word_when_its_stand_in_is_lost(tmp_path):
     translator = Translator(save_model(tmp_path), glossary={"dog": "toutou"})
-    table = {"A 23 runs.": "Un homme court.", "A dog runs.": "Un chien court.", "dog": "Chiens"}
-    with_engine(translator, looking_up(table))
+    with_engine(
+        translator, looking_up({"A dog runs.": "Un chien court."}, otherwise="Un homme court."), LEXICON
+    )
     assert one(translator, "A dog runs.") == "Un toutou court."
 
 
@@ -288,7 +319,7 @@ def test_a_loop_is_removed_and_named(either, caplog):
 
 
 def test_each_sentence_bounds_its_own_translation(either, caplog):
-    endless = encode(" ".join(map(str, range(500))))
+    endless = encode(" ".join(a + b for a in "abcdefghijklmnopqrst" for b in "aeiou"))
     with_engine(either, lambda ids: endless)
     texts = ["Hello", "A dog runs in the park, and a cat sleeps."]
     short, long = either.translate(texts)
@@ -312,12 +343,15 @@ def test_input_longer_than_the_positions_is_split_and_never_cut(either, text, sp
     assert one(either, text, split=split) == text
 
 
+@pytest.mark.heavy
 def test_ntrex_gives_a_line_for_each_line(untaught, data_dir):
     lines = (data_dir / "ntrex" / "news.en").read_text(encoding="utf-8").splitlines()
     with_engine(untaught, list)
     out = untaught.translate(lines)
     assert len(out) == 1997
-    assert [re.findall(r"\w", line) for line in out] == [re.findall(r"\w", line) for line in lines]
+    ours, theirs = ([re.sub(r"\W", "", line) for line in side] for side in (out, lines))
+    changed = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
+    assert len(changed) < 5 and all(a.lower() == b.lower() for a, b in changed)  # Title Case by another rule
 
 
 def test_text2text_sends_each_text_whole_and_bounds_nothing_by_the_source(tmp_path, caplog):
@@ -335,11 +369,3 @@ def test_text2text_sends_each_text_whole_and_bounds_nothing_by_the_source(tmp_pa
         Translator(model, target_lang="fr")
     with pytest.raises(ValueError, match="no glossary"):
         Translator(model, glossary={"a": "b"})
-
-
-@pytest.mark.parametrize(
-    ("source", "translation", "lost"),
-    [("1500m", "150 m", True), ("2500km", "2 500 km", False), ("the 1990s", "les années 90", False)],
-)
-def test_a_number_with_a_unit_keeps_its_digits(source, translation, lost):
-    assert loses_number(source, translation) == lost

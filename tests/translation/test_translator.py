@@ -8,11 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from fake_models import SENTENCES, save_model, tokenizer, with_engine
-from hypothesis import given
-from hypothesis import strategies as st
 
 from crossdec import CrossDecConfig, CrossDecForConditionalGeneration, Translator
-from crossdec.engines.workers import Workers, batches
 from crossdec.translation.language_choice import choose_direction
 from crossdec.translation.windows import WINDOW_LINES, windows, with_pauses
 
@@ -110,7 +107,7 @@ def test_languages_are_found_in_the_models_own_codes():
 
 def test_misuse_is_named(folder, translator):
     for call, error, words in [
-        (lambda: Translator(folder, threads=0), ValueError, "threads=0"),
+        (lambda: Translator(folder, threads=0), ValueError, "`threads` must be"),
         (lambda: Translator(folder, glossary={"dog": " "}), ValueError, "lacks a side"),
         (lambda: translator.translate("A dog."), TypeError, "not one string"),
         (lambda: translator.translate(["a", None]), TypeError, "Text 2 is None"),
@@ -146,28 +143,3 @@ def test_a_slow_source_gets_an_answer_before_its_next_line():
     assert next(found) == ["two"]
     with pytest.raises(ValueError, match="bad line"):
         next(found)
-
-
-@given(st.lists(st.integers(1, 50)), st.integers(1, 200))
-def test_batches_hold_every_row_once_within_the_budget(lengths, budget):
-    found = batches(lengths, budget)
-    assert sorted(row for rows in found for row in rows) == list(range(len(lengths)))
-    assert all(len(rows) == 1 or len(rows) * max(lengths[row] for row in rows) <= budget for rows in found)
-
-
-def test_workers_share_the_cores_and_leave_the_programs_setting_alone():
-    def in_a_new_thread():
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(torch.get_num_threads).result()
-
-    before = torch.get_num_threads(), in_a_new_thread()
-    workers, together = Workers(2, cores=14), threading.Barrier(2, timeout=30)
-
-    def side_by_side(rows):
-        together.wait()
-        return [torch.get_num_threads()]
-
-    assert workers.run(side_by_side, [5, 5], max_tokens=5) == [7, 7]
-    assert workers.run(lambda rows: [torch.get_num_threads()], [5], max_tokens=5) == [14]
-    assert Workers(2, cores=14, lend=False).run(lambda rows: [torch.get_num_threads()], [5], 5) == [7]
-    assert (torch.get_num_threads(), in_a_new_thread()) == before

@@ -5,7 +5,9 @@ import unicodedata
 
 import regex
 
-from crossdec.text.spans import LINK, Kind, mask
+from crossdec.text.masking import mask
+from crossdec.text.patterns import link_pattern
+from crossdec.text.spans import Kind
 from crossdec.text.words import UNSPACED
 
 MAX_CHARACTERS = 2000  # of one side; the statistical checks read no further
@@ -41,7 +43,7 @@ def _placeholders(text: str) -> list[str]:
     return sorted(
         f"<{span.name}>" if span.is_tag else span.text
         for span in mask(text).spans
-        if span.is_tag or (span.kind is Kind.WORD and not LINK.search(span.text))
+        if span.is_tag or (span.kind is Kind.WORD and not link_pattern().search(span.text))
     )
 
 
