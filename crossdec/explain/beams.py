@@ -1,7 +1,7 @@
-"""What the search did at each step. The search's own `Sentence` decides; this only watches it."""
+"""What the search did at each step, found by replaying its scores through the search's own `Sentence`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,11 +10,12 @@ from torch import Tensor
 
 from crossdec.direction import Direction
 from crossdec.engines.torch_engine import TorchEngine
+from crossdec.explain.tokens import Spelling
 from crossdec.search import Hypothesis, Sentence, best_candidates, lay_out
 
 LIKELIEST = 6  # tokens listed for each prediction
 
-Spell = Callable[[int], str]
+Spell = Callable[[Sequence[int], int], str]  # a token, given the tokens before it
 Fate = Literal[
     "kept",  # runs on as a beam
     "finished",  # joins the finished translations
@@ -36,6 +37,7 @@ class Beam:
 
     ids: list[int]  # after the start token
     tokens: list[str]
+    text: str
     total: float  # its log-probability
     likeliest: list[Choice]
 
@@ -52,12 +54,17 @@ class Candidate:
 class SearchStep:
     beams: list[Beam]
     candidates: list[Candidate]  # best first
+    # The total that the best finished translation's score stands for at this step's length, if there is one.
+    # The threshold counts down from this or from the best candidate's total, whichever is higher.
+    finished_total: float | None
 
 
 @dataclass(frozen=True)
 class Finished:
     ids: list[int]
     tokens: list[str]
+    text: str
+    cut: bool  # whether it ran into the limit on its length
     score: float  # the log-probability over length**length_penalty
     path: list[int]  # the beam that it continued at each step
 
@@ -74,56 +81,75 @@ class SearchTrace:
 
 
 def trace_search(
-    engine: TorchEngine, source: list[int], limit: int, direction: Direction, beams: int, spell: Spell
+    engine: TorchEngine,
+    source: list[int],
+    limit: int,
+    direction: Direction,
+    beams: int,
+    spelling: Spelling,
+    decode: Callable[[list[int]], str],
 ) -> SearchTrace:
     history: list[Tensor] = []
     ((best,),), options, (limit,), forced = engine.run([source], [limit], direction, beams, 1, history)
 
+    def spell(prefix: Sequence[int], token: int) -> str:
+        return spelling.next_token(prefix, token, best.tokens)
+
+    def text(ids: Sequence[int]) -> str:
+        return decode(list(ids[forced:])).strip()
+
     sentence = Sentence(limit, options)
-    steps = [_replay(sentence, scores[0], spell) for scores in history]
+    steps = [_replay(sentence, scores[0], spell, text) for scores in history]
     if not sentence.closed or sentence.finished[0].tokens != best.tokens:
         raise RuntimeError("The replay of the search differs from the search.")
     finished = [
-        Finished(list(tokens), [*map(spell, tokens)], score, list(path))
-        for score, tokens, path in sentence.finished
+        Finished(list(ids), spelling(ids), text(ids), ids[-1] not in options.eos, score, list(path))
+        for score, ids, path in sentence.finished
     ]
-    cut = best.tokens[-1] not in options.eos
-    return SearchTrace(steps, finished, beams, options.threshold, options.length_penalty, bool(forced), cut)
+    return SearchTrace(
+        steps, finished, beams, options.threshold, options.length_penalty, bool(forced), finished[0].cut
+    )
 
 
-def likeliest(log_probabilities: Tensor, spell: Spell) -> list[Choice]:
+def likeliest(log_probabilities: Tensor, prefix: Sequence[int], spell: Spell) -> list[Choice]:
     values, ids = log_probabilities.topk(min(LIKELIEST, len(log_probabilities)))
     pairs = zip(ids.tolist(), values.tolist(), strict=True)
-    return [Choice(token, spell(token), value) for token, value in pairs if value > -math.inf]
+    return [Choice(token, spell(prefix, token), value) for token, value in pairs if value > -math.inf]
 
 
-def _replay(sentence: Sentence, scores: Tensor, spell: Spell) -> SearchStep:  # scores: (beams, vocab)
+def _replay(
+    sentence: Sentence,
+    scores: Tensor,  # (beams, vocab)
+    spell: Spell,
+    text: Callable[[Sequence[int]], str],
+) -> SearchStep:
     """Advance the sentence on the scores that the search saw, and note what became of each candidate."""
     before = sentence.running
-    offered = _offered(sentence, scores)
-    weighed = 0
+    scale = (len(before[0].tokens) + 1) ** sentence.options.length_penalty
+    finished_total = sentence.finished[0].score * scale if sentence.finished else None
+    top = _top_candidates(sentence, scores)
+    considered = 0
 
     def counting() -> Iterator[tuple[float, int, int]]:
-        nonlocal weighed
-        for candidate in offered:
+        nonlocal considered
+        for candidate in top:
             yield candidate
-            weighed += 1  # not reached for the candidate at which `advance` stops
+            considered += 1  # not reached for the candidate at which `advance` stops
 
     sentence.advance(counting())
     candidates = []
-    for rank, (total, beam, token) in enumerate(offered):
-        fate = _fate((*before[beam].tokens, token), rank, weighed, sentence)
-        candidates.append(
-            Candidate(beam, Choice(token, spell(token), float(scores[beam, token])), total, fate)
-        )
-    beams = [
-        Beam(list(each.tokens), [*map(spell, each.tokens)], each.score, likeliest(row, spell))
-        for each, row in zip(before, scores, strict=False)
-    ]
-    return SearchStep(beams, candidates)
+    for rank, (total, beam, token) in enumerate(top):
+        fate = _fate((*before[beam].tokens, token), rank, considered, sentence)
+        choice = Choice(token, spell(before[beam].tokens, token), float(scores[beam, token]))
+        candidates.append(Candidate(beam, choice, total, fate))
+    beams = []
+    for (total, ids, _), row in zip(before, scores, strict=False):
+        tokens = [spell(ids[:at], token) for at, token in enumerate(ids)]
+        beams.append(Beam(list(ids), tokens, text(ids), total, likeliest(row, ids, spell)))
+    return SearchStep(beams, candidates, finished_total)
 
 
-def _offered(sentence: Sentence, scores: Tensor) -> list[tuple[float, int, int]]:
+def _top_candidates(sentence: Sentence, scores: Tensor) -> list[tuple[float, int, int]]:
     """The (total, beam, token) that `search` hands to `advance`, without those that are forbidden."""
     options = sentence.options
     rows, totals = lay_out([sentence], options.beams)
@@ -134,11 +160,11 @@ def _offered(sentence: Sentence, scores: Tensor) -> list[tuple[float, int, int]]
     else:
         count = max(2, 1 + len(options.eos)) * options.beams
         best, beams, tokens = best_candidates(scores, table, so_far, count)
-    offered = zip(best[0].tolist(), beams[0].tolist(), tokens[0].tolist(), strict=True)
-    return [candidate for candidate in offered if candidate[0] > -math.inf]
+    top = zip(best[0].tolist(), beams[0].tolist(), tokens[0].tolist(), strict=True)
+    return [candidate for candidate in top if candidate[0] > -math.inf]
 
 
-def _fate(tokens: tuple[int, ...], rank: int, weighed: int, sentence: Sentence) -> Fate:
+def _fate(tokens: tuple[int, ...], rank: int, considered: int, sentence: Sentence) -> Fate:
     def among(hypotheses: list[Hypothesis]) -> bool:
         return any(hypothesis.tokens == tokens for hypothesis in hypotheses)
 
@@ -147,6 +173,6 @@ def _fate(tokens: tuple[int, ...], rank: int, weighed: int, sentence: Sentence) 
         return "kept"
     if among(sentence.finished):
         return "finished"
-    if rank < weighed:  # it ends, which only the first `beams` candidates may
+    if rank < considered:  # it ends, which only the first `beams` candidates may
         return "outscored" if rank < beams else "outranked"
     return "outranked" if len(sentence.running) == beams else "pruned"

@@ -24,25 +24,36 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 5_000_000
 # They share one scope, in this order.
-SCRIPTS = ("data", "controls", "heatmap", "stack", "decoding", "forcing", "embedding", "attention", "output")
+SCRIPTS = (
+    *("trace", "address", "controls", "heatmap", "theme"),
+    *("stack", "decoding", "teacher_forcing", "embedding", "attention", "output"),
+)
 # The page holds these alone: the rest of a config can name local paths.
 CONFIG_FIELDS = (
     "activation_function",
     "d_model",
     "decoder_attention_heads",
     "decoder_ffn_dim",
+    "decoder_key_value_heads",
     "decoder_layers",
     "encoder_attention_heads",
+    "encoder_key_value_heads",
     "encoder_layers",
+    "gated_ffn",
+    "norm_type",
     "normalize_before",
     "normalize_embedding",
     "output_bias",
     "position_embedding_type",
     "position_offset",
+    "scale_attention",
+    "scale_decoder_outputs",
     "scale_embedding",
+    "share_relative_attention_bias",
     "sinusoid_layout",
+    "target_vocab_size",
     "tie_word_embeddings",
-    "vocab_size",
+    "use_bias",
 )
 
 
@@ -123,7 +134,16 @@ def _data(trace: "Trace", layers: list[int]) -> dict[str, Any]:
         kept = [layer if number in layers else None for number, layer in enumerate(stack.layers, start=1)]
         return {**vars(stack), "layers": kept}
 
-    names = ("source", "translation", "target", "source_lang", "target_lang", "search", "predictions")
+    names = (
+        "source",
+        "translation",
+        "unknown",
+        "target",
+        "source_lang",
+        "target_lang",
+        "search",
+        "predictions",
+    )
     data = plain(
         {
             **{name: getattr(trace, name) for name in names},

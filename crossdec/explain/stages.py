@@ -31,6 +31,7 @@ class Attention(Sublayer):
     value: Tensor
     scores: Tensor
     scaled: Tensor
+    bias: Tensor | None  # the relative position bias, if this attention has one
     masked: Tensor
     weights: Tensor
     z: Tensor
@@ -38,7 +39,7 @@ class Attention(Sublayer):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FeedForward(Sublayer):
-    hidden: Tensor  # (length, ffn_dim), after the activation
+    hidden: Tensor  # (length, ffn_dim), after the activation and any gate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,19 +56,19 @@ class StackTrace:
     ids: list[int]
     tokens: list[str]
     embeddings: Tensor  # times √d_model, if the model scales them
-    positions: Tensor
+    positions: Tensor  # zeros if the model gives positions to self-attention instead
     x: Tensor
     layers: list[LayerTrace]
     output: Tensor
 
 
 class Probes:
-    """Each module's first argument and result, and the stages that each attention module offers."""
+    """Forward hooks that save each module's input and output, and the stages that `attend` records."""
 
     def __init__(self) -> None:
         self.inputs: dict[nn.Module, Tensor] = {}
         self.outputs: dict[nn.Module, Tensor] = {}
-        self.stages: dict[nn.Module, dict[str, Tensor]] = {}
+        self.stages: dict[nn.Module, dict[str, Any]] = {}
         self.embeddings: dict[nn.Module, Tensor] = {}  # by stack, since both may call one module
         self.logits = torch.empty(0)
 
@@ -75,9 +76,11 @@ class Probes:
         input_ids, decoder_input_ids = (torch.tensor([ids], device=model.device) for ids in (source, target))
         with ExitStack() as hooks:
             for module in model.modules():
-                hooks.enter_context(module.register_forward_hook(self._keep))
+                hooks.enter_context(module.register_forward_hook(self._save))
                 if isinstance(module, MultiHeadAttention):
-                    hooks.enter_context(module.register_forward_pre_hook(self._ask, with_kwargs=True))
+                    hooks.enter_context(
+                        module.register_forward_pre_hook(self._pass_recorder, with_kwargs=True)
+                    )
             output = model(
                 input_ids=input_ids,
                 attention_mask=torch.ones_like(input_ids),
@@ -85,7 +88,7 @@ class Probes:
                 use_cache=False,
                 return_dict=True,
             )
-        self.logits = _kept(output.logits)
+        self.logits = _unbatched(output.logits)
 
     def stack(self, stack: Any, ids: list[int], tokens: list[str]) -> StackTrace:
         return StackTrace(
@@ -117,18 +120,22 @@ class Probes:
         )
         return LayerTrace(own, cross[0] if cross else None, feed_forward)
 
-    def _keep(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
+    def _save(self, module: nn.Module, args: tuple[Any, ...], output: Any) -> None:
         if isinstance(module, Stack):
             self.embeddings[module] = self.outputs[module.embed_tokens]
         elif args and isinstance(args[0], Tensor) and isinstance(output, Tensor):
-            self.inputs[module], self.outputs[module] = _kept(args[0]), _kept(output)
+            self.inputs[module], self.outputs[module] = _unbatched(args[0]), _unbatched(output)
 
-    def _ask(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
-        def record(**stages: Tensor) -> None:
-            self.stages[module] = {name: _kept(stage) for name, stage in stages.items() if name != "bias"}
+    def _pass_recorder(
+        self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Any, Any]:
+        def record(**stages: Tensor | None) -> None:
+            self.stages[module] = {
+                name: None if each is None else _unbatched(each) for name, each in stages.items()
+            }
 
         return args, {**kwargs, "record": record}
 
 
-def _kept(batch: Tensor) -> Tensor:
+def _unbatched(batch: Tensor) -> Tensor:
     return batch[0].to("cpu", torch.float32)

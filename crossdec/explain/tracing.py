@@ -1,7 +1,8 @@
 """`trace`: translate one sentence, and keep what the model and the search did."""
 
+import logging
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
-from crossdec.engines.choice import DEFAULT_BEAM_THRESHOLD
+from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD
 from crossdec.engines.settings import first_tokens
 from crossdec.engines.torch_engine import TorchEngine
 from crossdec.errors import InputError, InputTypeError
@@ -29,6 +30,8 @@ from crossdec.translation.attempts import GROWTH, SLACK
 from crossdec.translation.codec import Codec
 from crossdec.translation.language_choice import choose_direction
 from crossdec.translation.options import DEFAULT_BEAMS
+
+logger = logging.getLogger(__name__)
 
 MAX_TOKENS = 128  # on either side; the attention matrices grow with its square
 MAX_BEAMS = 16
@@ -49,6 +52,7 @@ class Trace:
 
     source: str
     translation: str
+    unknown: list[str]  # the source's characters that the tokenizer lacks
     target: str | None
     source_lang: str | None
     target_lang: str | None
@@ -104,7 +108,7 @@ def trace(
     if target is not None:
         _check_text("target", target)
     if not isinstance(beams, int) or not 1 <= beams <= MAX_BEAMS:
-        raise InputError(f"beams={beams!r} must be a whole number from 1 to {MAX_BEAMS}.")
+        raise InputError(f"`beams` must be a whole number from 1 to {MAX_BEAMS}, not {beams!r}.")
     check_threshold(beam_threshold)
 
     model = STARTER_MODEL if model is None else model
@@ -138,7 +142,8 @@ def _record(
     beams: int,
 ) -> Trace:
     model, config = engine.model, engine.model.config
-    codec, spell = Codec(tokenizer, direction), Spelling(tokenizer, config.language_token_ids)
+    codec, tags = Codec(tokenizer, direction), config.language_token_ids
+    source_spelling, spelling = Spelling(tokenizer, tags), Spelling(tokenizer, tags, target=True)
     longest = min(MAX_TOKENS, config.max_position_embeddings)
     source = codec.sources([text])[0]
     labels = [] if target is None else codec.targets([target])[0]
@@ -150,36 +155,58 @@ def _record(
             )
 
     limit = min(longest, GROWTH * len(source) + SLACK) if config.task == "translation" else longest
-    search = trace_search(engine, source, limit, direction, beams, spell)
-    translation = search.finished[0].ids
-    labels = labels or translation
+    search = trace_search(engine, source, limit, direction, beams, spelling, codec.text)
+    if search.cut:
+        logger.warning(
+            "The translation was cut off after %d tokens, the most that the search allows here.", limit
+        )
+    unknown = _unknown_characters(tokenizer, text) if tokenizer.unk_token_id in source else []
+    if unknown:
+        logger.warning(
+            "The model reads %s as %s, since its tokenizer lacks them.",
+            " ".join(unknown),
+            tokenizer.unk_token,
+        )
+    labels = labels or search.finished[0].ids
     shifted = [first_tokens(engine.settings, direction)[0], *labels[:-1]]
 
     probes = Probes()
     probes.run(model, source, shifted)
     log_probabilities = probes.logits.log_softmax(dim=-1)
+    label_tokens = spelling(labels)
+
+    def spell(prefix: Sequence[int], token: int) -> str:
+        return spelling.next_token(prefix, token, labels)
+
     return Trace(
         source=text,
-        translation=codec.text(translation[search.forced :]).strip(),
+        translation=search.finished[0].text,
+        unknown=unknown,
         target=target,
         source_lang=direction.source_lang,
         target_lang=direction.target_lang,
         config=config,
         search=search,
-        encoder=probes.stack(model.model.encoder, source, [*map(spell, source)]),
-        decoder=probes.stack(model.model.decoder, shifted, [*map(spell, shifted)]),
+        encoder=probes.stack(model.model.encoder, source, source_spelling(source)),
+        decoder=probes.stack(model.model.decoder, shifted, spelling(shifted[:1]) + label_tokens[:-1]),
         logits=probes.logits,
         labels=labels,
         losses=F.nll_loss(log_probabilities, torch.tensor(labels), reduction="none"),
         predictions=[
             Prediction(
-                Choice(label, spell(label), float(row[label])),
+                Choice(label, label_tokens[at], float(row[label])),
                 1 + int((row > row[label]).sum()),
-                likeliest(row, spell),
+                likeliest(row, labels[:at], spell),
             )
-            for label, row in zip(labels, log_probabilities, strict=True)
+            for at, (label, row) in enumerate(zip(labels, log_probabilities, strict=True))
         ],
     )
+
+
+def _unknown_characters(tokenizer: PreTrainedTokenizerBase, text: str) -> list[str]:
+    characters = list(dict.fromkeys(text))
+    encoded = tokenizer(characters, add_special_tokens=False)["input_ids"]
+    return [each for each, ids in zip(characters, encoded, strict=True) if tokenizer.unk_token_id in ids]
 
 
 def _check_text(name: str, text: str) -> None:

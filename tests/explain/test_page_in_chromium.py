@@ -1,34 +1,29 @@
+import io
 import math
-import shutil
 
 import pytest
 import torch
 from explained_models import SOURCE, TARGET, VARIANTS, loaded
+from PIL import Image
 from tokenizers import AddedToken
 
 from crossdec import trace, train_tokenizer
+from crossdec.storage.starter import TATOEBA_STARTER
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="there is no chromium on PATH")
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    api = pytest.importorskip("playwright.sync_api")
-    with api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+pytestmark = pytest.mark.heavy
 
 
 @pytest.fixture
 def visit(browser, tmp_path):
     """Opens HTML from a file, offline. Any console message, error or further request fails the test."""
     context = browser.new_context(offline=True, viewport={"width": 1280, "height": 900})
-    context.set_default_timeout(15_000)
+    context.set_default_timeout(60_000)  # for a busy machine
     page, file, trouble = context.new_page(), tmp_path / "page.html", []
     for event in ("console", "pageerror"):
         page.on(event, lambda what: trouble.append(str(what)))
-    page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request.url))
+    page.on(
+        "request", lambda request: request.url.startswith(tmp_path.as_uri()) or trouble.append(request.url)
+    )
 
     def open_html(html):
         file.write_text(html, "utf-8")
@@ -125,20 +120,35 @@ def test_the_page_describes_its_own_model_and_fits_a_phone(visit, variant):
     page = visit(traced.to_html(layers=[2]))
     text = page.locator("header, main").evaluate_all("parts => parts.map(part => part.textContent).join()")
     claims = {
-        "output = LayerNorm(X + M)": variant != "pre-norm",
-        "output = input + M": variant == "pre-norm",
+        "output = LayerNorm(X + M)": variant in ("paper", "bart"),
+        "output = input + M": variant not in ("paper", "bart"),
+        "LayerNorm": variant not in ("t5", "modern"),
+        "RMSNorm": variant in ("t5", "modern"),
+        "+ bq": variant not in ("t5", "modern"),
+        "+ Position": variant not in ("t5", "modern"),
+        "masked = scores + B": variant == "t5",
+        "scaled = Q·KT / √dk": variant != "t5",
+        "logits = (Y / √dmodel)·W": variant == "t5",
+        "Q = rotate(X·Wq)": variant == "modern",
+        "Heads 1 to 2 share this K and V": variant == "modern",
+        "H = SiLU(X·W1) ⊙ (X·W3)": variant == "modern",
+        "cut off": False,
+        "null": False,
         "learned a vector for each position": variant == "bart",
         "Sines and cosines alternate": variant == "paper",
         "X = LayerNorm(Embedding + Position)": variant == "bart",
-        "H = gelu(": variant == "bart",
+        "H = GELU(": variant == "bart",
         "is that token's embedding": variant != "bart",
         "Layers in this page: 2;": True,
         "undefined": False,
         "NaN": False,
     }
     assert {claim: claim in text for claim in claims} == claims
+    if variant == "t5":
+        check_map(page, "attention", "B", traced.decoder.layers[1].self_attention.bias[0])
     assert page.locator("#stack button:enabled").count() == 5
     page.set_viewport_size({"width": 360, "height": 700})
+    page.wait_for_selector("#readout", state="hidden")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
@@ -161,3 +171,129 @@ def test_text_stays_text_in_a_file_and_in_a_notebook(visit):
         assert root.locator("#attention:focus").count() == 1
         assert markup in root.locator("#attention .row-labels .spelled").all_text_contents()
         assert root.locator("u").count() == 0
+        choose(root, "attention", "Head", "2")
+        assert plot(root, "attention", "Z_{2}").count() == 1
+
+
+def test_the_address_keeps_the_view_and_the_readout_goes_with_its_cell(visit, tmp_path):
+    traced = trace(SOURCE, target=TARGET, **loaded())
+    page = visit(traced.to_html())
+    page.get_by_role("button", name="Next").click()
+    choose(page, "attention", "Layer", "2")
+    choose(page, "attention", "Head", "3")
+    for control, key in (("#attention :checked >> nth=2", "ArrowRight"), ("#decoding input", "ArrowRight")):
+        plot(page, "attention", "A").hover()
+        assert page.locator("#readout").is_visible()
+        page.locator(control).evaluate("control => control.focus({preventScroll: true})")
+        page.keyboard.press(key)
+        assert page.locator("#readout").is_hidden()
+
+    def check_view(layer, head, step):
+        page.wait_for_selector(f'[data-name="Z_{{{head}}}"]')
+        chosen = page.locator("#attention label:has(:checked)").all_text_contents()
+        assert chosen == ["masked self-attention", str(layer), str(head)]
+        check_map(page, "attention", "Q", traced.decoder.layers[layer - 1].self_attention.query[head - 1])
+        assert page.get_by_role("slider").input_value() == str(step)
+        assert page.locator("#decoding output").text_content().startswith(f"Step {step} of")
+
+    link = page.url
+    (tmp_path / "other.html").write_text("Elsewhere")
+    page.goto((tmp_path / "other.html").as_uri())
+    page.go_back()
+    check_view(2, 4, 3)
+    page.goto(link.split("#")[0] + "#attention&attention-layer=99&attention-head=2&decoding-step=<u>")
+    check_view(1, 2, 1)
+    page.goto("about:blank")
+    page.goto(link)
+    assert 0 <= page.locator("#decoding").bounding_box()["y"] < 100
+    check_view(2, 4, 3)
+
+
+def test_the_stated_pruning_rule_gives_each_fate_and_the_parting_has_a_position(visit):
+    traced = trace("I am good", target="Je suis 東京", model=TATOEBA_STARTER)
+    page, seen = visit(traced.to_html(layers=[1])), set()
+    for step in traced.search.steps:
+        floor = float(page.locator(".floor").text_content().replace("−", "-"))
+        for each in step.candidates:
+            if each.fate in ("pruned", "kept", "finished") and abs(each.total - floor) > 0.005:
+                assert (each.total < floor) == (each.fate == "pruned")
+        leader = "A finished translation leads" in page.locator("p:has(.floor)").text_content()
+        seen |= {(each.fate, leader) for each in step.candidates}
+        page.get_by_role("button", name="Next").press("Enter")
+    assert {("pruned", False), ("pruned", True)} <= seen
+
+    assert traced.translation.startswith("Je suis ")
+    assert "at position 3: the model wrote" in page.locator("#forcing .verdict").text_content()
+    assert page.locator("#forcing .parting").first.text_content() == "3"
+    assert "東[1/3] is byte 1 of the 3 that make up 東" in page.locator("#facts").text_content()
+
+
+def test_a_cut_translation_of_bytes_is_marked_and_reads_as_text(visit):
+    given = loaded()
+    ids = given["tokenizer"]("東", add_special_tokens=False)["input_ids"][-3:]
+    cycle = [[[ids[0]], 30.0], [ids[:2], 60.0], [ids[1:], 60.0]]
+    given["model"].generation_config.update(
+        sequence_bias=cycle, no_repeat_ngram_size=0, exponential_decay_length_penalty=None
+    )
+    traced = trace(SOURCE, **given)
+    page = visit(traced.to_html(layers=[1]))
+    assert "東" * 6 in traced.translation
+    assert (
+        page.locator("#decoding table").last.locator("td").first.text_content()
+        == f"{traced.translation}cut off"
+    )
+    assert page.locator("#sentences .cut").is_visible()
+    assert "cut off" in page.locator("#warnings").text_content()
+
+
+@pytest.mark.parametrize("width", [1280, 420])
+def test_the_labels_of_a_long_sentence_stay_in_sight(visit, width):
+    text = " ".join([SOURCE] * 10)
+    page = visit(trace(text, target=text, beams=1, **loaded(max_position_embeddings=64)).to_html(layers=[1]))
+    page.set_viewport_size({"width": width, "height": 500})
+    page.wait_for_selector('[data-name="A"] .viewport' + (".scroll" if width < 500 else ":not(.scroll)"))
+    plot(page, "attention", "A").focus()
+    for key in ["End", *["ArrowDown"] * 40]:
+        page.keyboard.press(key)
+    on_top = """label => {
+        const box = label.getBoundingClientRect();
+        return label.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+    }"""
+    assert [label.evaluate(on_top) for label in page.locator(".heat .current").all()] == [True, True]
+
+
+def luminance(colour):
+    channels = [each / 255 for each in colour[:3]]
+    linear = [each / 12.92 if each <= 0.04045 else ((each + 0.055) / 1.055) ** 2.4 for each in channels]
+    return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2]
+
+
+def contrast(one, other):
+    darker, lighter = sorted([luminance(one), luminance(other)])
+    return (lighter + 0.05) / (darker + 0.05)
+
+
+def test_each_theme_has_strong_contrast_and_keeps_the_maps(visit):
+    page = visit(trace(SOURCE, target=TARGET, **loaded()).to_html(layers=[1]))
+    colours = """elements => elements.map(element => {
+        let behind = element;
+        while (getComputedStyle(behind).backgroundColor === "rgba(0, 0, 0, 0)") behind = behind.parentElement;
+        return [getComputedStyle(element).color, getComputedStyle(behind).backgroundColor]
+            .map(colour => colour.match(/\\d+/g).map(Number));
+    })"""
+    for scheme, forced in (("light", "none"), ("dark", "none"), ("light", "active"), ("dark", "active")):
+        page.emulate_media(color_scheme=scheme, forced_colors=forced)
+        page.wait_for_selector(f"[data-theme={scheme}]")
+        if forced == "none":
+            texts = page.locator("p, dd, dt, th, td, label, figcaption, .chip, .block, .row-labels")
+            pairs = texts.evaluate_all(colours)
+            assert min(contrast(*pair) for pair in pairs) >= 7
+            assert (luminance(pairs[0][1]) < 0.1) == (scheme == "dark")
+        # The first row of the decoder's weights is a one and then zeros.
+        image = Image.open(io.BytesIO(plot(page, "attention", "A").screenshot())).convert("RGB")
+        one, zero = (
+            max(image.crop((left, 8, left + 40, 20)).getcolors(999))[1] for left in (4, image.width - 44)
+        )
+        assert contrast(one, zero) > 7
+    page.locator("nav").get_by_label("light").check()
+    assert page.locator("[data-theme=light]").count() == 1

@@ -1,13 +1,18 @@
+import functools
 import math
+import re
 
 import pytest
 import torch
 from explained_models import SOURCE, TARGET, VARIANTS, loaded, shared_tokenizer
-from originals import ENGLISH, FRENCH, KINDS, save_original
+from hypothesis import given
+from hypothesis import strategies as st
+from originals import ENGLISH, FRENCH, KINDS, original_model, save_original
 from torch.nn import functional as F
 from torch.testing import assert_close
+from transformers import AutoModelForSeq2SeqLM, ByT5Tokenizer
 
-from crossdec import Translator, trace
+from crossdec import Translator, convert, trace
 from crossdec.direction import Direction
 from crossdec.explain.tokens import Spelling
 from crossdec.storage.loading import load_model
@@ -24,18 +29,29 @@ def check_residual(stages, before, norm, config):
     return stages.output
 
 
-def check_attention(stages, module, looked_at, causal):
-    size = module.q_proj.out_features // module.heads
+def rotated(x, theta):
+    """Rotary positions as the multiplication of complex numbers."""
+    real, imaginary = x.chunk(2, dim=-1)
+    angles = torch.arange(len(x))[:, None] / theta ** (torch.arange(real.shape[1]) / real.shape[1])
+    turned = torch.complex(real, imaginary) * torch.exp(1j * angles)
+    return torch.cat([turned.real, turned.imag], dim=-1)
+
+
+def check_attention(stages, module, attended, causal):
+    config, size = module.config, module.q_proj.out_features // module.heads
+    positions = config.position_embedding_type if attended is stages.x else None
     for head in range(module.heads):
-        own = slice(head * size, (head + 1) * size)
-        assert_close(stages.query[head], module.q_proj(stages.x)[:, own])
-        assert_close(stages.key[head], module.k_proj(looked_at)[:, own])
-        assert_close(stages.value[head], module.v_proj(looked_at)[:, own])
+        shared = head * module.k_proj.out_features // module.q_proj.out_features
+        query = module.q_proj(stages.x).split(size, dim=-1)[head]
+        key, value = (each(attended).split(size, dim=-1)[shared] for each in (module.k_proj, module.v_proj))
+        if positions == "rotary":
+            query, key = rotated(query, config.rope_theta), rotated(key, config.rope_theta)
+        assert_close((stages.query[head], stages.key[head], stages.value[head]), (query, key, value))
     assert_close(stages.scores, stages.query @ stages.key.mT)
-    assert_close(stages.scaled, stages.scores / math.sqrt(size))
-    assert_close(
-        stages.masked, stages.scaled + torch.full_like(stages.scaled, -math.inf if causal else 0).triu(1)
-    )
+    assert_close(stages.scaled, stages.scores / (math.sqrt(size) if config.scale_attention else 1))
+    assert (stages.bias is not None) == (positions == "relative")
+    mask = torch.full_like(stages.scaled, -math.inf if causal else 0).triu(1)
+    assert_close(stages.masked, stages.scaled + mask + (0 if stages.bias is None else stages.bias))
     assert_close(stages.weights, stages.masked.softmax(dim=-1))
     assert_close(stages.z, stages.weights @ stages.value)
     assert_close(stages.update, module.out_proj(torch.cat(list(stages.z), dim=-1)))
@@ -58,7 +74,8 @@ def check_stack(traced, stack, source=None):
         if source is not None:
             check_attention(cross, layer.encoder_attn, source, causal=False)
             x = check_residual(cross, x, layer.encoder_attn_layer_norm, config)
-        assert_close(feed.hidden, getattr(F, config.activation_function)(layer.fc1(feed.x)))
+        activated, gate = layer.fc1(feed.x).chunk(2, dim=-1) if config.gated_ffn else (layer.fc1(feed.x), 1)
+        assert_close(feed.hidden, getattr(F, config.activation_function)(activated) * gate)
         assert_close(feed.update, layer.fc2(feed.hidden))
         x = check_residual(feed, x, layer.final_layer_norm, config)
     assert_close(traced.output, stack.layer_norm(x))
@@ -67,13 +84,14 @@ def check_stack(traced, stack, source=None):
 @pytest.mark.parametrize("variant", VARIANTS)
 @torch.no_grad()
 def test_each_stage_follows_from_the_one_before_down_to_the_models_logits(variant):
-    model, tokenizer = (given := loaded(variant)).values()
+    model, tokenizer = (arguments := loaded(variant)).values()
     if variant == "paper":  # one module that both stacks call
         model.model.encoder.embed_tokens = model.model.decoder.embed_tokens
-    traced = trace(SOURCE, target=TARGET, **given)
+    traced = trace(SOURCE, target=TARGET, **arguments)
     check_stack(traced.encoder, model.model.encoder)
     check_stack(traced.decoder, model.model.decoder, traced.encoder.output)
-    assert_close(traced.logits, model.lm_head(traced.decoder.output))
+    scale = model.config.d_model**-0.5 if model.config.scale_decoder_outputs else 1
+    assert_close(traced.logits, model.lm_head(traced.decoder.output * scale))
 
     batch = tokenizer([SOURCE], text_target=[TARGET], return_tensors="pt")
     expected = model(**batch)
@@ -116,28 +134,91 @@ def test_other_families_are_traced_as_they_translate_and_score(kind, tmp_path):
         assert f"<{KINDS[kind][2]}>" in traced.encoder.tokens + traced.decoder.tokens
 
 
-def test_a_model_in_training_is_traced_without_dropout_and_left_as_it_was():
-    given = loaded(dropout=0.5)
-    expected = trace(SOURCE, **given)
-    model = given["model"].train()
+@torch.no_grad()
+def check_against_original(traced, original):
+    original.set_attn_implementation("eager")
+    expected = original(
+        input_ids=torch.tensor([traced.encoder.ids]),
+        decoder_input_ids=torch.tensor([traced.decoder.ids]),
+        output_attentions=True,
+    )
+    for layers, name, weights in (
+        (traced.encoder.layers, "self_attention", expected.encoder_attentions),
+        (traced.decoder.layers, "self_attention", expected.decoder_attentions),
+        (traced.decoder.layers, "cross_attention", expected.cross_attentions),
+    ):
+        found = torch.stack([getattr(layer, name).weights for layer in layers])
+        assert_close(found, torch.cat(weights), atol=1e-4, rtol=0)
+    assert_close(traced.logits, expected.logits[0], atol=1e-3, rtol=0)
+
+
+def test_a_converted_bart_has_the_originals_attention_and_logits():
+    tokenizer = shared_tokenizer()
+    original = original_model("bart", vocab_size=len(tokenizer))
+    traced = trace(SOURCE, target=TARGET, model=convert(original), tokenizer=tokenizer)
+    check_against_original(traced, original)
+
+
+@pytest.mark.heavy
+def test_t5_small_has_the_originals_attention_and_logits():
+    name = "google-t5/t5-small"
+    traced = trace("The bridge is closed.", model=name, source_lang="en", target_lang="fr", device="cpu")
+    assert "".join(traced.encoder.tokens) == " translate English to French: The bridge is closed.</s>"
+    assert traced.translation == "Le pont est fermé."
+    check_against_original(traced, AutoModelForSeq2SeqLM.from_pretrained(name))
+
+
+def test_a_model_in_training_is_traced_without_dropout_or_layerdrop_and_left_as_it_was():
+    arguments = loaded(dropout=0.5, encoder_layerdrop=0.9, decoder_layerdrop=0.9)
+    expected = trace(SOURCE, **arguments)
+    model = arguments["model"].train()
     model.model.encoder.eval()
-    assert torch.equal(trace(SOURCE, **given).logits, expected.logits)
+    assert torch.equal(trace(SOURCE, **arguments).logits, expected.logits)
     assert model.training and model.model.decoder.dropout.training and not model.model.encoder.training
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
 def test_a_bfloat16_model_is_traced_in_float32_tensors():
-    given = loaded()
-    expected = trace(SOURCE, target=TARGET, **given)
-    given["model"].bfloat16()
-    assert_close(trace(SOURCE, target=TARGET, **given).logits, expected.logits, atol=0.1, rtol=0.1)
+    arguments = loaded()
+    expected = trace(SOURCE, target=TARGET, **arguments)
+    arguments["model"].bfloat16()
+    assert_close(trace(SOURCE, target=TARGET, **arguments).logits, expected.logits, atol=0.1, rtol=0.1)
 
 
 def test_tokens_are_spelled_as_text():
     tokenizer = shared_tokenizer()
     spell = Spelling(tokenizer, {"fr": 19})
-    assert "".join(map(spell, tokenizer("très\t日")["input_ids"])) == r" très\t\xe6\x97\xa5<eos>"
-    assert [spell(19), spell(9999)] == ["<fr>", "<id 9999>"]
+    ids = tokenizer("très\t日")["input_ids"]
+    assert "".join(spell(ids)) == r" très\t日[1/3]日[2/3]日[3/3]<eos>"
+    assert spell([19, 9999]) == ["<fr>", "<id 9999>"]
+    assert spell.next_token(ids[:-4], ids[-4], ids) == "日[1/3]"
+    assert spell.next_token(ids[:-4], ids[-4], []) == "[0xE6]"
+    assert spell.next_token(ids[:-2], ids[-2], []) == "日[3/3]"
+
+
+def test_a_token_may_hold_the_end_of_one_character_and_the_start_of_the_next():
+    spell = Spelling(shared_tokenizer(), {})
+    spell._bytes = dict(enumerate([b"\xe6\x9d", b"\xb1\xe4", b"\xba\xac!"])).get
+    assert spell(range(3)) == ["東[1-2/3]", "東[3/3]京[1/3]", "京[2-3/3]!"]
+
+
+@functools.cache
+def spelled_by(kind):
+    tokenizer = ByT5Tokenizer() if kind == "byt5" else shared_tokenizer()
+    return tokenizer, Spelling(tokenizer, {})
+
+
+@given(st.sampled_from(["byt5", "bpe"]), st.text(st.sampled_from("aè ßж東京🙂?"), min_size=1))
+def test_every_character_can_be_read_from_its_tokens(kind, text):
+    tokenizer, spell = spelled_by(kind)
+    spelled = "".join(spell(tokenizer(text, add_special_tokens=False)["input_ids"]))
+    assert re.sub(r"\[1(-\d)?/\d]|.\[[2-4](-\d)?/\d]", "", spelled).split() == text.split()
+
+
+def test_characters_that_the_tokenizer_lacks_are_reported(tmp_path, caplog):
+    traced = trace(f"{ENGLISH[1]} 東🙂", model=save_original("opus", tmp_path), beams=1)
+    assert traced.unknown == ["東", "🙂"] and "東 🙂 as <unk>" in caplog.text
+    assert trace("東🙂", beams=1, **loaded()).unknown == []
 
 
 @pytest.mark.parametrize(
@@ -163,7 +244,7 @@ def test_bad_arguments_are_named(changes, error, words):
 
 
 def test_a_broken_model_is_reported():
-    given = loaded()
-    given["model"].lm_head.bias.data.fill_(math.nan)
+    arguments = loaded()
+    arguments["model"].lm_head.bias.data.fill_(math.nan)
     with pytest.raises(ValueError, match="NaN"):
-        trace(SOURCE, **given)
+        trace(SOURCE, **arguments)

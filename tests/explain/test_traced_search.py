@@ -41,11 +41,11 @@ def test_the_search_is_that_of_transformers(beams):
     assert traced.translation == given["tokenizer"].decode(traced.labels, skip_special_tokens=True).strip()
 
 
-def test_a_translation_that_never_ends_is_marked_as_cut():
+def test_a_translation_that_never_ends_is_marked_as_cut(caplog):
     given = loaded()
     given["model"].generation_config.update(suppress_tokens=[2], exponential_decay_length_penalty=None)
     traced = trace(SOURCE, **given)
-    assert traced.search.cut
+    assert traced.search.cut and "cut off after" in caplog.text
     assert len(traced.labels) == 3 * len(traced.encoder.ids) + 5
 
 
@@ -59,8 +59,9 @@ def test_every_fate_has_its_reason():
             scores = (1.5 * torch.randn(beams, 5, generator=generator)).log_softmax(dim=-1)
             length += 1
             rivals = [each.score * length for each in sentence.finished]
-            step = _replay(sentence, scores, str)
+            step = _replay(sentence, scores, lambda _, token: str(token), str)
             leader = max([step.candidates[0].total, *rivals])
+            assert step.finished_total == pytest.approx(max(rivals, default=None))
 
             totals = [
                 beam.total + score

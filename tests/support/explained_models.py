@@ -2,7 +2,7 @@
 
 import functools
 
-from models import small_model
+from models import MODERN, T5, small_model
 
 from crossdec import train_tokenizer
 
@@ -18,6 +18,8 @@ VARIANTS = {
         "activation_function": "gelu",
         "tie_word_embeddings": False,
     },
+    "t5": T5,
+    "modern": MODERN,
 }
 
 

@@ -5,39 +5,63 @@ const KINDS = {
   cross: { label: "cross-attention", stack: decoder, rows: targetAxis, columns: sourceAxis },
   encoder: { label: "encoder self-attention", stack: encoder, rows: sourceAxis, columns: sourceAxis },
 };
-const looking = { name: "attention", kind: "decoder", layer: keptLayers(decoder)[0], head: 0 };
-const attentionControls = el("div.controls.sticky");
+const attentionView = linkedView("attention", {
+  kind: Object.keys(KINDS).filter((kind) => keptLayers(KINDS[kind].stack).length),
+  layer: [...keptLayers(decoder), ...keptLayers(encoder)],
+  head: range(Math.max(config.encoder_attention_heads, config.decoder_attention_heads)),
+});
+const attentionControls = stickyControls("attention");
 const attentionStages = el("div");
 
 function attentionSublayer() {
-  const layer = KINDS[looking.kind].stack.layers[looking.layer];
-  return looking.kind === "cross" ? layer.cross_attention : layer.self_attention;
+  const layer = KINDS[attentionView.kind].stack.layers[attentionView.layer];
+  return attentionView.kind === "cross" ? layer.cross_attention : layer.self_attention;
 }
 
 /** The residual connection and the norm around a sublayer whose result is called `update`. */
 function residualFormula(update) {
-  return config.normalize_before ? `output = input + ${update}` : `output = LayerNorm(X + ${update})`;
+  return config.normalize_before ? `output = input + ${update}` : `output = ${NORM}(X + ${update})`;
 }
 
 function inputInWords() {
-  const first = looking.layer === 0 && looking.kind !== "cross";
-  const before = looking.kind === "cross" ? "masked self-attention" : "the layer below";
+  const first = attentionView.layer === 0 && attentionView.kind !== "cross";
+  const before = attentionView.kind === "cross" ? "masked self-attention" : "the layer below";
   const origin = first ? "the X of section 4" : `the output of ${before}`;
   return config.normalize_before
-    ? `The input is ${origin}. This model is pre-norm, so X here is LayerNorm(input).`
+    ? `The input is ${origin}. This model is pre-norm, so X here is ${NORM}(input).`
     : `X here is ${origin}.`;
 }
 
+/** With grouped-query attention, several heads read the same keys and values. */
+function sharingInWords(sublayer) {
+  const heads = sublayer.query.shape[0];
+  const group = heads / (config[`${attentionView.kind === "encoder" ? "encoder" : "decoder"}_key_value_heads`] ?? heads);
+  const first = attentionView.head - (attentionView.head % group) + 1;
+  return group > 1 && sentence(`Heads ${first} to ${first + group - 1} share this K and V; each has its own Q.`);
+}
+
 function projectionCard(sublayer, map) {
-  const { rows, columns } = KINDS[looking.kind];
-  const from = looking.kind === "cross" ? "R" : "X";
+  const { rows, columns } = KINDS[attentionView.kind];
+  const from = attentionView.kind === "cross" ? "R" : "X";
+  const rotary = config.position_embedding_type === "rotary" && attentionView.kind !== "cross";
+  const rotated = (projection) => (rotary ? `rotate(${projection})` : projection);
   return card(
     "Queries, keys and values",
-    formula("Q = X·W_q + b_q", `K = ${from}·W_k + b_k`, `V = ${from}·W_v + b_v`),
+    formula(
+      `Q = ${rotated(`X·W_q${plusBias("q")}`)}`,
+      `K = ${rotated(`${from}·W_k${plusBias("k")}`)}`,
+      `V = ${from}·W_v${plusBias("v")}`,
+    ),
     sentence(
       "A query says what a position is looking for, a key what it can be found by, and a value what it hands " +
         `over. ${inputInWords()}${from === "R" ? " Keys and values come from R, the encoder's output." : ""}`,
     ),
+    rotary &&
+      sentence(
+        "Rotary positions turn each pair of dimensions by an angle that grows with the token's position, so a " +
+          "score depends on the distance between the query and the key.",
+      ),
+    sharingInWords(sublayer),
     el(
       "div.maps",
       heatmap("X", matrix(sublayer.x), rows),
@@ -48,25 +72,40 @@ function projectionCard(sublayer, map) {
 }
 
 function scoreCards(sublayer, map) {
-  const { rows, columns } = KINDS[looking.kind];
+  const { rows, columns } = KINDS[attentionView.kind];
   const size = sublayer.query.shape[2];
-  const causal = looking.kind === "decoder";
+  const causal = attentionView.kind === "decoder";
+  const unmasked = (config.scale_attention ? "scaled" : "scores") + (sublayer.bias ? " + B" : "");
   return [
     card(
-      "Compare",
+      "Scores",
       formula("scores = Q·K^T"),
-      sentence("Each row's query meets each column's key. Their dot product is large where the two agree."),
+      sentence(
+        "Each row's query meets each column's key. Their dot product is large where the two agree." +
+          (config.scale_attention ? "" : " Unlike the paper's, this model does not divide it by √d_k."),
+      ),
       map("Q·K^T", "scores", rows, { columns }),
     ),
-    card(
-      "Scale",
-      formula(`scaled = Q·K^T / √d_k, where √${size} = ${precise(Math.sqrt(size))}`),
-      sentence("The same pattern in smaller numbers. Large ones would saturate the softmax and slow learning."),
-      map("Q·K^T / √d_k", "scaled", rows, { columns }),
-    ),
+    config.scale_attention &&
+      card(
+        "Scale",
+        formula(`scaled = Q·K^T / √d_k, where √${size} = ${precise(Math.sqrt(size))}`),
+        sentence("The same pattern in smaller numbers. Large ones would saturate the softmax and slow learning."),
+        map("Q·K^T / √d_k", "scaled", rows, { columns }),
+      ),
+    sublayer.bias &&
+      card(
+        "Relative position bias",
+        formula("B = bias[column − row]"),
+        sentence(
+          "This head learned one number for each distance, or range of distances, from the query to the key." +
+            (config.share_relative_attention_bias ? " Every layer of the stack adds the same B." : ""),
+        ),
+        map("B", "bias", rows, { columns }),
+      ),
     card(
       "Mask",
-      formula(causal ? "masked = −∞ where column > row" : "masked = scaled"),
+      formula(`masked = ${unmasked}${causal ? ", but −∞ where column > row" : ""}`),
       sentence(
         causal
           ? "A position must not see the later tokens that it has to predict, so their scores become −∞."
@@ -80,36 +119,36 @@ function scoreCards(sublayer, map) {
       sentence(`Each row becomes weights that add up to 1: where that position looks.${causal ? " −∞ becomes 0." : ""}`),
       map("A", "weights", rows, { columns, weights: true }),
     ),
-  ];
+  ].filter(Boolean);
 }
 
 function resultCards(sublayer, map) {
-  const { rows } = KINDS[looking.kind];
+  const { rows } = KINDS[attentionView.kind];
   const heads = everyHead(sublayer.z);
   const joined = heads[0].map((_, row) => heads.flatMap((head) => head[row]));
-  const z = `Z_{${looking.head + 1}}`;
+  const z = `Z_{${attentionView.head + 1}}`;
   const all = heads.length === 1 ? "Z_1" : `Z_1 … Z_{${heads.length}}`;
   return [
     el(
       "div.columns",
       card(
-        "Gather",
+        "Weighted sum",
         formula(`${z} = A·V`),
         sentence("Each position takes the average of the values, weighted by its row of A. That is this head's result."),
         map(z, "z", rows),
       ),
       card(
-        "Join the heads",
+        "Concatenate the heads",
         formula(`Concat(${all})`),
-        sentence("Every head has done the same with its own Q, K and V. Their results are laid side by side."),
+        sentence("Every head has done the same. Their results are laid side by side."),
         heatmap("Concat(Z)", joined, rows, { parts: heads.length }),
       ),
     ),
     el(
       "div.columns",
       card(
-        "Mix the heads",
-        formula(`M = Concat(${all})·W_0 + b_0`),
+        "Output projection",
+        formula(`M = Concat(${all})·W_0${plusBias(0)}`),
         sentence("One more matrix blends what the heads found into one vector for each position."),
         heatmap("M", matrix(sublayer.update), rows),
       ),
@@ -125,27 +164,26 @@ function resultCards(sublayer, map) {
 
 function drawAttentionStages() {
   const sublayer = attentionSublayer();
-  const map = (title, stage, rows, options) => heatmap(title, matrix(sublayer[stage], looking.head), rows, options);
-  const [compare, scale, mask, softmax] = scoreCards(sublayer, map);
+  const map = (title, stage, rows, options) => heatmap(title, matrix(sublayer[stage], attentionView.head), rows, options);
+  const cards = scoreCards(sublayer, map);
   show(
     attentionStages,
     projectionCard(sublayer, map),
-    el("div.columns", compare, scale),
-    el("div.columns", mask, softmax),
+    range(Math.ceil(cards.length / 2)).map((row) => el("div.columns", cards.slice(2 * row, 2 * row + 2))),
     resultCards(sublayer, map),
   );
 }
 
 /** The two stacks can differ in their layers and heads, so those controls follow the kind. */
 function changeKind() {
-  const layers = keptLayers(KINDS[looking.kind].stack);
-  if (!layers.includes(looking.layer)) looking.layer = layers.at(-1);
+  const layers = keptLayers(KINDS[attentionView.kind].stack);
+  if (!layers.includes(attentionView.layer)) attentionView.layer = layers.at(-1);
   const heads = attentionSublayer().query.shape[0];
-  looking.head = Math.min(looking.head, heads - 1);
+  attentionView.head = Math.min(attentionView.head, heads - 1);
   while (attentionControls.children.length > 1) attentionControls.lastChild.remove();
   attentionControls.append(
-    choices("Layer", numbered(layers), looking, "layer", drawAttentionStages),
-    choices("Head", numbered(range(heads)), looking, "head", drawAttentionStages),
+    choices("Layer", numbered(layers), attentionView, "layer", drawAttentionStages),
+    choices("Head", numbered(range(heads)), attentionView, "head", drawAttentionStages),
   );
   drawAttentionStages();
 }
@@ -153,13 +191,14 @@ function changeKind() {
 function drawAttention() {
   const kinds = Object.entries(KINDS).filter(([, { stack }]) => keptLayers(stack).length);
   const options = kinds.map(([kind, { label }]) => [kind, label]);
-  show(attentionControls, choices("Kind", options, looking, "kind", changeKind));
+  show(attentionControls, choices("Kind", options, attentionView, "kind", changeKind));
   changeKind();
 }
 
 function openAttention(kind, layer) {
-  Object.assign(looking, { kind, layer });
+  Object.assign(attentionView, { kind, layer });
   drawAttention();
+  viewChanged(attentionView);
   goTo("attention");
 }
 

@@ -39,21 +39,26 @@ const sentence = (text) => el("p", math(text));
 const scrolling = (child) => el("div.scroll", child);
 
 function spelled(token) {
-  return el("bdi.spelled", token.split(/( )/).map((part) => (part === " " ? el("i", "·") : part)));
+  const mark = (part) => (part === " " ? el("i", "·") : el("small", part));
+  const parts = token.split(new RegExp(`( |${BYTE_MARK.source})`));
+  return el("bdi.spelled", parts.map((part, at) => (at % 2 ? mark(part) : part)));
 }
 
 const chip = (token, side) => el(`span.chip.${side}`, spelled(token));
 const chips = (tokens, side) => el("div.chips", tokens.map((token) => chip(token, side)));
 
-/** Radio buttons for `state[key]`, from [value, label] pairs. The browser supplies their keyboard. */
-function choices(title, options, state, key, changed) {
-  const name = `${state.name}-${key}`;
+/** Radio buttons for `view[key]`, from [value, label] pairs. The browser handles their keyboard input. */
+function choices(title, options, view, key, redraw) {
+  const name = `${view.name}-${key}`;
   const buttons = options.map(([value, label]) => {
     const change = () => {
-      state[key] = value;
-      changed();
+      view[key] = value;
+      redraw();
+      viewChanged(view);
     };
-    return el("label", el("input", { type: "radio", name, value, checked: state[key] === value, change }), label);
+    // Without autocomplete=off, the browser would restore a choice behind the page's back.
+    const attributes = { type: "radio", name, value, checked: view[key] === value, autocomplete: "off", change };
+    return el("label", el("input", attributes), label);
   });
   return el("div.choices", { role: "radiogroup", "aria-label": title }, el("span", title), buttons);
 }
@@ -93,17 +98,9 @@ function curve(x1, y1, x2, y2) {
   return `M${x1} ${y1} C${middle} ${y1} ${middle} ${y2} ${x2} ${y2}`;
 }
 
-const section = (id) => document.getElementById(id);
-
-function goTo(id) {
-  section(id).focus({ preventScroll: true });
-  section(id).scrollIntoView();
-}
-
-// In a notebook's frame a plain link would load the notebook itself.
-for (const link of document.querySelectorAll("nav a")) {
-  link.addEventListener("click", (event) => {
-    event.preventDefault();
-    goTo(link.hash.slice(1));
-  });
+/** A bar of controls that stays in view. Its section learns its height, so that column labels stick below it. */
+function stickyControls(id, ...children) {
+  const bar = el("div.controls.sticky", children);
+  new ResizeObserver(() => section(id).style.setProperty("--controls", `${bar.offsetHeight}px`)).observe(bar);
+  return bar;
 }

@@ -2,6 +2,7 @@
 
 const winner = search.finished[0];
 const startToken = decoder.tokens[0];
+const cutLength = search.finished.find(({ cut }) => cut)?.ids.length;
 const survives = ({ fate }) => fate === "kept" || fate === "finished";
 
 /** The candidate of this step that became part of the translation, if that was still being written. */
@@ -73,24 +74,43 @@ function nextToken(step) {
   );
 }
 
+/** The threshold's rule with this step's own numbers. */
+function pruningInWords(step) {
+  const { candidates, finished_total: finished } = search.steps[step];
+  const best = candidates[0].total;
+  const floor = (leader) => el("b.floor", fixed(leader - search.threshold));
+  if (finished === null || finished <= best) {
+    return [`A total more than ${search.threshold} below the best one, ${fixed(best)}, is pruned: any below `, floor(best), "."];
+  }
+  const score = finished / (step + 1) ** search.length_penalty;
+  return [
+    `A finished translation leads, with a score of ${fixed(score, 3)}. To match that with ` +
+      `${counted(step + 1, "token")}, a beam would need a total of ${fixed(finished)}. ` +
+      `A total more than ${search.threshold} below that is pruned: any below `,
+    floor(finished),
+    ".",
+  ];
+}
+
 function candidateTable(step) {
   const { beams, candidates } = search.steps[step];
   const fates = {
     kept: "goes on",
-    finished: "finished",
+    finished: step + 1 === cutLength ? "finished, at the limit" : "finished",
     outranked: `not in the best ${search.beams}`,
-    pruned: "too far behind",
+    pruned: "pruned",
     outscored: `${search.beams} ended better`,
   };
   const rows = candidates.map((candidate) => {
-    const { tokens } = beams[candidate.beam];
+    const text = beams[candidate.beam].text.replace(/\uFFFD+$/, ""); // its last character may be incomplete
+    const tail = text.match(/(?:\S+\s+)?\S*$/u)[0].match(/.{0,24}$/u)[0];
     return el(
       `tr.${candidate.fate}${candidate === winning(step) ? ".chosen" : ""}`,
       el(
         "td",
-        { title: tokens.join("") },
-        tokens.length > 3 && "… ",
-        el("bdi", tokens.slice(-3).join("")),
+        { title: text },
+        tail !== text && "… ",
+        el("bdi", tail),
         el("b", spelled(candidate.choice.token)),
       ),
       el("td.number", percent(probability(candidate.choice))),
@@ -98,22 +118,19 @@ function candidateTable(step) {
       el("td.fate", fates[candidate.fate]),
     );
   });
-  const pruning =
-    search.threshold === null
-      ? ""
-      : ` Any that trails the leader, running or finished, by more than ${search.threshold} is dropped early.`;
   return card(
     "Which beams survive?",
-    sentence(`A total is the sum of the tokens' log-probabilities. The best ${search.beams} go on.${pruning}`),
+    sentence(`A total is the sum of the tokens' log-probabilities. Up to ${search.beams} unfinished ones go on, best first.`),
+    search.threshold !== null && el("p", pruningInWords(step)),
     list(["Beam + token", "#Token", "#Total", "Fate"], rows),
   );
 }
 
 function finishedTable() {
-  const rows = search.finished.map(({ tokens, score }, rank) =>
+  const rows = search.finished.map(({ tokens, text, cut, score }, rank) =>
     el(
       rank ? "tr" : "tr.chosen",
-      el("td", el("bdi", tokens.join(""))),
+      el("td", el("bdi", text), cut && cutMark()),
       el("td.number", String(tokens.length)),
       el("td.number", fixed(score, 3)),
     ),
@@ -134,14 +151,21 @@ function finishedTable() {
 
 function drawDecoding() {
   const count = search.steps.length;
+  const view = linkedView("decoding", { step: range(count) });
   const move = (by) => () => go(slider.valueAsNumber - 1 + by);
-  const slider = el("input", { type: "range", min: 1, max: count, "aria-label": "Step", input: move(0) });
+  const slider = el("input", { type: "range", min: 1, max: count, autocomplete: "off", "aria-label": "Step" });
+  slider.addEventListener("input", move(0));
   const back = el("button.button", { click: move(-1) }, "← Back");
   const next = el("button.button", { click: move(1) }, "Next →");
   const [counter, tree, details] = [el("output"), el("div.scroll"), el("div.columns")];
 
   function go(wanted) {
-    const step = Math.max(0, Math.min(count - 1, wanted));
+    view.step = Math.max(0, Math.min(count - 1, wanted));
+    draw(view);
+    viewChanged(view);
+  }
+
+  function draw({ step }) {
     slider.value = step + 1;
     back.ariaDisabled = step === 0;
     next.ariaDisabled = step === count - 1;
@@ -155,14 +179,14 @@ function drawDecoding() {
     search.beams === 1
       ? "This search is greedy: it always takes the likeliest token."
       : `This search keeps up to ${search.beams} partial translations, called beams. Under each is its ` +
-        "log-probability so far; orange marks the one that wins, and an outline one that has finished.";
+        "log-probability so far; a thick line joins the one that wins, and an outline one that has finished.";
   filled(section("decoding"), {}, [
-    el("div.controls.stepper.sticky", back, next, slider, counter),
+    stickyControls("decoding", back, next, slider, counter),
     el("div.card", el("p.note", method), tree),
     details,
     search.beams > 1 && finishedTable(),
   ]);
-  go(0);
+  draw(view);
 }
 
 drawDecoding();

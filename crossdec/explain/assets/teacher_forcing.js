@@ -1,8 +1,21 @@
 // 3: the shifted input above the labels, and each token's loss.
 
-/** Whether the model or the search is the reason that the target was not written. */
-function blame(losses) {
-  const parting = predictions.findIndex(({ label }, at) => label.id !== winner.ids[at]);
+/** The first position at which the target differs from the translation, or -1. */
+const parting = trace.target === null ? -1 : predictions.findIndex(({ label }, at) => label.id !== winner.ids[at]);
+
+/** The step at which the search lost the target's prefix, in words. Empty if the target finished as a beam. */
+function lostInWords() {
+  const labels = predictions.map(({ label }) => label.id);
+  const isTarget = (beam, token, step) => token === labels[step] && beam.ids.every((id, at) => id === labels[at]);
+  const lost = search.steps.findIndex(
+    ({ beams, candidates }, step) =>
+      step < labels.length && !candidates.some((each) => survives(each) && isTarget(beams[each.beam], each.choice.id, step)),
+  );
+  return lost < 0 ? "" : ` The search dropped the target at step ${lost + 1}.`;
+}
+
+/** Where the target leaves the translation, and whether the model or the search is the reason. */
+function partingInWords(losses) {
   if (parting < 0) return "The target is exactly what the model wrote.";
   const { label, rank } = predictions[parting];
   const score = -sum(losses.slice(search.forced ? 1 : 0)) / losses.length ** search.length_penalty;
@@ -13,9 +26,12 @@ function blame(losses) {
       : "The model prefers its own, so a wider search would not choose the target.";
   return [
     "The target leaves the model's translation at ",
+    el("b", `position ${parting + 1}`),
+    parting < winner.ids.length ? [": the model wrote ", chip(winner.tokens[parting], "target")] : ": the translation was cut off",
+    " where the target has ",
     chip(label.token, "chosen"),
-    `, which the model ranks number ${rank} there. As a whole the target scores ${fixed(score, 3)}, and the ` +
-      `translation ${fixed(winner.score, 3)}. ${cause}`,
+    `, which the model ranks number ${rank} there.${lostInWords()} As a whole the target scores ` +
+      `${fixed(score, 3)}, and the translation ${fixed(winner.score, 3)}. ${cause}`,
   ];
 }
 
@@ -23,13 +39,14 @@ function drawForcing() {
   const losses = predictions.map(({ label }) => -logProbability(label));
   const tallest = Math.max(2, ...losses.filter(Number.isFinite));
   const row = (kind, title, cell) =>
-    el(kind, el("th", { scope: "row" }, title), predictions.map((each, at) => el("td", cell(each, at))));
+    el(kind, el("th", { scope: "row" }, title), predictions.map((each, at) => el(at === parting ? "td.parting" : "td", cell(each, at))));
   const lossBar = (_, at) => [
     fixed(losses[at]),
     el("div.bar", { style: `height: ${64 * Math.min(1, losses[at] / tallest)}px` }),
   ];
   const table = el(
     "table.forcing",
+    row("tr.note", "Position", (_, at) => String(at + 1)),
     row("tr.inputs", "Input", (_, at) => chip(decoder.tokens[at], "target")),
     row("tr.note", "", () => "↓"),
     row("tr.labels", "Label", ({ label }) => chip(label.token, "chosen")),
@@ -37,6 +54,7 @@ function drawForcing() {
     row("tr.losses", "Loss", lossBar),
     row("tr.note", "Best guess", ({ rank, likeliest }) => (rank === 1 ? "✓" : spelled(likeliest[0].token))),
   );
+  const scroller = scrolling(table);
   const whose =
     trace.target === null
       ? "No target was given, so the model's own translation stands in for it, here and below. " +
@@ -47,10 +65,11 @@ function drawForcing() {
       "div.card",
       formula("loss = −ln p(label)", `mean loss = ${fixed(sum(losses) / losses.length, 3)}`),
       el("p.note", whose),
-      scrolling(table),
-      trace.target !== null && el("p.verdict", blame(losses)),
+      scroller,
+      trace.target !== null && el("p.verdict", partingInWords(losses)),
     ),
   );
+  if (parting >= 0) scroller.scrollLeft = table.querySelector(".parting").offsetLeft - scroller.clientWidth / 2;
 }
 
 drawForcing();

@@ -4,6 +4,14 @@
 const trace = JSON.parse(document.getElementById("trace").textContent);
 const { config, encoder, decoder, search, predictions } = trace;
 
+// The formulas follow the model's config.
+const NORM = config.norm_type === "rms_norm" ? "RMSNorm" : "LayerNorm";
+const ADDS_POSITIONS = ["sinusoidal", "learned"].includes(config.position_embedding_type);
+const plusBias = (subscript) => (config.use_bias ? ` + b_${subscript}` : "");
+
+/** What a token's spelling adds when it holds part of a character: `[1/3]`, `[1-2/3]`, or a stray `[0xE6]`. */
+const BYTE_MARK = /\[(?:\d(?:-\d)?\/\d|0x[0-9A-F]{2})\]/;
+
 function fromHalf(bits) {
   const sign = bits >> 15 ? -1 : 1;
   const exponent = (bits >> 10) & 31;
