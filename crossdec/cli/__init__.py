@@ -16,7 +16,18 @@ from typing import NoReturn
 from crossdec.cli.messages import FlagFormatter, with_flags
 from crossdec.errors import CrossDecError
 
-COMMANDS = ("train", "translate", "evaluate", "score", "explain", "corpus", "convert", "export", "push")
+COMMANDS = (
+    "train",
+    "translate",
+    "evaluate",
+    "score",
+    "explain",
+    "serve",
+    "corpus",
+    "convert",
+    "export",
+    "push",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -41,9 +52,9 @@ def build_parser() -> Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
-    if isinstance(sys.stdout, io.TextIOWrapper):
+    if isinstance(sys.stdout, io.TextIOWrapper):  # before parsing, since the help is not all ASCII either
         sys.stdout.reconfigure(encoding="utf-8")
+    args = build_parser().parse_args(argv)
     # Reports are log records, so that the library is silent in other people's programs.
     logger = logging.getLogger("crossdec")
     logger.handlers = [logging.StreamHandler(sys.stderr)]

@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--layers", type=numbers, metavar="N,N", help="layers to keep, from 1 (default: all that fit in 5 MB)"
     )
     running.add_beams(parser)
-    running.add_model(parser, several=False)
+    running.add_model(parser, repeated=None)
 
 
 def numbers(text: str) -> list[int]:

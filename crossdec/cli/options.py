@@ -6,8 +6,6 @@ from collections.abc import Callable
 
 from crossdec.storage.starter import resolve_starter
 
-MAX_THREADS = 4096
-
 
 def at_least(low: int, *, at_most: int = 2**31 - 1) -> Callable[[str], int]:
     def integer(text: str) -> int:
@@ -50,12 +48,7 @@ def add_hardware(parser: argparse.ArgumentParser) -> None:
         "--device", help="cpu, cuda, cuda:1, mps (default: a GPU if there is one, but not mps)"
     )
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], help="number format")
-    parser.add_argument(
-        "--threads",
-        type=at_least(1, at_most=MAX_THREADS),
-        metavar="N",
-        help="CPU cores to use (default: all)",
-    )
+    parser.add_argument("--threads", type=at_least(1), metavar="N", help="CPU cores to use (default: all)")
 
 
 def add_overwrite(parser: argparse.ArgumentParser) -> None:

@@ -15,14 +15,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def add_model(parser: argparse.ArgumentParser, *, several: bool = True) -> None:
+def add_model(parser: argparse.ArgumentParser, *, repeated: str | None = "for an ensemble") -> None:
+    """`repeated` says what giving several is for, if the command takes several."""
     parser.add_argument(
         "--model",
         type=options.model,
-        action="append" if several else "store",
+        action="append" if repeated else "store",
         metavar="MODEL",
         help="a model's folder or Hub name (default: starter, for en→fr)"
-        + "; repeat for an ensemble" * several,
+        + (f"; repeat {repeated}" if repeated else ""),
     )
     options.add_languages(parser)
     options.add_hardware(parser)
@@ -41,14 +42,15 @@ def add_beams(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_search(parser: argparse.ArgumentParser) -> None:
+def add_search(parser: argparse.ArgumentParser, *, mbr: bool = True) -> None:
     add_beams(parser)
-    parser.add_argument(
-        "--mbr",
-        type=options.at_least(2),
-        metavar="N",
-        help="draw N samples, and prefer the translation that is most like them by chrF",
-    )
+    if mbr:
+        parser.add_argument(
+            "--mbr",
+            type=options.at_least(2),
+            metavar="N",
+            help="draw N samples, and prefer the translation that is most like them by chrF",
+        )
     parser.add_argument(
         "--engine",
         choices=["torch", "ctranslate2", "auto"],
@@ -82,7 +84,7 @@ def threshold(text: str) -> float | None:
 
 def search_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options of a call to `Translator` that were given as flags."""
-    return {name: getattr(args, name) for name in ("beams", "mbr") if getattr(args, name) is not None}
+    return {name: getattr(args, name) for name in ("beams", "mbr") if vars(args).get(name) is not None}
 
 
 def open_translator(args: argparse.Namespace, processes: "Processes") -> "Translator":

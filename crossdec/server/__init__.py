@@ -1,0 +1,1 @@
+"""`crossdec serve`: LibreTranslate's HTTP API, and one page that uses it."""
