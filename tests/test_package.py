@@ -1,5 +1,6 @@
 """The package as it is installed."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -28,6 +29,15 @@ def test_help_loads_no_heavy_library():
     assert not modules & {"torch", "transformers", "datasets", "numpy"}
 
 
+@pytest.mark.parametrize("command", ["translate", "train"])
+def test_help_is_written_whatever_the_consoles_encoding(command):
+    program = shutil.which("crossdec", path=Path(sys.executable).parent)
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run([program, command, "--help"], capture_output=True, env=environment, check=True)
+    assert "--source-lang" in done.stdout.decode()
+
+
+@pytest.mark.heavy
 def test_importing_the_package_loads_no_training_or_data_library():
     _, modules = imported("-c", "import crossdec")
     assert "crossdec.modeling" in modules
@@ -59,6 +69,7 @@ def test_flags_cannot_be_abbreviated(capsys):
     assert "--min" in capsys.readouterr().err
 
 
+@pytest.mark.heavy
 def test_the_built_wheel_trains_and_translates_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     shutil.copytree(ROOT / "crossdec", source / "crossdec", ignore=shutil.ignore_patterns("__pycache__"))
