@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from crossdec.explain.tracing import trace
     from crossdec.storage.conversion import convert
     from crossdec.training.arguments import CrossDecTrainingArguments
+    from crossdec.training.recipe.run import train
     from crossdec.training.trainer import CrossDecTrainer
     from crossdec.translation.metrics import TranslationMetrics
     from crossdec.translation.translator import Translator
@@ -37,6 +38,7 @@ __all__ = [
     "convert",
     "load_corpus",
     "trace",
+    "train",
     "train_tokenizer",
 ]
 
@@ -49,6 +51,7 @@ _LAZY = {
     "convert": "storage.conversion",
     "load_corpus": "data.corpus",
     "trace": "explain.tracing",
+    "train": "training.recipe.run",
     "train_tokenizer": "data.tokenizer",
 }
 

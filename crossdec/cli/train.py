@@ -2,45 +2,17 @@
 
 import argparse
 import dataclasses
-import os
+import sys
 import time
-from pathlib import Path
 
 from crossdec.cli import options as flags
-from crossdec.cli.options import at_least, positive
-from crossdec.errors import InputError
+from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.training.recipe.options import Options
-
-
-def language_pairs(text: str) -> list[tuple[str, str]]:
-    pairs = [pair.strip().split(":" if ":" in pair else "-") for pair in text.split(",")]
-    if not all(len(pair) == 2 and all(pair) for pair in pairs):
-        raise argparse.ArgumentTypeError(f"must look like en-de,de-en or pt-BR:en, not {text}")
-    return [(source, target) for source, target in pairs]
-
-
-def weights(text: str) -> list[float]:
-    return [positive(number) for number in text.split(",")]
-
-
-def share(text: str) -> float:
-    if not 0 <= float(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be at least 0 and below 1, not {text}")
-    return float(text)
-
-
-def epochs_or_off(text: str) -> float | str:
-    return text if text == "off" else positive(text)
-
-
-def seed(text: str) -> int:
-    if not 0 <= int(text) < 2**32:
-        raise argparse.ArgumentTypeError(f"must be from 0 to {2**32 - 1}, not {text}")
-    return int(text)
+from crossdec.training.recipe.values import CHOICES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    count = at_least(1)
+    """`Options.parse` reads and checks the values, for the command and the function alike."""
     add = parser.add_argument
     add(
         "corpora",
@@ -48,7 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="CORPUS",
         help="a file, the prefix of two aligned files, or hf:owner/name",
     )
-    add("--output", type=Path, required=True, metavar="DIR", help="the folder for the finished model")
+    add("--output", required=True, metavar="DIR", help="the folder for the finished model")
+    add("--dry-run", action="store_true", help="print the plan and its expected passes, and train nothing")
     flags.add_overwrite(parser)
     flags.add_languages(parser)
     flags.add_reading(parser)
@@ -56,55 +29,73 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("data").add_argument
     add("--valid", action="append", metavar="CORPUS", help="validation pairs (default: hold some out)")
-    add("--pairs", type=language_pairs, help="several directions in one model, such as en-de,en-fr,de-en")
-    add(
-        "--weights",
-        type=weights,
-        metavar="W,W",
-        help="how often each corpus's pairs are drawn (default: 1 each)",
-    )
-    add(
-        "--temperature",
-        type=positive,
-        metavar="T",
-        help="1 draws directions by size, more evens them (default: 2)",
-    )
-    add("--task", choices=["translation", "text2text"], help="text2text needs no languages")
+    add("--pairs", help="several directions in one model, such as en-de,en-fr,de-en")
+    add("--task", choices=CHOICES["task"], help="text2text needs no languages")
     add("--no-clean", dest="clean", action="store_false", help="keep empty, repeated and lopsided pairs")
     add(
         "--max-length",
-        type=count,
         metavar="N",
         help="drop pairs with more tokens on a side (default: 512 for translation)",
     )
+    add("--no-cache", dest="cache", action="store_false", help="keep no prepared copy of the corpora")
+
+    add = parser.add_argument_group("mixing and augmentation").add_argument
+    add(
+        "--weights", metavar="W,W", help="how often each corpus's pairs are drawn (default: by --temperature)"
+    )
+    add(
+        "--temperature",
+        metavar="T",
+        help="1 draws corpora and directions by size, more evens them (default: 2)",
+    )
+    add("--final-weights", metavar="W,W", help="the weights in the final stage; 0 leaves a corpus out")
+    add(
+        "--final-share",
+        metavar="SHARE",
+        help="the final stage's share of the budget (default: 0.2 if there is one)",
+    )
+    add(
+        "--no-select",
+        dest="select",
+        action="store_false",
+        help="draw from all pairs, however short the budget",
+    )
+    add(
+        "--augment",
+        metavar="KIND=SHARE,...",
+        help=f"shares of the micro-batches, or off; the kinds are {', '.join(DEFAULT_SHARES)}",
+    )
 
     add = parser.add_argument_group("run").add_argument
-    add("--minutes", type=positive, metavar="N", help="wall time of the whole command (default: 10)")
-    add("--max-steps", type=at_least(0), metavar="N", help="number of updates; 0 saves an untrained model")
+    add("--minutes", metavar="N", help="wall time of the whole command (default: 10)")
+    add("--max-steps", metavar="N", help="number of updates; 0 saves an untrained model")
     add(
         "--metric",
-        choices=["bleu", "chrf", "exact", "loss"],
+        choices=CHOICES["metric"],
         help="chooses the best model (default: bleu, or chrf for text2text)",
     )
-    add("--patience", type=count, metavar="N", help="stop after N validations without a better model")
+    add("--patience", metavar="N", help="stop after N validations without a better model")
     add(
-        "--average-last",
-        type=share,
-        metavar="SHARE",
-        help="end on the mean of the weights over this share of the budget (default: 0)",
+        "--average-last", metavar="SHARE", help="end on the mean of the weights over this share of the budget"
     )
-    add("--seed", type=seed, metavar="N", help="default: 0")
-    add(
-        "--save-steps",
-        type=count,
-        metavar="N",
-        help="also write a checkpoint every N steps, and keep the last",
-    )
+    add("--seed", metavar="N", help="default: 0")
+    add("--save-steps", metavar="N", help="also write a checkpoint every N steps, and keep the last")
     add("--resume", action="store_true", help="go on from the last checkpoint in DIR")
+    add(
+        "--report-to",
+        action="append",
+        metavar="NAME",
+        help="one of transformers' loggers, such as tensorboard",
+    )
     add("--license", metavar="ID", help="licence for the model card, such as cc-by-4.0")
+    add(
+        "--shortlist",
+        action=argparse.BooleanOptionalAction,
+        help="learn a lexical shortlist (default: only for a translator trained from scratch)",
+    )
 
     add = parser.add_argument_group("fine-tuning").add_argument
-    add("--from", dest="base", type=flags.model, metavar="MODEL", help="a folder, a Hub model, or `starter`")
+    add("--from", dest="base", metavar="MODEL", help="a folder, a Hub model, or `starter`")
     add("--lora", action="store_true", help="train an adapter, saved in DIR/adapter and merged into DIR")
     add(
         "--extend-vocabulary",
@@ -115,49 +106,48 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "model (default: chosen from the corpus, the budget and the device)"
     ).add_argument
-    add("--preset", choices=["tiny", "small", "base", "big", "fast"], help="the shape")
-    add(
-        "--vocab-size", type=at_least(256), metavar="N", help="subword tokens to learn; 256 gives plain bytes"
-    )
+    add("--preset", choices=CHOICES["preset"], help="the shape")
+    add("--vocab-size", metavar="N", help="subword tokens to learn; 256 gives plain bytes")
     add("--tokenizer", metavar="NAME", help="use this folder's or Hub model's tokenizer")
-    add("--d-model", type=count, metavar="N", help="width")
-    add("--encoder-layers", type=count, metavar="N")
-    add("--decoder-layers", type=count, metavar="N")
-    add("--ffn-dim", type=count, metavar="N", help="width of the feed-forward layers")
-    add("--heads", type=count, metavar="N", help="attention heads")
-    add("--dropout", type=share, metavar="P")
-    add("--learning-rate", type=positive, metavar="RATE", help="the peak rate")
-    add("--batch-tokens", type=count, metavar="N", help="tokens in one update")
-    add("--label-smoothing", type=share, metavar="P", help="default: 0.1")
-    add("--weight-decay", type=share, metavar="W")
+    add("--d-model", metavar="N", help="width")
+    add("--encoder-layers", metavar="N")
+    add("--decoder-layers", metavar="N")
+    add("--ffn-dim", metavar="N", help="width of the feed-forward layers")
+    add("--heads", metavar="N", help="attention heads")
+    add("--dropout", metavar="P")
+    add("--learning-rate", metavar="RATE", help="the peak rate")
+    add("--warmup-steps", metavar="N", help="default: 100, and at most a tenth of the budget")
+    add(
+        "--decay-share", metavar="SHARE", help="of the budget, in which the rate falls to zero (default: 0.7)"
+    )
+    add("--batch-tokens", metavar="N", help="tokens in one update")
+    add("--label-smoothing", metavar="P", help="default: 0.1")
+    add("--weight-decay", metavar="W")
     add(
         "--reverse-first",
-        type=share,
         metavar="SHARE",
         help="for this share of the budget, also learn from target to source",
     )
     add(
         "--consistency-after",
-        type=epochs_or_off,
         metavar="EPOCHS",
         help="from then on, pass each pair twice and teach the passes to agree, or `off` (default: 24)",
     )
 
 
 def run(args: argparse.Namespace) -> None:
-    started = time.monotonic()
-    given = {field.name: getattr(args, field.name) for field in dataclasses.fields(Options)}
-    kind, _, index = (args.device or "").partition(":")
-    if kind == "cuda" and index.isdigit():  # Trainer always takes the first GPU that it can see
-        import torch
-
-        if int(index) >= torch.cuda.device_count():
-            raise InputError(f"There is no device {args.device} here; choose another with --device.")
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[int(index)] if visible else index
-        given["device"] = "cuda"
-    options = Options(**{name: value for name, value in given.items() if value is not None})
+    started = time.monotonic() - seconds_before_parsing()
+    options = Options.parse({field.name: getattr(args, field.name) for field in dataclasses.fields(Options)})
 
     from crossdec.training.recipe.run import run_training
 
     run_training(options, started)
+
+
+def seconds_before_parsing() -> float:
+    """`python -m crossdec` imports the package, and so torch, before it gets here."""
+    if getattr(sys.modules["__main__"].__spec__, "name", None) != "crossdec.__main__":
+        return 0.0
+    import psutil
+
+    return max(time.time() - psutil.Process().create_time(), 0.0)

@@ -16,7 +16,11 @@ from crossdec.modeling import IGNORED
 
 Row = dict[str, list[int]]  # input_ids and labels
 Batch = dict[str, Tensor]
-Augmentation = Callable[[list[int], list[int], np.random.Generator], tuple[list[int], list[int]]]
+Pair = tuple[list[int], list[int]]
+Augmentation = Callable[[list[int], list[int], np.random.Generator], Pair]
+Rewrite = Callable[[list[Pair], np.random.Generator], list[Pair]]
+
+WINDOW = 2_000_000  # rows that are sorted by length together, which bounds the memory for it
 
 
 def pad(rows: Sequence[Sequence[int]], value: int) -> Tensor:
@@ -53,22 +57,27 @@ def group_by_length(
     """Every index once, in groups of one pair or with at most `max_tokens` on the longer side, padded.
 
     `round_rows` makes their sizes round numbers. A CPU compiles a kernel for each shape of a half-precision
-    product, and can keep only so many.
+    matmul, and can keep only so many.
     """
     longer = np.maximum(source_lengths, target_lengths).clip(min=1)
     order = np.lexsort((rng.random(len(longer)), target_lengths - source_lengths, longer))
     groups, start = [], 0
     while start < len(order):
         candidates = longer[order[start : start + max_tokens // longer[order[start]]]]
-        fitting = int((candidates * np.arange(1, len(candidates) + 1) <= max_tokens).sum())
-        if round_rows:
-            fitting -= fitting % (8 if fitting >= 32 else 4 if fitting >= 16 else 1)
-        groups.append(order[start : start + max(fitting, 1)])
+        groups.append(order[start : start + rows_within(candidates, max_tokens, round_rows)])
         start += len(groups[-1])
     return groups
 
 
-def shuffled_pairs(dataset: datasets.Dataset, chunk: int = 500) -> Iterator[tuple[list[int], list[int]]]:
+def rows_within(longest: np.ndarray, max_tokens: int, round_rows: bool) -> int:
+    """How many rows fit, at least one. `longest[i]` is the greatest length up to row i."""
+    rows = int((longest * np.arange(1, len(longest) + 1) <= max_tokens).sum())
+    if round_rows:
+        rows -= rows % (8 if rows >= 32 else 4 if rows >= 16 else 1)
+    return max(rows, 1)
+
+
+def shuffled_pairs(dataset: datasets.Dataset, chunk: int = 500) -> Iterator[Pair]:
     """The sources and labels in a random order that is always the same."""
     order, dataset = np.random.default_rng(0).permutation(len(dataset)), dataset.with_format(None)
     for start in range(0, len(order), chunk):
@@ -77,10 +86,12 @@ def shuffled_pairs(dataset: datasets.Dataset, chunk: int = 500) -> Iterator[tupl
 
 
 class TokenBatches:
-    """One process's training data. Each item is one step's batch, as a list of `parts` of it.
+    """One process's training data. Each item is one step's batch, as a list of `parts` micro-batches.
 
-    The parts of all processes come from one sequence, so two processes with one part each train on the
-    same batches as one process with two. A "weight" column is how often a pair comes up in an epoch.
+    The micro-batches of all processes come from one sequence, so two processes with one each train on the
+    same batches as one process with two. A "weight" column is how often a pair comes up in an epoch, and a
+    "final_weight" column takes its place while `in_final_stage()` is true. `rewrite` may change a whole
+    micro-batch, and then `augment` each pair in a share of them.
     """
 
     def __init__(
@@ -102,29 +113,49 @@ class TokenBatches:
                 f"Training needs rows of input_ids and labels, not {len(dataset)} of {dataset.column_names}."
             )
         self.dataset = dataset.select_columns(["input_ids", "labels"]).with_format(None)
+        self.table = dataset.with_format("arrow")[:]
         self.collate, self.augment, self.max_tokens, self.seed = collate, augment, max_tokens, seed
         self.augmented_share, self.round_rows = augmented_share, round_rows
+        self.rewrite: Rewrite | None = None
+        self.in_final_stage: Callable[[], bool] = lambda: False
         self.mine = range(rank * parts, (rank + 1) * parts)
         self.stride = parts * world_size
-        table = dataset.with_format("arrow")[:]
-        self.source_lengths, self.target_lengths = (
-            pc.list_value_length(table[name]).to_numpy() for name in ("input_ids", "labels")
-        )
-        self.weights = table["weight"].to_numpy() if "weight" in table.column_names else np.ones(len(table))
-        if not (np.all(self.weights >= 0) and self.weights.sum() >= 1):
-            raise InputError("The weight column must hold numbers of at least 0 that add up to at least 1.")
+        for name in {"weight", "final_weight"} & set(dataset.column_names):
+            column = self.table[name]
+            if column.null_count or not (
+                pc.min(column).as_py() >= 0 and 1 <= pc.sum(column).as_py() < np.inf
+            ):
+                raise InputError(
+                    f"The {name} column must hold numbers of at least 0 that add up to at least 1."
+                )
         self.epoch = self.first_step = 0
+        self.latest: tuple[tuple[int, str], list[np.ndarray]] | None = None
         self.steps = -(-len(self.groups(epoch=0)) // self.stride)
 
-    def groups(self, epoch: int) -> list[np.ndarray]:
-        rng = np.random.default_rng([self.seed, epoch])
+    def groups(self, epoch: int, column: str = "weight") -> list[np.ndarray]:
+        """The rows of each micro-batch of an epoch, in their order."""
+        if self.latest is None or self.latest[0] != (epoch, column):
+            rng = np.random.default_rng([self.seed, epoch])
+            groups = [
+                group
+                for start in range(0, len(self.table), WINDOW)
+                for group in self.draw(start, column, rng)
+            ]
+            self.latest = (epoch, column), [groups[index] for index in rng.permutation(len(groups))]
+        return self.latest[1]
+
+    def draw(self, start: int, column: str, rng: np.random.Generator) -> list[np.ndarray]:
+        window = self.table.slice(start, WINDOW)
+        weights = window[column].to_numpy() if column in window.column_names else np.ones(len(window))
         # Systematic sampling: a pair of weight 2.5 comes up two or three times.
-        order = rng.permutation(len(self.weights))
-        repeats = np.diff(np.floor(np.cumsum(self.weights[order], dtype=np.float64)), prepend=0)
+        order = rng.permutation(len(weights))
+        repeats = np.diff(np.floor(np.cumsum(weights[order], dtype=np.float64)), prepend=0)
         drawn = np.repeat(order, repeats.astype(np.int64))
-        lengths = self.source_lengths[drawn], self.target_lengths[drawn]
-        groups = group_by_length(*lengths, self.max_tokens, rng, self.round_rows)
-        return [drawn[groups[index]] for index in rng.permutation(len(groups))]
+        sources, targets = (
+            pc.list_value_length(window[name]).to_numpy()[drawn] for name in ("input_ids", "labels")
+        )
+        groups = group_by_length(sources, targets, self.max_tokens, rng, self.round_rows)
+        return [(start + drawn[group]).astype(np.uint32) for group in groups]
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -138,8 +169,9 @@ class TokenBatches:
         return self.steps
 
     def __iter__(self) -> Iterator[list[Batch]]:
-        groups = self.groups(self.epoch)
+        epoch = self.epoch
         for step in range(self.first_step, self.steps):
+            groups = self.groups(epoch, "final_weight" if self.in_final_stage() else "weight")
             # Every epoch has the same number of steps; the last one is filled from the first.
             places = [step * self.stride + part for part in self.mine]
             yield [self.build(groups[place % len(groups)], place) for place in places]
@@ -147,7 +179,16 @@ class TokenBatches:
     def build(self, indices: np.ndarray, place: int) -> Batch:
         columns = self.dataset[indices.tolist()]
         pairs = list(zip(columns["input_ids"], columns["labels"], strict=True))
+        if self.rewrite is not None:
+            pairs = self.fitting(
+                self.rewrite(pairs, np.random.default_rng([self.seed, self.epoch, place, 1]))
+            )
         rng = np.random.default_rng([self.seed, self.epoch, place])
         if self.augment is not None and rng.random() < self.augmented_share:
             pairs = [self.augment(source, target, rng) for source, target in pairs]
         return self.collate([{"input_ids": source, "labels": target} for source, target in pairs])
+
+    def fitting(self, pairs: list[Pair]) -> list[Pair]:
+        """Pairs that have grown may not all fit into a micro-batch. The rest wait for another epoch."""
+        longest = np.maximum.accumulate([max(map(len, pair)) for pair in pairs])
+        return pairs[: rows_within(longest, self.max_tokens, self.round_rows)]

@@ -1,12 +1,14 @@
 """Choosing the pairs of a corpus that are worth training on, with a report of the rest."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
 
 import datasets
 import numpy as np
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128
 
 logger = logging.getLogger(__name__)
 
@@ -14,6 +16,27 @@ MAX_RATIO = 3.0  # of the two sides' lengths, relative to the corpus's median ra
 RATIO_SLACK = 20  # bytes added to each side, since the ratio of two short texts says little
 MAX_HELD_OUT = 500
 FEWEST_TO_HOLD_OUT = 50  # a smaller corpus needs every pair
+BLOCK = 500_000  # pairs
+SIDE_FACTORS = np.array([0x9E3779B97F4A7C15, 1], np.uint64)  # they join two hashes into one
+
+
+@dataclass(frozen=True)
+class Measures:
+    """What cleaning needs to know of every row of a corpus. The arrays may be memory-mapped."""
+
+    hashes: np.ndarray  # (rows, 2): source and target, less the spaces around the text
+    sizes: np.ndarray  # (rows, 2): UTF-8 bytes of the same
+    digest: str  # of all the text
+
+    def save(self, folder: Path) -> None:
+        np.save(folder / "hashes.npy", self.hashes)
+        np.save(folder / "sizes.npy", self.sizes)
+        (folder / "digest.txt").write_text(self.digest, encoding="ascii")
+
+    @classmethod
+    def load(cls, folder: Path) -> "Measures":
+        hashes, sizes = (np.load(folder / name, mmap_mode="r") for name in ("hashes.npy", "sizes.npy"))
+        return cls(hashes, sizes, (folder / "digest.txt").read_text(encoding="ascii"))
 
 
 @dataclass(frozen=True)
@@ -24,45 +47,75 @@ class Pairs:
     dataset: datasets.Dataset
     languages: tuple[str, str]  # keys of the "translation" column
     rows: np.ndarray  # (pairs,)
-    hashes: np.ndarray  # (pairs, 2): source and target
-    sizes: np.ndarray  # (pairs, 2): UTF-8 bytes, less the spaces around the text
+    measures: Measures
+
+    @classmethod
+    def whole(
+        cls, name: str, dataset: datasets.Dataset, languages: tuple[str, str], measures: Measures
+    ) -> "Pairs":
+        return cls(name, dataset, languages, np.arange(len(dataset), dtype=np.uint32), measures)
 
     @classmethod
     def measure(cls, name: str, dataset: datasets.Dataset, languages: tuple[str, str]) -> "Pairs":
-        count = len(dataset)
-        pairs = cls(
-            name,
-            dataset,
-            languages,
-            np.arange(count),
-            np.empty((count, 2), np.uint64),
-            np.empty((count, 2), np.int32),
-        )
-        done = 0
+        hashes, sizes = np.empty((len(dataset), 2), np.uint64), np.empty((len(dataset), 2), np.int32)
+        pairs = cls.whole(name, dataset, languages, Measures(hashes, sizes, ""))
+        digest, done = xxh3_128(), 0
         for sides in pairs.texts():
             for side, texts in enumerate(sides):
+                digest.update("\0".join(texts).encode())
                 encoded = [text.strip().encode() for text in texts]
-                pairs.hashes[done : done + len(texts), side] = [xxh3_64_intdigest(text) for text in encoded]
-                pairs.sizes[done : done + len(texts), side] = [len(text) for text in encoded]
+                hashes[done : done + len(texts), side] = [xxh3_64_intdigest(text) for text in encoded]
+                sizes[done : done + len(texts), side] = [len(text) for text in encoded]
+            digest.update(hashes[done : done + len(sides[0])].tobytes())
             done += len(sides[0])
-        return pairs
+        return replace(pairs, measures=Measures(hashes, sizes, digest.hexdigest()))
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Pairs":
-        return replace(self, rows=self.rows[chosen], hashes=self.hashes[chosen], sizes=self.sizes[chosen])
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Pairs":
+        return replace(self, rows=self.rows[chosen])
+
+    @property
+    def hashes(self) -> np.ndarray:
+        return self.measures.hashes[self.rows]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return self.measures.sizes[self.rows]
+
+    @cached_property
+    def size(self) -> int:
+        """Bytes on both sides."""
+        return sum(int(block.sizes.sum()) for block in self.blocks())
+
+    @cached_property
+    def key(self) -> str:
+        """Equal only for the same texts in the same order."""
+        return f"{self.measures.digest} {xxh3_128(self.rows.tobytes()).hexdigest()} {self.languages}"
+
+    def blocks(self, size: int = BLOCK) -> Iterator["Pairs"]:
+        return (self[start : start + size] for start in range(0, len(self), size))
+
+    def each(self, function: Callable[["Pairs"], np.ndarray]) -> np.ndarray:
+        """A value for each pair, worked out a block at a time so that temporary arrays stay small."""
+        return np.concatenate([function(block) for block in self.blocks()] or [function(self)])
 
     def reversed(self) -> "Pairs":
-        return replace(
-            self, languages=self.languages[::-1], hashes=self.hashes[:, ::-1], sizes=self.sizes[:, ::-1]
+        swapped = replace(
+            self.measures, hashes=self.measures.hashes[:, ::-1], sizes=self.measures.sizes[:, ::-1]
         )
+        return replace(self, languages=self.languages[::-1], measures=swapped)
 
     def texts(self, chunk: int = 2000) -> Iterator[tuple[list[str], list[str]]]:
         """The sources and the targets, a chunk at a time."""
         table = self.dataset.with_format("arrow")
-        for start in range(0, len(self), chunk):
-            rows = table[self.rows[start : start + chunk].tolist()]["translation"].combine_chunks()
+        for block in self.blocks(chunk):
+            first, end = int(block.rows.min()), int(block.rows.max()) + 1
+            if end - first <= 32 * len(block):  # one slice is far quicker than a look-up for each row
+                rows = table[first:end]["translation"].combine_chunks().take(block.rows - first)
+            else:
+                rows = table[block.rows.tolist()]["translation"].combine_chunks()
             yield rows.field(self.languages[0]).to_pylist(), rows.field(self.languages[1]).to_pylist()
 
     def drop(self, unwanted: np.ndarray, reason: str) -> "Pairs":
@@ -77,15 +130,23 @@ class Pairs:
 
 
 def clean(pairs: Pairs, *, check_ratio: bool) -> Pairs:
-    pairs = pairs.drop((pairs.sizes == 0).any(axis=1), "with an empty side")
-    repeated = np.ones(len(pairs), bool)
-    repeated[np.unique(pairs.hashes, axis=0, return_index=True)[1]] = False
-    pairs = pairs.drop(repeated, "as duplicates")
+    pairs = pairs.drop(pairs.each(lambda block: (block.sizes == 0).any(axis=1)), "with an empty side")
+    pairs = pairs.drop(repeats(pairs.each(lambda block: block.hashes @ SIDE_FACTORS)), "as duplicates")
     if check_ratio and len(pairs):
         # Against the median, so that the rule holds for Chinese, or any script that is denser than the other.
-        ratios = np.log((pairs.sizes[:, 0] + RATIO_SLACK) / (pairs.sizes[:, 1] + RATIO_SLACK))
+        ratios = pairs.each(lambda block: np.log(np.divide(*(block.sizes.T + RATIO_SLACK))))
         pairs = pairs.drop(abs(ratios - np.median(ratios)) > np.log(MAX_RATIO), "for an absurd length ratio")
     return pairs
+
+
+def repeats(hashes: np.ndarray) -> np.ndarray:
+    """Whether each hash has come before. It sorts a part of them at a time, to need little memory."""
+    repeated, parts = np.ones(len(hashes), bool), len(hashes) // BLOCK + 1
+    part_of = (hashes % np.uint64(parts)).astype(np.uint16)
+    for part in range(parts):
+        places = np.flatnonzero(part_of == part)
+        repeated[places[np.unique(hashes[places], return_index=True)[1]]] = False
+    return repeated
 
 
 def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
@@ -96,7 +157,8 @@ def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
         )
         return pairs, pairs
     held = np.zeros(len(pairs), bool)
-    held[np.argsort(pairs.hashes.sum(axis=1), kind="stable")[: min(MAX_HELD_OUT, len(pairs) // 20)]] = True
+    order = np.argsort(pairs.each(lambda block: block.hashes.sum(axis=1)), kind="stable")
+    held[order[: min(MAX_HELD_OUT, len(pairs) // 20)]] = True
     logger.info("%s: held out %s pairs for validation.", pairs.name, f"{held.sum():,}")
     return pairs[~held], pairs[held]
 
@@ -105,7 +167,7 @@ def drop_overlap(pairs: Pairs, validation: list[Pairs], *, either_side: bool) ->
     """Drop pairs whose source is in the validation set, or with `either_side` whose target is, too."""
     sides = slice(None) if either_side else slice(1)
     known = np.concatenate([valid.hashes[:, sides].ravel() for valid in validation])
-    overlap = np.isin(pairs.hashes[:, sides], known).sum(axis=1) > 0
+    overlap = pairs.each(lambda block: np.isin(block.hashes[:, sides], known).any(axis=1))
     if overlap.all():
         logger.warning("%s: every pair is in the validation set too, so its scores will flatter.", pairs.name)
         return pairs

@@ -101,7 +101,10 @@ class PlaceholderTeacher:
         links = self._align(source, target)
         things = [i for i in links if self._is_thing(source[i]) and self._is_thing(target[links[i]])]
         edits: list[Edit] = []
-        for i in rng.permutation(things)[: rng.geometric(0.4)].tolist():
+        things = rng.permutation(things).tolist()
+        if rng.random() < 0.5:  # a number that a model garbles is tried again as a placeholder
+            things.sort(key=lambda i: not source[i].text.isdigit())
+        for i in things[: rng.geometric(0.4)]:
             enclose = rng.random() < 0.4
             left, right = self._phrase(i, links, source, target, enclose, rng)
             edit = Edit(_tokens(source, left), _tokens(target, right), enclose)

@@ -1,8 +1,6 @@
-"""The loss, the optimizer, dropout, the schedule and the plan, each against something independent."""
+"""The loss, the optimizer, dropout and the schedule, each against something independent."""
 
 import copy
-import dataclasses
-from pathlib import Path
 
 import pytest
 import sacrebleu
@@ -17,8 +15,6 @@ from crossdec.training.budget import Budget
 from crossdec.training.dropout import byte_dropout, seeded_masks
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
-from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.plan import PRESETS, Hardware, make_plan, number_format
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
@@ -157,44 +153,6 @@ def test_the_rate_rises_holds_and_falls_with_steps_or_time():
     assert budget.rate(9, 100, 100) == pytest.approx(1)  # a short run still reaches its peak
     budget.tally.time_share = 0.65
     assert budget.rate(500, 10**9, 100) == pytest.approx(0.5)
-
-
-def plan(pairs, device="cpu", **options):
-    return make_plan(
-        Options(corpora=["c"], output=Path("o"), **options), 70 * pairs, Hardware(device, 2, 1), None
-    )
-
-
-def test_the_plan_follows_the_corpus_the_budget_and_the_device():
-    assert (
-        plan(2000).shape
-        == plan(5_000_000).shape
-        == plan(2000, device="cuda", minutes=600).shape
-        == PRESETS["tiny"]
-    )
-    assert plan(200_000, device="cuda").shape == PRESETS["small"]
-    assert plan(1_000_000, device="cuda", minutes=600).shape == PRESETS["base"]
-    assert plan(2000).vocab_size < plan(30_000).vocab_size < plan(5_000_000).vocab_size
-    assert plan(2000).dropout > plan(30_000).dropout > plan(5_000_000).dropout == 0
-    assert plan(2000).weight_decay > plan(20_000).weight_decay > plan(5_000_000).weight_decay
-    assert plan(2000).reverse_first > plan(5_000_000).reverse_first == 0
-    assert plan(2000, task="text2text").reverse_first == plan(2000, reverse_first=0.0).reverse_first == 0
-    sized = {"ffn_dim": 512, "encoder_layers": 1, "decoder_layers": 1, "minutes": 600}
-    assert [plan(5_000_000, d_model=width, **sized).shape.heads for width in (192, 512)] == [4, 8]
-    chosen = plan(2000, preset="base", heads=2, dropout=0.0, vocab_size=999, learning_rate=0.1)
-    assert (chosen.shape.d_model, chosen.shape.heads) == (512, 2)
-    assert (chosen.dropout, chosen.vocab_size, chosen.learning_rate) == (0, 999, 0.1)
-
-
-def test_a_cpu_takes_bfloat16_only_where_it_is_faster():
-    def chosen(has_it, width, **options):
-        shape = dataclasses.replace(PRESETS["tiny"], d_model=width)
-        return number_format(
-            Options(corpora=["c"], output=Path("o"), **options), shape, Hardware("cpu", 2, 1, has_it)
-        )
-
-    assert chosen(True, 128) == "bfloat16"
-    assert chosen(False, 128) == chosen(True, 64) == chosen(True, 128, dtype="float32") == "float32"
 
 
 @pytest.mark.parametrize(

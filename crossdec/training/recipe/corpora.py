@@ -1,83 +1,121 @@
 """Reading a run's corpora in each direction, and splitting them into training and validation pairs."""
 
 import logging
-from collections.abc import Iterator
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 from xxhash import xxh3_64
 
-from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
-from crossdec.data.corpus import load_corpus
+from crossdec.data.audit import warn_if_suspect
+from crossdec.data.cleaning import Measures, Pairs, clean, drop_overlap, hold_out
+from crossdec.data.corpus import corpus_files, distinct_corpora, load_corpus
 from crossdec.data.readers.request import LanguagesAbsent
 from crossdec.errors import InputError
+from crossdec.training.recipe.cache import Cache, file_digests, read_table, write_table
 from crossdec.training.recipe.options import Options
 
 logger = logging.getLogger(__name__)
 
 Languages = tuple[str, str]
 NO_LANGUAGES: Languages = ("source", "target")
-SAMPLE_BYTES = 50_000_000  # of text, for learning a tokenizer
+TEXT = "text.arrow"
 
 
 @dataclass(frozen=True)
 class Corpora:
-    train: list[tuple[Pairs, float]]  # with the weight that the user gave
+    train: list[Pairs]  # each corpus in each direction that it has
+    origins: list[int]  # for each of those, the corpus's place among those that the user named
     valid: list[Pairs]
+    given_valid: int  # how many of those the user named; the rest were held out
 
-    def sample(self) -> Iterator[str]:
-        """Both sides of the training pairs, evenly thinned if they are many."""
-        stride = -(-self.size() * 2 // SAMPLE_BYTES) or 1
-        for pairs, _ in self.train:
-            for sources, targets in pairs[np.arange(0, len(pairs), stride)].texts():
+    def spread(self, values: Sequence[float]) -> list[float]:
+        """From a value for each corpus that the user named, one for each entry of `train`."""
+        return [values[origin] for origin in self.origins]
+
+    def characters(self) -> Counter[str]:
+        """How often the training pairs hold each character."""
+        counts = np.zeros(sys.maxunicode + 1, np.int64)
+        for sources, targets in (texts for pairs in self.train for texts in pairs.texts()):
+            found = np.bincount(np.frombuffer("".join(sources + targets).encode("utf-32-le"), "<u4"))
+            counts[: len(found)] += found
+        return Counter({chr(code): int(counts[code]) for code in np.flatnonzero(counts)})
+
+    def sample(self, size: int) -> Iterator[str]:
+        """Both sides of the training pairs, evenly thinned to about `size` bytes."""
+        stride = -(-self.size * 2 // size) or 1
+        for pairs in self.train:
+            for sources, targets in pairs[::stride].texts():
                 yield from sources + targets
 
+    @property
     def size(self) -> int:
         """Bytes on one side of the training pairs."""
-        return sum(int(pairs.sizes.sum()) for pairs, _ in self.train) // 2
+        return sum(pairs.size for pairs in self.train) // 2
+
+    @property
+    def translating(self) -> bool:
+        return self.train[0].languages != NO_LANGUAGES
+
+    @property
+    def task(self) -> str:
+        return "translation" if self.translating else "text2text"
+
+    @property
+    def key(self) -> list[str]:
+        return [pairs.key for pairs in self.train]
 
     def fingerprints(self) -> dict[str, str]:
         def describe(parts: list[Pairs]) -> str:
             digest = xxh3_64()
-            for pairs in parts:
-                digest.update(pairs.hashes.tobytes())
+            for block in (block for pairs in parts for block in pairs.blocks()):
+                digest.update(block.hashes.tobytes())
             return f"{sum(map(len, parts)):,} pairs with digest {digest.hexdigest()}"
 
-        return {
-            "the training data": describe([p for p, _ in self.train]),
-            "the validation data": describe(self.valid),
-        }
+        return {"the training data": describe(self.train), "the validation data": describe(self.valid)}
 
 
-def prepare_corpora(options: Options, directions: list[Languages]) -> Corpora:
+def prepare_corpora(options: Options, directions: list[Languages], cache: Cache) -> Corpora:
     translating = directions != [NO_LANGUAGES]
-    weights = options.weights or [1.0] * len(options.corpora)
-    train = [
-        (clean(pairs, check_ratio=translating) if options.clean else pairs, weight)
-        for location, weight in zip(options.corpora, weights, strict=True)
-        for pairs in read(location, directions, options)
-    ]
-    for pairs, _ in train:
+    train, origins = [], []
+    distinct = distinct_corpora(options.corpora, encoding=options.encoding)
+    for origin, location in enumerate(options.corpora):
+        if location not in distinct:  # fr.json after en.json, which stands for both
+            continue
+        found = read(location, directions, options, cache)
+        if translating:
+            audit(found[0], cache)
+        for pairs in found:
+            train.append(clean(pairs, check_ratio=translating) if options.clean else pairs)
+            origins.append(origin)
+    for pairs in train:
         if not len(pairs):
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
 
-    valid = [pairs for location in options.valid or [] for pairs in read(location, directions, options)]
+    named = distinct_corpora(options.valid or [], encoding=options.encoding)
+    valid = [pairs for location in named for pairs in read(location, directions, options, cache)]
+    given_valid = len(valid)
     for direction in directions:
-        places = [index for index, (pairs, _) in enumerate(train) if pairs.languages == direction]
+        places = [index for index, pairs in enumerate(train) if pairs.languages == direction]
         if not places:
             raise InputError(f"No corpus has {'-'.join(direction)}; add one or take that pair out.")
         if not any(pairs.languages == direction for pairs in valid):
             # From the first corpus, which is the trusted one when later ones are synthetic.
-            pairs, weight = train[places[0]]
-            kept, held = hold_out(pairs)
-            train[places[0]] = kept, weight
+            train[places[0]], held = hold_out(train[places[0]])
             valid.append(held)
     if options.clean:
-        train = [(drop_overlap(pairs, valid, either_side=translating), weight) for pairs, weight in train]
-    return Corpora(train, valid)
+        train = [drop_overlap(pairs, valid, either_side=translating) for pairs in train]
+    return Corpora(train, origins, valid, given_valid)
 
 
-def read(location: str, directions: list[Languages], options: Options) -> list[Pairs]:
+def audit(pairs: Pairs, cache: Cache) -> None:
+    cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
+
+
+def read(location: str, directions: list[Languages], options: Options, cache: Cache) -> list[Pairs]:
     """The corpus in each direction that it has."""
     found: dict[Languages, Pairs] = {}
     absent = {}
@@ -87,23 +125,16 @@ def read(location: str, directions: list[Languages], options: Options) -> list[P
         if reverse := found.get(direction[::-1]):
             found[direction] = replace(reverse.reversed(), name=name)
             continue
-        languages = (
-            {} if direction == NO_LANGUAGES else {"source_lang": direction[0], "target_lang": direction[1]}
-        )
         try:
-            dataset = load_corpus(
-                location,
-                **languages,
-                encoding=options.encoding,
-                source_column=options.source_column,
-                target_column=options.target_column,
-            )
+            pairs = read_direction(location, name, direction, options, cache)
         except LanguagesAbsent as error:
             absent["-".join(direction)] = error
             continue
-        pairs = Pairs.measure(name, dataset, direction)
         for other in found.values():
-            if any(np.array_equal(other.hashes, each.hashes) for each in (pairs, pairs.reversed())):
+            if any(
+                np.array_equal(other.measures.hashes, each.measures.hashes)
+                for each in (pairs, pairs.reversed())
+            ):
                 raise InputError(
                     f"{location} reads the same as {'-'.join(other.languages)} and as {'-'.join(direction)}; "
                     "give it a header that names its languages, or leave out one of the two."
@@ -114,3 +145,20 @@ def read(location: str, directions: list[Languages], options: Options) -> list[P
     if absent:
         logger.info("%s has no %s.", location, " or ".join(absent))
     return list(found.values())
+
+
+def read_direction(location: str, name: str, direction: Languages, options: Options, cache: Cache) -> Pairs:
+    reading = {key: getattr(options, key) for key in ("encoding", "source_column", "target_column")}
+    if direction != NO_LANGUAGES:
+        reading |= {"source_lang": direction[0], "target_lang": direction[1]}
+
+    def build(folder: Path) -> None:
+        dataset = load_corpus(location, **reading)
+        write_table(folder / TEXT, dataset.data.schema, dataset.data.to_batches())
+        Pairs.measure(name, dataset, direction).measures.save(folder)
+
+    # A pipe can be read only once, so it is neither hashed nor cached.
+    files = [file for file in corpus_files(location, encoding=options.encoding) if file.is_file()]
+    key = [location, reading, file_digests(files)]
+    folder = cache.entry("corpus", key, sum(file.stat().st_size for file in files), build)
+    return Pairs.whole(name, read_table(folder / TEXT), direction, Measures.load(folder))

@@ -1,51 +1,86 @@
 """Setting up the trainer for a run of `crossdec train`, and seeing it through."""
 
 import logging
-import signal
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import datasets
-import torch
-from transformers import TrainerCallback, TrainerControl, TrainerState
-from transformers.trainer_utils import get_last_checkpoint
+from accelerate.utils.memory import should_reduce_batch_size
+from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
 
+from crossdec.configuration import CrossDecConfig
+from crossdec.data.augmenter import Augmenter
+from crossdec.data.batches import TokenBatches
+from crossdec.direction import Direction
 from crossdec.errors import InputError
 from crossdec.training.arguments import CrossDecTrainingArguments
-from crossdec.training.budget import Budget
+from crossdec.training.checkpoint import latest_checkpoint
+from crossdec.training.recipe.monitoring import stopping_on_signals
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import Hardware, Plan, number_format
+from crossdec.training.recipe.plan import Hardware, Plan, number_format, validation_interval
 from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
 
-CLOSING_SECONDS = 6.0  # of the time budget, kept for saving the model and leaving
+# Some of the time budget is kept for saving the model and leaving.
+CLOSING_SECONDS, SAVED_WEIGHTS_PER_SECOND = 5.0, 20e6
 EVALUATION_LOGITS = 2**27
 
 
+class RecipeTrainer(CrossDecTrainer):
+    """Adds the plan's augmentation and final stage to the batches."""
+
+    def __init__(self, plan: Plan, directions: list[Direction], max_length: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.plan, self.directions, self.max_length = plan, directions, max_length
+
+    def get_train_dataloader(self) -> TokenBatches:
+        batches = super().get_train_dataloader()
+        if len(self.plan.stages) > 1:
+            batches.in_final_stage = self.in_final_stage
+        if (shares := self.plan.augment) is not None:
+            tokenizer = self.processing_class
+            empty = [direction.encode_sources(tokenizer, [""])[0] for direction in self.directions]
+            batches.rewrite = Augmenter(tokenizer, shares, max_length=self.max_length, empty_sources=empty)
+            batches.augmented_share = shares["placeholders"]
+        return batches
+
+    def in_final_stage(self) -> bool:
+        return self._budget.share(self.state.global_step, self.state.max_steps) >= self.plan.stages[0].share
+
+
+def check_loggers(names: list[str] | None) -> None:
+    for name in set(names or ()) - {"all", "none"}:
+        if name not in INTEGRATION_TO_CALLBACK:
+            raise InputError(f"`report_to` must be one of {', '.join(INTEGRATION_TO_CALLBACK)}, not {name}.")
+        if name not in get_available_reporting_integrations():
+            raise InputError(f"`report_to={name}` needs that logger's package; install it and set it up.")
+    if names and len(names) > 1 and {"all", "none"} & set(names):
+        raise InputError("`report_to` takes all or none only on its own.")
+
+
 def training_arguments(
-    options: Options, plan: Plan, hardware: Hardware, task: str, evaluation_rows: int
+    options: Options, plan: Plan, hardware: Hardware, config: CrossDecConfig, evaluation_rows: int
 ) -> CrossDecTrainingArguments:
     dtype = number_format(options, plan.shape, hardware)
-    minutes, every = options.time_limit, validation_interval(options)
+    minutes, every = options.time_limit, validation_interval(options, plan)
     return CrossDecTrainingArguments(
         output_dir=str(options.output),
-        max_minutes=minutes and max(minutes - CLOSING_SECONDS / 60, 1e-9),
+        max_minutes=minutes,
         max_steps=options.max_steps or -1,
         seed=options.seed,
-        batch_tokens=max(plan.batch_tokens // hardware.processes, plan.batch_parts),
+        batch_tokens=max((options.batch_tokens or plan.batch_tokens) // hardware.processes, plan.batch_parts),
         batch_parts=plan.batch_parts,
         muon=plan.muon,
         learning_rate=plan.learning_rate,
+        warmup_steps=options.warmup_steps,
+        decay_share=options.decay_share,
         weight_decay=plan.weight_decay,
         label_smoothing_factor=options.label_smoothing,
         reverse_first=plan.reverse_first,
         consistency_after=plan.consistency_after,
+        keep_before_decay=True,
         average_last=options.average_last,
         use_cpu=not hardware.gpu,
         bf16=dtype == "bfloat16",
@@ -60,10 +95,10 @@ def training_arguments(
         predict_with_generate=True,
         generation_num_beams=1,
         load_best_model_at_end=True,
-        metric_for_best_model=options.metric or ("chrf" if task == "text2text" else "bleu"),
-        ddp_find_unused_parameters=False,
+        metric_for_best_model=options.metric or ("chrf" if config.task == "text2text" else "bleu"),
+        ddp_find_unused_parameters=bool(config.encoder_layerdrop or config.decoder_layerdrop),
         disable_tqdm=False,
-        report_to="none",
+        report_to=options.report_to or "none",
     )
 
 
@@ -71,15 +106,6 @@ def evaluation_rows(valid: datasets.Dataset, vocab_size: int) -> int:
     """Pairs in a validation batch, which holds all of its logits at once."""
     longest = max(map(len, valid["labels"]))
     return min(max(EVALUATION_LOGITS // (longest * vocab_size), 1), 64)
-
-
-def validation_interval(options: Options) -> float:
-    """In steps, or as a share of the time. A short run validates less often, and a long one more."""
-    times = 20 if options.patience else 5
-    if options.max_steps:
-        return min(max(-(-options.max_steps // times), 1000 // times), 2000)
-    minutes = options.time_limit or 1.0
-    return 2.5 / times if minutes < 2.5 else min(1 / times, 10 / minutes)
 
 
 def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str, Any]:
@@ -94,7 +120,8 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
         budget.head_start.pause = results["before"]["eval_runtime"]
 
     budget.head_start.seconds = time.monotonic() - started
-    overhead = budget.head_start.seconds + budget.head_start.pause + CLOSING_SECONDS
+    budget.head_start.closing = CLOSING_SECONDS + trainer.model.num_parameters() / SAVED_WEIGHTS_PER_SECOND
+    overhead = budget.head_start.seconds + budget.head_start.pause + budget.head_start.closing
     if options.time_limit and overhead > 60 * options.time_limit / 2:
         logger.warning(
             "Preparing and validating take %.0f s, which leaves little for training; raise `minutes`.",
@@ -102,9 +129,15 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
         )
     try:
         with stopping_on_signals(budget):
-            output = trainer.train(get_last_checkpoint(str(options.output)) if options.resume else None)
-    except torch.OutOfMemoryError as error:
-        raise InputError("The device ran out of memory; lower `batch_tokens` or `max_length`.") from error
+            output = trainer.train(latest_checkpoint(options.output) if options.resume else None)
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, MemoryError) or should_reduce_batch_size(error)):
+            raise
+        tokens = trainer.args.batch_tokens * trainer.args.world_size
+        raise InputError(
+            f"The device ran out of memory; go on with `resume` and a `batch_tokens` below {tokens:,}, "
+            "or start again with a lower `max_length`."
+        ) from error
     results |= output.metrics | {"finished": not budget.interrupted, "steps": output.global_step}
     if budget.interrupted:
         return results
@@ -116,65 +149,26 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
     results |= {"best_step": step} | {name: value for name, value in best.items() if name.startswith("eval_")}
     logger.info("Kept step %d of %d, with validation BLEU %.2f.", step, output.global_step, best["eval_bleu"])
     if options.base:
-        compare(results["before"], best, trainer.args.metric_for_best_model, options.base)
+        compare(results["before"], best, trainer, options.base)
     return results
 
 
-def compare(before: dict[str, float], after: dict[str, float], metric: str, base: str) -> None:
+def compare(before: dict[str, float], after: dict[str, float], trainer: CrossDecTrainer, base: str) -> None:
     logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
-    directions = [name.removeprefix("eval_") for name in after if name.startswith("eval_bleu_")]
-    for name in dict.fromkeys([metric, *(directions if len(directions) > 1 else ["bleu"])]):
+    parts = trainer.compute_metrics.parts
+    if len(parts) > 1:
+        for key, name in parts.items():
+            logger.info(
+                "  %s: %.2f before and %.2f after.",
+                name,
+                before[f"eval_bleu_{key}"],
+                after[f"eval_bleu_{key}"],
+            )
+    scores = [f"bleu_{key}" for key in parts] if len(parts) > 1 else ["bleu"]
+    for name in dict.fromkeys([trainer.args.metric_for_best_model, *scores]):
         old, new = before[f"eval_{name}"], after[f"eval_{name}"]
         if new > old if name == "loss" else new < old:
             change = f"{name} {new:.2f}, was {old:.2f}"
             logger.warning(
                 "This model validates worse than %s (%s); try a lower `learning_rate`.", base, change
             )
-
-
-class Records(TrainerCallback):
-    """Keeps the log and its picture on disk, and asks for the checkpoints of `--save-steps`."""
-
-    def __init__(self, folder: OutputFolder, save_steps: int | None) -> None:
-        self.folder, self.save_steps = folder, save_steps
-
-    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        control.should_save |= bool(self.save_steps and state.global_step % self.save_steps == 0)
-
-    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if state.is_world_process_zero:
-            self.folder.write_log(state.log_history)
-            if state.log_history and "eval_loss" in state.log_history[-1]:
-                self.folder.write_curves(state.log_history)
-
-
-class Patience(TrainerCallback):
-    """Stops once so many validations have followed the best. It reads them from the log, so it resumes."""
-
-    def __init__(self, validations: int | None) -> None:
-        self.validations = validations
-
-    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        best = state.best_global_step or state.global_step
-        worse = sum("eval_loss" in entry and entry["step"] > best for entry in state.log_history)
-        if self.validations and worse >= self.validations and not control.should_training_stop:
-            logger.info("Stopping, since the last %d validations found no better model.", worse)
-            control.should_training_stop = True
-
-
-@contextmanager
-def stopping_on_signals(budget: Budget) -> Iterator[None]:
-    """Ctrl-C and SIGTERM end training after the current step. A second Ctrl-C does not wait."""
-
-    def request_stop(number: int, frame: Any) -> None:
-        if budget.stop_requested and number == signal.SIGINT:
-            raise KeyboardInterrupt
-        budget.stop_requested = True
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, request_stop) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

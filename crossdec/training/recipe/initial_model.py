@@ -1,17 +1,31 @@
 """The model that a run starts from: a new one, or a trained one made ready for the run's task."""
 
+import json
 import logging
 from collections import Counter
+from pathlib import Path
 
+from tokenizers import Tokenizer
 from torch import nn
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
-from crossdec.data.tokenizer import PLACEHOLDERS, adopt_tokenizer, spare_ids, train_tokenizer
+from crossdec.data.characters import unknown_characters
+from crossdec.data.tokenizer import (
+    EOS,
+    PAD,
+    PLACEHOLDERS,
+    SOS,
+    adopt_tokenizer,
+    spare_ids,
+    train_tokenizer,
+    wrap,
+)
 from crossdec.errors import InputError
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.storage import vocabulary
 from crossdec.storage.reading import read_tokenizer
+from crossdec.training.recipe.cache import Cache
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Plan
@@ -25,21 +39,29 @@ SPARE_POSITIONS = 16  # teaching placeholders makes a pair a little longer
 INITIAL_SCALE = 0.5  # of the usual random weights, which a short run must first outgrow
 LORA_RANK = 16
 LORA_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+TOKENIZER, CHARACTERS = "tokenizer.json", "characters.json"  # in the cache
 
 
 def new_model(
-    options: Options, plan: Plan, corpora: Corpora, task: str
+    options: Options, plan: Plan, corpora: Corpora, cache: Cache
 ) -> tuple[Model, PreTrainedTokenizerBase]:
     if options.tokenizer:
         tokenizer = adopt_tokenizer(read_tokenizer(options.tokenizer))
-        if unknown := vocabulary.unknown_characters(tokenizer, corpora.sample()):
+        if unknown := lost_characters(tokenizer, corpora, cache):
             logger.warning(
                 "The tokenizer turns these into <unk>: %s. Leave out `tokenizer` to keep them.",
                 listed(unknown),
             )
     else:
-        tokenizer = train_tokenizer(corpora.sample(), plan.vocab_size)
-    shape, taught = plan.shape, task == "translation" and options.max_steps != 0
+        tokenizer = learn_tokenizer(corpora, plan, cache)
+        if options.vocab_size and len(tokenizer) < options.vocab_size:
+            logger.warning(
+                "The corpus is too small for that `vocab_size`: it gives %s tokens.", f"{len(tokenizer):,}"
+            )
+    shape = plan.shape
+    taught = options.max_steps != 0 and (
+        corpora.translating if plan.augment is None else plan.augment["placeholders"]
+    )
     start = tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     config = CrossDecConfig(
         vocab_size=max(tokenizer.get_vocab().values()) + 1,
@@ -57,7 +79,7 @@ def new_model(
         pad_token_id=tokenizer.pad_token_id,
         eos_token_id=tokenizer.eos_token_id,
         decoder_start_token_id=start,
-        task=task,
+        task=corpora.task,
         placeholder_token_ids=spare_ids(tokenizer, PLACEHOLDERS) if taught else [],
     )
     model = Model(config)
@@ -73,11 +95,11 @@ def adapt_model(
     options: Options,
     plan: Plan,
     corpora: Corpora,
-    task: str,
+    cache: Cache,
 ) -> PreTrainedTokenizerBase:
     config = model.config
-    if task != config.task:
-        change_task(model, task)
+    if corpora.task != config.task:
+        change_task(model, corpora.task)
     if model.generation_config.min_length:  # the model learns from the new targets when to stop
         logger.info("Leaving out the model's min_length of %d.", model.generation_config.min_length)
         model.generation_config.min_length = None
@@ -86,14 +108,37 @@ def adapt_model(
         if name.endswith(".dropout") and isinstance(module, nn.Dropout):
             module.p = plan.dropout
 
-    if unknown := vocabulary.unknown_characters(tokenizer, corpora.sample()):
-        if options.extend_vocabulary:
+    if unknown := lost_characters(tokenizer, corpora, cache):
+        if options.extend_vocabulary or (plan.add_characters and vocabulary.can_add_characters(tokenizer)):
             logger.info("Adding to the vocabulary: %s.", listed(unknown))
             return vocabulary.add_characters(model, tokenizer, list(unknown))
-        logger.warning(
-            "The tokenizer turns these into <unk>: %s. `extend_vocabulary` adds them.", listed(unknown)
-        )
+        advice = " Without `lora` they are added." if options.lora else ""
+        logger.warning(f"The tokenizer turns these into <unk>: %s.{advice}", listed(unknown))
     return tokenizer
+
+
+def learn_tokenizer(corpora: Corpora, plan: Plan, cache: Cache) -> PreTrainedTokenizerBase:
+    def build(folder: Path) -> None:
+        tokenizer = train_tokenizer(corpora.sample(plan.tokenizer_sample), plan.vocab_size)
+        tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
+
+    folder = cache.entry(
+        "tokenizer", [corpora.key, plan.vocab_size, plan.tokenizer_sample], corpora.size, build
+    )
+    return wrap(Tokenizer.from_file(str(folder / TOKENIZER)), bos=SOS, pad=PAD, eos=EOS)
+
+
+def lost_characters(tokenizer: PreTrainedTokenizerBase, corpora: Corpora, cache: Cache) -> Counter[str]:
+    if tokenizer.unk_token_id is None:
+        return Counter()
+
+    def build(folder: Path) -> None:
+        (folder / CHARACTERS).write_text(json.dumps(corpora.characters()), encoding="ascii")
+
+    counts = json.loads(
+        (cache.entry("characters", corpora.key, corpora.size, build) / CHARACTERS).read_bytes()
+    )
+    return Counter({character: counts[character] for character in unknown_characters(tokenizer, counts)})
 
 
 def change_task(model: Model, task: str) -> None:

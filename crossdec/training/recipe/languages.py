@@ -7,7 +7,7 @@ from crossdec.data.tokenizer import LANGUAGE_TAGS, spare_ids
 from crossdec.direction import Direction, adds_tags
 from crossdec.errors import InputError
 from crossdec.storage import vocabulary
-from crossdec.storage.language_tags import set_default_languages
+from crossdec.storage.language_tags import add_prefixes, set_default_languages
 from crossdec.text.languages import find_language
 from crossdec.training.recipe.corpora import NO_LANGUAGES, Languages
 from crossdec.training.recipe.initial_model import Model
@@ -41,7 +41,11 @@ def teach_languages(
     config = model.config
     if wanted == [NO_LANGUAGES]:
         return tokenizer, {NO_LANGUAGES: Direction(config, None, None)}
-    known = {*config.language_token_ids, *(code for pair in config.language_pairs for code in pair)}
+    prefixed = [] if config.language_token_ids else [row[:2] for row in config.source_prefixes]
+    known = {
+        *config.language_token_ids,
+        *(code for pair in config.language_pairs + prefixed for code in pair),
+    }
     own = {code: find_language(code, known) or code for pair in wanted for code in pair}
     if len(set(own.values())) < len(own):  # pt-BR and pt-PT must not both become the model's pt
         own = {code: code if list(own.values()).count(found) > 1 else found for code, found in own.items()}
@@ -53,17 +57,17 @@ def teach_languages(
         )
 
     tagged = list(dict.fromkeys(own.values())) if adds_tags(tokenizer) else targets
-    if config.language_token_ids or len(targets) > 1:
+    is_t5 = "t5" in (config.original_model_type or "")
+    if not config.language_token_ids and (config.source_prefixes or (is_t5 and len(targets) > 1)):
+        add_prefixes(config, pairs)
+    elif config.language_token_ids or len(targets) > 1:
         for code in tagged:
             if code not in config.language_token_ids:
                 tokenizer = add_tag(model, tokenizer, code, extend=options.extend_vocabulary)
 
     # Earlier directions stay if the model can still be told to take them.
-    config.language_pairs = pairs + [
-        pair
-        for pair in config.language_pairs
-        if pair not in pairs and pair[1] in (*config.language_token_ids, *targets)
-    ]
+    earlier = [pair for pair in config.language_pairs if pair[1] in (*config.language_token_ids, *targets)]
+    config.language_pairs = [list(pair) for pair in dict.fromkeys(map(tuple, pairs + earlier + prefixed))]
     directions = {languages: Direction(config, *pair) for languages, pair in zip(wanted, pairs, strict=True)}
     # Plain `tokenizer(text)` and `generate()` take the first direction.
     default = directions[wanted[0]]

@@ -1,22 +1,49 @@
 """Learning a shortlist from the training pairs, by IBM Model 1 (Brown et al., 1993)."""
 
+from pathlib import Path
+
 import datasets
 import numpy as np
+from safetensors.numpy import load_file, save_file
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.data.batches import shuffled_pairs
 from crossdec.data.shortlist import Shortlist
+from crossdec.data.word_alignment import align
+from crossdec.training.recipe.cache import Cache
+from crossdec.training.recipe.corpora import Corpora
+from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.tokenizing import Encoded
 
-MAX_LINKS = 10_000_000  # between a source token and a target token of one pair; it bounds time and memory
-ITERATIONS = 3
 LIKELY = 0.005  # a translation is listed if it has this share of its source token's
 EXPLAINS = 0.1  # or if that source token accounts for this share of its uses
 FREQUENT = 100  # the most common target tokens are always allowed
+FILE, ARRAYS = "arrays.safetensors", ("always", "sources", "targets")  # in the cache
+
+
+def prepare_shortlist(
+    options: Options,
+    corpora: Corpora,
+    ids: Encoded,
+    tokenizer: PreTrainedTokenizerBase,
+    size: int,
+    cache: Cache,
+) -> Shortlist | None:
+    # A tuned model knows words that its new pairs lack, so by default it gets no list, which would hide them.
+    if not (corpora.translating and not options.base if options.shortlist is None else options.shortlist):
+        return None
+
+    def build(folder: Path) -> None:
+        learnt = learn_shortlist(datasets.concatenate_datasets(ids.train), tokenizer, size)
+        save_file({name: getattr(learnt, name) for name in ARRAYS}, folder / FILE)
+
+    return Shortlist(**load_file(cache.entry("shortlist", [ids.keys, size], corpora.size, build) / FILE))
 
 
 def learn_shortlist(pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, size: int) -> Shortlist:
     """`pairs` holds `input_ids` and `labels`, all below `size`."""
-    sources, targets, counts = align(pairs, size)
+    found = align(shuffled_pairs(pairs), size)
+    sources, targets, counts = found.sources, found.targets, found.counts
     likely = counts >= LIKELY * np.bincount(sources, counts)[sources]
     explains = counts >= EXPLAINS * np.bincount(targets, counts)[targets]
     sources, targets = sources[likely | explains], targets[likely | explains]
@@ -32,24 +59,3 @@ def learn_shortlist(pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase,
     always = np.unique([*characters, *unexplained, *frequent])
     listed = ~np.isin(targets, always)
     return Shortlist(always, sources[listed], targets[listed])
-
-
-def align(pairs: datasets.Dataset, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Source tokens, target tokens, and how often the one is expected to have given rise to the other."""
-    links, widths, total = [], [], 0
-    for source, target in shuffled_pairs(pairs):
-        links.append(np.add.outer(target, np.multiply(source, size)).ravel())
-        widths += [len(source)] * len(target)  # each target token's links lie together
-        if (total := total + len(links[-1])) >= MAX_LINKS:
-            break
-    distinct, kinds = np.unique(np.concatenate(links), return_inverse=True)
-    sources, targets = np.divmod(distinct, size)
-    starts = np.cumsum(widths) - widths
-
-    probabilities = np.ones(len(distinct))  # of the target token, given the source token
-    for _ in range(ITERATIONS):
-        shares = probabilities[kinds]
-        shares /= np.add.reduceat(shares, starts).repeat(widths)
-        counts = np.bincount(kinds, shares)
-        probabilities = counts / np.bincount(sources, counts)[sources]
-    return sources, targets, counts

@@ -13,10 +13,11 @@ from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
+from crossdec.data import word_alignment
 from crossdec.data.shortlist import FILE
 from crossdec.hub.push import files_to_push
 from crossdec.storage.loading import load_shortlist
-from crossdec.training.recipe import shortlist as alignment
+from crossdec.training.recipe import shortlist as learning
 
 SENTENCE = st.lists(st.integers(0, 5), min_size=1, max_size=4)
 
@@ -28,7 +29,7 @@ def dataset(pairs):
 @given(st.lists(st.tuples(SENTENCE, SENTENCE), min_size=1, max_size=5))
 def test_alignment_equals_model_1_written_as_loops(pairs):
     probability = {(s, t): 1.0 for source, target in pairs for s in source for t in target}
-    for _ in range(alignment.ITERATIONS):
+    for _ in range(word_alignment.ITERATIONS):
         counts, totals = Counter(), Counter()
         for source, target in pairs:
             for t in target:
@@ -37,18 +38,18 @@ def test_alignment_equals_model_1_written_as_loops(pairs):
                     counts[s, t] += share
                     totals[s] += share
         probability = {(s, t): count / totals[s] for (s, t), count in counts.items()}
-    found = {(s, t): count for s, t, count in zip(*alignment.align(dataset(pairs), 6), strict=True)}
+    found = {(s, t): count for s, t, count in zip(*word_alignment.align(pairs, 6), strict=True)}
     assert found == pytest.approx(dict(counts))
 
 
-@pytest.mark.parametrize("links", [alignment.MAX_LINKS, 300])
+@pytest.mark.parametrize("links", [word_alignment.MAX_LINKS, 300])
 def test_a_cipher_s_words_call_for_their_own_translations(links, monkeypatch):
-    monkeypatch.setattr(alignment, "MAX_LINKS", links)
-    monkeypatch.setattr(alignment, "FREQUENT", 0)
+    monkeypatch.setattr(word_alignment, "MAX_LINKS", links)
+    monkeypatch.setattr(learning, "FREQUENT", 0)
     tokenizer = AutoTokenizer.from_pretrained(STARTER_MODEL)
     words = np.random.default_rng(0).integers(1000, 1200, (3000, 3))
     pairs = dataset(zip(words.tolist(), (words + 1000).tolist(), strict=True))
-    shortlist = alignment.learn_shortlist(pairs, tokenizer, len(tokenizer))
+    shortlist = learning.learn_shortlist(pairs, tokenizer, len(tokenizer))
     allowed = set(shortlist.allowed([[1005, 1100], [1199]]))
     assert allowed >= {1005, 1100, 1199, 2005, 2100, 2199}
     # What a small sample missed is always allowed.

@@ -14,7 +14,8 @@ from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
 from crossdec import Translator, generation
-from crossdec.training.recipe.fitting import Records
+from crossdec.training.recipe.monitoring import Records
+from crossdec.training.recipe.values import PARSERS, Positive
 
 CORPUS = DEMO / "train.tsv"
 VALID = ["--valid", DEMO / "valid.tsv"]
@@ -174,7 +175,9 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(
     command = ["train", CORPUS, *EN_FR, *SMALL, "--max-steps", 3, "--output", folder]
     assert run(*command) == 1
     assert "--overwrite" in capsys.readouterr().err
+    monkeypatch.setitem(PARSERS, "learning_rate", Positive(1e30))
     assert run(*command, "--overwrite", "--learning-rate", 1e30) == 1
+    assert "The loss is" in capsys.readouterr().err
     assert (folder / "model.safetensors").read_bytes() == weights
     with monkeypatch.context() as patch:
         patch.setattr(Records, "on_step_end", lambda *_, **__: signal.raise_signal(signal.SIGTERM))

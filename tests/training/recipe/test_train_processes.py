@@ -93,7 +93,7 @@ def test_two_processes_fine_tune_as_one_does(launcher, unbroken, tmp_path):
 SHARDED = """
 import sys
 from crossdec.cli import main
-from crossdec.training.recipe.fitting import Records
+from crossdec.training.recipe.monitoring import Records
 
 def on_optimizer_step(self, args, state, control, model, optimizer, **kwargs):
     weight = model.model.decoder.layers[0].fc1.weight

@@ -1,0 +1,132 @@
+"""Keeping the results of preparation, so that a second run on the same text starts at once."""
+
+import json
+import logging
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pyarrow as pa
+from filelock import FileLock
+from huggingface_hub import cached_assets_path
+from xxhash import xxh3_128
+
+from crossdec.errors import FileError
+from crossdec.system.atomic import new_folder
+
+logger = logging.getLogger(__name__)
+
+Report = list[tuple[int, str, Any]]  # log records: level, template and values
+
+FORMAT_VERSION = 1
+LIBRARIES = ("crossdec", "tokenizers", "transformers")  # a new version of one may prepare the text otherwise
+SMALLEST = 1_000_000  # bytes of text: less is prepared in a moment
+UNUSED_DAYS = 14  # then an entry is deleted
+REPORT = "report.json"
+
+
+@dataclass(frozen=True)
+class Cache:
+    scratch: Path  # lasts as long as the run
+    enabled: bool
+
+    def entry(self, kind: str, key: Any, size: int, build: Callable[[Path], Any]) -> Path:
+        """The folder that `build` filled, now or in an earlier run. What it logged is logged again.
+
+        `key` is all that the result depends on, as JSON. `size` is the bytes of text that it is made from.
+        """
+        root = shared_folder() if self.enabled and size >= SMALLEST else self.scratch
+        folder = root / f"{kind}-{digest([key, [version(name) for name in LIBRARIES]])}"
+        with FileLock(f"{folder}.lock"):  # a second process waits for the first one's result
+            if (folder / REPORT).exists():
+                os.utime(folder)
+                replay(json.loads((folder / REPORT).read_bytes()))
+                return folder
+            with new_folder(folder) as fresh, recording() as report:
+                build(fresh)
+                (fresh / REPORT).write_text(json.dumps(report, default=plain), encoding="utf-8")
+        if root != self.scratch:
+            remove_unused(root)
+        return folder
+
+
+def shared_folder() -> Path:
+    try:
+        folder = cached_assets_path("crossdec", "prepared", f"version-{FORMAT_VERSION}")
+        tempfile.TemporaryFile(dir=folder).close()
+    except (OSError, ValueError) as error:
+        raise FileError(
+            f"Cannot write the cache of prepared corpora ({error}); set HF_HOME, or pass `cache=False`."
+        ) from error
+    return folder
+
+
+def remove_unused(root: Path) -> None:
+    for entry in root.iterdir():
+        if entry.is_dir() and entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
+            shutil.rmtree(entry, ignore_errors=True)
+
+
+def digest(value: Any) -> str:
+    return xxh3_128(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digests(files: Iterable[Path]) -> list[tuple[str, str]]:
+    found = []
+    for path in sorted(files):
+        content = xxh3_128()
+        with path.open("rb") as file:
+            while block := file.read(2**20):
+                content.update(block)
+        found.append((path.name, content.hexdigest()))
+    return found
+
+
+def write_table(file: Path, schema: pa.Schema, chunks: Iterable[pa.Table | pa.RecordBatch]) -> None:
+    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
+        for chunk in chunks:
+            writer.write(chunk)
+
+
+def read_table(file: Path) -> datasets.Dataset:
+    """Memory-mapped, so it may be larger than memory."""
+    return datasets.Dataset.from_file(str(file))
+
+
+@contextmanager
+def recording() -> Iterator[Report]:
+    """Hold back the package's messages until the end. All are kept, since a later run may be more verbose."""
+    report: Report = []
+
+    class Recorder(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            report.append((record.levelno, str(record.msg), record.args or ()))
+
+    package = logging.getLogger("crossdec")
+    level, handlers, propagate = package.level, package.handlers, package.propagate
+    package.setLevel(logging.INFO)
+    package.handlers, package.propagate = [Recorder()], False
+    try:
+        yield report
+    finally:
+        package.setLevel(level)
+        package.handlers, package.propagate = handlers, propagate
+        replay(report)
+
+
+def replay(report: Report) -> None:
+    for level, template, values in report:
+        logger.log(level, template, *values)
+
+
+def plain(value: Any) -> int | str:
+    return int(value) if isinstance(value, Integral) else str(value)
