@@ -48,6 +48,7 @@ def readers_folder(tmp_path_factory):
     unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="fr"><seg>{}</seg></tuv></tu>'
     memory = f'<tmx version="1.4"><body>{"".join(unit.format(*pair) for pair in pairs)}</body></tmx>'
     files = {"letter.txt": english, "real.tsv": table, "medical.tmx": memory, "memory.tmx": memory}
+    files["text.fr"] = "Il pleut.\nLe train est parti.\n"
     files["numbers.tsv"] = "number\twords\n1\tone\n2\ttwo\n"
     for prefix in ("data/train", "data/valid", "data/test", "synthetic"):
         files |= {f"{prefix}.en": english, f"{prefix}.fr": french, f"{prefix}.de": french.upper()}

@@ -38,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="drop pairs with more tokens on a side (default: 512 for translation)",
     )
     add("--no-cache", dest="cache", action="store_false", help="keep no prepared copy of the corpora")
+    add("--monolingual", action="append", metavar="FILE", help="target-language text, to back-translate")
+    add("--teacher", metavar="MODEL", help="also learn from this model's translations and distribution")
 
     add = parser.add_argument_group("mixing and augmentation").add_argument
     add(
@@ -96,6 +98,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("fine-tuning").add_argument
     add("--from", dest="base", metavar="MODEL", help="a folder, a Hub model, or `starter`")
+    add(
+        "--retain",
+        metavar="SHARE",
+        help="MODEL's share of the finished weights (default: 0.5 for a new domain)",
+    )
     add("--lora", action="store_true", help="train an adapter, saved in DIR/adapter and merged into DIR")
     add(
         "--extend-vocabulary",
@@ -111,7 +118,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tokenizer", metavar="NAME", help="use this folder's or Hub model's tokenizer")
     add("--d-model", metavar="N", help="width")
     add("--encoder-layers", metavar="N")
-    add("--decoder-layers", metavar="N")
+    add("--decoder-layers", metavar="N", help="with --from, cut MODEL's decoder down and heal it")
     add("--ffn-dim", metavar="N", help="width of the feed-forward layers")
     add("--heads", metavar="N", help="attention heads")
     add("--dropout", metavar="P")

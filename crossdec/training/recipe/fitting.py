@@ -19,6 +19,7 @@ from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.recipe.monitoring import stopping_on_signals
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Hardware, Plan, number_format, validation_interval
+from crossdec.training.recipe.retention import worth_retaining
 from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
@@ -82,6 +83,7 @@ def training_arguments(
         consistency_after=plan.consistency_after,
         keep_before_decay=True,
         average_last=options.average_last,
+        retain=plan.retain,
         use_cpu=not hardware.gpu,
         bf16=dtype == "bfloat16",
         fp16=dtype == "float16",
@@ -118,6 +120,8 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
         logger.info("Before fine-tuning:")
         results["before"] = trainer.evaluate()
         budget.head_start.pause = results["before"]["eval_runtime"]
+        trainer.args.retain = worth_retaining(trainer.args.retain, options, results["before"]["eval_chrf"])
+        results["retain"] = trainer.args.retain
 
     budget.head_start.seconds = time.monotonic() - started
     budget.head_start.closing = CLOSING_SECONDS + trainer.model.num_parameters() / SAVED_WEIGHTS_PER_SECOND
@@ -170,5 +174,7 @@ def compare(before: dict[str, float], after: dict[str, float], trainer: CrossDec
         if new > old if name == "loss" else new < old:
             change = f"{name} {new:.2f}, was {old:.2f}"
             logger.warning(
-                "This model validates worse than %s (%s); try a lower `learning_rate`.", base, change
+                "This model validates worse than %s (%s); try a higher `retain` or a lower `learning_rate`.",
+                base,
+                change,
             )

@@ -113,6 +113,7 @@ def adapt_model(
             logger.info("Adding to the vocabulary: %s.", listed(unknown))
             return vocabulary.add_characters(model, tokenizer, list(unknown))
         advice = " Without `lora` they are added." if options.lora else ""
+        advice += " `extend_vocabulary` adds them." * plan.only_decoder
         logger.warning(f"The tokenizer turns these into <unk>: %s.{advice}", listed(unknown))
     return tokenizer
 

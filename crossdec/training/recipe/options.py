@@ -11,24 +11,27 @@ from crossdec.training.recipe.values import parse
 
 DEFAULT_MINUTES = 10.0
 SHAPE_FLAGS = ("d_model", "encoder_layers", "decoder_layers", "ffn_dim", "heads")
+MODELS = ("base", "teacher")
 # These say where and how a run happens, not what it learns, so a resumed run may change them.
 CIRCUMSTANCES = (
     *("output", "overwrite", "resume", "dry_run", "save_steps", "cache", "report_to", "license", "shortlist"),
     *("device", "threads", "corpora", "valid"),
 )
 CONFLICTS = [
-    ("base", ("preset", "tokenizer", "vocab_size", *SHAPE_FLAGS), "the model keeps its shape and tokenizer"),
+    ("base", ("preset", "tokenizer", "vocab_size"), "the model keeps its shape and tokenizer"),
+    ("base", ("d_model", "encoder_layers", "ffn_dim", "heads"), "only the decoder's depth can change"),
     ("tokenizer", ("vocab_size",), "the tokenizer has a size already"),
     ("pairs", ("source_lang", "target_lang"), "both name the languages"),
     ("reverse_first", ("pairs", "base", "tokenizer"), "a language tag cannot change sides"),
     ("resume", ("overwrite",), "one continues a run and the other replaces it"),
-    ("lora", ("extend_vocabulary",), "the adapter would not fit the model it was made for"),
+    ("lora", ("extend_vocabulary", "decoder_layers"), "the adapter would not fit the model it was made for"),
 ]
 # They act only on training steps.
 STEP_FLAGS = (
     *("minutes", "weights", "final_weights", "final_share", "temperature", "augment", "select", "metric"),
     *("patience", "average_last", "save_steps", "report_to", "learning_rate", "batch_tokens"),
     *("label_smoothing", "weight_decay", "reverse_first", "consistency_after", "dtype"),
+    *("monolingual", "teacher", "retain"),
     *("warmup_steps", "decay_share"),
 )
 
@@ -48,6 +51,8 @@ class Options:
     max_length: int | None = None
     task: str | None = None
     cache: bool = True
+    monolingual: list[str] | None = None
+    teacher: str | None = None
 
     weights: list[float] | None = None
     temperature: float = 2.0
@@ -73,6 +78,7 @@ class Options:
     base: str | None = None
     lora: bool = False
     extend_vocabulary: bool = False
+    retain: float | None = None
 
     preset: str | None = None
     tokenizer: str | None = None
@@ -119,8 +125,8 @@ class Options:
             for other in others:
                 if getattr(self, name) and getattr(self, other):
                     raise InputError(f"`{name}` and `{other}` do not go together: {reason}.")
-        for name in ("lora", "extend_vocabulary"):
-            if getattr(self, name) and not self.base:
+        for name in ("lora", "extend_vocabulary", "retain"):
+            if self.is_given(name) and not self.base:
                 raise InputError(f"`{name}` adapts a trained model; name one with `base`.")
         for name in ("weights", "final_weights"):
             if (weights := getattr(self, name)) and len(weights) != len(self.corpora):
@@ -129,10 +135,12 @@ class Options:
                 )
         if self.final_weights and self.final_share == 0:
             raise InputError("`final_weights` needs a `final_share` above 0.")
-        if self.base and Path(self.base).resolve().is_relative_to(self.output.resolve()):
-            raise InputError(
-                "`output` holds the model that `base` names; choose another folder, so that it is kept."
-            )
+        for name in MODELS:
+            if (model := getattr(self, name)) and Path(model).resolve().is_relative_to(self.output.resolve()):
+                raise InputError(
+                    f"`output` holds the model that `{name}` names; "
+                    "choose another folder, so that it is kept."
+                )
 
     @property
     def time_limit(self) -> float | None:
@@ -144,7 +152,8 @@ class Options:
 
     def recipe(self) -> dict[str, Any]:
         """What settings.json stores, by flag. A starter goes by name, since its folder may move."""
-        values = asdict(self) | {"base": STARTER_NAMES.get(self.base or "", self.base)}
+        values = asdict(self)
+        values |= {name: STARTER_NAMES.get(values[name], values[name]) for name in MODELS}
         return {flag(name): value for name, value in values.items() if name not in CIRCUMSTANCES}
 
 

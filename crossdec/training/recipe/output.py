@@ -22,6 +22,8 @@ from crossdec.training.checkpoint import BEFORE_DECAY, STATE_FILE, damage, lates
 from crossdec.training.recipe.curves import draw_curves
 
 SETTINGS, RESULTS, LOG, CURVES = "settings.json", "train_results.json", "log.jsonl", "curves.svg"
+BACK_TRANSLATED, DISTILLED = "back-translated.jsonl", "distilled*.jsonl"
+RUN_FILES = (LOG, CURVES, BACK_TRANSLATED, DISTILLED)
 PEAK = f"{BEFORE_DECAY}.zip"  # a finished run's last checkpoint at the peak rate
 CHECKPOINT = re.compile(rf"checkpoint-\d+|{BEFORE_DECAY}")
 # The scratch folders that a killed run leaves.
@@ -79,6 +81,11 @@ class OutputFolder:
     def write(self, name: str, content: dict[str, Any]) -> None:
         self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
+    def copy_in(self, source: Path) -> None:
+        with source.open("rb") as content, new_file(self.path / source.name) as file:
+            shutil.copyfileobj(content, file)
+        self.output.record(source.name)
+
     def write_log(self, history: list[dict[str, float]]) -> None:
         self.write_text(LOG, "".join(json.dumps(entry) + "\n" for entry in history))
 
@@ -92,7 +99,7 @@ class OutputFolder:
             (self.path / RESULTS).unlink(missing_ok=True)
         if not resuming:
             delete(self.checkpoints())
-            self.output.remove(LOG, CURVES, PEAK)
+            self.output.remove(*RUN_FILES, PEAK)
         self.write(SETTINGS, settings)
 
     def tidy(self, *, keep_checkpoints: bool) -> None:
@@ -138,7 +145,7 @@ class OutputFolder:
     def new_model(self) -> Iterator[Path]:
         """Yield a folder whose files then take the place of the earlier model's."""
         try:
-            with self.output.replacing(keep=[SETTINGS, LOG, CURVES, PEAK]) as scratch:
+            with self.output.replacing(keep=[SETTINGS, *RUN_FILES, PEAK]) as scratch:
                 yield scratch
         except SafetensorError as error:
             raise FileError(f"Could not write the model to {self.path} ({error}).") from error

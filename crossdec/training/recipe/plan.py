@@ -118,6 +118,8 @@ class Plan:
     stages: list[Stage] = field(default_factory=list)
     augment: dict[str, float] | None = None  # None teaches placeholders and nothing else
     add_characters: bool = False
+    retain: float = 0.0  # the original's share of the finished weights
+    only_decoder: bool = False  # whether the encoder and the embeddings are frozen
     valid_stride: int = 1  # validation scores one pair in this many
     tokenizer_sample: int = TOKENIZER_SAMPLES[1]
 
@@ -136,6 +138,8 @@ class Plan:
             f"batches of {self.batch_tokens:,} tokens"
             + f", both directions for the first {self.reverse_first:.0%}" * bool(self.reverse_first)
             + (f", two passes from epoch {self.consistency_after:g}" if self.consistency_after else "")
+            + f", retaining {self.retain:.0%} of the original weights" * bool(self.retain)
+            + ", training only the decoder's layers" * self.only_decoder
         )
 
 
@@ -274,7 +278,8 @@ def fit(shape: Shape, vocab_size: int, options: Options, corpus_tokens: float, h
     muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
     if options.lora:
         muon, rate = False, 0.4 / max(shape.d_model, 128)
-    elif options.base and shape.d_model > 256:  # the large pretrained models come from AdamW at low rates
+    elif options.base and shape.d_model > 256 and not options.decoder_layers:
+        # The large pretrained models come from AdamW at low rates. A cut one has too much to learn for that.
         muon, rate = False, 0.05 / shape.d_model
     rate, weight_decay = options.learning_rate or rate, 0.1 if muon else 0.01
     if many_epochs:

@@ -15,7 +15,8 @@ from transformers import set_seed
 
 from crossdec.errors import InputTypeError
 from crossdec.storage.loading import load_model
-from crossdec.training.recipe import initial_model
+from crossdec.training.recipe import back_translation, distillation, initial_model, pruning
+from crossdec.training.recipe.added_pairs import add_pairs
 from crossdec.training.recipe.cache import Cache
 from crossdec.training.recipe.corpora import prepare_corpora
 from crossdec.training.recipe.fitting import (
@@ -90,9 +91,13 @@ def follow_recipe(
     started: float,
 ) -> None:
     base = load_model(options.base, device="cpu") if options.base else None
+    if base and options.decoder_layers:
+        pruning.cut_decoder(base[0], options.decoder_layers)
+    options = distillation.with_teachers_tokenizer(options)
     base_config = base[0].config if base else None
     languages = choose_languages(options, base_config)
     corpora = prepare_corpora(options, languages, cache)
+    corpora, new_files = add_pairs(options, corpora, folder, cache.scratch, run_training)
 
     run = settle(options, corpora, hardware, base_config, folder)
     plan = run.plan
@@ -116,6 +121,8 @@ def follow_recipe(
     else:
         model, tokenizer = initial_model.new_model(options, plan, corpora, cache)
     tokenizer, directions = teach_languages(model, tokenizer, languages, options)
+    if plan.only_decoder:
+        pruning.freeze_all_but_the_decoder(model)
     size = max(model.config.vocab_size, model.config.target_vocab_size)
     logger.info(
         "The model has %s tokens in its vocabulary and %s parameters.",
@@ -143,6 +150,7 @@ def follow_recipe(
         if processes.is_main_process
         else None
     )
+    ids = back_translation.with_tags(ids, corpora, tokenizer, model.config, limit)
     valid_sets, valid = thinned(ids, plan.valid_stride)
     trainer = RecipeTrainer(
         plan,
@@ -156,6 +164,15 @@ def follow_recipe(
         compute_metrics=Validation(valid_sets, tokenizer),
         callbacks=[Records(folder, options.save_steps), Patience(options.patience)],
     )
+    if options.teacher and options.max_steps != 0:
+        trainer._terms = distillation.distribution_terms(
+            options.teacher,
+            tokenizer,
+            directions,
+            limit,
+            trainer.args.device,
+            reversing=bool(plan.reverse_first),
+        )
 
     processes.wait_for_everyone()  # the others may still be reading the stored settings
     with processes.main_process_first():
@@ -163,6 +180,8 @@ def follow_recipe(
             if run.longer:
                 folder.rewind()
             folder.begin(run.settings, resuming=run.resuming)
+            for file in new_files:
+                folder.copy_in(file)
     with logging_redirect_tqdm([logging.getLogger("crossdec")]):
         results = fit(trainer, options, started)
     processes.wait_for_everyone()  # the others may still be reading the best checkpoint

@@ -8,6 +8,7 @@ from typing import Any
 from crossdec.configuration import CrossDecConfig
 from crossdec.errors import InputError
 from crossdec.training.checkpoint import check_same
+from crossdec.training.recipe.added_pairs import time_share, with_time_left
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.mixing import describe, first_format_stages, passes, plan_stages
 from crossdec.training.recipe.options import CIRCUMSTANCES, DEFAULTS, STEP_FLAGS, Options, flag
@@ -20,6 +21,7 @@ from crossdec.training.recipe.plan import (
     valid_stride,
     validation_interval,
 )
+from crossdec.training.recipe.retention import plan_retention
 
 logger = logging.getLogger(__name__)
 
@@ -57,7 +59,10 @@ def settle(
                 plan, epochs=plan.epochs * growth, stages=plan_stages(options, corpora, plan.epochs * growth)
             )
     else:
-        plan = make_plan(options, corpora.size, hardware, base, translating=corpora.translating)
+        plan = make_plan(
+            with_time_left(options), corpora.size, hardware, base, translating=corpora.translating
+        )
+        plan = plan_retention(plan, options, base, corpora) if base else plan
         stride = valid_stride(sum(pairs.size for pairs in corpora.valid) // 2, plan.epochs * corpora.size)
         plan = replace(plan, stages=plan_stages(options, corpora, plan.epochs), valid_stride=stride)
     settings = {
@@ -105,6 +110,9 @@ def report(options: Options, plan: Plan, corpora: Corpora, hardware: Hardware) -
         lines.append(f"The budget should buy about {passes(plan.epochs)} over {pairs:,} pairs.")
         if len(corpora.train) > 1 or len(plan.stages) > 1 or plan.stages[0].chosen != [1]:
             lines += describe(plan.stages, corpora)
+    if options.dry_run and not options.resume and (share := time_share(options)):
+        takes = f", in up to {share:.0%} of its time" * bool(options.time_limit)
+        lines.append(f"The run first makes synthetic pairs{takes}, and then plans again with them.")
     if plan.augment is not None:
         shares = ", ".join(f"{kind} {share:.1%}" for kind, share in plan.augment.items() if share)
         lines.append(f"Micro-batches to augment: {shares or 'none'}.")

@@ -147,15 +147,17 @@ def column(name: str, value: Any) -> str:
 STEPS = 10**9
 PARSERS: dict[str, Parser] = {
     **dict.fromkeys(CHOICES, choice),
-    **dict.fromkeys(["corpora", "valid", "report_to"], texts),
+    **dict.fromkeys(["corpora", "valid", "monolingual", "report_to"], texts),
     **dict.fromkeys(["source_lang", "target_lang", "encoding", "license"], text),
     **dict.fromkeys(["source_column", "target_column"], column),
-    **dict.fromkeys(["base", "tokenizer"], lambda name, value: str(resolve_starter(text(name, value)))),
+    **dict.fromkeys(
+        ["base", "teacher", "tokenizer"], lambda name, value: str(resolve_starter(text(name, value)))
+    ),
     **dict.fromkeys(["clean", "cache", "select", "shortlist", "resume", "overwrite", "dry_run"], switch),
     **dict.fromkeys(["lora", "extend_vocabulary"], switch),
     **dict.fromkeys(["weights", "final_weights"], weights),
     **dict.fromkeys(["final_share", "average_last", "dropout", "label_smoothing"], share),
-    **dict.fromkeys(["weight_decay", "reverse_first"], share),
+    **dict.fromkeys(["weight_decay", "reverse_first", "retain"], share),
     **dict.fromkeys(["encoder_layers", "decoder_layers"], Whole(1, 256)),
     "output": lambda name, value: Path(text(name, value)).expanduser(),
     "device": lambda name, value: str(value),

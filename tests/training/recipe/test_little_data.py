@@ -1,0 +1,247 @@
+"""Back-translation, distillation, a cut decoder, and fine-tuning that keeps what the model knew."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from models import T5, random_batch, small_config, small_model
+from originals import save_original, save_ours, saved_and_loaded
+from running import DEMO, EN_FR, SMALL, demo_pairs, python, run
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from crossdec import Translator
+from crossdec.data.tokenizer import LANGUAGE_TAGS
+from crossdec.storage.starter import TATOEBA_STARTER
+from crossdec.training.objective import Distillation
+from crossdec.training.recipe import pruning, synthetic
+from crossdec.training.recipe.fitting import RecipeTrainer
+from crossdec.training.recipe.retention import RETAIN
+
+PAIRS, OTHERS, VALID = demo_pairs()[::12], demo_pairs()[5::40], demo_pairs("valid")[:4]
+QUICK = ["--threads", 1, "--dtype", "float32", "--no-shortlist"]
+
+
+def write_lines(file, lines):
+    file.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return file
+
+
+def read_pairs(file):
+    return [tuple(json.loads(line)["translation"].values()) for line in file.read_text("utf-8").splitlines()]
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("little")
+    train = write_lines(folder / "train.tsv", map("\t".join, PAIRS))
+    valid = write_lines(folder / "valid.tsv", map("\t".join, VALID))
+    return SimpleNamespace(
+        command=["train", train, "--valid", valid, *EN_FR, *QUICK],
+        train=train,
+        # The last line would leak a validation target.
+        french=write_lines(folder / "text.fr", [*(target for _, target in OTHERS), "", VALID[0][1]]),
+        random=save_ours(folder / "random", decoder_layers=3),
+    )
+
+
+@pytest.fixture
+def trainers(monkeypatch):
+    """Each trainer that a command runs."""
+    seen, train = [], RecipeTrainer.train
+    monkeypatch.setattr(RecipeTrainer, "train", lambda self, *args: seen.append(self) or train(self, *args))
+    return seen
+
+
+def texts(trainer):
+    decode = trainer.processing_class.decode
+    return {(decode(row["input_ids"][:-1]), decode(row["labels"][:-1])) for row in trainer.train_dataset}
+
+
+@pytest.mark.heavy
+def test_monolingual_text_is_back_translated_tagged_and_kept_for_resuming(files, tmp_path, trainers, capsys):
+    learns = [*SMALL, "--learning-rate", 0.02, "--dropout", 0, "--batch-tokens", 256]
+    command = [*files.command, *learns, "--monolingual", files.french, "--output", tmp_path]
+    assert run(*command, "--max-steps", 30) == 0
+    reverse, forward = trainers
+    real = {pair for pair in texts(forward) if not pair[0].startswith(LANGUAGE_TAGS[-1])}
+    assert real
+    assert real <= set(PAIRS)
+    assert texts(reverse) == {pair[::-1] for pair in real}
+
+    written = read_pairs(tmp_path / "back-translated.jsonl")
+    assert [target for _, target in written] == [*(target for _, target in OTHERS), VALID[0][1]]
+    backwards = Translator(reverse.model, tokenizer=reverse.processing_class)
+    assert [source for source, _ in written] == backwards.translate([pair[1] for pair in written], beams=1)
+    tagged = {
+        (source.removeprefix(LANGUAGE_TAGS[-1]).strip(), target) for source, target in texts(forward) - real
+    }
+    assert len(tagged) > len(written) / 2
+    assert tagged <= set(written[:-1])
+    assert not [entry for entry in tmp_path.iterdir() if entry.is_dir()]
+
+    assert run(*command, "--max-steps", 32, "--resume") == 0
+    assert len(trainers) == 3  # no second reverse model
+    assert texts(trainers[2]) == texts(forward)
+    (tmp_path / "back-translated.jsonl").unlink()
+    assert run(*command, "--max-steps", 34, "--resume") == 1
+    assert "cannot go on with --monolingual" in capsys.readouterr().err
+
+
+@pytest.mark.heavy
+def test_a_student_learns_from_the_teachers_translations_and_distribution(files, tmp_path, trainers):
+    command = [*files.command, *SMALL, "--max-steps", 2, "--output", tmp_path]
+    assert run(*command, "--teacher", "starter-tatoeba") == 0
+    written, (trainer,) = read_pairs(tmp_path / "distilled.jsonl"), trainers
+    sources = [source for source, _ in written]
+    assert [target for _, target in written] == Translator("starter-tatoeba").translate(sources)
+    assert {source for source, _ in texts(trainer)} == set(sources)
+    assert texts(trainer) - set(PAIRS)
+    assert texts(trainer) <= {*PAIRS, *written}
+    assert [type(term) for term in trainer._terms] == [Distillation]
+
+    assert run(*command, "--max-steps", 0, "--overwrite") == 0
+    assert not (tmp_path / "distilled.jsonl").exists()
+
+
+@pytest.mark.heavy
+def test_a_teacher_of_another_family_gives_only_its_translations(files, tmp_path, trainers, capsys):
+    teacher = save_original("opus", tmp_path / "original")
+    corpus = write_lines(tmp_path / "few.tsv", map("\t".join, PAIRS[:3]))
+    options = ["--teacher", teacher, "--max-steps", 1, "--output", tmp_path / "student"]
+    assert run("train", corpus, *EN_FR, *SMALL, *QUICK, *options) == 0
+    assert "has another vocabulary" in capsys.readouterr().err
+    assert not trainers[0]._terms
+    assert len(read_pairs(tmp_path / "student" / "distilled.jsonl")) == 3
+
+
+@pytest.mark.heavy
+def test_two_processes_share_the_translating(files, tmp_path):
+    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
+    options = [*SMALL, "--monolingual", files.french, "--max-steps", 2, "--output", tmp_path]
+    python(*launcher, "--nproc-per-node", 2, "-m", "crossdec", *files.command, *options)
+    targets = [target for _, target in read_pairs(tmp_path / "back-translated.jsonl")]
+    assert sorted(targets) == sorted([*(target for _, target in OTHERS), VALID[0][1]])
+
+
+@pytest.mark.parametrize(("seconds", "count"), [(0, 16), (10, 1000), (100, 5000)])
+def test_translating_uses_its_time_and_no_more(seconds, count, monkeypatch):
+    done = []  # at 100 texts a second
+    monkeypatch.setattr(synthetic, "time", SimpleNamespace(monotonic=lambda: len(done) / 100))
+    for chunk in synthetic.until(seconds, iter(range(5000))):
+        done += chunk
+    assert count - 16 < len(done) <= count
+    assert done == list(range(len(done)))
+
+
+@pytest.mark.parametrize("variant", [{}, T5, T5 | {"share_relative_attention_bias": False}])
+def test_a_cut_decoder_equals_the_whole_one_with_the_other_layers_silenced(variant, tmp_path):
+    fields = {**variant, "decoder_layers": 5, "normalize_before": True}
+    cut, whole, batch = small_model(**fields), small_model(**fields), random_batch()
+    pruning.cut_decoder(cut, 3)
+    for layer in whole.model.decoder.layers[1::2]:
+        for output in (layer.self_attn.out_proj, layer.encoder_attn.out_proj, layer.fc2):
+            for parameter in output.parameters():
+                torch.nn.init.zeros_(parameter)
+
+    assert cut.config.to_dict() == small_config(**fields | {"decoder_layers": 3}).to_dict()
+    assert_close(saved_and_loaded(cut, tmp_path)(**batch).logits, whole(**batch).logits)
+    for fast in (True, False):
+        options = {"max_length": 6, "fast_search": fast}
+        assert_close(
+            cut.generate(batch["input_ids"], **options), whole.generate(batch["input_ids"], **options)
+        )
+
+
+@pytest.mark.heavy
+def test_healing_a_cut_decoder_changes_nothing_else(files, tmp_path):
+    options = ["--from", files.random, "--decoder-layers", 2, "--max-steps", 2, "--output", tmp_path]
+    assert run(*files.command, *options) == 0
+    before, after = weights(files.random), weights(tmp_path)
+    assert not any("decoder.layers.2" in name for name in after)
+    for name, healed in after.items():
+        original = before[name.replace("decoder.layers.1", "decoder.layers.2")]
+        assert_close(healed, original, atol=0.05, rtol=0)
+        if healed.ndim == 2:
+            assert torch.equal(healed, original) != ("decoder.layers" in name), name
+
+
+@pytest.mark.heavy
+def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_path, capsys):
+    command = [*files.command, "--valid", DEMO / "unseen.tsv", "--from", "starter-tatoeba"]
+    command += ["--max-steps", 1, "--batch-tokens", 64]
+    assert run(*command, "--output", tmp_path / "default") == 0
+    report = capsys.readouterr().err
+    assert all(f"{name}.tsv: " in report.partition("Validation BLEU was")[2] for name in ("valid", "unseen"))
+    assert run(*command, "--retain", 0, "--output", tmp_path / "plain") == 0
+
+    original, tuned = weights(Path(TATOEBA_STARTER)), weights(tmp_path / "plain")
+    assert max((tuned[name] - original[name]).abs().max() for name in tuned) > 1e-3
+    mixed = {name: tuned[name].lerp(original[name].float(), RETAIN) for name in tuned}
+    assert_close(weights(tmp_path / "default"), mixed)
+
+
+@pytest.mark.heavy
+def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path):
+    assert run(*files.command, "--from", files.random, "--max-steps", 1, "--output", tmp_path) == 0
+    assert json.loads((tmp_path / "settings.json").read_text())["plan"]["retain"] == RETAIN
+    assert json.loads((tmp_path / "train_results.json").read_text())["retain"] == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "planned", "unplanned"),
+    [
+        (["--source-lang", "fr", "--target-lang", "en"], "3+3 layers", "retaining"),
+        (
+            ["--source-lang", "fr", "--target-lang", "en", "--retain", 0.2],
+            "retaining 20%",
+            "only the decoder",
+        ),
+        (["--decoder-layers", 1], "only the decoder", "retaining"),
+        (["--decoder-layers", 1, "--target-lang", "de"], "3+1 layers", "only the decoder"),
+    ],
+)
+def test_the_plan_keeps_only_what_the_model_knows(options, planned, unplanned, files, tmp_path, capsys):
+    assert run(*files.command, "--from", files.random, *options, "--dry-run", "--output", tmp_path) == 0
+    plan = capsys.readouterr().out
+    assert planned in plan
+    assert unplanned not in plan
+
+
+def test_monolingual_text_in_the_source_language_is_warned_of(files, tmp_path, capsys):
+    english = write_lines(tmp_path / "text.en", [source for source, _ in OTHERS])
+    for file in (files.french, english, files.train):
+        assert run(*files.command, "--monolingual", file, "--dry-run", "--output", tmp_path / "new") == 0
+        assert ("--monolingual takes only fr" in capsys.readouterr().err) == (file != files.french)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--retain", 0], "name one with --from"),
+        (["--from", "random", "--retain", 1], "--retain must be at least 0 and below 1"),
+        (["--from", "random", "--decoder-layers", 3], "which has 3"),
+        (["--from", "random", "--decoder-layers", 2, "--lora"], "do not go together"),
+        (["--from", "random", "--encoder-layers", 2], "only the decoder's depth"),
+        (["--monolingual", "absent.fr"], "cannot read absent.fr"),
+        (["--monolingual", "blank.fr"], "blank.fr has no text"),
+        (["--teacher", "./absent"], "absent"),
+        (["--teacher", "random", "--target-lang", "de"], "translates en→fr, not en→de"),
+        (["--teacher", "new/teacher"], "holds the model that --teacher names"),
+    ],
+)
+def test_a_mistake_is_refused_before_any_training(options, message, files, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(RecipeTrainer, "train", lambda *_: pytest.fail("It trained."))
+    shutil.copytree(files.random, "random")
+    write_lines(tmp_path / "blank.fr", ["", " "])
+    assert run(*files.command, *options, "--max-steps", 1, "--output", "new") == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "new").exists()
