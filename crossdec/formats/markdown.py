@@ -130,7 +130,7 @@ class Markdown(Document):
     ) -> None:
         """`places` are where the link's text starts and stops, and where the link does."""
         start, stop, end = places
-        if content[stop:end] in ("]", "][]"):
+        if content[stop:end] in ("]", "][]") and not re.fullmatch("`[^`]*`", content[start:stop]):
             # Its text is also the name of its target, which a translation must go on naming.
             text = slice(locate(start), locate(stop))
             label = re.sub(r"\s*\n[\s>]*", " ", self.source.text[text])

@@ -70,6 +70,10 @@ def runs(tokens: Sequence[Token]) -> Iterator[list[Token]]:
     """The stretches between breaks, without blank ends. A tag whose partner is beyond a break is a break."""
     for stretch in _between_breaks(tokens):
         pair_up(stretch, Kind.BREAK)
+        for inside in map(set, _between_breaks(stretch)):
+            for token in inside:
+                if token.partner and token.partner not in inside:  # an unpaired tag stands between them
+                    token.kind = Kind.BREAK
         for run in _between_breaks(stretch):
             yield from _without_menus(run)
 

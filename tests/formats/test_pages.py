@@ -15,6 +15,7 @@ from crossdec.translation.files import translate_string
         "- [x] TASK\n  > QUOTE\n",
         "| A \\| B | `c` |\n|-|-|\n| D | [E](f) |\n",
         "HOME | ABOUT\n",
+        "A **LIST<string>** OF [`names`][] HERE\n\n[`names`]: a.md\n",
         'SEE [THIS](a.md "TITLE"), [THAT][ref] AND <https://a.org>.\n\n[ref]: b.md\n',
         "[![BADGE](a.svg)](b)\n",
         "NOTE[^a] AND $x + y$\n\n[^a]: FOOTNOTE\n",
@@ -62,6 +63,7 @@ def test_a_heading_does_not_become_a_table():
         '<img alt=\'IT\' title="IT" data-title="stays"><link title=stays>',
         "{% if a > b %}HI {{ name|upper }}{% endif %} <?php echo 'stays' ?>",
         "A&nbsp;B &amp; C",
+        "<p>A <b>B <i>C</b> D</i> E</u> F",
         "<p>\xa0HI {% if a %} THERE\xa0</p>",
     ],
 )

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from crossdec.translation.files import translate_file, translate_string
 
-KEPT = r"</?\d+/?>|\{x\d+\}|&#?\w+;|%(?:\(\w+\))?[sd]|\{\{\w+\}\}|\{\w+, plural,|(?:one|other) \{"
+KEPT = r"</?\d+/?>|\{x\d+\}|&#?\w+;|%(?:\(\w+\))?[sd]|\{\{\w+\}\}|\{\w+, plural,|(?:one|other) (?=\{[A-Z])"
 HOSTILE = [
     *"<>\"'%&\\|*_`[]{}#!$~-+=:\n\r\t\0\x0b\u2028\uffff ",
     *[
