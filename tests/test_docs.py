@@ -55,6 +55,8 @@ def readers_folder(tmp_path_factory):
     (folder / "data").mkdir()
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8")
+    for name in ("messages.po", "guide.md", "film.srt"):
+        shutil.copy(ROOT / "tests" / "formats" / "cases" / name, folder)
     shutil.copytree(STARTER_MODEL, folder / "my-model")
     return folder
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from crossdec.formats.document import Document
 from crossdec.formats.html_parser import Tokenizer
 from crossdec.formats.source import Edit
-from crossdec.formats.tokens import ENTITY, MAX_NESTING, Kind, Token, words
+from crossdec.formats.tokens import ENTITY, MAX_NESTING, SEPARATOR, Kind, Token, words
 
 BLOCKS = {
     "address", "article", "aside", "base", "blockquote", "body", "button", "caption", "center", "col",
@@ -43,6 +43,7 @@ TEMPLATE = re.compile(
     rf"|(?P<WORD>\{{\{{\{{?{_CODE}\}}\}}\}}?|<%={_CODE}%>|<\?={_CODE}\?>)"
 )
 LAYOUT = re.compile(
+    rf"\A{SEPARATOR}(?=\S)|"
     r"(?P<wrap>(?<![ \t])[ \t\r]*+\n[ \t\r\n]*)|\A[ \t]+|(?<![ \t])[ \t]++\Z|\ufdd0+|\ufdd1+|\ufdd2+"
 )
 

@@ -73,5 +73,5 @@ class Json(Document):
 def _variables(text: str) -> set[str]:
     # One word in braces may also be a branch of an ICU message, so there only the selectors count.
     is_icu = re.search(r"\{\s*\w+\s*,\s*(plural|select)", text)
-    found = (match for match in VARIABLE.finditer(text) if not is_icu or text[match.end()] == ",")
+    found = (match for match in VARIABLE.finditer(text) if not is_icu or text.startswith(",", match.end()))
     return {match[1] or match[2] for match in found}

@@ -15,8 +15,8 @@ from crossdec.formats.markdown_parser import MAX_LEVELS, Env
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Edit
 from crossdec.formats.tokens import ENTITY, Kind, Token, extent, runs, spell, words
-from crossdec.system.text_files import MAX_SEGMENT
 
+MAX_PARAGRAPH = 100_000  # characters; markdown-it is slow on a long run of unclosed brackets
 EMPHASIS = {"em", "strong", "s"}
 HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
 TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")
@@ -55,8 +55,8 @@ class Markdown(Document):
             column = 0 if node.type == "tr_open" else column
             if node.type not in ("inline", "html_block") or not node.content.strip():
                 continue
-            if len(node.content) > MAX_SEGMENT:
-                raise self.error(line, f"a block of over {MAX_SEGMENT:,} characters; split it")
+            if node.type == "inline" and len(node.content) > MAX_PARAGRAPH:
+                raise self.error(line, f"a paragraph of over {MAX_PARAGRAPH:,} characters; split it")
             role = parent.type if parent and node.type == "inline" else ""
             is_cell = role in ("td_open", "th_open")
             content = node.content.replace("|", r"\|") if is_cell else node.content

@@ -19,8 +19,11 @@ TIMING = re.compile(rf"\s*{TIME}\s*-{{1,2}} ?>\s*{TIME}(?:\s.*)?")
 # A position and a voice belong to the cue, and stay where they are.
 FRAME = re.compile(r"(?P<before>(?:\s|\{\\[^{}]*\}|<v[ .][^<>]*>)*+)(?P<text>.*?)(?:</v>)?", re.DOTALL)
 MARKUP = re.compile(
-    r"(?P<tag></?(?P<name>[a-zA-Z]+)(?:[ .][^<>]*)?>)|<[\d:.]+>|\{\\[^{}]*\}|[♪♫]+"
-    r"|(?P<speaker>(?:^|(?<=>))(?:[-–—‐]+(?!\d)|>>+|&gt;&gt;))"
+    r"(?P<tag></?(?P<name>[a-zA-Z]+)(?:[ .][^<>]*)?>)|<[\d:.]+>|\{\\[^{}]*\}|(?P<note>[♪♫]+)"
+    # A dash or a name in capitals starts a speaker's turn.
+    r"|(?P<speaker>(?:^|(?<=>))(?:[-–—‐]+(?!\d)|>>+|&gt;&gt;)"
+    r"|\b[A-Z][A-Z.]+(?: [A-Z\d.]+)?:(?= .{0,40}[a-z]))"
+    r"|(?P<sound>^[\[(](?=[^\[\]()]+[\])]$))|(?P<end>[\])]$)"
 )
 SENTENCE_END = re.compile(r"""[.?!…。？！؟।♪♫\])]["'”’»\s]*\Z""")
 LABEL = re.compile(r"\s*(?:[A-Z][A-Z .]{1,30}:|[\[(♪♫])")  # a speaker's name, a sound or a song
@@ -44,8 +47,8 @@ class Line:
     @property
     def ends_sentence(self) -> bool:
         text = words(self.tokens)
-        is_sung = any(token.name == "note" for token in self.tokens)
-        return is_sung or not has_letters(text) or bool(SENTENCE_END.search(text[-20:]))
+        is_apart = any(token.name in ("note", "sound") for token in self.tokens)
+        return is_apart or not has_letters(text) or bool(SENTENCE_END.search(text[-20:]))
 
 
 class Subtitles(Document):
@@ -90,8 +93,10 @@ class Subtitles(Document):
         for found in MARKUP.finditer(text):
             if found["speaker"] and words(tokens).strip() + text[end : found.start()].strip():
                 continue
+            if found["end"] and not (tokens and tokens[0].name == "sound"):
+                continue
             kind = Kind.MARK if not found["tag"] else Kind.CLOSE if found[0][1] == "/" else Kind.OPEN
-            name = found["name"] or ("speaker" if found["speaker"] else "note" if found[0][0] in "♪♫" else "")
+            name = found["name"] or found.lastgroup or ""
             tokens += string_tokens(text[end : found.start()])
             tokens.append(
                 Token(kind, found[0], slice(start + found.start(), start + found.end()), name.lower())
@@ -131,7 +136,7 @@ def _goes_on(sentence: list[Line], line: Line, is_punctuated: bool) -> bool:
     last, text = sentence[-1], words(line.tokens)
     if last.ends_sentence or not has_letters(text) or LABEL.match(text):
         return False
-    if any(token.name in ("speaker", "note") for token in line.tokens):
+    if any(token.name in ("speaker", "note", "sound") for token in line.tokens):
         return False
     if line.cue is last.cue:
         return (

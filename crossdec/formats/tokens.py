@@ -11,6 +11,7 @@ from crossdec.formats.source import Part
 MAX_NESTING = 200
 ENTITY = re.compile(r"&#?\w{1,32};?")
 OUTER_SPACE = r"\A\s+|(?<!\s)\s++\Z"
+SEPARATOR = r"(?: ?:| [-–—]) "  # between a label and its description
 # In a catalogue's string, a line was wrapped if it is long, stops mid-sentence and goes on in lower case.
 STRING_LAYOUT = re.compile(OUTER_SPACE + r"|(?<=[^\n]{29}[\w,])(?P<wrap> ?\n)(?=[a-zà-öø-ÿα-ωа-я])")
 
@@ -75,7 +76,8 @@ def runs(tokens: Sequence[Token]) -> Iterator[list[Token]]:
                 if token.partner and token.partner not in inside:  # an unpaired tag stands between them
                     token.kind = Kind.BREAK
         for run in _between_breaks(stretch):
-            yield from _without_menus(run)
+            for part in _label_apart(run):
+                yield from _without_menus(part)
 
 
 def peel(tokens: Sequence[Token]) -> tuple[int, int]:
@@ -89,6 +91,10 @@ def peel(tokens: Sequence[Token]) -> tuple[int, int]:
             stop -= 1
         elif first.partner is last:
             start, stop = start + 1, stop - 1
+        elif length := _ornament(tokens[i] for i in range(start, stop)):
+            start += length
+        elif length := _ornament(tokens[i] for i in reversed(range(start, stop))):
+            stop -= length
         else:
             break
     return start, stop
@@ -123,9 +129,36 @@ def extent(tokens: Sequence[Token]) -> slice:
     return slice(first.start, last.stop)
 
 
+def _ornament(tokens: Iterator[Token]) -> int:
+    """The length of a first pair of tags that holds no word, such as an icon or an anchor. Otherwise 0."""
+    partner = next(tokens).partner
+    for length, token in enumerate(tokens if partner else (), 2):
+        if token is partner:
+            return length
+        if token.kind is Kind.WORD or any(map(str.isalnum, words([token]))):
+            break
+    return 0
+
+
 def _between_breaks(tokens: Sequence[Token]) -> list[list[Token]]:
     groups = groupby(tokens, key=lambda token: token.kind is Kind.BREAK)
     return [list(group) for is_break, group in groups if not is_break]
+
+
+def _label_apart(run: list[Token]) -> list[list[Token]]:
+    """`<b>Label</b> - its description` is two texts, and so is `<b>Label:</b> its description`."""
+    start, stop = peel(run)
+    if start < stop and (run[start].partner or run[start].kind is Kind.WORD):
+        end = run.index(run[start].partner or run[start]) + 1
+        separator = words(run[end : end + 1])
+        # A dash that comes again sets off an aside.
+        if re.fullmatch(SEPARATOR, separator) and (
+            ":" in separator or separator not in words(run[end + 1 :])
+        ):
+            return [run[start:end], run[end + 1 : stop]]
+        if words(run[start:end]).endswith(":"):
+            return [run[start:end], run[end:stop]]
+    return [run]
 
 
 def _without_menus(run: list[Token]) -> Iterator[list[Token]]:

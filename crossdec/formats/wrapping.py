@@ -17,6 +17,7 @@ SAFE_SPACE = regex.compile(r"( +)(?=\p{L})")
 GAP = regex.compile(
     rf"(?<![ «“¿¡(\-–—]) ++(?![»”?!:;%)])|(?<=[{UNSPACED}，。、！？])(?=[[{UNSPACED}]&&\p{{L}}])", regex.V1
 )
+AFTER_PAUSE = regex.compile(f"(?<=[,;:.?!…，。、]{TOKEN}*)")
 PAUSE_BONUS = 8  # characters that a cut may move to follow punctuation
 
 
@@ -52,7 +53,7 @@ def share_out(pieces: Sequence[Piece], weights: Sequence[int]) -> list[list[Piec
     for i, goal in enumerate(goals):
         wanted = len(letters) * goal / max(1, sum(weights))
         costs = [
-            abs(before - wanted) - PAUSE_BONUS * (text[:start].rstrip(TOKEN)[-1] in ",;:.?!…，。、")
+            abs(before - wanted) - PAUSE_BONUS * bool(AFTER_PAUSE.match(text, start))
             for before, (start, _) in free[: len(free) - (len(goals) - 1 - i)]
         ]
         best = costs.index(min(costs))

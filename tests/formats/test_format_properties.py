@@ -1,26 +1,19 @@
 """Whatever a translator returns, only the text of a file changes. Other parsers are the judges."""
 
-import io
 import json
-import re
 import shutil
 import subprocess
-from collections import Counter
-from xml.etree import ElementTree
 
-import lxml.html
-import pysubs2
 import pytest
-from babel.messages.pofile import read_po
+from file_parts import PARTS, letters
 from file_translators import hostile, identity, shouting, translated
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
 # The files are small already, and shrinking one takes minutes.
 unshrunk = settings(max_examples=25, phases=[Phase.generate])
 
-WORDS = ["open", "the", "door", "Then", "wait,", "café", "it's", "done.", "12", "why?"]
+WORDS = ["open", "the", "door", "Then", "wait,", "café", "it's", "done.", "12", "why?", "so:"]
 words = st.lists(st.sampled_from(WORDS), min_size=1, max_size=5).map(lambda some: " ".join(["word", *some]))
 strings = st.lists(words | st.sampled_from([*'\n\t"\\<&', "\u2028"]), max_size=4).map(" ".join)
 
@@ -140,80 +133,6 @@ FILES = {
         tail="\n\n[ref]: b.md\n",
     ),
     "text": many(strings),
-}
-
-
-def letters(text):
-    return "".join(text.split())
-
-
-def po_parts(content):
-    catalogue = read_po(io.StringIO(content), abort_invalid=True)
-    messages = [message for message in catalogue if message.id]
-    frame = [(m.context, m.id, m.flags - {"fuzzy", "python-format"}, m.auto_comments) for m in messages]
-    return (frame, list(catalogue.obsolete)), [m.string if any(m.string) else m.id for m in messages]
-
-
-def xliff_parts(content):
-    root, codes, texts = ElementTree.fromstring(content), [], []
-    for unit in [*root.findall(".//{*}trans-unit"), *root.findall(".//{*}segment")]:
-        side = [unit.find("{*}source"), *unit.findall("{*}target")][-1]
-        codes.append(
-            Counter(
-                (code.tag, *code.items(), code.tag.endswith("ph") and code.text)
-                for code in side.iterfind(".//*")
-            )
-        )
-        texts.append(letters("".join(side.itertext())))
-    return (codes, [ElementTree.tostring(source).strip() for source in root.iterfind(".//{*}source")]), texts
-
-
-def json_parts(content):
-    texts = []
-
-    def frame(value):
-        if isinstance(value, str):
-            return texts.append(letters(value))
-        if isinstance(value, dict):
-            return [(key, frame(inner)) for key, inner in value.items()]
-        return list(map(frame, value)) if isinstance(value, list) else value
-
-    return frame(json.loads(content)), texts
-
-
-def subtitle_parts(content, format):
-    cues = pysubs2.SSAFile.from_string(content, format)
-    blocks = content.split("\n\n")
-    tags = [re.findall(r"<(/?[a-zA-Z]+)", block) for block in blocks]
-    assert all(
-        Counter(tag for tag in own if tag[0] != "/") == Counter(tag[1:] for tag in own if tag[0] == "/")
-        for own in tags
-    )
-    assert all(cue.plaintext.strip() for cue in cues) and content.count("-->") == len(cues)
-    frame = [(cue.start, cue.end) for cue in cues], len(blocks), {tag for own in tags for tag in own}
-    return frame, letters("".join(cue.plaintext for cue in cues))
-
-
-def html_parts(content):
-    root = lxml.html.document_fromstring(content)
-    elements = [element for element in root.iter() if isinstance(element.tag, str)]
-    kept = [element.text_content() for element in elements if element.tag in ("code", "pre", "script", "kbd")]
-    frame = Counter(
-        (e.tag, *((key, key in ("alt", "title") or value) for key, value in e.items())) for e in elements
-    )
-    attributes = [element.get("alt") or element.get("title") or "" for element in elements]
-    return (frame, sorted(kept), content.count("<!--")), letters("".join([root.text_content(), *attributes]))
-
-
-PARTS = {
-    "po": po_parts,
-    "xliff": xliff_parts,
-    "json": json_parts,
-    "srt": lambda content: subtitle_parts(content, "srt"),
-    "vtt": lambda content: subtitle_parts(content, "vtt"),
-    "html": html_parts,
-    "markdown": lambda content: html_parts(MarkdownIt("gfm-like", {"linkify": False}).render(content)),
-    "text": lambda content: (content.count("\n"), letters(content)),
 }
 
 

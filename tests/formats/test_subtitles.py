@@ -19,12 +19,14 @@ def srt(*texts, step=1):
         (srt("I saw", "you.", step=10), ["I saw", "you."]),
         (srt("I saw you", "You saw me"), ["I saw you", "You saw me"]),
         (srt("- I saw\n- You did?"), ["I saw", "You did?"]),
-        (srt("I saw", "[door slams]"), ["I saw", "[door slams]"]),
+        (srt("I saw", "[door slams]"), ["I saw", "door slams"]),
+        (srt("(sighs)\nI saw (you)"), ["sighs", "I saw (you)"]),
+        (srt("I saw", "- DR. WHO: you did.", "STOP: NOW."), ["I saw", "you did.", "STOP: NOW."]),
         (srt("♪ I saw ♪", "♪ the sea ♪"), ["I saw", "the sea"]),
         (srt("{\\an8}<i>I saw</i>", "<i>you.</i>"), ["I saw you."]),
         (srt("1984", "Yes."), ["Yes."]),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_lines_are_gathered_into_sentences(file, sentences):
     translator = shouting()

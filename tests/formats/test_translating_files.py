@@ -103,6 +103,7 @@ def test_the_format_comes_from_the_flag_or_else_the_extension(tmp_path):
         ("a.md", "Hi there, you\0", {"encoding": "utf-8"}, "NUL bytes"),
         ("a.md", b"Hi\nth\xe9\n", {"encoding": "utf-8"}, "line 2: not utf-8"),
         ("a.md", "> " * 50 + "Hi", {}, "nested over"),
+        ("a.md", "word " * 20_001, {}, "line 1: a paragraph of over 100,000"),
         ("a.html", "<div>" * 300, {}, "nested over 200"),
         ("a.json", '{\n"a": "Hi",,}', {}, "line 2: not valid JSON"),
         ("a.json", "[" * 150 + "]" * 150, {}, "nested over 100"),
