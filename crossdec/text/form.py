@@ -23,7 +23,7 @@ SMALL_WORDS = frozenset(
 _CLOSERS = r"""[\s"'”’»)\]]{0,9}"""
 PUNCTUATED = regex.compile(rf"(?r)[\p{{Sentence_Terminal}}…:;,，、；：\-–—]{_CLOSERS}$")
 FINAL_STOP = regex.compile(rf"\s*+(?:[.。।]++|(?<![¿¡].*)[!?！？]++)(?={_CLOSERS}$)")
-OPEN_ENDING = re.compile(r"(?:\.\.\.|:)$")
+OPEN_ENDING = re.compile(r"(?:\.\.\.|[:;,])$")
 
 
 class Case(Enum):
@@ -82,19 +82,22 @@ def without_stop(translation: str) -> str:
 
 
 def ending_like(source: str, translation: str) -> str:
-    """A label's colon or ellipsis, which a model that knows only sentences drops or makes a full stop."""
+    """A final colon, comma or ellipsis, which a model that knows only sentences makes a full stop."""
     ending = OPEN_ENDING.search(source)
-    if not ending or translation.endswith((ending[0], "：", "…")):
+    if not ending or translation.endswith((ending[0], *"：；，、،؛…")):
         return translation
-    return translation.rstrip(" .。!") + ending[0]
+    return translation.rstrip(" \xa0\u202f.。!" + "?" * ("?" not in source)) + ending[0]
 
 
 def starting_like(source: str, translation: str, cost: Cost) -> str:
-    """A fragment that starts with a small letter still does, unless its first word is now a name."""
+    """A label keeps its capital, and a fragment its small letter unless its first word is now a name."""
     first = WORD.match(translation)
-    if source[:1].islower() and first and first[0][1:] == first[0][1:].lower():
+    if not first or first[0][1:] != first[0][1:].lower():
+        return translation
+    if (own := WORD.match(source)) and own[0].islower():
         return min(first[0].lower(), first[0], key=cost) + translation[first.end() :]
-    return translation
+    is_label = source[:1].isupper() and missing_stop(source)
+    return translation[0].upper() + translation[1:] if is_label else translation
 
 
 def _is_common(word: str, cost: Cost) -> bool:

@@ -16,11 +16,11 @@ CLAUSE_ENDS = ",;:–—.!?，、；：。！？"
 
 LINE_BREAK = r"\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
 BREAKS = {False: regex.compile(rf"[{LINE_BREAK}]+"), True: regex.compile(rf"[{LINE_BREAK}\t]+")}
-# In these two, \x01 is a span that need not go through the model.
-LEAD = regex.compile(r"(?:[\s\x01\ufeff\u200b]|(?:[-*+•‣◦▪#>]++|\d{1,3}\))(?=\s))*+")
-TRAIL = regex.compile(r"(?r)[\s\x01\u200b]*+")
+# In these two, \x01 is a span that need not go through the model. Nor need one that a colon sets apart.
+LEAD = regex.compile(r"(?:[\s\x01\ufeff\u200b]|(?:[-*+•‣◦▪#>]++|\d{1,3}\)|\ufffc:)(?=\s))*+")
+TRAIL = regex.compile(r"(?r)(?:(?<=:)\s++\ufffc\.?)?[\s\x01\u200b]*+")
 QUOTE = regex.compile(r"""["“”„«»「」『』]""")
-BRACKET = regex.compile(r"[()（）]")
+BRACKET = regex.compile(r"[()（）\[\]]")
 ENDS_WIDE = regex.compile(rf"(?r){WIDE}\W*")
 
 
@@ -104,8 +104,8 @@ def _fitted(text: Masked, fits: Callable[[Masked], bool]) -> list[Part]:
 def _peel(text: Masked) -> list[Masked]:
     """What comes before a sentence, the sentence and what comes after.
 
-    White space, bullets, emoji and enclosing tags are safest out of the model's sight. So is a quotation mark
-    whose partner is in another sentence.
+    White space, bullets, emoji and enclosing tags or brackets are safest out of the model's sight. So is a
+    quotation mark whose partner is in another sentence.
     """
     marks = text.fill(HOLE if span.kind is Kind.WORD else "\x01" for span in text.spans)
     lead, trail = LEAD.match(marks), TRAIL.match(marks)
@@ -113,7 +113,10 @@ def _peel(text: Masked) -> list[Masked]:
     start, end = lead.end(), trail.start()
     for pattern in (QUOTE, BRACKET):
         lone = [match.start() for match in pattern.finditer(marks, start, end)]
-        if lone == [start]:
+        if pattern is BRACKET and lone == [start, end - 1]:
+            inner = marks[start + 1 : end - 1]
+            start, end = end - 1 - len(inner.lstrip()), start + 1 + len(inner.rstrip())
+        elif lone == [start]:
             start = end - len(marks[start + 1 : end].lstrip())
         elif lone == [end - 1]:
             end = start + len(marks[start : end - 1].rstrip())

@@ -1,12 +1,12 @@
 """Numbers and codes, which the model reads as they are, and the forms in which it may write them."""
 
 import re
-from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache
 
 import regex
 
+from crossdec.text.locales import currency_name, decimal_mark
 from crossdec.text.spans import Kind, Masked, Span
 
 _SPACE = "[ \xa0\u202f\u2009]"
@@ -43,7 +43,6 @@ JOINS = {":": r"(?:[:.]|\s?[hH時时点]\s?)", "/": r"\s?[/.\-]\s?", "": r"(?![.
 MYRIAD = re.compile(r"\s?[十百千]?[万萬亿億만억]")
 SCALE_WORD = re.compile(rf"\s?(?i:mil|bil|tril|thousand|tausend|тыс|мил|млн|млрд)|{MYRIAD.pattern}")
 MIN_LIKENESS = 0.5
-CURRENCIES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
 CODE, NUMBER = "code", "number"  # the names of such spans
 
 
@@ -91,11 +90,10 @@ def _accepted(text: str, name: str, languages: tuple[str, str]) -> re.Pattern[st
     elif currency := parts["currency"]:
         sign = re.escape(currency)
         scale = r"(?:\s?[mbkMBK]n?\b|(?=\s?[^\W\d]))" if parts["scale"] else ""
-        # "$5 million" is "5 millions de dollars", so a name will do after a word.
-        named = rf"(?=\s?[^\W\d]+\D{{0,12}}(?i:{_names(currency, languages[1])}))"
-        number = rf"(?:{sign}\s?{number}{scale}|{number}{named}" + (
-            ")" if parts["scale"] else rf"|{number}\s?{sign})"
-        )
+        # A name will do for the sign, also a little later: "$5 million" is "5 millions de dollars".
+        between = r"(?:[^\W\d]+\D{0,12})" + ("" if parts["scale"] else "?")
+        forms = [rf"{sign}\s?{number}{scale}", *([] if parts["scale"] else [rf"{number}\s?{sign}"])]
+        number = rf"(?:{'|'.join(forms)}|{number}(?=\s?{between}(?i:{_names(currency, languages[1])})))"
     signs = {"+": r"\+", "±": r"±\s?", None: r"(?<![\s(][\-−])(?<!^[\-−])"}.get(parts["sign"], r"[\-−–]")
     return re.compile(rf"(?<!\d)(?<!\d[.,])(?P<kept>{signs}{number}){after}")
 
@@ -116,7 +114,7 @@ def _numeral(text: str, language: str) -> str:
     whole, fraction = (decimal[1], decimal[4]) if decimal else (text, "")
     if decimal and len(fraction) == 3 and re.fullmatch(r"[1-9]\d{0,2}", whole):
         # Only the language says whether "1,500" is one and a half.
-        whole, fraction = (whole, fraction) if decimal[3] == _decimal_mark(language) else (text, "")
+        whole, fraction = (whole, fraction) if decimal[3] == decimal_mark(language) else (text, "")
     if not re.fullmatch(r"\d*|\d{1,3}(?:\D\d{2,3})*\D\d{3}", whole):
         return re.escape(text)
     digits = re.sub(r"\D", "", whole)
@@ -125,24 +123,10 @@ def _numeral(text: str, language: str) -> str:
     return rf"(?:{pattern}{'[.,٫]' + fraction if fraction else ''}|{re.escape(text)})"
 
 
-@lru_cache(maxsize=256)
-def _decimal_mark(language: str) -> str:
-    from babel import UnknownLocaleError, numbers  # it takes a while to import, and few sentences need it
-
-    with suppress(UnknownLocaleError, ValueError):
-        return numbers.get_decimal_symbol(language)
-    return "."
-
-
-@lru_cache(maxsize=256)
 def _names(currency: str, language: str) -> str:
     """A pattern for the currency's sign, and the stems of its name in this language."""
-    from babel import UnknownLocaleError, numbers
-
-    name = ""
-    with suppress(UnknownLocaleError, ValueError, KeyError):
-        name = numbers.get_currency_name(CURRENCIES[currency], locale=language)
-    return "|".join([re.escape(currency), *(word[:4] for word in re.findall(r"\w{4,}|[^\0-\u2fff]+", name))])
+    words = re.findall(r"\w{4,}|[^\0-\u2fff]+", currency_name(currency, language))
+    return "|".join([re.escape(currency), *(word[:4] for word in words)])
 
 
 def mended(span: Span, translation: str, languages: tuple[str, str]) -> tuple[int, int, str] | None:

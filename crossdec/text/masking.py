@@ -10,7 +10,7 @@ import regex
 
 from crossdec.errors import InputError
 from crossdec.text.icu import MESSAGE, closing_braces
-from crossdec.text.patterns import HINT, span_pattern
+from crossdec.text.patterns import GROUPS, HINT, span_pattern
 from crossdec.text.spans import HOLE, Kind, Masked, Span
 from crossdec.text.typography import INVISIBLE
 from crossdec.text.words import LETTER, SPACED_WORD
@@ -64,7 +64,7 @@ def _scan(text: str, count: Span | None) -> Iterator[Found]:
     braces: dict[int, int] | None = None
     end = 0
     while match := span_pattern().search(text, end):
-        (start, end), group = match.span(), match.lastgroup or ""
+        (start, end), group = match.span(), next(name for name in GROUPS if match[name])
         if group == "message":
             braces = closing_braces(text) if braces is None else braces
             end = braces.get(start, end - 1) + 1

@@ -81,6 +81,7 @@ _SPAN = (
     r"|\([&_][A-Z\d]\)|\\[*_`\[\]#])"
     rf"|(?P<bracket>!?\[|\](?:{_LINK_TARGET})?)|(?P<emphasis>\*++|_++|~~)|(?P<count>\#)"
 )
+GROUPS = ("word", "tag", "code", "block", "message", "entity", "symbol", "bracket", "emphasis", "count")
 
 # Most sentences have nothing to protect, and this says so far sooner than the whole pattern.
 HINT = regex.compile(

@@ -73,6 +73,10 @@ class Masked:
             return self
         pieces = self.cut(offset for start, end, _ in found for offset in (start, end))
         pieces[1::2] = [Masked(HOLE, (span,)) for _, _, span in found]
+        return Masked.join(pieces)
+
+    @staticmethod
+    def join(pieces: list["Masked"]) -> "Masked":
         return Masked("".join(one.text for one in pieces), tuple(s for one in pieces for s in one.spans))
 
     def partners(self) -> dict[int, int]:

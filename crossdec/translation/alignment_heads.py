@@ -23,11 +23,10 @@ if TYPE_CHECKING:
 WORDS, LENGTH, ROUNDS = 36, 6, 4  # each round deals all the words into strings of this length
 MIN_DICE = 0.65  # between a target token and a source word, for one to count as the other's translation
 MIN_LINKS = 10  # fewer say nothing, as with a model that does not translate
-NEARLY_AS_GOOD = 0.8  # of the best head's agreement
 
 
 def choose_heads(model: "LoadedModel") -> Heads:
-    """The best head, and those of its layer that are nearly as good. None if the model gives no evidence."""
+    """The better half of one layer's heads, since CTranslate2 shows only one layer. Empty if in doubt."""
     direction = _some_direction(model)
     if not direction.translates:
         return []
@@ -47,10 +46,10 @@ def choose_heads(model: "LoadedModel") -> Heads:
     weights = model.attention_of_all_heads(sources, targets, direction)
     first = len(codec.prefix)
     agreement = np.mean([weights[row][:, :, j, first + i] for row, i, j in links], axis=0)  # (layers, heads)
-    layer = int(agreement.max(axis=1).argmax())  # CTranslate2 gives the attention of only one
-    return [
-        [layer, int(head)] for head in np.flatnonzero(agreement[layer] >= NEARLY_AS_GOOD * agreement.max())
-    ]
+    # The mean of several heads is steadier on real sentences than the one that does best here.
+    best = np.argsort(-agreement, axis=1)[:, : (agreement.shape[1] + 1) // 2]
+    layer = int(np.take_along_axis(agreement, best, axis=1).sum(axis=1).argmax())
+    return [[layer, int(head)] for head in sorted(best[layer])]
 
 
 def links_by_cooccurrence(sources: list[list[int]], targets: list[list[int]]) -> list[tuple[int, int, int]]:

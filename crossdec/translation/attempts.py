@@ -11,7 +11,7 @@ from crossdec.text.literals import DIGIT
 from crossdec.text.spans import Kind, Masked
 from crossdec.translation import checks
 from crossdec.translation.checks import Fault
-from crossdec.translation.codec import Codec
+from crossdec.translation.codec import BROKEN, Codec
 from crossdec.translation.draft import Draft, read_draft
 from crossdec.translation.mbr import by_consensus
 from crossdec.translation.options import SearchOptions
@@ -142,11 +142,7 @@ class Searcher:
         lost = {index for attempt in history for index in attempt.lost}
         marks = choose_marks(first.sentence, placeholders, lost, swap)
         prompt = make_prompt(first.sentence, marks, self.vocabulary.cost, add_stop=bool(first.stop))
-        bans = {fault.kind for attempt in history for fault in attempt.faults} & {
-            "loop",
-            "character",
-            "number",
-        }
+        bans = {fault.kind for attempt in history for fault in attempt.faults} & {"loop", "number"}
         if DIGIT.search(prompt.text) or any(first.sentence.spans[i].kind is Kind.LITERAL for i in lost):
             bans.discard("number")
         return Request(prompt, frozenset(bans))
@@ -181,9 +177,7 @@ class Searcher:
 
     def _settings(self, bans: frozenset[str]) -> dict[str, Any]:
         settings: dict[str, Any] = {"no_repeat_ngram_size": NO_REPEAT} if "loop" in bans else {}
-        banned = [self.model.tokenizer.unk_token_id] if "character" in bans else []
-        banned += self.vocabulary.digit_ids if "number" in bans else []
-        return settings | ({"suppress_tokens": banned} if banned else {})
+        return settings | ({"suppress_tokens": self.vocabulary.digit_ids} if "number" in bans else {})
 
     def _encode(self, prompts: list[Prompt]) -> tuple[list[list[int]], list[int]]:
         sources = self.codec.encode([(prompt.text, prompt.placeholders) for prompt in prompts])
@@ -222,7 +216,7 @@ class Searcher:
             faults.append(checks.CUT_SHORT)
         else:
             faults += checks.length_faults(len(own), len(target))
-        if self.model.tokenizer.unk_token_id in target:
+        if BROKEN in text and BROKEN not in prompt.text:
             faults.append(checks.UNWRITABLE)
         if hypothesis.score < checks.MIN_SCORE:
             faults.append(checks.UNSURE)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import regex
+
 from crossdec.text.literals import CODE, NUMBER, NUMERAL
 from crossdec.text.patterns import ACTIVE
 from crossdec.text.spans import Kind, Masked
@@ -22,6 +24,8 @@ SMALL_WORD = re.compile(r"\b[^\W\d_A-Z]{2,}")  # names and abbreviations may wel
 BILLION = re.compile(r"(?i)\b(?:billion|milliard|bn\b)")
 MILLION = re.compile(r"(?i)(?<!mil )\bmillion")
 CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
+CURRENCY = regex.compile(r"\p{Sc}")
+MANGLED = re.compile(r"[a-z]\?[a-z]")  # T5 learnt "c?ur" from badly decoded text
 SYNTAX = frozenset("%$*_`[]<>&")
 
 
@@ -53,11 +57,13 @@ TOO_LONG = Fault("length", 2, "The translation of {0} is suspiciously long.")
 IN_PARTS = Fault("length", 0, "{0} is too long for this model, so it goes through in parts.")
 LOST_NUMBER = Fault("number", 1, "The model lost {1} in {0}. It was put back by alignment; check its place.")
 INVENTED_NUMBER = Fault("number", 1.5, "The translation of {0} has a number that its source lacks: {1}.")
+INVENTED_CURRENCY = Fault("number", 2, "The translation of {0} has a currency that its source lacks: {1}.")
 RESCALED = Fault("number", 0, "The translation of {0} writes {1} on another scale; check its value.")
 WRONG_SCALE = Fault("number", 1.5, "The translation of {0} confuses millions and billions.")
 LOST_PLACEHOLDER = LOST_NUMBER._replace(kind="placeholder")
 INVENTED_PLACEHOLDER = Fault("placeholder", 1, "The model invented {1} in translating {0}; it was removed.")
-UNWRITABLE = Fault("character", 1, "The translation of {0} lacks a character that the model cannot write.")
+# A search that may not write <unk> writes another word, such as "Israélien" for "Israël".
+UNWRITABLE = Fault("character", 0, "The translation of {0} lacks a character that the model cannot write.")
 UNKNOWN_CHARACTER = Fault("character", 0, "{0} has a character that the model cannot read.")
 UNSURE = Fault("confidence", 0, "The model is unsure of its translation of {0}.")
 
@@ -113,6 +119,10 @@ def word_faults(prompt: Prompt, draft: Draft, is_another_language: bool) -> Iter
         yield RESCALED.of(prompt.sentence.spans[index].text)
     if "illi" in text and _confuses_scales(prompt.text, text):
         yield WRONG_SCALE
+    if (signs := set(CURRENCY.findall(text))) and (own := set(CURRENCY.findall(prompt.sentence.source()))):
+        yield from (INVENTED_CURRENCY.of(sign) for sign in sorted(signs - own))
+    if MANGLED.search(text) and not MANGLED.search(prompt.text):
+        yield UNWRITABLE._replace(cost=1)
     if syntax := invented_syntax(prompt.sentence, text):
         yield INVENTED_PLACEHOLDER.of(syntax[0])
     words = SMALL_WORD.findall(prompt.text) if is_another_language else []

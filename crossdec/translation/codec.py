@@ -24,6 +24,7 @@ class Codec:
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", direction: "Direction") -> None:
         self.tokenizer, self._direction = tokenizer, direction
         self._placeholders = frozenset(direction.config.placeholder_token_ids)
+        self._signs = {tokenizer.unk_token_id: BROKEN} | dict.fromkeys(self._placeholders, HOLE)
         self._pieces: dict[int, str] = {}
         self._lead = self._bare(LEAD)
         whole = self.sources([LEAD])[0]
@@ -45,12 +46,13 @@ class Codec:
         return [self._around(text, ids) if ids else next(plain) for text, ids in prompts]
 
     def decode(self, ids: list[int]) -> tuple[str, list[int]]:
-        """The text with a HOLE for each placeholder, and those placeholders' ids."""
+        """The text with a HOLE for each placeholder and BROKEN for <unk>, and those placeholders' ids."""
         text, placeholders = "", []
-        for are_placeholders, group in groupby(ids, self._placeholders.__contains__):
+        for sign, group in groupby(ids, self._signs.get):
             run = list(group)
-            if are_placeholders:
-                text, placeholders = text + HOLE * len(run), placeholders + run
+            if sign:
+                text += sign * len(run)
+                placeholders += run if sign == HOLE else []
             else:
                 text += (self.inner_text(run) if text else self.text(run)).replace(HOLE, " ")
         return text, placeholders

@@ -75,7 +75,9 @@ class _Placer:
                 gains[at] = -np.inf
             elif DIGIT.search(item) and DIGIT.search(reading):  # no other digits are the model's to write
                 gains[at] += 2 * MARGIN
-            elif span.kind is not Kind.SYMBOL and not WORD.match(item):
+            elif span.kind is Kind.SYMBOL:  # a conjunction also attends to the words that it joins
+                gains[at] = self.weights[at, column] - MARGIN / 2
+            elif not WORD.match(item):
                 gains[at] = 0
             else:
                 gains[at] -= MARGIN
@@ -135,6 +137,8 @@ class _Placer:
                 gains[at] = 0
         words = [self._is_word(item) for item in self.items]
         found = _best_run(gains) if gains.max(initial=0) > 0 else _best_run(np.where(words, gains, -np.inf))
+        if found and found.stop in within and self.items[found.stop] in ("'", "’"):
+            return range(found.start, found.stop + 1)  # not between the "l" and the apostrophe of "l'eau"
         return found or range(within.stop, within.stop)
 
     def _gains(self, inside: range) -> np.ndarray:
@@ -169,10 +173,10 @@ class _Placer:
 
 
 def _may_give_way(item: str, span: Span) -> bool:
-    """`&amp;` may take the place of "et", and `&quot;` that of another quotation mark."""
+    """Of the symbols, only an ampersand may take a word's place, such as that of "et"."""
     if span.kind is not Kind.SYMBOL:
         return True
-    return item.isalpha() and len(item) <= MAX_CONJUNCTION if span.stand_in == "&" else item in "«»“”„"
+    return span.stand_in != '"' and item.isalpha() and len(item) <= MAX_CONJUNCTION
 
 
 def _best_run(gains: np.ndarray) -> range:
@@ -201,7 +205,7 @@ def _well_formed(sentence: Masked, items: list[Item]) -> list[Item]:
 
 def _is_positional(span: Span) -> bool:
     """Like `%s` or `{}`, it takes its value by position."""
-    if span.kind is not Kind.WORD or span.term or not POSITIONAL.search(span.text):
+    if span.kind is Kind.LITERAL or span.term or not POSITIONAL.search(span.text):
         return False
     return bool(POSITIONAL.search(link_pattern().sub("", span.text)))
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import chain, count
 
 from crossdec.text.form import Case, Cost, missing_stop, plain_case
-from crossdec.text.literals import NUMBER
+from crossdec.text.icu import MESSAGE
+from crossdec.text.literals import NUMBER, NUMERAL
 from crossdec.text.spans import HOLE, Kind, Masked, Span
 from crossdec.text.typography import plain, without_entities
 from crossdec.text.words import SPACED_WORD
@@ -15,7 +16,8 @@ Mark = int | str  # a placeholder's id, or a stand-in
 
 MAX_MARKS = 16
 QUANTITY = re.compile(
-    r"#|%(?:\(\w+\)|\d\$)?[\d.]*l*[diuf]|\W+\w*(?i:count|number|num|total|size|amount|limit|min|max|\bn)(?:\W.*)?"
+    r"#|%(?:\(\w+\)|\d\$)?[\d.]*l*[diuf]"
+    r"|\W+(?:\w*[_.]|\w*(?=[A-Z]))?(?i:count|number|num|total|size|amount|limit|min|max|n)(?:\W.*)?"
 )
 SPACES = re.compile(r"\s+")
 
@@ -42,8 +44,8 @@ def choose_marks(
 ) -> dict[int, Mark]:
     """A mark for each span that is a word, and for the literals in `also`.
 
-    A model that was taught placeholders gets those. Any other gets a stand-in that it is likely to copy: a
-    number for a quantity, so that the words around it agree, and otherwise a letter. `swap` gives the other.
+    A quantity gets a number, so that the words around it agree. Anything else, and what is in `also`, gets a
+    placeholder if the model was taught those, or else a letter. `swap` exchanges numbers and letters.
     """
     words = [index for index, span in enumerate(sentence.spans) if span.kind is Kind.WORD or index in also]
     if not words:
@@ -57,8 +59,11 @@ def choose_marks(
     marks: dict[int, Mark] = {}
     for index in words[:MAX_MARKS]:
         span = sentence.spans[index]
-        is_quantity = span.name == NUMBER or bool(QUANTITY.fullmatch(span.text))
-        supply = chain(taught, numbers if is_quantity != swap else letters, numbers)
+        # A model would give a unit of its own to the number that stands for "$5" or "5 pm".
+        is_quantity = bool((NUMERAL if span.name == NUMBER else QUANTITY).fullmatch(span.text))
+        is_quantity &= span.name != MESSAGE
+        usual = numbers if is_quantity != swap else letters
+        supply = usual if is_quantity and not swap and index not in also else chain(taught, usual, numbers)
         marks[index] = span.stand_in if span.stand_in and not swap else next(supply)
     return marks
 
@@ -71,6 +76,8 @@ def make_prompt(sentence: Masked, marks: dict[int, Mark], cost: Cost, add_stop: 
         space = " " if not span.is_tag and SPACED_WORD.match(after) else ""
         if index in marks or (span.term and span.kind is Kind.WORD):
             text += (" " if SPACED_WORD.match(text[-1:]) else "") + reading + space
+        elif reading.isalpha() and span.kind is Kind.SYMBOL:  # the "and" of "R&D"
+            text += f" {reading} "
         elif reading:
             text += reading
         elif not span.is_tag:

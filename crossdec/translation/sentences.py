@@ -21,6 +21,7 @@ from crossdec.translation.spacing import write
 Key = TypeVar("Key")
 
 MAX_SENTENCE = 512  # tokens; relative positions allow more than a model was trained on
+LONGEST_TOKEN = 16  # characters, on average; a text that is far too long need not be tokenized to tell
 TOKENS_PER_SPAN = 6  # at most, for a stand-in and its spaces
 
 
@@ -37,11 +38,10 @@ def fits(searcher: Searcher, sentence: Masked) -> bool:
         positions = min(positions // 2, MAX_SENTENCE)  # a translation needs room to grow
     text = sentence.fill(span.term for span in sentence.spans)
     room = positions - TOKENS_PER_SPAN * len(sentence.spans)
-    if (
-        text.isascii() and len(searcher.codec.prefix) + len(text) + 4 <= room
-    ):  # no token is shorter than a byte
+    # No token is shorter than a byte.
+    if text.isascii() and len(searcher.codec.prefix) + len(text) + 4 <= room:
         return True
-    return len(searcher.codec.sources([text])[0]) <= room
+    return len(text) <= LONGEST_TOKEN * room and len(searcher.codec.sources([text])[0]) <= room
 
 
 def translate_sentences(
@@ -167,9 +167,7 @@ def _finish(searcher: Searcher, attempt: Attempt, attention: Attention | None, a
         target, order = Masked(draft.text), []
 
     source = without_entities(sentence.text)
-    text = ending_like(plain(source), target.text)
-    if prompt.stop:
-        text = starting_like(source, text, searcher.vocabulary.cost)
+    text = starting_like(source, ending_like(plain(source), target.text), searcher.vocabulary.cost)
     target = Masked(styled_like(source, in_case(text, prompt.case, source)), target.spans)
 
     links = []

@@ -7,6 +7,7 @@ from functools import partial
 from crossdec.errors import InputError
 from crossdec.text import icu
 from crossdec.text.accelerators import Accelerator, place_accelerator, take_accelerator
+from crossdec.text.frames import with_frames
 from crossdec.text.glossary import Glossary
 from crossdec.text.layout import Gap, Kept, Part, divide, divide_by_length, gap_between
 from crossdec.text.masking import Patterns, mask
@@ -72,7 +73,7 @@ class TextTranslator:
         if depth > MAX_NESTING:
             raise InputError(f"An ICU message is nested more than {MAX_NESTING} deep; simplify it.")
         text, accelerator = take_accelerator(text, self.protected)
-        masked = self.glossary.protect(mask(text, self.protected, count))
+        masked = self.glossary.protect(with_frames(mask(text, self.protected, count)))
         messages = []
         grown = 0  # by which the source is longer than the masked text so far
         for hole, span in zip(masked.holes(), masked.spans, strict=True):

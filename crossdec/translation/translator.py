@@ -179,14 +179,13 @@ class Translator:
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
         searcher = self._texts.searcher
-        scores = self._model.score(
-            searcher.codec.sources(sources), searcher.codec.targets(targets), searcher.direction
-        )
-        for source, score in zip(sources, scores, strict=True):
+        ids = searcher.codec.sources(sources), searcher.codec.targets(targets)
+        scores = self._model.score(*ids, searcher.direction)
+        for text, score, source, target in zip(map(excerpt, sources), scores, *ids, strict=True):
             if math.isnan(score):
-                logger.warning(
-                    "The pair of %r is too long for this model, so it scores nan.", excerpt(source)
-                )
+                logger.warning("The pair of %r is too long for this model, so it scores nan.", text)
+            elif self._model.tokenizer.unk_token_id in source + target:
+                logger.warning("The pair of %r has a character that the model cannot read.", text)
         return scores
 
     def __getstate__(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from itertools import islice
 import regex
 
 from crossdec.text.languages import parse_language
+from crossdec.text.locales import conjunction
 from crossdec.text.spans import HOLE, Kind, Masked, Span
 from crossdec.text.typography import plain
 from crossdec.text.words import ATOM, LETTER, UNSPACED, WORD
@@ -19,6 +20,8 @@ from crossdec.translation.codec import BROKEN, Codec
 UNKNOWN = "unknown"  # the name of a span that holds characters the model has never seen
 MIN_SCRIPT_TOKENS = 40  # a script with fewer occurred only in quotations
 MIN_MERGED_VOCABULARY = 1000  # a smaller one splits even common characters into bytes
+RARE_SIGNS = frozenset("#&*+<=>@\\^`{|}~")
+SPECIAL = re.compile("<.+>")  # a token such as <eos>
 CACHED_WORDS = 20_000
 SCRIPTS = {"Hans": "Hani", "Hant": "Hani", "Jpan": "Hani Hira Kana", "Kore": "Hang Hani"}
 # Unicode counts a sentence's punctuation as belonging to no script.
@@ -56,13 +59,6 @@ class Vocabulary:
         """The sentence with a span for each run of words and symbols that the model could not read."""
         if not self._unfamiliar(sentence.text + "".join(span.text for span in sentence.spans)):
             return sentence
-        # A number such as "₹500" or "20 °C" cannot be read as it is.
-        spans = [
-            replace(span, kind=Kind.WORD)
-            if span.kind is Kind.LITERAL and self._unfamiliar(span.text)
-            else span
-            for span in sentence.spans
-        ]
         runs: list[list[int]] = []
         for match in ATOM.finditer(sentence.text):
             if self._is_unreadable(match[0], is_first=not match.start()):
@@ -71,10 +67,18 @@ class Vocabulary:
                 else:
                     runs.append([match.start(), match.end()])
         texts = [sentence.text[start:end] for start, end in runs]
-        return Masked(sentence.text, tuple(spans)).protect(
+        masked = sentence.protect(
             (start, end, Span(text, Kind.WORD if WORD.search(text) else Kind.SYMBOL, UNKNOWN))
             for (start, end), text in zip(runs, texts, strict=True)
         )
+        return Masked(masked.text, tuple(map(self._readable, masked.spans)))
+
+    def _readable(self, span: Span) -> Span:
+        if span.kind is Kind.LITERAL and self._unfamiliar(span.text):  # such as "₹500" or "20 °C"
+            return replace(span, kind=Kind.WORD)
+        if span.kind is Kind.SYMBOL and "&" in (span.text, span.stand_in) and self._unfamiliar("&"):
+            return replace(span, stand_in=conjunction(self._language) if self._language else "")
+        return span
 
     def _unfamiliar(self, text: str) -> set[Seen]:
         return set(map(self._seen, set(plain(text)))) - {Seen.OFTEN}
@@ -89,6 +93,8 @@ class Vocabulary:
             return Seen.OFTEN
         if unicodedata.category(character) in ("Cc", "Co", "Cn"):
             return Seen.NEVER
+        if character in RARE_SIGNS and self._is_byte_level:
+            return Seen.OFTEN if character in self._merged_signs else Seen.NEVER
         ids = self._codec.inner_ids(f" {character}")
         written = self._codec.inner_text(ids).strip()
         # A tokenizer may lower the case, or narrow a Chinese comma. It may not turn "½" into "1⁄2".
@@ -104,6 +110,17 @@ class Vocabulary:
         if self._scripts[_script(character)] >= MIN_SCRIPT_TOKENS or self._is_own_letter(character):
             return Seen.RARELY if is_merged else Seen.OFTEN
         return Seen.NEVER
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        """With merges. Such a vocabulary has a token for every ASCII sign, whether it occurred or not."""
+        pieces = map(self._codec.piece, self._codec.inner_ids(" \U0001d11e"))
+        return len(self._codec.tokenizer) >= MIN_MERGED_VOCABULARY and BROKEN in "".join(pieces)
+
+    @cached_property
+    def _merged_signs(self) -> set[str]:
+        tokens = self._codec.tokenizer.get_vocab()
+        return set("".join(token for token in tokens if len(token) > 1 and not SPECIAL.fullmatch(token)))
 
     @cached_property
     def _texts(self) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from dataclasses import asdict
 
 import pytest
 from fake_models import SENTENCES, in_every_translator, rewriting, save_model
@@ -66,6 +67,36 @@ def test_no_split_n_best_and_glossary(run, answering, tmp_path):
     assert run("translate", "The car.", "--glossary", tmp_path / "terms.tsv") == "[The bagnole.]\n"
 
 
+def test_json_gives_the_details_of_each_line(run, answering, model):
+    records = list(map(json.loads, run("translate", *LINES, "--json").splitlines()))
+    assert records == [asdict(found) for found in Translator(model).details(LINES)]
+    assert list(records[0]) == ["text", "score", "alignment", "warnings"]
+    assert [4, 7, 5, 8] in records[0]["alignment"]
+
+
+def test_a_warning_names_its_line_and_fails_only_a_strict_run(run, answering, tmp_path):
+    answering(lambda text: "La voiture.")
+    assert run("translate", "The car.", "--strict") == "La voiture.\n"
+    assert "47" in run("translate", "The car.", "The car 47.")
+    errors = run("translate", "The car.", "The car 47.", "--strict", "--output", tmp_path / "out", status=1)
+    assert "line 2: The model lost '47'" in errors and "there is 1 warning" in errors
+    assert "47" in (tmp_path / "out").read_text()
+
+
+def test_protect_may_be_repeated(run, answering):
+    answering(str.upper)
+    assert run("translate", "The red car.", "--protect", "red", "--protect", "c.r") == "THE red car.\n"
+
+
+def test_a_catalogue_is_known_by_its_extension_or_by_format(run, answering, tmp_path):
+    source, earlier = tmp_path / "en.json", tmp_path / "fr.json"
+    source.write_text('{"a": "The car.", "b": "A dog."}')
+    earlier.write_text('{"b": "Un chien."}')
+    found = run("translate", "--input", source, "--previous", earlier)
+    assert json.loads(found) == {"a": "[The car.]", "b": "Un chien."}
+    assert json.loads(run("translate", '{"a": "The car."}', "--format", "json")) == {"a": "[The car.]"}
+
+
 def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys):
     source, old = tmp_path / "source", tmp_path / "old"
     source.write_bytes(b"dog\ncaf\xe9\n")
@@ -76,6 +107,11 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (["--input", source, "--output", source], "replace its source"),
         (["dog", "--output", tmp_path], "is a folder"),
         (["--input", source, "--encoding", "utf-8", "--output", old], "line 2"),
+        (["dog", "--protect", "("], "--protect takes regular expressions"),
+        (["dog", "--previous", old], "take --previous"),
+        (["dog", "--n-best", 2, "--mbr", 4], "do not go together"),
+        (["dog", "--format", "po", "--json"], "is for lines of text"),
+        (["dog", "--model", "starter"], "ensemble"),
         (["dog", "--target-lang", "de"], "translates en→fr"),
         (["dog", "--n-best", 3, "--beams", 2, "--output", old], "raise --beams"),
     ]:

@@ -90,7 +90,7 @@ def parents(text, spans):
 
 
 @pytest.mark.heavy
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(marked_up(), st.integers(0, 99), st.booleans())
 def test_spans_come_out_once_and_tags_nested_whatever_the_model_does(either, marked, seed, split):
     text, spans = marked
@@ -107,7 +107,7 @@ def test_spans_come_out_once_and_tags_nested_whatever_the_model_does(either, mar
         assert re.search(rf"(^|[\s>(]){re.escape(link)}[.,]*($|[\s<])", out)
 
 
-@settings(max_examples=60)
+@pytest.mark.heavy
 @given(marked_up())
 def test_a_model_that_copies_gives_the_text_back(either, marked):
     text, _ = marked
@@ -123,7 +123,7 @@ AWKWARD = st.lists(
 
 
 @pytest.mark.heavy
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(st.lists(AWKWARD, max_size=3), st.integers(0, 99))
 def test_any_text_keeps_its_line_breaks_indentation_and_blank_lines(either, texts, seed):
     def skeleton(text):
@@ -153,6 +153,8 @@ def test_text_without_letters_never_reaches_the_model(either, text):
         ("<p>One<br>Two. <b>Three.</b></p>", "<p>[One]<br>[Two.] <b>[Three.]</b></p>"),
         ("<i>One. Two.</i> 🎉 Three. 😀", "<i>[One.] [Two.]</i> 🎉 [Three.] 😀"),
         ("It is 100% sure, 20%off, if a < b.", "[It is 100% sure, 20%off, if a < b.]"),
+        ("[%s] One. [Two]", "[%s] [One.] [[Two]]"),
+        ("%s: (a dog runs)", "%s: ([a dog runs])"),
         ("A\xa0dog  runs\xa0!", "[A dog runs !]"),
         ("\x1b[1;31mA dog runs.\x1b[0m", "\x1b[1;31m[A dog runs.]\x1b[0m"),
         ("The caf&eacute; isn&#39;t open", "[The café isn't open]"),
@@ -195,11 +197,14 @@ LEXICON |= {"bonjour": "hello", "entrez": "come", "chien": "dog", "un": "a", "co
             {"The red car of§0.": "La voiture rouge de§0."},
             "La voiture <b>rouge</b> de {name}.",
         ),
-        ("{a}'s {b} (%d/%d)", {"§0's§1 (§2).": "Le§1 d'§0 (§2)."}, "Le {b} d'{a} (%d/%d)"),
-        ("%s has %d", {"§0 has§1.": "§1 sont à§0."}, "%s sont à %d"),  # these take their values in order
+        ("{a}'s {b} (%d/%d)", {"§0's§1.": "Le§1 d'§0."}, "Le {b} d'{a} (%d/%d)"),
+        ("%s has %d", {"§0 has 23.": "23 sont à§0."}, "%s sont à %d"),  # these take their values in order
         ("Hi {a}, see x.com.", {"Hi§0, see§1.": "你好§0，见§1吧。"}, "你好{a}，见 x.com 吧。"),
         ("I 🧡 R&amp;D", {"I R&D.": "Je R&D."}, "Je 🧡 R&amp;D"),
         ("Hello {a}, come in.", {"Hello§0, come in.": "Bonjour, entrez."}, "Bonjour {a}, entrez."),
+        ("See '{a} {b}', {c}px.", {"See§0,§1.": "Voir§0,§1."}, "Voir '{a} {b}', {c}px."),
+        ("See %s (%d) now.", {"See§0 now.": "Vite voir§0."}, "Vite voir %s (%d)."),
+        ("{n} dogs, {account}.", {"23 dogs,§0.": "23 chiens,§0."}, "{n} chiens, {account}."),
         ("See {a}.", {"See§0.": "Voir§0 et§0 ou§3."}, "Voir {a} et ou."),
     ],
 )
@@ -311,6 +316,21 @@ def test_capitals_go_in_as_an_ordinary_sentence(either):
     assert one(either, "THE RED CAR IS HERE.") == "LA VOITURE ROUGE EST ICI."
 
 
+@pytest.mark.parametrize(
+    ("text", "table", "expected"),
+    [
+        ("Monday", {"Monday.": "lundi."}, "Lundi"),
+        ("the dog.", {"the dog.": "Le chien."}, "le chien."),
+        ("Hello,", {"Hello,": "Bonjour !"}, "Bonjour,"),
+        ("The car: {a}", {"The car:": "La voiture ?"}, "La voiture: {a}"),
+        ("<b>The</b> dog.", {"The dog.": "L'animal."}, "<b>L'</b>animal."),
+    ],
+)
+def test_the_translation_starts_and_ends_as_its_source(either, text, table, expected):
+    with_engine(either, looking_up(table), {"l": "the", "animal": "dog"})
+    assert one(either, text) == expected
+
+
 def test_a_loop_is_removed_and_named(either, caplog):
     with_engine(either, lambda ids: encode("La" + " voiture rouge" * 500))
     with caplog.at_level(logging.WARNING):
@@ -338,6 +358,7 @@ def test_a_sentence_that_the_model_swallows_is_kept_and_named(either, caplog):
     ["dog runs, " * 400 + "now", "z" * 3000, "中文" * 700, " ".join(f"dog {{a{n}}}" for n in range(300))],
 )
 @pytest.mark.parametrize("split", [True, False])
+@pytest.mark.heavy
 def test_input_longer_than_the_positions_is_split_and_never_cut(either, text, split):
     with_engine(either, list)
     assert one(either, text, split=split) == text

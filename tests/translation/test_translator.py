@@ -2,15 +2,20 @@
 
 import itertools
 import math
+import multiprocessing
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from fake_models import SENTENCES, save_model, tokenizer, with_engine
+from fake_models import SENTENCES, encode, save_model, tokenizer, with_engine
+from sacrebleu import sentence_chrf
 
 from crossdec import CrossDecConfig, CrossDecForConditionalGeneration, Translator
+from crossdec.engines.interface import Hypothesis
 from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.mbr import pairwise_chrf
 from crossdec.translation.windows import WINDOW_LINES, windows, with_pauses
 
 TEXTS = [*SENTENCES, "", "Hello <b>{name}</b>, see <i>the files</i> at https://example.com. Now!", "dog"]
@@ -43,6 +48,7 @@ def test_the_text_is_what_generate_writes(tmp_path, beams):
     assert Translator(folder, beam_threshold=None).translate(SENTENCES, beams=beams) == expected
 
 
+@pytest.mark.heavy
 def test_a_translation_does_not_depend_on_its_neighbours_or_on_other_threads(translator):
     together = translator.translate(TEXTS, beams=2)
     with ThreadPoolExecutor(4) as pool:
@@ -50,6 +56,7 @@ def test_a_translation_does_not_depend_on_its_neighbours_or_on_other_threads(tra
     assert alone == together
 
 
+@pytest.mark.heavy
 def test_both_engines_give_the_same_text(folder, translator, tmp_path, monkeypatch):
     pytest.importorskip("ctranslate2")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -63,6 +70,81 @@ def test_n_best_starts_with_the_translation(folder):
     assert found[0].text == translator.translate(SENTENCES[:1])[0]
     assert len(found) == 3 and found[0].score > found[1].score > found[2].score
     assert [(one.text, one.score) for one in blank] == [(" ", 0.0)]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
+def test_n_best_starts_with_the_translation_under_pruning_and_retries(engine):
+    pytest.importorskip(engine)
+    translator = Translator("starter-tatoeba", engine=engine)
+    texts = [
+        "The council voted on Tuesday to close 14 of its 37 libraries, despite the protests.",
+        "Inflation slowed in March. Analysts had expected <b>worse</b>",
+        "The ministry declined to comment on the leaked report.",
+    ]
+    found = translator.n_best(texts, 4, align=True)
+    assert [own[0] for own in found] == translator.details(texts)
+    assert len(found[-1]) > 1
+
+
+def test_a_loaded_model_translates_as_its_folder_and_is_left_as_it_was(folder, translator):
+    model = CrossDecForConditionalGeneration.from_pretrained(folder).train()
+    loaded = Translator(model, tokenizer=tokenizer())
+    assert loaded.translate(["dog"], beams=1) == translator.translate(["dog"], beams=1)
+    assert model.training
+
+
+def test_an_ensemble_of_one_model_twice_is_that_model(folder, translator):
+    (ours,), (theirs,) = (one.details(["dog"], beams=2) for one in (Translator([folder, folder]), translator))
+    assert (ours.text, ours.score) == (theirs.text, pytest.approx(theirs.score, abs=1e-4))
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+def test_a_used_translator_works_in_a_forked_child_and_from_a_pickle(folder):
+    translator = Translator(folder, glossary={"dog": "toutou"}, protect="runs", threads=2)
+    before = pickle.dumps(translator)
+    expected = translator.translate(["A dog runs."], beams=1)
+    assert pickle.dumps(translator) == before  # or `datasets.map` would never find its cache
+    assert pickle.loads(before).translate(["A dog runs."], beams=1) == expected
+
+    context = multiprocessing.get_context("fork")
+    results = context.Queue()
+    child = context.Process(target=lambda: results.put(translator.translate(["A dog runs."], beams=1)))
+    child.start()
+    try:
+        assert results.get(timeout=120) == expected
+    finally:
+        child.kill()
+
+
+def test_another_direction_shares_the_model_and_leaves_the_first_alone(tmp_path):
+    pairs = [("en", "fr"), ("en", "de")]
+    prefixes = [["en", "fr", "car "], ["en", "de", "dog "]]
+    folder = save_model(tmp_path, language_pairs=list(map(list, pairs)), source_prefixes=prefixes)
+    french = Translator(folder)
+    engine = with_engine(french, lambda ids: encode("Bonjour."))
+    german = french.for_languages("English", "German")
+    assert french.translate(["Hello."]) == german.translate(["Hello."])
+    assert engine.seen == ["car Hello.", "dog Hello."]
+    assert (french.language_pairs, french.target_lang, german.target_lang) == (pairs, "fr", "de")
+
+
+def test_pairwise_chrf_is_sacrebleus():
+    texts = [*SENTENCES[:4], "La la la", "ab", ""]
+    expected = [sentence_chrf(one, [other]).score / 100 for one in texts for other in texts]
+    assert pairwise_chrf(texts).ravel().tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_mbr_prefers_the_consensus_of_the_samples_unless_it_breaks_a_number(folder):
+    translator = Translator(folder)
+    engine = with_engine(translator, lambda ids: encode("Un chien dort 2."))
+    samples = ["La voiture est ici 3.", "La voiture est ici 3.", "La voiture est là 2.", "Bonjour 2."]
+    engine.sample = lambda sources, *_: [
+        [Hypothesis(encode(text), -1.0) for text in samples] for _ in sources
+    ]
+    assert translator.translate(["The car is here 2."]) == ["Un chien dort 2."]
+    assert translator.translate(["The car is here 2."], mbr=4) == ["La voiture est là 2."]
 
 
 def test_score_is_the_models_loss_times_the_length(folder, translator, caplog):
@@ -120,6 +202,7 @@ def test_misuse_is_named(folder, translator):
             call()
 
 
+@pytest.mark.heavy
 def test_a_stream_is_read_one_window_at_a_time(folder):
     translator, numbers = Translator(folder), itertools.count()
     with_engine(translator, list)

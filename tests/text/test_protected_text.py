@@ -1,0 +1,117 @@
+"""What is found to be protected, and the forms in which a number may come back."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from crossdec.text.accelerators import place_accelerator, take_accelerator
+from crossdec.text.literals import find_literal, protect_literals
+from crossdec.text.locales import conjunction, currency_name, decimal_mark
+from crossdec.text.masking import compile_patterns, mask
+from crossdec.text.spans import Kind, Masked
+
+
+def spans(text, *kinds):
+    return [span.text for span in protect_literals(mask(text)).spans if span.kind in kinds]
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "/etc/app/settings.toml",
+        "~/.config/app",
+        r"C:\Users\Public\new notes\a.txt",
+        "report_final.xlsx",
+        "--dry-run",
+        "max_length",
+        "$name",
+        ":attribute",
+        "%1$s",
+        "{{user.name}}",
+        "{n, plural, one {# book} other {# books}}",
+        "`open the door`",
+        "<code>read the book</code>",
+        "<kbd>Ctrl</kbd>+<kbd>C</kbd>",
+        '<span translate="no">Green <b>House</b></span>',
+        "<b>{name}</b>",
+    ],
+)
+def test_it_is_one_word_of_its_sentence(word):
+    assert spans(f"We use {word} today.", *Kind) == spans(f"We use {word}.", Kind.WORD) == [word]
+
+
+@pytest.mark.parametrize(
+    "literal",
+    ["2", "0.25 mg", "-18 °C", "17:45", "63-79", "37%", "$1,299.50", "5 pm", "A12-B", "3.11.9", "COVID-19"],
+)
+def test_a_number_or_a_code_is_taken_whole(literal):
+    assert spans(f"It is {literal} today.", Kind.LITERAL) == [literal]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Use it and/or leave, e.g. now.", "Fish & chips", "Note: a * b < c", "The U.S. (and others) [sic]"],
+)
+def test_prose_has_no_spans(text):
+    assert spans(text, *Kind) == []
+
+
+@given(
+    st.lists(st.sampled_from([*"a1 .,*_`[]()<>{}%$&#/\\:-", "<b>", "</b>", "x.com", "{n, plural,", "\ufffc"]))
+)
+def test_masking_loses_nothing(pieces):
+    text = "".join(pieces)
+    assert protect_literals(mask(text, compile_patterns([r"a\W", r"1+"]))).source() == text
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("0.25 mg", ["0,25 mg", "0.25mg"], ["0,25 g", "25 mg", "0,255 mg", "10,25 mg", "0,25"]),
+        ("1,299.50", ["1 299,50", "1299,50", "1.299,50"], ["1 299,5", "1 299", "129 950"]),
+        ("1,500", ["1 500", "1500"], ["1,5", "15 000"]),
+        ("-18 °C", ["−18 °C", "-18°C"], ["18 °C", "-18 °F"]),
+        ("18", ["18"], ["-18", "180", "1,18", "18,5"]),
+        ("17:45", ["17 h 45", "17h45"], ["17 h", "17 h 54", "17 45"]),
+        ("63-79", ["63 à 79", "63–79"], ["63", "79-63", "63,79"]),
+        ("37%", ["37 %"], ["37", "73 %"]),
+        ("$5", ["5 $", "$5", "5 dollars"], ["5 €", "5 euros", "5"]),
+        ("€5m", ["5 millions d'euros"], ["5 €", "5 millions de dollars"]),
+        ("5 pm", ["5 p.m."], ["5 h"]),
+        ("A12-B", ["A12-B"], ["A12", "A12-b", "A12-BC"]),
+    ],
+)
+def test_a_number_may_change_its_form_but_not_its_value(source, right, wrong):
+    (span,) = protect_literals(Masked(source)).spans
+    assert [form for form in right + wrong if find_literal(span, f"Voici {form} ici", ("en", "fr"))] == right
+
+
+@pytest.mark.parametrize(
+    ("text", "translation", "expected"),
+    [
+        ("&Open", "Ouvrir", "&Ouvrir"),
+        ("_Close the window", "Fermer la fenêtre", "_Fermer la fenêtre"),
+        ("Save &As...", "Garder comme autre...", "Garder comme &autre..."),
+        ("E&xit {name}", "{name} : exit", "{name} : e&xit"),
+        ("&amp;Open", "打开...", "打开(&amp;O)..."),
+    ],
+)
+def test_an_accelerator_keeps_its_key_if_it_can(text, translation, expected):
+    rest, accelerator = take_accelerator(text)
+    at, marker = place_accelerator(translation, accelerator)
+    assert rest == text.replace(accelerator.marker, "")
+    assert translation[:at] + marker + translation[at:] == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["R&D", "Fish & chips", "_Very_ good", "Set max_length", "a&nbsp;b", "x.com?a=1&b=2"]
+)
+def test_these_are_no_accelerators(text):
+    assert take_accelerator(text) == (text, None)
+
+
+def test_locale_data_has_a_default_for_a_language_that_it_lacks():
+    found = [
+        (decimal_mark(code), currency_name("€", code), conjunction(code)) for code in ("fra_Latn", "xyzzy")
+    ]
+    assert found == [(",", "euro", "et"), (".", "", "")]
