@@ -19,7 +19,7 @@ from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.recipe.monitoring import stopping_on_signals
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Hardware, Plan, number_format, validation_interval
-from crossdec.training.recipe.retention import worth_retaining
+from crossdec.training.recipe.retention import release_if_untrained
 from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
@@ -120,7 +120,7 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
         logger.info("Before fine-tuning:")
         results["before"] = trainer.evaluate()
         budget.head_start.pause = results["before"]["eval_runtime"]
-        trainer.args.retain = worth_retaining(trainer.args.retain, options, results["before"]["eval_chrf"])
+        release_if_untrained(trainer.args, options, results["before"]["eval_chrf"])
         results["retain"] = trainer.args.retain
 
     budget.head_start.seconds = time.monotonic() - started

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.errors import InputError
+from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.plan import BYTES_PER_TOKEN, LARGE_CORPUS, Plan
+from crossdec.training.recipe.plan import BYTES_PER_TOKEN, LARGE_CORPUS, Plan, given
 from crossdec.translation.language_choice import choose_direction
 
 logger = logging.getLogger(__name__)
@@ -19,15 +20,16 @@ UNTRAINED_CHRF = 15.0  # a model below this has nothing to keep
 def plan_retention(plan: Plan, options: Options, base: CrossDecConfig, corpora: Corpora) -> Plan:
     """A new domain keeps a share of the original's weights, and a cut decoder all that is around it.
 
-    A new task or language needs the whole of its update. So does a large corpus, which takes the weights too
-    far for their mean with the original's to be a good model.
+    A new task or language needs the whole of its update, and a large corpus is a training in its own right.
     """
     known = translates(base, corpora)
     adapting = known and not options.decoder_layers and corpora.size / BYTES_PER_TOKEN < LARGE_CORPUS
     healing = known and bool(options.decoder_layers) and not options.extend_vocabulary
+    retain = given(options.retain, RETAIN * adapting)
     return replace(
         plan,
-        retain=RETAIN * adapting if options.retain is None else options.retain,
+        retain=retain,
+        learning_rate=plan.learning_rate * slowing(retain, options, muon=plan.muon),
         only_decoder=healing,
         add_characters=plan.add_characters and not healing,  # their embeddings could not learn
     )
@@ -43,9 +45,20 @@ def translates(config: CrossDecConfig, corpora: Corpora) -> bool:
         return False
 
 
-def worth_retaining(share: float, options: Options, chrf: float) -> float:
-    """The share to keep of an original that validates at this chrF."""
-    if share and options.retain is None and chrf < UNTRAINED_CHRF:
-        logger.info("The model does not translate this text yet, so none of its weights are retained.")
-        return 0.0
-    return share
+def slowing(retain: float, options: Options, *, muon: bool) -> float:
+    """A factor for the planned rate, since smaller steps forget less for the same gain.
+
+    Muon's planned rate is that from scratch. AdamW's is a rate for fine-tuning already.
+    """
+    return (1 - retain) ** 2 if muon and not options.learning_rate else 1.0
+
+
+def release_if_untrained(args: CrossDecTrainingArguments, options: Options, chrf: float) -> None:
+    """Take back the default retention of an original that validates at this chrF, if it is too poor."""
+    if args.retain and options.retain is None and chrf < UNTRAINED_CHRF:
+        args.learning_rate /= slowing(args.retain, options, muon=bool(args.muon))
+        args.retain = 0.0
+        logger.info(
+            "The model does not translate this text yet, so nothing is retained and the rate is %.2g.",
+            args.learning_rate,
+        )

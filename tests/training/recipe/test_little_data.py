@@ -180,21 +180,24 @@ def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_
     assert run(*command, "--output", tmp_path / "default") == 0
     report = capsys.readouterr().err
     assert all(f"{name}.tsv: " in report.partition("Validation BLEU was")[2] for name in ("valid", "unseen"))
-    assert run(*command, "--retain", 0, "--output", tmp_path / "plain") == 0
+    rate = json.loads((tmp_path / "default" / "settings.json").read_text())["plan"]["learning_rate"]
+    assert run(*command, "--retain", 0, "--learning-rate", rate, "--output", tmp_path / "plain") == 0
 
     original, tuned = weights(Path(TATOEBA_STARTER)), weights(tmp_path / "plain")
-    assert max((tuned[name] - original[name]).abs().max() for name in tuned) > 1e-3
+    assert max((tuned[name] - original[name]).abs().max() for name in tuned) > 1e-4
     mixed = {name: tuned[name].lerp(original[name].float(), RETAIN) for name in tuned}
     assert_close(weights(tmp_path / "default"), mixed)
 
 
 @pytest.mark.heavy
-def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path):
+def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path, trainers):
     assert run(*files.command, "--from", files.random, "--max-steps", 1, "--output", tmp_path) == 0
     assert json.loads((tmp_path / "settings.json").read_text())["plan"]["retain"] == RETAIN
     assert json.loads((tmp_path / "train_results.json").read_text())["retain"] == 0
+    assert trainers[0].args.learning_rate == 0.005  # as from scratch
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("options", "planned", "unplanned"),
     [
@@ -204,6 +207,8 @@ def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path):
             "retaining 20%",
             "only the decoder",
         ),
+        ([], "Muon at 0.0013", "only the decoder"),
+        (["--retain", 0], "Muon at 0.005", "retaining"),
         (["--decoder-layers", 1], "only the decoder", "retaining"),
         (["--decoder-layers", 1, "--target-lang", "de"], "3+1 layers", "only the decoder"),
     ],
@@ -215,6 +220,7 @@ def test_the_plan_keeps_only_what_the_model_knows(options, planned, unplanned, f
     assert unplanned not in plan
 
 
+@pytest.mark.heavy
 def test_monolingual_text_in_the_source_language_is_warned_of(files, tmp_path, capsys):
     english = write_lines(tmp_path / "text.en", [source for source, _ in OTHERS])
     for file in (files.french, english, files.train):
@@ -222,6 +228,7 @@ def test_monolingual_text_in_the_source_language_is_warned_of(files, tmp_path, c
         assert ("--monolingual takes only fr" in capsys.readouterr().err) == (file != files.french)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("options", "message"),
     [
