@@ -118,9 +118,8 @@ class Scanner:
     def scan(self, text: str, locate: Locate) -> None:
         """Add the tokens of some HTML, whose templates are already blanked out."""
         events = Tokenizer(text)
-        for (start, kind, name), (stop, *_) in zip(
-            events.found, [*events.found[1:], (events.end,)], strict=False
-        ):
+        stops = [*(start for start, _, _ in events.found[1:]), events.end]
+        for (start, kind, name), stop in zip(events.found, stops, strict=False):
             span = slice(locate(start), locate(stop))
             if kind == "text":
                 self.add_text(text[start:stop], start, locate)

@@ -89,7 +89,8 @@ class Subtitles(Document):
         frame = FRAME.fullmatch(text.rstrip())
         assert frame is not None  # it matches anything
         text, start = frame["text"], self.source.line_starts[number - 1] + frame.start("text")
-        tokens, end = [], 0
+        tokens: list[Token] = []
+        end = 0
         for found in MARKUP.finditer(text):
             if found["speaker"] and words(tokens).strip() + text[end : found.start()].strip():
                 continue

@@ -110,7 +110,8 @@ def _check_target(target: Path, source: Path, document: Document) -> None:
 
 def _translate(document: Document, translator: Translates, options: dict[str, Any], progress: bool) -> None:
     def results(texts: Iterable[str]) -> dict[str, Any]:
-        distinct, found = list(dict.fromkeys(texts)), {}
+        distinct = list(dict.fromkeys(texts))
+        found: dict[str, Any] = {}
         with tqdm(
             total=len(distinct), unit=" segments", disable=None if progress and distinct else True
         ) as bar:
