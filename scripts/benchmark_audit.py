@@ -2,9 +2,8 @@
 
     python scripts/benchmark_audit.py $DATA/multi30k/raw
 
-The audit's settings were chosen with `--target-lang fr --foreign-lang de --seed 0`, so the defaults here are
-another language pair and another seed. A false alarm is any flag on a pair that this script left alone,
-though Multi30k has some faults of its own.
+The audit's settings were chosen with `--seed 0`, so the default here is another seed. A false alarm is any
+flag on a pair that this script left alone, though Multi30k has some faults of its own.
 """
 
 import argparse

@@ -15,6 +15,7 @@ from running import EN_FR, demo_pairs, run
 
 from crossdec.data.audit import Reason, audit, rules, warn_if_suspect
 from crossdec.data.audit import run as auditing
+from crossdec.data.audit.languages import Column, NGrams
 from crossdec.data.audit.mojibake import Mojibake
 from crossdec.data.audit.shifts import Shift
 from crossdec.data.word_alignment import ITERATIONS, Links
@@ -68,6 +69,15 @@ def test_each_way_of_spoiling_is_found_in_multi30k(data_dir):
     en, de, fr = (list(read_lines(data_dir / f"multi30k/raw/train.{code}")) for code in ("en", "de", "fr"))
     pairs = list(zip(en, de, strict=True))
     check_against_truth(pairs[:5000], fr, pairs[-300:])
+
+
+@pytest.mark.heavy
+def test_a_small_second_language_is_told_from_the_rare_topics_of_a_large_column(data_dir):
+    de, fr = (list(read_lines(data_dir / f"multi30k/raw/train.{code}")) for code in ("de", "fr"))
+    texts = [" ".join(rules.words(text)) for text in fr[:300] + de[300:]]
+    column, ngrams = Column(texts), NGrams.of(texts)
+    rejected = column.rejects(ngrams, ngrams.log_likelihood(column.own))
+    assert rejected[:300].mean() > 0.95 and rejected[300:].mean() < 0.001
 
 
 @pytest.mark.heavy

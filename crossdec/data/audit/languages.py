@@ -85,20 +85,27 @@ def wrong_languages(
 
 
 def _second_language(ngrams: NGrams) -> np.ndarray:
-    """Split a column in two by hard EM. The smaller part is foreign if the two differ as languages do."""
+    """Split a column in two by hard EM, and keep of the smaller part what differs as a language does."""
     everything = np.ones(len(ngrams.lengths), bool)
     total = ngrams.count(everything)
+
+    def likelihoods(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        counts = ngrams.count(part)
+        return ngrams.log_likelihood(counts, part), ngrams.log_likelihood(total - counts, ~part)
+
     scores = ngrams.log_likelihood(total, everything)
     deviations = _deviations(scores, ngrams, _typical(scores, ngrams))
     foreign = deviations < np.quantile(deviations, SEED_SHARE)
     for _ in range(ROUNDS):
-        counts = ngrams.count(foreign)
-        lead = ngrams.log_likelihood(counts, foreign) - ngrams.log_likelihood(total - counts, ~foreign)
-        foreign = lead > 0
+        foreign = np.greater(*likelihoods(foreign))
     if foreign.mean() > 0.5:
-        foreign, lead = ~foreign, -lead
-    clear = ngrams.is_clear(lead)
-    return clear if 2 * clear.sum() > max(foreign.sum(), 2 * FEWEST_FOREIGN) else ~everything
+        foreign = ~foreign
+    # EM fills up a small language with the column's rarer topics, so only the clearly foreign texts stay.
+    # Near-duplicates explain each other well too, but they are no surprise to the rest of the column.
+    theirs, own = likelihoods(foreign)
+    clear = ngrams.is_clear(np.minimum(theirs, _typical(own, ngrams) * ngrams.lengths) - own)
+    # One more round gathers the rest of their language.
+    return np.greater(*likelihoods(clear)) if clear.sum() > FEWEST_FOREIGN else ~everything
 
 
 def _typical(scores: np.ndarray, ngrams: NGrams) -> float:
