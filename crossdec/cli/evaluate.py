@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import logging
 import re
+from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,6 +16,8 @@ from crossdec.errors import InputError
 if TYPE_CHECKING:
     from crossdec.system.processes import Processes
     from crossdec.translation.translator import Translator
+
+logger = logging.getLogger(__name__)
 
 DEFAULT_WORST = 5
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a terminal would obey these
@@ -68,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
             }
             if args.baseline is not None:
                 sides["baseline"] = _baseline(args, translator, corpus["source"], processes)
-            sides["hypotheses"] = _translate(args, translator, corpus["source"], processes)
+            sides["hypotheses"] = _translate(args, translator, corpus["source"], processes, "model")
         if not processes.is_first:
             return
 
@@ -87,19 +91,26 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _translate(
-    args: argparse.Namespace, translator: "Translator", sources: list[str], processes: "Processes"
+    args: argparse.Namespace, translator: "Translator", sources: list[str], processes: "Processes", whose: str
 ) -> list[str]:
     from tqdm import tqdm
 
     from crossdec.translation.windows import windows
 
     hypotheses: list[str] = []
+    kinds: Counter[str] = Counter()
     hide = None if processes.is_first else True
     with tqdm(total=len(sources), unit=" segments", disable=hide, leave=False) as bar:
         translate = partial(translator.details, **running.search_options(args), split=False, align=False)
         for found in processes.map(translate, windows(sources)):
             hypotheses += [translation.text for translation in found]
+            kinds.update(warning.kind for translation in found for warning in translation.warnings)
             bar.update(len(found))
+    if kinds:
+        counts = ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common())
+        logger.info(
+            "The %s's translations have warnings (%s); crossdec translate prints each.", whose, counts
+        )
     return _one_line_each(hypotheses)
 
 
@@ -123,7 +134,7 @@ def _baseline(
             "target_lang": args.target_lang or translator.target_lang,
         }
         baseline = running.open_translator(argparse.Namespace(**vars(args) | changes), processes)
-        return _translate(args, baseline, sources, processes)
+        return _translate(args, baseline, sources, processes, "baseline")
     saved, hypotheses = (
         list(read_lines(folder / f"{name}.txt", encoding="utf-8")) for name in ("sources", "hypotheses")
     )

@@ -84,6 +84,14 @@ def test_the_worst_translations_come_first_and_stay_text(run, answering, corpus)
     assert len(run("evaluate", corpus, "--worst", 0).splitlines()) == 3
 
 
+def test_warnings_are_counted_by_kind(answering, model, corpus, capsys):
+    for function, warned in ((TABLE.get, False), (lambda text: "", True)):
+        answering(function)
+        assert main(["evaluate", corpus, "--model", model]) == 0
+        report = capsys.readouterr().err
+        assert ("have warnings" in report) == ("untranslated 3" in report) == warned
+
+
 def test_a_baseline_is_a_model_or_an_earlier_output(run, answering, model, corpus, tmp_path, monkeypatch):
     old = tmp_path / "old"
     before = json.loads(run("evaluate", corpus, "--json", "--output", old))
