@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
+from crossdec.data.characters import unknown_characters
 from crossdec.direction import Direction
 from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD
 from crossdec.engines.settings import first_tokens
@@ -160,7 +161,9 @@ def _record(
         logger.warning(
             "The translation was cut off after %d tokens, the most that the search allows here.", limit
         )
-    unknown = _unknown_characters(tokenizer, text) if tokenizer.unk_token_id in source else []
+    unknown = (
+        list(unknown_characters(tokenizer, [text], ["text"])) if tokenizer.unk_token_id in source else []
+    )
     if unknown:
         logger.warning(
             "The model reads %s as %s, since its tokenizer lacks them.",
@@ -201,12 +204,6 @@ def _record(
             for at, (label, row) in enumerate(zip(labels, log_probabilities, strict=True))
         ],
     )
-
-
-def _unknown_characters(tokenizer: PreTrainedTokenizerBase, text: str) -> list[str]:
-    characters = list(dict.fromkeys(text))
-    encoded = tokenizer(characters, add_special_tokens=False)["input_ids"]
-    return [each for each, ids in zip(characters, encoded, strict=True) if tokenizer.unk_token_id in ids]
 
 
 def _check_text(name: str, text: str) -> None:
