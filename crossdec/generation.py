@@ -103,8 +103,9 @@ def run_search(
     check_ids("The decoder's input_ids", prefix, model.config.target_vocab_size)
     options = search_options(model, config, logits_processor, threshold)
     history: list[Tensor] | None = [] if config.return_dict_in_generate and config.output_scores else None
-    with torch.inference_mode():
-        decoding = Step(model, config.max_length).start(source, None if real is None else real[::beams])
+    with torch.inference_mode(), Step.Matmuls.decoding(source):
+        real = None if real is None else real[::beams]
+        decoding = Step(model, config.max_length).start(source, real, beams)
         found = search(
             decoding, prefix, [config.max_length - prefix.shape[1]] * len(prefix), options, history
         )

@@ -40,6 +40,13 @@ class SearchOptions:
             scores = constraint(ids, scores)
         return scores
 
+    def extend(self, ids: Tensor, parents: list[int], tokens: list[int]) -> Tensor:
+        """Each new row's tokens so far. Only the constraints read more than the last."""
+        last = ids.new_tensor(tokens).unsqueeze(1)
+        if not self.constraints:
+            return last
+        return torch.cat([ids.index_select(0, ids.new_tensor(parents)), last], dim=1)
+
 
 class Hypothesis(NamedTuple):
     score: float  # the log-probability; once finished, over length**length_penalty
@@ -107,11 +114,13 @@ def search(
     history: list[Tensor] | None = None,  # receives each step's scores, (batch * beams, vocab)
 ) -> list[list[Hypothesis]]:
     """Each sentence's `n_best` hypotheses, best first; fewer if the constraints allow no more."""
-    sentences = [Sentence(limit, options) for limit in limits]
-    active, ids = sentences, prefix
     for tokens in prefix.T[:-1]:
         decoding.step(tokens)
+    if options.beams == 1 and history is None:
+        return greedy_search(decoding, prefix, limits, options)
 
+    sentences = [Sentence(limit, options) for limit in limits]
+    active, ids = sentences, prefix
     while not all(sentence.closed for sentence in active):
         scores = decoding.step(ids[:, -1]).float()
         if options.beams == 1:  # transformers constrains the logits here, and log-probabilities otherwise
@@ -144,8 +153,52 @@ def search(
         if active:
             decoding.select(parents)
             last = [hypothesis.tokens[-1] for sentence in active for hypothesis in sentence.running]
-            ids = torch.cat([ids.index_select(0, ids.new_tensor(parents)), ids.new_tensor(last)[:, None]], 1)
+            ids = options.extend(ids, parents, last)
     return [sentence.finished[: options.n_best] for sentence in sentences]
+
+
+def greedy_search(
+    decoding: Decoding, ids: Tensor, limits: list[int], options: SearchOptions
+) -> list[list[Hypothesis]]:
+    """What `search` finds with one beam, in fewer operations a step."""
+    written: list[list[int]] = [[] for _ in limits]
+    totals, active = [0.0] * len(limits), list(range(len(limits)))
+    while active:
+        scores = options.constrain(ids, decoding.step(ids[:, -1]).float()).contiguous()
+        best, chosen = best_tokens(torch.log_softmax(scores, dim=-1, out=scores))
+        parents = []
+        for row, (sentence, score, token) in enumerate(
+            zip(active, best.tolist(), chosen.tolist(), strict=True)
+        ):
+            if not score > -math.inf:  # every token is forbidden
+                totals[sentence] = -math.inf
+                continue
+            totals[sentence] += score
+            written[sentence].append(token)
+            if token not in options.eos and len(written[sentence]) < limits[sentence]:
+                parents.append(row)
+        if 0 < len(parents) < len(active):
+            decoding.select(parents)
+        active = [active[row] for row in parents]
+        ids = options.extend(ids, parents, [written[sentence][-1] for sentence in active])
+    return [
+        [Hypothesis(total / max(len(tokens), 1) ** options.length_penalty, tuple(tokens), (0,) * len(tokens))]
+        for total, tokens in zip(totals, written, strict=True)
+    ]
+
+
+def best_tokens(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """`scores.max(dim=1)`, which is ten times slower than `amax`, and so is shown only the best block."""
+    if scores.shape[1] < BLOCK or scores.numel() < 2 * FEW:
+        return scores.max(dim=1)
+    first = (block_peaks(scores).argmax(dim=1) * BLOCK).clamp_(max=scores.shape[1] - BLOCK)
+    best, place = scores.unfold(1, BLOCK, 1)[torch.arange(len(first), device=first.device), first].max(dim=1)
+    return best, first + place
+
+
+def block_peaks(scores: Tensor) -> Tensor:  # (rows, vocab) -> (rows, blocks); the last block may be short
+    peaks, rest = scores.unfold(1, BLOCK, BLOCK).amax(dim=-1), scores.shape[1] % BLOCK
+    return torch.cat([peaks, scores[:, -rest:].amax(dim=-1, keepdim=True)], dim=1) if rest else peaks
 
 
 def lay_out(sentences: list[Sentence], beams: int) -> tuple[list[list[int]], list[list[float]]]:
@@ -174,9 +227,7 @@ def best_candidates(
         best, top = (scores[rows] + totals[..., None]).flatten(1).topk(min(count, rows.shape[1] * vocab))
         return best, top // vocab, top % vocab
 
-    peaks = scores.unfold(1, BLOCK, BLOCK).amax(dim=-1)
-    if vocab % BLOCK:
-        peaks = torch.cat([peaks, scores[:, -(vocab % BLOCK) :].amax(dim=-1, keepdim=True)], dim=1)
+    peaks = block_peaks(scores)
     blocks = peaks.shape[1]
     peaks = (peaks[rows] + totals[..., None]).flatten(1)
     top = peaks.topk(min(count, peaks.shape[1])).indices

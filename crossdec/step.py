@@ -20,7 +20,7 @@ from .masks import padding_mask
 from .relative_positions import RelativeBias, Rotary, turn
 from .step_weights import LayerWeights, Matmuls, as_function
 
-CACHE_BLOCK = 16  # keys that the cache has room for at first; it doubles when full
+CACHE_BLOCK = 16  # keys that the cache has room for at first; it more than doubles when full
 
 
 class Step:
@@ -61,13 +61,16 @@ class Step:
         step.lm_head = self.matmuls.some_rows(weight, bias, tokens)
         return step
 
-    def start(self, source: Tensor, real: Tensor | None) -> "Stepping":
-        """Begin on the encoder's output, (batch, src_len, d_model), and its mask, (batch, src_len)."""
+    def start(self, source: Tensor, real: Tensor | None, beams: int = 1) -> "Stepping":
+        """Begin on the encoder's output, (batch, src_len, d_model), and its mask, (batch, src_len).
+
+        `beams` only chooses how the cache is stored.
+        """
         batch, src_len, _ = source.shape
         short = batch == 1 and src_len <= 2 * self.head_dim and self.heads == self.key_value_heads
-        if short and source.is_cpu and source.itemsize >= 4:
+        if short and prefers_matmuls(source):
             return Single(self, source[0], real)
-        return Batch(self, source, real)
+        return Batch(self, source, real, transposes_keys=beams > 1 and prefers_matmuls(source))
 
 
 class Stepping(ABC):
@@ -140,28 +143,37 @@ class Batch(Stepping):
     Fewer keys than CACHE_BLOCK are padded to that many, since a CPU's kernels are slow on shorter rows.
     """
 
-    def __init__(self, weights: Step, source: Tensor, real: Tensor | None) -> None:
+    def __init__(self, weights: Step, source: Tensor, real: Tensor | None, transposes_keys: bool) -> None:
         super().__init__(weights)
         self.batch, src_len, _ = source.shape
+        self.transposes_keys = transposes_keys  # with several queries, Q·Kᵀ is up to four times as fast
 
         # For each layer, keys and values of (batch, key_value_heads, length, head_dim).
         flat, shape = source.flatten(0, 1), (self.batch, src_len, -1, weights.head_dim)
-        self.source = [
-            [
-                lengthen(project(flat).view(shape).transpose(1, 2), 2, 0).contiguous()
-                for project in layer.cross_kv
-            ]
-            for layer in weights.layers
-        ]
+        self.source = []
+        for layer in weights.layers:
+            keys, values = (project(flat).view(shape).transpose(1, 2) for project in layer.cross_kv)
+            self.source.append(self.with_room(keys, values, src_len))
         self.source_mask = source.new_zeros(self.batch, 1, 1, src_len)
         if (visible := padding_mask(real)) is not None:
             self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
         self.source_mask = lengthen(self.source_mask, 3, -math.inf)
-        self.target = [[lengthen(each[:, :, :0], 2, 0) for each in pair] for pair in self.source]
+        self.target = [self.with_room(keys[:, :, :0], values[:, :, :0], 0) for keys, values in self.source]
         self.ancestors = source.new_zeros(self.batch, 0)  # (rows, keys so far)
 
         self.sentences: list[int] = []
         self.arrange(list(range(self.batch)))
+
+    def with_room(self, keys: Tensor, values: Tensor, room: int) -> list[Tensor]:
+        """Copies whose length is `room`, or at least CACHE_BLOCK."""
+        batch, heads, used, head_dim = keys.shape
+        copies = [values.new_empty(batch, heads, max(room, CACHE_BLOCK), head_dim) for _ in range(2)]
+        if self.transposes_keys:
+            copies[0] = copies[0].view(batch, heads, head_dim, -1).mT
+        for new, old in zip(copies, (keys, values), strict=True):
+            new[:, :, :used] = old
+            new[:, :, used:CACHE_BLOCK] = 0  # the padding is read, though it is masked
+        return copies
 
     def self_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
         shared, used = self.weights.key_value_heads, self.ancestors.shape[1]
@@ -192,11 +204,9 @@ class Batch(Stepping):
     def extend(self) -> None:
         used, room = self.ancestors.shape[1], self.target[0][0].shape[2]
         if used + self.beams > room:
-            room = max(2 * room, used + self.beams)
+            room = max(2 * room + CACHE_BLOCK, used + self.beams)
             for pair in self.target:
-                for index, old in enumerate(pair):
-                    pair[index] = old.new_empty(*old.shape[:2], room, old.shape[3])
-                    pair[index][:, :, :used] = old[:, :, :used]
+                pair[:] = self.with_room(pair[0][:, :, :used], pair[1][:, :, :used], room)
         self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
         mask = lengthen(self.ancestors, 1, -math.inf)
         if self.row_of_cell is not None:
@@ -210,7 +220,7 @@ class Batch(Stepping):
         if len(live) <= 0.7 * self.batch:  # enough have finished to repay copying the others
             kept = self.indices(live)
             for pair in (*self.source, *self.target):
-                pair[:] = [tensor.index_select(0, kept) for tensor in pair]
+                pair[:] = [keep_sentences(tensor, kept) for tensor in pair]
             self.source_mask = self.source_mask.index_select(0, kept)
             renumbered = {old: new for new, old in enumerate(live)}
             self.batch, self.sentences, sentences = len(live), [], [renumbered[old] for old in sentences]
@@ -304,13 +314,22 @@ def lengthen(x: Tensor, dim: int, value: float) -> Tensor:
     return F.pad(x, [0, 0] * (x.dim() - 1 - dim) + [0, missing], value=value) if missing > 0 else x
 
 
+def prefers_matmuls(x: Tensor) -> bool:
+    """For so few queries, a CPU does two matmuls faster than the fused kernel, except in half precision."""
+    return x.is_cpu and x.itemsize >= 4
+
+
+def keep_sentences(x: Tensor, kept: Tensor) -> Tensor:
+    """x[kept], stored in the same order as x."""
+    return x.index_select(0, kept) if x.is_contiguous() else x.mT.index_select(0, kept).mT
+
+
 def attend(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float) -> Tensor:
     """On (batch, heads, length, head_dim). Query heads that share their keys attend as one longer head."""
     batch, heads, beams, head_dim = query.shape
-    if not query.is_cpu or query.itemsize < 4:
+    if not prefers_matmuls(query):
         grouped = heads != keys.shape[1]
         return F.scaled_dot_product_attention(query, keys, values, mask, scale=scale, enable_gqa=grouped)
-    # For so few queries, a CPU does these steps faster than the fused kernel.
     keys, values = keys.flatten(0, 1), values.flatten(0, 1)
     scores = torch.bmm(query.reshape(len(keys), -1, head_dim), keys.mT)
     weights = mask.add(scores.view(batch, heads, beams, -1), alpha=scale).softmax(dim=-1)

@@ -35,6 +35,11 @@ class Matmuls:
         """The context in which the encoder runs on these ids."""
         return nullcontext()
 
+    @staticmethod
+    def decoding(source: Tensor) -> AbstractContextManager[Any]:
+        """The context in which the search runs."""
+        return nullcontext()
+
 
 def side_by_side(*layers: Any) -> tuple[Tensor, Tensor | None]:
     """The weight and bias of one linear layer that does the work of these."""

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from crossdec.step import Step
 from crossdec.step_weights import Function, Matmuls
+from crossdec.system.devices import without_cudnn_attention
 
 INTEL = hasattr(torch.cpu, "get_capabilities") and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
 ONEDNN: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
@@ -25,6 +26,8 @@ PACK: Any = getattr(torch.ops.mkldnn, "_reorder_linear_weight", None)
 
 LARGE = 3 * 2**20  # multiply-adds from which oneDNN repays the cost of calling it
 LARGE_PACKED = 2**20  # the same, once the weights are in oneDNN's own layout
+WIDE = 2**19  # weights from which packing them pays on Intel's CPUs too
+BLOCK = 32  # outputs in each matmul of `in_blocks`
 FEWEST_STEPS = 12  # that repay packing the weights for one batch
 MOST_PACKED = 2**28  # weights; packing copies them, which a larger decoder may have no memory for
 
@@ -33,10 +36,10 @@ class TunedMatmuls(Matmuls):
     def __init__(self, model: Any, steps: int | None) -> None:
         size = sum(weight.numel() for weight in model.model.decoder.parameters())
         self.lasting = steps is None
-        self.packs = bool(PACK) and not INTEL and size <= MOST_PACKED and (steps or math.inf) >= FEWEST_STEPS
+        self.may_copy = size <= MOST_PACKED and (steps or math.inf) >= FEWEST_STEPS
 
     def repeated(self, weight: Tensor, bias: Tensor | None) -> Function:
-        return packed(weight, bias, self.lasting) if self.packs and suits(weight) else unpacked(weight, bias)
+        return prepared(weight, bias, self.lasting) if self.may_copy else unpacked(weight, bias)
 
     def once(self, weight: Tensor, bias: Tensor | None) -> Function:
         return unpacked(weight, bias)
@@ -44,12 +47,16 @@ class TunedMatmuls(Matmuls):
     def some_rows(self, weight: Tensor, bias: Tensor | None, rows: Tensor) -> Function:
         padded = F.pad(rows, (0, round_up(len(rows)) - len(rows)))  # or each batch has a new shape
         weight, bias = weight[padded], None if bias is None else bias[padded]
-        multiply = packed(weight, bias, False) if self.packs and suits(weight) else unpacked(weight, bias)
+        multiply = prepared(weight, bias, False) if self.may_copy else unpacked(weight, bias)
         return lambda x: multiply(x)[:, : len(rows)].contiguous()
 
     @staticmethod
     def encoding(source: Tensor) -> AbstractContextManager[Any]:
-        return TunedLinear() if source.is_cpu and not INTEL else nullcontext()
+        return TunedLinear() if source.is_cpu and not INTEL else TunedMatmuls.decoding(source)
+
+    @staticmethod
+    def decoding(source: Tensor) -> AbstractContextManager[Any]:
+        return without_cudnn_attention() if source.is_cuda else nullcontext()
 
 
 class TunedLinear(TorchFunctionMode):
@@ -76,9 +83,13 @@ def unpacked(weight: Tensor, bias: Tensor | None) -> Function:
         fewest, most = max(fewest, 2 if weight.numel() > 2**23 else 16), few
     if not (suits(weight) and fewest < most):
         return lambda x: F.linear(x, weight, bias)
+    has_blocks = INTEL and weight.numel() >= WIDE and len(weight) % BLOCK == 0
 
     def multiply(x: Tensor) -> Tensor:
-        if not fewest <= (rows := x.shape[0]) <= most:
+        rows = x.shape[0]
+        if has_blocks and 4 <= rows <= 8:
+            return in_blocks(x, weight, bias)
+        if not fewest <= rows <= most:
             return F.linear(x, weight, bias)
         if rows > few or not INTEL:
             return onednn(x, weight, bias)
@@ -89,9 +100,27 @@ def unpacked(weight: Tensor, bias: Tensor | None) -> Function:
     return multiply
 
 
-def packed(weight: Tensor, bias: Tensor | None, lasting: bool) -> Function:
-    """The same, with the weights rearranged at the first call that gains by it."""
-    fewest = max(LARGE_PACKED // weight.numel(), 1 if lasting else 2)
+def in_blocks(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """From four rows on, MKL first copies a large weight matrix. It multiplies by small ones in place."""
+    blocks = weight.unflatten(0, (-1, BLOCK)).mT
+    y = torch.bmm(x.expand(len(blocks), -1, -1), blocks).transpose(0, 1).flatten(1)
+    return y if bias is None else y.add_(bias)
+
+
+def prepared(weight: Tensor, bias: Tensor | None, lasting: bool) -> Function:
+    """As `unpacked`, but with a copy of the weights in a faster layout, wherever making it pays."""
+    if not (PACK and suits(weight)):
+        return unpacked(weight, bias)
+    if not INTEL:
+        return packed(weight, bias, max(LARGE_PACKED // weight.numel(), 1 if lasting else 2))
+    if weight.numel() >= WIDE:
+        return packed(weight, bias, 4 if lasting else 16)
+    stored = weight.T.contiguous().T if lasting else weight  # MKL is faster when it need not transpose
+    return lambda x: F.linear(x, stored, bias)
+
+
+def packed(weight: Tensor, bias: Tensor | None, fewest: int) -> Function:
+    """The weights are put into oneDNN's layout by the first call that has that many rows."""
     rearranged, plain = functools.cache(lambda: PACK(weight.detach(), 32)), unpacked(weight, bias)
     return lambda x: onednn(x, rearranged(), bias) if x.shape[0] >= fewest else plain(x)
 

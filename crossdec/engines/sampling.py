@@ -5,7 +5,6 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from crossdec.search import Decoding, Hypothesis, SearchOptions
@@ -49,8 +48,7 @@ def sample(
                     parents.append(row)
         if rows:
             decoding.select(parents)
-            last = ids.new_tensor([hypothesis.tokens[-1] for _, hypothesis, _ in rows])
-            ids = torch.cat([ids[parents], last[:, None]], dim=1)
+            ids = options.extend(ids, parents, [hypothesis.tokens[-1] for _, hypothesis, _ in rows])
     return [sorted(samples, key=lambda each: -each.score) for samples in finished]
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.system.devices import without_cudnn_attention
 
 
 def padded(rows: list[list[int]], device: torch.device) -> tuple[Tensor, Tensor]:
@@ -18,6 +19,7 @@ def padded(rows: list[list[int]], device: torch.device) -> tuple[Tensor, Tensor]
 
 
 @torch.inference_mode()
+@without_cudnn_attention()
 def log_probabilities(
     models: Sequence[CrossDecForConditionalGeneration],
     sources: list[list[int]],
@@ -41,6 +43,7 @@ def log_probabilities(
 
 
 @torch.inference_mode()
+@without_cudnn_attention()
 def cross_attention(
     model: CrossDecForConditionalGeneration,
     sources: list[list[int]],

@@ -29,6 +29,7 @@ from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.search import Decoding, SearchOptions, search
 from crossdec.search import Hypothesis as RawHypothesis
 from crossdec.step import Step
+from crossdec.system.devices import without_cudnn_attention
 
 ENCODER_TOKENS = 512  # at a time on a CPU, so that the activations stay in its cache
 SAMPLING_EPSILON = 0.02  # less likely tokens are never drawn, so that no sample is wasted on nonsense
@@ -89,12 +90,13 @@ class Member:
         assert source is not None
         return source
 
-    def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None) -> Decoding:
+    def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None, beams: int) -> Decoding:
         is_large = ids.is_cpu and ids.numel() > ENCODER_TOKENS
         source = self.encode_in_pieces(ids, real) if is_large else self.encode(ids, real)
         if self.step is None:
             return ForwardDecoding(self.model, source, real)
-        return (self.step if allowed is None else self.step.only(ids.new_tensor(allowed))).start(source, real)
+        step = self.step if allowed is None else self.step.only(ids.new_tensor(allowed))
+        return step.start(source, real, beams)
 
 
 class TorchEngine:
@@ -186,6 +188,7 @@ class TorchEngine:
         return [weights[:, :, len(prefix) - 1 :] for weights in found]
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def run(
         self,
         sources: list[list[int]],
@@ -207,7 +210,7 @@ class TorchEngine:
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
         limits = [min(limit + forced, self.positions) for limit in max_lengths]
         ids, real = teacher_forcing.padded(sources, self.device)
-        decodings = [member.start(ids, real, allowed) for member in self.members]
+        decodings = [member.start(ids, real, allowed, beams) for member in self.members]
         decoding = Ensemble(decodings) if len(decodings) > 1 else decodings[0]
         if sampling:
             found = sample(decoding, prefix, limits, options, sampling)

@@ -1,5 +1,8 @@
 """The device and number format that a model runs on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from crossdec.errors import InputError
@@ -35,3 +38,20 @@ def has_bfloat16(device: torch.device) -> bool:
         and torch.backends.mkldnn.is_available()
         and torch.cpu._is_avx512_bf16_supported()
     )
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN builds an execution plan for each new shape, and nearly every batch of sentences has one.
+
+    The switch is global, so of several threads only one that found it on turns it back on.
+    """
+    backends = torch.backends.cuda
+    is_on = backends.cudnn_sdp_enabled() and backends.math_sdp_enabled()  # or the program has chosen cuDNN
+    if is_on:
+        backends.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        if is_on:
+            backends.enable_cudnn_sdp(True)

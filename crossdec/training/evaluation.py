@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from crossdec.system.devices import without_cudnn_attention
 from crossdec.training.resuming import ResumingTrainer
 
 TYPICAL_PLACE = 2 / 3  # in a set that is sorted by length, the batch here takes about the mean time
@@ -84,14 +85,3 @@ def full_precision(model: nn.Module) -> Iterator[None]:
     finally:
         if mixed is not None:
             model.forward = mixed
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN builds an execution plan for each new shape, and nearly every batch of sentences has one."""
-    enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(enabled)

@@ -15,6 +15,7 @@ from transformers import ProgressCallback
 from transformers.trainer_utils import TrainOutput
 
 from crossdec.errors import InputError, InputTypeError, MissingError
+from crossdec.system.devices import without_cudnn_attention
 from crossdec.training import columns
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.averaging import Averaging
@@ -24,7 +25,6 @@ from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.collectives import HostGroup
 from crossdec.training.cpu import ParallelPasses
 from crossdec.training.dropout import byte_dropout, seeded_masks
-from crossdec.training.evaluation import without_cudnn_attention
 from crossdec.training.micro_batches import Inputs, MicroBatch, StepInputs
 from crossdec.training.objective import RANDOM_FIELDS, Objective, Term
 from crossdec.training.optimizer import MuonWithAdamW

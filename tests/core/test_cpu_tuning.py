@@ -21,7 +21,7 @@ def calls(monkeypatch):
         calls.append(weight.is_mkldnn)
         return onednn(x, weight, *rest)
 
-    for name, value in {"ONEDNN": counted, "LARGE": 1, "LARGE_PACKED": 1, "INTEL": False}.items():
+    for name, value in {"ONEDNN": counted, "LARGE": 1, "LARGE_PACKED": 1, "WIDE": 1, "INTEL": False}.items():
         monkeypatch.setattr(cpu_tuning, name, value)
     return calls
 
@@ -33,10 +33,12 @@ def test_importing_the_package_switches_the_tuning_on():
 
 
 @pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("intel", [True, False])
-def test_each_kernel_equals_the_layer(bias, intel, calls, monkeypatch):
+@pytest.mark.parametrize("outputs", [70, 96])
+@pytest.mark.parametrize(("intel", "wide"), [(True, 1), (True, 2**19), (False, 1)])
+def test_each_kernel_equals_the_layer(bias, outputs, intel, wide, calls, monkeypatch):
+    monkeypatch.setattr(cpu_tuning, "WIDE", wide)
     monkeypatch.setattr(cpu_tuning, "INTEL", intel)
-    matmuls, layer = cpu_tuning.TunedMatmuls(ending_model(), None), torch.nn.Linear(256, 70, bias=bias)
+    matmuls, layer = cpu_tuning.TunedMatmuls(ending_model(), None), torch.nn.Linear(256, outputs, bias=bias)
     some = torch.arange(3, 70, 3)
     with torch.inference_mode():
         for rows in (1, 5, 21, 100):
@@ -44,7 +46,7 @@ def test_each_kernel_equals_the_layer(bias, intel, calls, monkeypatch):
             assert_close(matmuls.once(*arguments)(x), layer(x))
             assert_close(matmuls.repeated(*arguments)(x), layer(x))
             assert_close(matmuls.some_rows(*arguments, some)(x), layer(x)[:, some])
-    assert set(calls) == ({False} if intel else {False, True})
+    assert set(calls) == ({False} if wide > 1 else {False, True})
 
 
 @pytest.mark.parametrize(("length", "packs"), [(5, False), (20, True)])

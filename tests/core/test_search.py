@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from crossdec.engines.ensemble import Ensemble
 from crossdec.engines.sampling import Sampling, sample
-from crossdec.search import FEW, SearchOptions, best_candidates, search
+from crossdec.search import FEW, SearchOptions, best_candidates, best_tokens, search
 
 EOS = 0
 
@@ -87,6 +87,15 @@ def test_a_threshold_of_zero_is_greedy_and_a_wider_one_costs_more():
     assert narrow < wide < full
 
 
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_greedy_search_equals_the_general_search_with_one_beam(penalty):
+    limits, options = [1, 3, 5, 9] * 3, SearchOptions(frozenset({EOS}), length_penalty=penalty)
+    found, _ = run(range(12), limits, length_penalty=penalty)
+    general = search(Fake(range(12)), torch.full((12, 1), 9), limits, options, history=[])
+    for (one,), (other,) in zip(found, general, strict=True):
+        assert one == other._replace(score=pytest.approx(other.score, abs=1e-5))
+
+
 def test_a_sentence_with_every_token_forbidden_ends_at_minus_infinity():
     def forbid(ids, scores):
         return (
@@ -113,6 +122,7 @@ def test_the_best_candidates_are_those_of_topk(vocab, count, seed):
     expected = (scores[rows] + totals[..., None]).flatten(1).topk(count)
     with mock.patch("crossdec.search.FEW", FEW if seed % 3 == 0 else 0):
         best, beams, tokens = best_candidates(scores, rows, totals, count)
+        assert all(map(torch.equal, best_tokens(scores), scores.max(dim=1)))
     assert torch.equal(best, expected.values)
     assert torch.equal(beams * vocab + tokens, expected.indices)
 

@@ -18,7 +18,7 @@ from crossdec.step import Single, Step
 def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
     """Copy, reorder and drop rows at random, and compare each step with a whole pass."""
     generator, sources = random.Random(seed), sources.to(model.device)
-    batch = Step(model).start(model.get_encoder()(sources).last_hidden_state, sources != 1)
+    batch = Step(model).start(model.get_encoder()(sources).last_hidden_state, sources != 1, beams=1 + seed % 2)
     rows = [(index, []) for index in range(len(sources))]
     for _ in range(steps):
         rows = [(index, [*tokens, generator.randrange(41)]) for index, tokens in rows]

@@ -173,6 +173,15 @@ def test_threads_can_share_an_engine(name):
         assert [each.score for (each,) in together] == pytest.approx([each.score for (each,) in alone])
 
 
+def test_the_torch_engine_runs_without_cudnn_attention_and_turns_it_back_on():
+    model, seen = ending_model(), []
+    model.model.encoder.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    engine, pairs = loaded("torch", model), (ROWS, ROWS, Direction(model.config, None, None))
+    search(engine, model), engine.score(*pairs), engine.attention(*pairs)
+    assert seen == [False] * 3
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
 def test_the_threshold_reaches_the_search():
     model = ending_model()
     greedy, full = (ids_of(search(loaded("torch", model), model, beams)) for beams in (1, 4))
