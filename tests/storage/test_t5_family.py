@@ -14,6 +14,7 @@ import crossdec
 from crossdec.cli import main
 from crossdec.data.characters import unknown_characters
 from crossdec.hub.stock_model import to_stock
+from crossdec.storage.folder import read_shortlist
 from crossdec.storage.language_tags import add_prefixes
 from crossdec.storage.loading import load_model
 from crossdec.translation.language_choice import choose_direction
@@ -117,6 +118,22 @@ def test_the_languages_choose_the_task_prefix(folder, tmp_path):
     assert '"translate English to French: Your text."' in (tmp_path / "back" / "README.md").read_text()
     with pytest.raises(ValueError, match="no language es"):
         crossdec.convert(folder, source_lang="en", target_lang="es")
+
+
+@pytest.mark.heavy
+def test_convert_learns_a_shortlist_for_one_direction(folder, tmp_path, capsys):
+    (corpus := tmp_path / "pairs.tsv").write_text("the cat\tle chat\nwe are\tnous sommes\n", "utf-8")
+    command = ["convert", str(folder), str(tmp_path / "listed"), "--shortlist", str(corpus)]
+    assert main(command) == 1
+    assert "give --source-lang and --target-lang" in capsys.readouterr().err
+    assert not (tmp_path / "listed").exists()
+
+    assert main([*command, "--target-lang", "fr"]) == 0
+    model, tokenizer = load_model(tmp_path / "listed")
+    french = tokenizer(["le chat", "nous sommes"])["input_ids"]
+    assert read_shortlist(tmp_path / "listed", model.config).always.tolist() == sorted(
+        {*french[0], *french[1]}
+    )
 
 
 def test_a_new_direction_gets_a_prefix_in_the_same_words(folder):

@@ -7,13 +7,17 @@ import numpy as np
 from safetensors.numpy import load_file, save_file
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.configuration import CrossDecConfig
 from crossdec.data.batches import shuffled_pairs
+from crossdec.data.corpus import load_corpus
 from crossdec.data.shortlist import Shortlist
 from crossdec.data.word_alignment import align
+from crossdec.errors import InputError
 from crossdec.training.recipe.cache import Cache
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.tokenizing import Encoded
+from crossdec.translation.language_choice import choose_direction
 
 LIKELY = 0.005  # a translation is listed if it has this share of its source token's
 EXPLAINS = 0.1  # or if that source token accounts for this share of its uses
@@ -38,6 +42,30 @@ def prepare_shortlist(
         save_file({name: getattr(learnt, name) for name in ARRAYS}, folder / FILE)
 
     return Shortlist(**load_file(cache.entry("shortlist", [ids.keys, size], corpora.size, build) / FILE))
+
+
+def learn_from_corpus(
+    corpus: str,
+    config: CrossDecConfig,
+    tokenizer: PreTrainedTokenizerBase,
+    source_lang: str | None,
+    target_lang: str | None,
+) -> Shortlist:
+    """For a model that was trained elsewhere. The list serves one direction, so the model must have one."""
+    if len(config.language_pairs) != 1:
+        raise InputError("A shortlist is learnt for one direction; give `source_lang` and `target_lang`.")
+    direction = choose_direction(config, source_lang, target_lang)
+    source, target = source_lang or direction.source_lang, target_lang or direction.target_lang
+
+    def encode(rows: list[dict[str, str]]) -> dict[str, list[list[int]]]:
+        return {
+            "input_ids": direction.encode_sources(tokenizer, [row[source or "source"] for row in rows]),
+            "labels": direction.encode_targets(tokenizer, [row[target or "target"] for row in rows]),
+        }
+
+    pairs = load_corpus(corpus, source_lang=source, target_lang=target)
+    ids = pairs.map(encode, batched=True, input_columns="translation", remove_columns=pairs.column_names)
+    return learn_shortlist(ids, tokenizer, config.vocab_size)
 
 
 def learn_shortlist(pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, size: int) -> Shortlist:
