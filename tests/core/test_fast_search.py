@@ -74,12 +74,14 @@ def inputs(draw):
     return drawn
 
 
+@pytest.mark.heavy
 @settings(max_examples=25)
 @given(variant=VARIANTS, batch=inputs(), options=SETTINGS)
 def test_greedy_search_equals_transformers(variant, batch, options):
     assert_same(ending_model(**variant).double(), **batch, **options)
 
 
+@pytest.mark.heavy
 @settings(max_examples=60)
 @given(
     variant=VARIANTS,
@@ -136,6 +138,7 @@ def test_other_ways_to_pass_inputs_and_settings(beams):
     assert_close(generate(model, SOURCES, fast=False), expected)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "options",
     [
@@ -182,6 +185,7 @@ def subclassed(model, folder):
     return model
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("change", [hooked, with_lora, offloaded, subclassed, lambda model, _: model.train()])
 def test_changed_models_go_to_transformers(change, tmp_path):
     model = change(ending_model(), tmp_path)
@@ -196,6 +200,7 @@ def test_autocast_goes_to_transformers():
         assert_same(model, SOURCES, fast=False, max_length=6)
 
 
+@pytest.mark.heavy
 def test_results_follow_changes_to_the_weights():
     model = ending_model()
     before = assert_same(model, SOURCES, num_beams=2)
@@ -203,6 +208,7 @@ def test_results_follow_changes_to_the_weights():
     assert_same(model.double(), SOURCES, num_beams=2)
 
 
+@pytest.mark.heavy
 def test_the_copy_of_the_code_in_a_saved_model_has_the_search(tmp_path, monkeypatch):
     model = ending_model()
     model.save_pretrained(tmp_path / "saved_with_search")
@@ -212,6 +218,7 @@ def test_the_copy_of_the_code_in_a_saved_model_has_the_search(tmp_path, monkeypa
     assert_close(*(each.generate(SOURCES, num_beams=3, beam_threshold=1) for each in (loaded, model)))
 
 
+@pytest.mark.heavy
 def test_threads_can_share_a_model():
     model = ending_model()
     batches = [random_ids([3 + seed, 5, 2], seed) for seed in range(8)]

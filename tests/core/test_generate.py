@@ -43,8 +43,8 @@ def until_eos(row):
     return row[: row.index(2) + 1] if 2 in row else row
 
 
-@pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"cache_implementation": "static"}])
-def test_greedy_equals_repeated_forward_passes(options):
+@pytest.mark.heavy
+def test_greedy_equals_repeated_forward_passes():
     model = varied_model()
     expected = [
         greedy(
@@ -54,7 +54,8 @@ def test_greedy_equals_repeated_forward_passes(options):
     ]
     assert len({len(tokens) for tokens in expected}) > 1
     # There is no mask and no length here: both must be supplied by the model.
-    assert [until_eos(row) for row in model.generate(SOURCES, **options)] == expected
+    for options in ({}, {"use_cache": False}, {"cache_implementation": "static"}):
+        assert [until_eos(row) for row in model.generate(SOURCES, **options)] == expected, options
 
 
 def test_the_default_length_is_not_transformers_twenty():
@@ -145,6 +146,7 @@ def over_vit(decoder):
     }
 
 
+@pytest.mark.heavy
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 @pytest.mark.parametrize("build", [over_bert, over_vit])
 def test_the_decoder_learns_and_generates_over_another_encoder(build, tmp_path):

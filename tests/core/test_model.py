@@ -160,6 +160,7 @@ def test_every_decoder_layer_reads_the_encoders_output(model):
     assert all(layer.encoder_attn.v_proj.weight.grad.abs().sum() > 0 for layer in model.model.decoder.layers)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("argument", ["cache", "past_key_values"])
 @pytest.mark.parametrize("chunks", [[1] * 6, [2, 3, 1]])
 def test_cached_steps_equal_the_teacher_forced_pass(model, argument, chunks):
@@ -237,6 +238,7 @@ def test_embeddings_are_tied_as_the_config_says(model):
     assert len({id(table.weight) for table in tables}) == (1 if model.config.tie_word_embeddings else 3)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("size", [50, 30])
 def test_resizing_the_vocabulary_keeps_the_old_logits(model, size, tmp_path):
     source = random_ids([5], vocab_size=30)
@@ -249,6 +251,7 @@ def test_resizing_the_vocabulary_keeps_the_old_logits(model, size, tmp_path):
     assert model(last, labels=last).logits.shape == (1, 2, size)
 
 
+@pytest.mark.heavy
 def test_resizing_the_positions_keeps_the_old_logits(model, tmp_path):
     batch, long = random_batch(), random_ids([40])
     before = model(**batch).logits
@@ -261,6 +264,7 @@ def test_resizing_the_positions_keeps_the_old_logits(model, tmp_path):
     assert model.generate(batch["input_ids"], min_length=8).shape == (3, 8)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("reentrant", [False, True])
 def test_gradient_checkpointing_gives_the_same_gradients(model, reentrant):
     def gradients():

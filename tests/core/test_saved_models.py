@@ -67,6 +67,7 @@ def test_the_core_imports_only_what_the_hubs_loader_can_follow(file):
             assert node.module.split(".")[0] in (allowed if node.level == 0 else {p.stem for p in CORE})
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("changes", VARIANTS)
 def test_loading_gives_the_same_model(changes, tmp_path):
     model, batch = small_model(**changes), random_batch()
@@ -88,6 +89,7 @@ def test_a_trip_through_bf16_leaves_the_positions_exact():
     assert torch.equal(model.bfloat16().float().get_encoder().embed_positions(positions), before)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("changes", VARIANTS)
 @pytest.mark.parametrize("placing", ["layers", "everything", "auto"])
 def test_offloading_to_disk_changes_nothing(changes, placing, tmp_path):
@@ -115,6 +117,7 @@ def test_offloading_to_disk_changes_nothing(changes, placing, tmp_path):
         assert torch.equal(offloaded.generate(batch["input_ids"], num_beams=beams, max_length=8), expected)
 
 
+@pytest.mark.heavy
 def test_the_pipeline_equals_generate(folder):
     translator = pipeline("translation", model=str(folder), trust_remote_code=True)
     assert translator(TEXTS[0]) == translate(folder)[:1]

@@ -63,6 +63,7 @@ def test_a_wide_beam_finds_the_best_of_all_sequences(sentence, penalty):
     assert [each.score for each in found] == pytest.approx(sorted(scores.values(), reverse=True), abs=1e-5)
 
 
+@pytest.mark.heavy
 @given(
     limits=st.lists(st.integers(1, 9), min_size=1, max_size=5),
     beams=st.integers(1, 4),

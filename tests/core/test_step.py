@@ -16,15 +16,16 @@ from crossdec.step import Single, Step
 
 @torch.no_grad()
 def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
-    """Copy, reorder and drop rows at random, and compare each step with a whole pass."""
+    """Copy, reorder and drop rows at random, and compare every step with one whole pass."""
     generator, sources = random.Random(seed), sources.to(model.device)
-    batch = Step(model).start(model.get_encoder()(sources).last_hidden_state, sources != 1, beams=1 + seed % 2)
-    rows = [(index, []) for index in range(len(sources))]
+    batch = Step(model).start(
+        model.get_encoder()(sources).last_hidden_state, sources != 1, beams=1 + seed % 2
+    )
+    rows, seen, found = [(index, []) for index in range(len(sources))], [], []
     for _ in range(steps):
         rows = [(index, [*tokens, generator.randrange(41)]) for index, tokens in rows]
-        ids = sources.new_tensor([tokens for _, tokens in rows])
-        expected = model(sources[[index for index, _ in rows]], decoder_input_ids=ids).logits[:, -1]
-        assert_close(batch.step(ids[:, -1]), expected, **tolerance)
+        seen += rows
+        found.append(batch.step(sources.new_tensor([tokens[-1] for _, tokens in rows])))
         parents = []
         for sentence in sorted({index for index, _ in rows}):
             own = [row for row, (index, _) in enumerate(rows) if index == sentence]
@@ -33,15 +34,22 @@ def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
         parents = parents or [0]
         batch.select(parents)
         rows = [rows[parent] for parent in parents]
+
+    ids = sources.new_tensor([tokens + [0] * (steps - len(tokens)) for _, tokens in seen])
+    logits = model(sources[[index for index, _ in seen]], decoder_input_ids=ids).logits
+    expected = logits[range(len(seen)), [len(tokens) - 1 for _, tokens in seen]]
+    assert_close(torch.cat(found), expected, **tolerance)
     return batch
 
 
+@pytest.mark.heavy
 @settings(max_examples=15)
 @given(variant=VARIANTS, tied=st.booleans(), bias=st.booleans())
 def test_steps_equal_forward(variant, tied, bias):
     walk(small_model(**variant, tie_word_embeddings=tied, output_bias=bias).double(), variant["seed"])
 
 
+@pytest.mark.heavy
 @settings(max_examples=15)
 @given(variant=VARIANTS, sentence=st.integers(0, len(SOURCES) - 1))
 def test_one_sentence_alone_equals_forward(variant, sentence):

@@ -52,17 +52,23 @@ def generated(model, beams=1, n_best=1, target=None):
     return texts, scores
 
 
+@pytest.fixture(scope="module")
+def plain():
+    return generated(ending_model())[0]
+
+
+@pytest.mark.heavy
 @pytest.mark.parametrize("saved", SAVED, ids=lambda saved: "-".join(saved))
-@pytest.mark.parametrize("name", ENGINES)
-def test_greedy_search_follows_the_saved_settings(name, saved):
+def test_greedy_search_follows_the_saved_settings(saved, plain):
     model = ending_model()
-    plain, _ = generated(model)
     model.generation_config.update(**saved)
     expected, _ = generated(model)
     assert (expected != plain) == bool(saved)
-    assert ids_of(search(loaded(name, model), model)) == expected
+    for name in ENGINES:
+        assert ids_of(search(loaded(name, model), model)) == expected, name
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("saved", [*SAVED, {"repetition_penalty": 1.5}], ids=lambda saved: "-".join(saved))
 @pytest.mark.parametrize("hooked", [False, True])
 def test_the_torch_engines_beams_equal_transformers(saved, hooked):
@@ -97,6 +103,7 @@ def test_scores_equal_rescoring(name, forced, beams):
             )
 
 
+@pytest.mark.heavy
 @settings(max_examples=12)
 @given(variant=VARIANTS)
 def test_ctranslate2_runs_every_variant(variant):
@@ -106,6 +113,7 @@ def test_ctranslate2_runs_every_variant(variant):
     )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "variant",
     [
@@ -141,13 +149,15 @@ def test_renormalize_logits_shares_out_the_banned_tokens_probability(name):
     assert [each.score for (each,) in found] == pytest.approx([each.score for (each,) in expected], abs=1e-4)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("position", ["first_target", "decoder_start"])
-@pytest.mark.parametrize("name", ENGINES)
-def test_the_language_tag_reaches_the_decoder(name, position):
+def test_the_language_tag_reaches_the_decoder(position):
     model = ending_model(language_token_ids={"fr": 5, "de": 6}, language_tag_position=position)
-    engine, expected = loaded(name, model), [generated(model, target=code)[0] for code in ("fr", "de")]
+    expected = [generated(model, target=code)[0] for code in ("fr", "de")]
     assert expected[0] != expected[1]
-    assert [ids_of(search(engine, model, target=code)) for code in ("fr", "de")] == expected
+    for name in ENGINES:
+        engine = loaded(name, model)
+        assert [ids_of(search(engine, model, target=code)) for code in ("fr", "de")] == expected, name
 
 
 @pytest.mark.parametrize("name", ENGINES)
@@ -188,6 +198,7 @@ def test_the_threshold_reaches_the_search():
     assert ids_of(search(loaded("torch", model, beam_threshold=0), model, 4)) == greedy != full
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("saved", "named"),
     [
@@ -220,17 +231,18 @@ def test_a_shortlist_equals_a_model_that_can_write_nothing_else(name, beams, sav
     assert scores == pytest.approx(expected_scores, abs=1e-3)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("position", ["first_target", "decoder_start"])
-@pytest.mark.parametrize("name", ENGINES)
-def test_a_shortlist_keeps_the_language_tags(name, position):
+def test_a_shortlist_keeps_the_language_tags(position):
     model = ending_model(language_token_ids={"fr": 36, "de": 37}, language_tag_position=position)
     unused = [token for token in range(4, 20) if not any(token in row for row in ROWS)]
     unused += [38, 39, 40]  # rows that the tokenizer has no token for
     model.lm_head.bias.data[unused] = -1e4
     listed = np.setdiff1d(np.arange(41), [*unused, 36, 37])
-    engine = loaded(name, model, shortlist=Shortlist(listed, listed[:0], listed[:0]))
-    for code in ("fr", "de"):
-        assert ids_of(search(engine, model, target=code)) == generated(model, target=code)[0]
+    expected = [generated(model, target=code)[0] for code in ("fr", "de")]
+    for name in ENGINES:
+        engine = loaded(name, model, shortlist=Shortlist(listed, listed[:0], listed[:0]))
+        assert [ids_of(search(engine, model, target=code)) for code in ("fr", "de")] == expected, name
 
 
 def test_int8_is_close_to_float32():
@@ -246,6 +258,7 @@ def test_int8_is_close_to_float32():
     assert rounded == pytest.approx(exact, abs=0.1)
 
 
+@pytest.mark.heavy
 def test_exports_are_cached_by_content(cache):
     model = ending_model(seed=123)
     loaded("ctranslate2", ending_model())

@@ -50,6 +50,7 @@ def tokenizers(request, tmp_path_factory):
     return real, read_light_tokenizer(folder, save_light_tokenizer(real, folder))
 
 
+@pytest.mark.heavy
 @given(text=TEXTS | TEXTS.map(">>fra<< {}".format), special=st.booleans())
 def test_the_stand_in_equals_transformers_tokenizer(tokenizers, text, special):
     def behaviour(tokenizer):

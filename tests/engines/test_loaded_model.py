@@ -36,6 +36,7 @@ def token_probabilities(model, source, labels, start=0):
     return logits[0].softmax(-1)[range(len(labels)), labels]
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("position", [None, "first_target", "decoder_start"])
 @BOTH
 def test_scores_are_the_models_own_without_the_tag(name, position):
@@ -53,6 +54,7 @@ def test_scores_are_the_models_own_without_the_tag(name, position):
     )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("position", [None, "first_target", "decoder_start"])
 @BOTH
 def test_attention_is_the_mean_of_the_alignment_heads(name, position):
@@ -80,6 +82,7 @@ def sharpest_head(model):
 CHOICES = []
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("name", "choices"), [("torch", 2), ("ctranslate2", 1)])
 def test_heads_are_chosen_from_data_and_a_converted_copy_remembers_them(name, choices, tmp_path):
     folder = saved(ending_model(), tmp_path)
@@ -106,6 +109,7 @@ def test_a_calls_settings_equal_saved_ones_and_do_not_last(name):
     assert ids_of(search(engine, model)) == plain
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("name", "threshold"), [("torch", 0.3), ("ctranslate2", None)])
 def test_the_best_hypothesis_does_not_depend_on_n_best(name, threshold):
     for seed in range(3):
@@ -131,6 +135,7 @@ def test_samples_follow_the_seed_and_the_models_distribution(name):
     np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.05)
 
 
+@pytest.mark.heavy
 def test_an_ensemble_averages_probabilities(tmp_path):
     models = [ending_model(seed=1), ending_model(seed=2, d_model=16, decoder_layers=1)]
     ensemble, direction = loaded("auto", [models[0], saved(models[1], tmp_path)]), direction_of(models[0])
@@ -200,6 +205,7 @@ def test_the_callers_model_is_left_alone_and_may_train_on():
     assert ids_of(search(engine, model)) == expected
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("by_name", [False, True])
 @BOTH
 def test_a_pickled_model_searches_alike_from_another_directory(name, by_name, tmp_path, monkeypatch):
@@ -210,6 +216,7 @@ def test_a_pickled_model_searches_alike_from_another_directory(name, by_name, tm
     assert ids_of(search(pickle.loads(pickle.dumps(engine)), model, 2)) == ids_of(search(engine, model, 2))
 
 
+@pytest.mark.heavy
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @BOTH
@@ -229,6 +236,7 @@ def test_a_forked_child_can_use_drop_and_load_models(name, tmp_path):
     assert process.exitcode == 0
 
 
+@pytest.mark.heavy
 def test_threads_can_load_at_once(tmp_path):
     model = ending_model()
     folder = saved(model, tmp_path)
@@ -239,6 +247,7 @@ def test_threads_can_load_at_once(tmp_path):
     assert torch.nn.Linear(2, 2).weight.device.type == "cpu"
 
 
+@pytest.mark.heavy
 def test_a_converted_copy_is_replaced_when_the_folder_changes(tmp_path, cache):
     model = ending_model()
     before = set(cache.glob("*"))

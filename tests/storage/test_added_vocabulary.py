@@ -29,6 +29,7 @@ def label_logits(model, tokenizer, source, target):
     return model(input_ids=input_ids, labels=labels).logits.gather(-1, labels[..., None])
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("kind", KINDS)
 def test_added_characters_decode_exactly_and_change_nothing_else(kind, tmp_path):
     model, tokenizer = load_model(save_original(kind, tmp_path))
@@ -50,6 +51,7 @@ def test_added_characters_decode_exactly_and_change_nothing_else(kind, tmp_path)
         assert "crossdec-tokenizer-" not in file.read_text()
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("kind", "code"),
     [("opus-multi", "br"), ("mbart25", "br_FR"), ("mbart50", "br"), ("m2m100", "br"), ("nllb", "bre_Latn")],

@@ -60,6 +60,7 @@ def test_each_family_converts_and_exports_exactly(family, changes, tmp_path):
     assert_same_function(back, original)
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     ("family", "changes"),
     [
@@ -107,6 +108,7 @@ def test_an_export_that_no_family_can_express_is_refused(name, value):
         to_stock(small_model(**{name: value}))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("tied", [True, False])
 def test_a_stored_output_layer_is_used_only_if_the_config_unties_it(tied, tmp_path, caplog):
     original = original_model("marian")
@@ -155,6 +157,7 @@ class Stranger:
     """Not a tensor, so `weights_only` does not unpickle it."""
 
 
+@pytest.mark.heavy
 def test_pickled_weights_load_only_if_they_are_tensors(tmp_path):
     original = original_model("bart")
     original.save_pretrained(tmp_path)

@@ -67,6 +67,7 @@ def test_what_is_not_a_model_is_named(folder):
     assert "no model_type" in refusal(folder)
 
 
+@pytest.mark.heavy
 def test_any_damaged_file_is_refused(folder):
     for file in sorted(folder.iterdir()):
         if file.suffix != ".py":
@@ -76,6 +77,7 @@ def test_any_damaged_file_is_refused(folder):
             file.write_bytes(content)
 
 
+@pytest.mark.heavy
 def test_missing_parts_are_not_made_up(folder):
     weights = load_file(folder / "model.safetensors")
     name = "model.decoder.layers.1.fc1.bias"
@@ -104,6 +106,7 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     assert "upgrade crossdec" in refusal(tmp_path)
 
 
+@pytest.mark.heavy
 def test_threads_that_load_at_once_leave_torch_and_transformers_as_they_were(folder):
     def state():
         patched = PreTrainedModel.tie_weights, torch.nn.init.normal_, torch.linspace

@@ -15,6 +15,7 @@ from crossdec.pretrained import core_files
 STARTER = Path(STARTER_MODEL)
 
 
+@pytest.mark.heavy
 def test_it_is_small_holds_no_code_and_loads_as_float32(tmp_path):
     assert sum(file.stat().st_size for file in STARTER.iterdir()) <= 15e6
     assert not list(STARTER.glob("*.py"))
@@ -24,6 +25,7 @@ def test_it_is_small_holds_no_code_and_loads_as_float32(tmp_path):
     assert {file.name for file in tmp_path.glob("*.py")} == {file.name for file in core_files()}
 
 
+@pytest.mark.heavy
 def test_it_scores_48_bleu_on_tatoeba(data_dir, capsys):
     assert run("evaluate", data_dir / "tatoeba-en-fr" / "test.tsv", "--json") == 0
     printed = capsys.readouterr()
@@ -31,6 +33,7 @@ def test_it_scores_48_bleu_on_tatoeba(data_dir, capsys):
     assert "starter model" in printed.err
 
 
+@pytest.mark.heavy
 def test_it_is_the_default(tmp_path, capsys):
     assert (
         Translator().translate(["I am tired."]) == [trace("I am tired.").translation] == ["Je suis fatigué."]
@@ -43,12 +46,14 @@ def test_it_is_the_default(tmp_path, capsys):
     assert capsys.readouterr().out == "Je suis fatigué.\n" * 2
 
 
+@pytest.mark.heavy
 def test_it_carries_tags_and_placeholders():
     (translation,) = Translator().translate(["I gave {name} a <b>book</b> yesterday."])
     assert "à {name}" in translation
     assert "<b>livre</b>" in translation
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(
     "languages", [["--target-lang", "de"], ["--source-lang", "fr", "--target-lang", "en"]]
 )
@@ -61,6 +66,7 @@ def test_another_pair_is_refused_with_the_remedy(command, languages, capsys):
     )
 
 
+@pytest.mark.heavy
 def test_it_is_a_starting_point_unless_the_user_has_a_folder_of_its_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run("train", DEMO / "valid.tsv", "--from", "starter", "--max-steps", 1, "--output", "tuned") == 0

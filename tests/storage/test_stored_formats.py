@@ -32,6 +32,7 @@ def test_a_stored_model_translates_as_it_did(version):
     assert translations(folder) == EXPECTED
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("version", [1])
 def test_a_stored_run_resumes(version, tmp_path):
     folder = shutil.copytree(STORED / f"version-{version}", tmp_path / "run")
