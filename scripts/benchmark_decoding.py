@@ -1,4 +1,4 @@
-"""Time crossdec's decoding against transformers' search and CTranslate2, and the command's start.
+"""Time crossdec's decoding against transformers, CTranslate2 and an earlier crossdec, and its start.
 
 Each system stays loaded in its own process, and they take turns on the same sentences and cores.
 Writes decoding.json and decoding.md into the output folder, again after each row.
@@ -25,8 +25,22 @@ import decoding_systems as systems
 import sacrebleu
 from decoding_systems import Engine, Generate, Peer, Translate, Work
 
-GROUPS = ("generate", "base", "engines", "fastest", "start", "bart")
+ROWS = {  # the sentences that each takes by default, or None for all, and the speed ratio that we aim for
+    "generate-beam4-batch1": (32, 3.5),
+    "generate-beam4-batch32": (320, 3),
+    "generate-greedy-batch32": (320, 2),
+    "base-beam4-batch32": (32, 2),
+    "engines-beam4": (None, 1),
+    "engines-greedy": (None, 1),
+    "fastest-beam4": (None, 1.5),
+    "translator-beam4": (None, 1),
+    "start": (None, None),
+    "bart": (24, None),
+}
 SEARCHES = {4: "beam4", 1: "greedy"}
+BASELINE = "baseline"  # the system that runs the code of --baseline
+BATCH = 32
+LIBRARIES = ["torch", "datasets", "transformers.modeling_utils", "transformers.pipelines"]
 
 
 @dataclass(frozen=True)
@@ -41,15 +55,17 @@ class Group:
     model: str  # the crossdec folder whose weights all its systems run
     systems: dict[str, System]
     pairs: list[tuple[str, str]]  # ours, and the system that it is set against
-    rows: dict[str, Work]
+    rows: dict[str, Work | None]  # None if the row was not asked for
 
 
-def new_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+def new_process(with_torch: bool = True) -> ProcessPoolExecutor:
+    """A fork server imports the libraries once for all the processes that use them."""
+    multiprocessing.set_forkserver_preload(LIBRARIES)
+    return ProcessPoolExecutor(1, multiprocessing.get_context("forkserver" if with_torch else "spawn"))
 
 
 class Plan:
-    """Each method named in GROUPS prepares its models, and returns its systems and rows."""
+    """The first word of a row's name is the method that prepares its models and returns its systems."""
 
     def __init__(self, args: argparse.Namespace, scratch: str, call: Callable[..., Any]) -> None:
         self.args, self.scratch, self.call = args, scratch, call
@@ -57,84 +73,83 @@ class Plan:
         self.flags = ["--source-lang", args.source_lang, "--target-lang", args.target_lang]
         self.name, self.is_ours, self.has_shortlist = call(systems.locate, args.model)
         self.model = self.name
-        if args.shortlist_corpus or not self.is_ours:
-            listed = ["--shortlist", args.shortlist_corpus] if args.shortlist_corpus else []
-            self.model = self.write("convert", self.name, *self.flags, *listed) or sys.exit(1)
-            self.has_shortlist = bool(listed)
+        if not self.is_ours:
+            self.model = self.write("convert", self.name, *self.flags) or sys.exit(1)
         self.texts, self.references = call(systems.read_pairs, args.corpus, self.languages)
         self.sources, self.first_tokens = call(systems.encode, self.model, self.languages, self.texts)
-        self.sentences = min(args.sentences or len(self.texts), len(self.texts))
 
     def write(self, command: str, model: str, *flags: str) -> str | None:
         folder = tempfile.mkdtemp(dir=self.scratch)
         return folder if self.call(systems.command, command, model, folder, *flags) else None
 
-    def work(self, count: int, beams: int, batch: int | None = None) -> Work:
-        """`count` sentences, spread evenly over the corpus."""
+    def work(self, row: str, beams: int, batch: int | None = None) -> Work | None:
+        if row not in self.args.rows:
+            return None
+        chosen = sample(list(map(len, self.sources)), self.args.rows[row], batch or BATCH)
         texts, sources, references = (
-            spread(each, count) for each in (self.texts, self.sources, self.references)
+            [each[index] for index in chosen] for each in (self.texts, self.sources, self.references)
         )
-        return Work(texts, sources, beams, batch, references, self.first_tokens)
+        limit = 2 * max(map(len, sources))
+        return Work(texts, sources, beams, limit, batch, references, self.first_tokens)
 
-    def searches(self, model: str, stock: str | None, rows: dict[str, Work]) -> Group:
+    def searches(self, model: str, stock: str | None, rows: dict[str, Work | None]) -> Group:
         """Against transformers' own class with the same weights, or else its search on our class."""
         other = "transformers' class" if stock else "fast_search=False"
         found = {
             "generate()": System(Generate, model, {}),
             other: System(Generate, stock or model, {} if stock else {"fast_search": False}),
         }
-        return Group(model, found, [("generate()", other)], rows)
+        if self.args.baseline:
+            found[BASELINE] = found["generate()"]
+        return Group(model, found, [("generate()", name) for name in list(found)[1:]], rows)
 
     def generate(self) -> Group:
         stock = self.write("export", self.model, "--format", "transformers") if self.is_ours else self.name
-        counts = {1: min(32, self.sentences // 12), 32: min(320, max(32, self.sentences // 64 * 32))}
-        rows = {
-            f"generate-{SEARCHES[beams]}-batch{batch}": self.work(
-                min(self.sentences, counts[batch]), beams, batch
-            )
-            for beams, batch in ((4, 1), (4, 32), (1, 32))
-        }
-        return self.searches(self.model, stock, rows)
+        shapes = {f"generate-{SEARCHES[b]}-batch{size}": (b, size) for b, size in ((4, 1), (4, 32), (1, 32))}
+        return self.searches(self.model, stock, {row: self.work(row, *each) for row, each in shapes.items()})
 
     def base(self) -> Group:
         """Random weights never end a sentence, so all have one length, and none leaves its batch early."""
         model = tempfile.mkdtemp(dir=self.scratch)
         self.call(systems.save_base_model, model)
-        work = self.work(min(32, self.sentences), 4, 32)
+        work = self.work("base-beam4-batch32", 4, 32)
+        assert work is not None
         sources = [[3 + token % 30000 for token in ids] for ids in work.sources]
-        work = replace(
-            work, sources=sources, references=None, options={"min_new_tokens": 20, "max_new_tokens": 20}
-        )
+        work = replace(work, sources=sources, limit=20, references=None, options={"min_new_tokens": 20})
         stock = self.write("export", model, "--format", "transformers")
         return self.searches(model, stock, {"base-beam4-batch32": work})
 
     def engines(self) -> Group:
-        """CTranslate2 cannot prune beams, so the first comparison has no pruning on either side."""
+        """CTranslate2 cannot prune beams, so neither side does."""
         found = {
             "torch engine, no pruning": self.ours(Engine, beam_threshold=None),
-            "torch engine": self.ours(Engine),
             "CTranslate2 float32": self.peer("float32"),
         }
-        pairs = [(name, "CTranslate2 float32") for name in found if name.startswith("torch")]
-        rows = {f"engines-{name}": self.work(self.sentences, beams) for beams, name in SEARCHES.items()}
-        return Group(self.model, found, pairs, rows)
+        rows = {f"engines-{name}": self.work(f"engines-{name}", beams) for beams, name in SEARCHES.items()}
+        return Group(self.model, found, [("torch engine, no pruning", "CTranslate2 float32")], rows)
 
     def fastest(self) -> Group:
-        options = {"engine": "ctranslate2", "int8": True, "shortlist": self.has_shortlist}
-        name = "int8, shortlist" if self.has_shortlist else "int8"
+        """Which of the two engines is the faster depends on the CPU's int8 instructions."""
+        listed, suffix = {"shortlist": self.has_shortlist}, ", shortlist" * self.has_shortlist
         found = {
-            f"engine, {name}": self.ours(Engine, **options),
-            f"Translator, {name}": self.ours(Translate, **options),
+            f"int8 engine{suffix}": self.ours(Engine, engine="ctranslate2", int8=True, **listed),
+            f"torch engine, pruning{suffix}": self.ours(Engine, **listed),
         }
         pairs = [(name, "CTranslate2 int8") for name in found]
         found["CTranslate2 int8"] = self.peer("int8")
-        return Group(self.model, found, pairs, {"fastest-beam4": self.work(self.sentences, 4)})
+        return Group(self.model, found, pairs, {"fastest-beam4": self.work("fastest-beam4", 4)})
+
+    def translator(self) -> Group:
+        """Text in and out with the defaults, so protecting spans and checking the result count too."""
+        found = dict.fromkeys(["Translator", BASELINE], self.ours(Translate))
+        rows = {"translator-beam4": self.work("translator-beam4", 4)}
+        return Group(self.model, found, [("Translator", BASELINE)], rows)
 
     def bart(self) -> Group:
         model = self.write("convert", self.args.bart) or sys.exit(1)
-        article = [" ".join(self.texts[: min(24, self.sentences)])]
+        article = [" ".join(self.texts[: self.args.rows["bart"]])]
         sources, _ = self.call(systems.encode, model, [None, None], article)
-        return self.searches(model, self.args.bart, {"bart": Work(article, sources, None, 1)})
+        return self.searches(model, self.args.bart, {"bart": Work(article, sources, None, None, 1)})
 
     def start(self) -> dict[str, list[float]]:
         """Seconds to the first translation. The first run with CTranslate2 converts the model."""
@@ -148,47 +163,44 @@ class Plan:
         return System(kind, self.model, {"languages": self.languages, **options})
 
     def peer(self, compute_type: str) -> System:
-        prefix = list(self.first_tokens.values())
-        return System(
-            Peer, self.exported, {"compute_type": compute_type, "trial": self.trial, "prefix": prefix}
-        )
+        options = {"batches": self.args.peer_batches, "prefix": list(self.first_tokens.values())}
+        return System(Peer, self.exported, {"compute_type": compute_type, **options})
 
     @cached_property
     def exported(self) -> str:
         return self.write("export", self.model, "--format", "ctranslate2") or sys.exit(1)
 
-    @cached_property
-    def trial(self) -> list[list[int]]:
-        texts, _ = self.call(systems.read_pairs, self.args.valid or self.args.corpus, self.languages)
-        return self.call(
-            systems.encode, self.model, self.languages, spread(texts, min(200, self.sentences // 2))
-        )[0]
 
+def sample(lengths: list[int], count: int | None, batch: int) -> list[int]:
+    """About `count` sentences: some of the batches of the whole corpus sorted by length, evenly spread.
 
-def spread(items: list[Any], count: int) -> list[Any]:
-    count = min(max(1, count), len(items))
-    return [items[index * len(items) // count] for index in range(count)]
+    A few sentences of all lengths would pad far more than a real run does.
+    """
+    order = sorted(range(len(lengths)), key=lengths.__getitem__)
+    if count is None or count >= len(order):
+        return order
+    batch = min(batch, count)
+    pieces = count // batch
+    starts = [(2 * piece + 1) * len(order) // (2 * pieces) - batch // 2 for piece in range(pieces)]
+    return [index for start in starts for index in order[start : start + batch]]
 
 
 def measure(args: argparse.Namespace, group: Group, call: Callable[..., Any]) -> Iterator[dict[str, Any]]:
     with ExitStack() as stack:
-        processes = {name: stack.enter_context(new_process()) for name in group.systems}
-        loading = [
-            processes[name].submit(
-                systems.load, each.kind, each.folder, args.device, args.threads, **each.options
-            )
-            for name, each in group.systems.items()
-        ]
+        processes, loading = {}, []
+        for name, each in group.systems.items():
+            processes[name] = stack.enter_context(new_process(with_torch=each.kind is not Peer))
+            code = args.baseline if name == BASELINE else None
+            arguments = code, each.kind, each.folder, args.device, args.threads
+            loading.append(processes[name].submit(systems.load, *arguments, **each.options))
         for future in loading:
             future.result()
         for row, work in group.rows.items():
-            if not row.startswith(tuple(args.rows)):
+            if work is None:
                 continue
-            names, few = list(group.systems), work.batch or 16
-            brief = work.options | {"min_length": 0, "min_new_tokens": 0, "max_new_tokens": 8}
-            warm_up = replace(work, texts=work.texts[:few], sources=work.sources[:few], options=brief)
+            names = list(group.systems)
             for name in names:
-                processes[name].submit(systems.run, warm_up).result()
+                processes[name].submit(systems.warm_up, work).result()
             runs: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
             for turn in range(args.rounds):
                 for name in names[:: -1 if turn % 2 else 1]:
@@ -227,8 +239,9 @@ def compare(ours: str, other: str, runs: dict[str, Any]) -> dict[str, Any]:
 
 def table(results: dict[str, Any]) -> str:
     lines = [
-        "| row | ours | against | speed ratio | same output | seconds | BLEU | peak MB | of matmul peak |",
-        "|" + " --- |" * 9,
+        "| row | ours | against | speed ratio | target | same output | seconds | BLEU | peak MB "
+        "| of matmul peak |",
+        "|" + " --- |" * 10,
     ]
     for row in results["rows"]:
         for each in row["comparisons"]:
@@ -239,6 +252,7 @@ def table(results: dict[str, Any]) -> str:
                 each["ours"],
                 both[1]["description"] if each["against"] == "transformers' class" else each["against"],
                 f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+                str(1 if each["against"] == BASELINE else ROWS[row["row"]][1] or ""),
                 f"{each['identical']} of {row['texts']}",
                 " / ".join(f"{median(one['seconds']):.2f}" for one in both),
                 " / ".join(f"{one['bleu']:.2f}" for one in both if one["bleu"] is not None),
@@ -249,7 +263,7 @@ def table(results: dict[str, Any]) -> str:
     note = (
         f"Pairs of figures are ours / theirs. Ratios are the median and range of {results['rounds']} rounds, "
         f"on {results['device']} with {results['threads']} threads. Peak memory is the process's so far, "
-        "which for plain CTranslate2 includes trying its settings. Only `Translator` also tokenizes. "
+        "which for plain CTranslate2 includes trying its batch sizes. Only `Translator` also tokenizes. "
         f"The matmul peak is {results['matmul_peak'] / 1e9:.0f} GFLOPS in float32. The work set against it "
         "is that of the linear layers with the whole vocabulary and every beam run to the output's length, "
         "so pruning, a shortlist and int8 raise the share, and can take it past 100%."
@@ -272,24 +286,43 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--corpus", required=True, help="the pairs to translate, as `crossdec evaluate` takes"
     )
-    parser.add_argument("--valid", help="the pairs on which plain CTranslate2 tries its batch sizes")
-    parser.add_argument("--shortlist-corpus", help="learn the model's shortlist from these pairs")
+    parser.add_argument("--baseline", help="a checkout of an earlier crossdec that can load the model")
+    parser.add_argument(
+        "--peer-batches",
+        nargs="+",
+        type=int,
+        default=[256, 512, 1024],
+        metavar="TOKENS",
+        help="plain CTranslate2 gets the fastest of these batch sizes",
+    )
     parser.add_argument("--source-lang", default="en")
     parser.add_argument("--target-lang", default="fr")
     parser.add_argument("--output", type=Path, required=True, help="folder for the results")
     parser.add_argument("--bart", default="facebook/bart-large-cnn")
     parser.add_argument(
-        "--rows", nargs="+", default=GROUPS[:-1], help="beginnings of row names (default: all but bart)"
+        "--rows",
+        nargs="+",
+        metavar="NAME[=SENTENCES]",
+        help=f"beginnings of these names: {', '.join(ROWS)} (default: all but bart)",
     )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--sentences", type=int, help="use at most this many (default: all)")
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--threads", type=int, default=cores)
     args = parser.parse_args()
-    if unknown := [name for name in args.rows if name.split("-")[0] not in GROUPS]:
-        parser.error(f"no row is named {unknown[0]}; names begin with {', '.join(GROUPS)}")
-    if min(args.rounds, args.threads, 1 if args.sentences is None else args.sentences) < 1:
-        parser.error("--rounds, --sentences and --threads must be at least 1")
+    if min(args.rounds, args.threads, *args.peer_batches) < 1:
+        parser.error("--rounds, --threads and --peer-batches must be at least 1")
+    usual = [row for row in ROWS if row != "bart" and (args.baseline or row != "translator-beam4")]
+    rows = {}
+    for start, _, count in (each.partition("=") for each in args.rows or usual):
+        named = [row for row in ROWS if row.startswith(start)]
+        if not named or (count and not (count.isdecimal() and int(count))):
+            parser.error(f"--rows takes NAME or NAME=SENTENCES, where NAME begins one of {', '.join(ROWS)}")
+        rows |= {row: int(count) if count else ROWS[row][0] for row in named}
+    args.rows = rows
+    if "translator-beam4" in rows and not args.baseline:
+        parser.error("the translator row needs --baseline")
+    if args.baseline and not Path(args.baseline, "crossdec", "__init__.py").is_file():
+        parser.error(f"--baseline {args.baseline} holds no crossdec package")
     return args
 
 
@@ -313,15 +346,13 @@ def main() -> None:
             print("Skipped: there is no CUDA device.")
             return
         plan = Plan(args, scratch, call)
-        results = {
-            name: getattr(args, name) for name in ("model", "device", "threads", "rounds", "sentences")
-        }
+        results = {name: getattr(args, name) for name in ("model", "baseline", "device", "threads", "rounds")}
         results |= {"machine": platform.platform(), "rows": [], "matmul_peak": 0}
         results["versions"] = {
             name: version(name) for name in ("crossdec", "torch", "transformers", "ctranslate2")
         }
         args.output.mkdir(parents=True, exist_ok=True)
-        for group in (group for group in GROUPS if any(name.startswith(group) for name in args.rows)):
+        for group in dict.fromkeys(row.split("-")[0] for row in args.rows):
             if group == "start":
                 results["start"] = plan.start()
                 save()

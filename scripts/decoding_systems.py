@@ -1,12 +1,13 @@
 """The systems that benchmark_decoding.py times. Each lives in a process of its own, so imports are local."""
 
 import json
+import math
 import os
 import resource
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,10 @@ class Work:
     texts: list[str]
     sources: Ids
     beams: int | None  # None leaves it to the model's saved settings
+    limit: int | None  # the most tokens of a translation, the same for every system that is given ids
     batch: int | None = None  # None leaves it to the system
     references: list[str] | None = None
     options: dict[str, Any] = field(default_factory=dict)  # for generate()
-
-    @property
-    def limit(self) -> int:
-        """The most tokens of a translation, the same for every system that is given ids."""
-        return 2 * max(map(len, self.sources))
 
 
 class Generate:
@@ -45,18 +42,21 @@ class Generate:
         return type(self.model).__name__
 
     def run(self, work: Work) -> Ids:
-        from crossdec.engines.teacher_forcing import padded
+        import torch
 
         assert work.batch is not None
         order = sorted(range(len(work.sources)), key=lambda row: len(work.sources[row]))
-        search = {"num_beams": work.beams, "max_new_tokens": work.limit, "max_length": None}
-        options = {**(search if work.beams else {}), **self.options, **work.options}
+        search = {"num_beams": work.beams} if work.beams else {}
+        search |= {"max_new_tokens": work.limit, "max_length": None} if work.limit else {}
+        options = {**search, **self.options, **work.options}
         eos, outputs = self.model.config.eos_token_id, {}
         for start in range(0, len(order), work.batch):
             rows = order[start : start + work.batch]
-            ids, real = padded([work.sources[row] for row in rows], self.model.device)
-            found = self.model.generate(ids, attention_mask=real.long(), **options)[:, 1:].tolist()
-            outputs.update(zip(rows, (each[: [*each, eos].index(eos)] for each in found), strict=True))
+            sources = [torch.tensor(work.sources[row], device=self.model.device) for row in rows]
+            ids = torch.nn.utils.rnn.pad_sequence(sources, batch_first=True, padding_value=-1)
+            found = self.model.generate(ids.clamp(min=0), attention_mask=(ids >= 0).long(), **options)
+            for row, tokens in zip(rows, found[:, 1:].tolist(), strict=True):
+                outputs[row] = tokens[: [*tokens, eos].index(eos)]
         return [outputs[row] for row in range(len(order))]
 
 
@@ -98,10 +98,17 @@ class Translate:
 
 
 class Peer:
-    """Plain CTranslate2, without torch, with the workers and batch size that run `trial` fastest."""
+    """Plain CTranslate2, without torch, with a worker for each core and its best batch size."""
 
     def __init__(
-        self, folder: str, device: str, threads: int, *, compute_type: str, trial: Ids, prefix: list[int]
+        self,
+        folder: str,
+        device: str,
+        threads: int,
+        *,
+        compute_type: str,
+        batches: list[int],
+        prefix: list[int],
     ) -> None:
         import ctranslate2
 
@@ -110,31 +117,26 @@ class Peer:
             json.loads(file.read_bytes()) for file in sorted(Path(folder).glob("*_vocabulary.json"))
         ]
         self.tokens, self.ids = vocabularies[0], {token: id_ for id_, token in enumerate(vocabularies[-1])}
-        self.trial, self.prefix = trial, [vocabularies[-1][token] for token in prefix]
-        self.candidates = [(threads, 256), (threads, 512), (threads, 1024), (1, 1024)]
-        self.best: dict[int | None, tuple[int, int]] = {}
-        self.translators = {
-            workers: ctranslate2.Translator(
-                folder,
-                device,
-                compute_type=compute_type,
-                inter_threads=workers,
-                intra_threads=threads // workers,
-            )
-            for workers in {1, threads}
-        }
+        self.prefix = [vocabularies[-1][token] for token in prefix]
+        self.workers, self.batches, self.best = threads, batches, batches[0]
+        self.translator = ctranslate2.Translator(
+            folder, device, compute_type=compute_type, inter_threads=threads, intra_threads=1
+        )
 
     def describe(self) -> str:
-        return f"CTranslate2; (workers, tokens in a batch) by beams: {self.best}"
+        return f"CTranslate2 with {self.best} tokens in a batch"
+
+    def tune(self, work: Work) -> None:
+        """Tuning on the timed sentences themselves can only favour this side. No worker is left idle."""
+        share = math.ceil(len(work.sources) / self.workers) * max(map(len, work.sources))
+        sizes = sorted({min(tokens, share) for tokens in self.batches})
+        self.best = min(sizes, key=lambda size: timed(self.search, work, size)[0]) if sizes[1:] else sizes[0]
 
     def run(self, work: Work) -> Ids:
-        if work.beams not in self.best:
-            trial = Work([], self.trial, work.beams)
-            self.best[work.beams] = min(self.candidates, key=lambda each: timed(self.search, trial, *each)[0])
-        return self.search(work, *self.best[work.beams])
+        return self.search(work, self.best)
 
-    def search(self, work: Work, workers: int, tokens: int) -> Ids:
-        results = self.translators[workers].translate_batch(
+    def search(self, work: Work, tokens: int) -> Ids:
+        results = self.translator.translate_batch(
             [[self.tokens[token] for token in ids] for ids in work.sources],
             [self.prefix] * len(work.sources) if self.prefix else None,
             beam_size=work.beams,
@@ -154,9 +156,23 @@ def timed(function: Any, *args: Any) -> tuple[float, Any]:
 system: Any = None  # this process's
 
 
-def load(kind: type, *args: Any, **options: Any) -> None:
+def load(code: str | None, kind: type, *args: Any, **options: Any) -> None:
+    """`code` is the checkout to import crossdec from, if not the usual one."""
     global system
+    if code:
+        sys.path.insert(0, code)
+        import crossdec
+
+        assert Path(crossdec.__file__).parents[1].samefile(code)
     system = kind(*args, **options)
+
+
+def warm_up(work: Work) -> None:
+    options = work.options | {"min_length": 0, "min_new_tokens": 0}
+    sources = work.sources[: work.batch or 32]
+    system.run(replace(work, texts=work.texts[:2], sources=sources, limit=3, options=options))
+    if isinstance(system, Peer):
+        system.tune(work)
 
 
 def run(work: Work) -> dict[str, Any]:
