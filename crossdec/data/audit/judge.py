@@ -41,7 +41,7 @@ class Judge:
         swapped, wrong = wrong_languages(self.columns, *own)
         # Copies would teach the word alignment that the best translation of a word is itself.
         copied = np.array(list(map(rules.is_copy, ours, theirs)))
-        sound = np.flatnonzero(_alignable(ours, theirs) & ~(swapped | wrong | copied))
+        sound = np.flatnonzero(_alignable(ours, theirs) & ~(swapped | wrong | copied)).tolist()
         if len(sound) >= FEWEST_TO_LEARN // 2:
             self.parallelism = Parallelism([sources[row] for row in sound], [targets[row] for row in sound])
 

@@ -29,9 +29,8 @@ class NGrams:
         sizes = np.array([len(text) for text in encoded])
         data = np.frombuffer(b"".join(encoded) + bytes(ORDER), np.uint8).astype(np.uint32)
         packed = sum(data[place : place - ORDER] << 8 * place for place in range(ORDER))
-        hashed = (packed * np.uint32(2654435761)) // np.uint32(
-            2**32 // BUCKETS
-        )  # Knuth's multiplicative hash
+        # Knuth's multiplicative hash.
+        hashed = np.asarray(packed) * np.uint32(2654435761) // np.uint32(2**32 // BUCKETS)
         owners = np.arange(len(texts), dtype=np.int32).repeat(sizes)
         whole = np.append(owners[ORDER - 1 :], [-1] * (ORDER - 1)) == owners
         return cls(hashed[whole], owners[whole], np.maximum(sizes - ORDER + 1, 0))
