@@ -1,5 +1,6 @@
 """Searching for each sentence's translation: once, and again by other means where a check fails."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,6 +10,7 @@ from crossdec.text.form import FINAL_STOP
 from crossdec.text.languages import base_language
 from crossdec.text.literals import DIGIT
 from crossdec.text.spans import Kind, Masked
+from crossdec.text.words import LETTER
 from crossdec.translation import checks
 from crossdec.translation.checks import Fault
 from crossdec.translation.codec import BROKEN, Codec
@@ -23,6 +25,9 @@ if TYPE_CHECKING:
     from crossdec.engines.loaded_model import LoadedModel
 
 GROWTH, SLACK = 3, 5  # a translation has at most GROWTH * its source's tokens + SLACK
+MAX_WIDENED = 80  # characters
+PLAIN_LETTERS = ["a", "e", "i", "o", "u", "oe"]
+MAX_RESPELLED = 4  # characters in a sentence
 NO_REPEAT = 4  # tokens, in a retry after a loop
 
 
@@ -78,13 +83,14 @@ class Searcher:
             best[row] = min(best[row], attempt, key=lambda attempt: (attempt.cost, -attempt.score))
 
         history = {row: [attempt] for row, attempt in enumerate(best) if attempt.cost}
+        asked = {row: [Request(best[row].prompt)] for row in history}  # each would give the same answer again
+        asked |= {row: [] for row, (first,) in asked.items() if _checks_all_beams(first, options)}
         for plan in (self._protecting, self._with_other_marks, self._without_marks):
             planned = {row: plan(history[row]) for row in history if best[row].cost}
-            if options.beams == 1:  # the same request would give the same answer
-                planned = {row: new for row, new in planned.items() if new != Request(history[row][0].prompt)}
-            requests = {row: request for row, request in planned.items() if request}
+            requests = {row: new for row, new in planned.items() if new and new not in asked[row]}
             for row, attempt in zip(requests, self._again(list(requests.values()), options), strict=True):
                 history[row].append(attempt)
+                asked[row].append(requests[row])
                 best[row] = min(best[row], attempt, key=lambda attempt: attempt.cost)
         return best
 
@@ -153,26 +159,21 @@ class Searcher:
         for prompt, source, found in zip(
             prompts, sources, self.hypotheses(sources, limits, options), strict=True
         ):
-            # The translation must not depend on how many alternatives were asked for.
-            considered = len(found) if options.mbr else 1
-            attempts.append(self._least_faulty(prompt, source, found[:considered]))
-            attempts[-1].others += found[considered:]
+            attempts.append(self._least_faulty(prompt, source, found, len(found) if options.mbr else 1))
         return attempts
 
     def _again(self, requests: list[Request], options: SearchOptions) -> list[Attempt]:
-        """Every beam's hypothesis is checked this time."""
-        beams = options.beams
-        groups: dict[frozenset[str], list[int]] = defaultdict(list)
+        groups: dict[tuple[frozenset[str], bool], list[int]] = defaultdict(list)
         for row, request in enumerate(requests):
-            groups[request.bans].append(row)
+            groups[request.bans, _checks_all_beams(request, options)].append(row)
         attempts = {}
-        for bans, rows in groups.items():
+        for (bans, all_beams), rows in groups.items():
             sources, limits = self._encode([requests[row].prompt for row in rows])
-            found = self.model.search(
-                sources, limits, self.direction, beams=beams, n_best=beams, **self._settings(bans)
-            )
+            considered = options.beams if all_beams else 1
+            width = {"beams": options.beams, "n_best": max(considered, options.n_best)}
+            found = self.model.search(sources, limits, self.direction, **width, **self._settings(bans))
             for row, source, hypotheses in zip(rows, sources, found, strict=True):
-                attempts[row] = self._least_faulty(requests[row].prompt, source, hypotheses)
+                attempts[row] = self._least_faulty(requests[row].prompt, source, hypotheses, considered)
         return [attempts[row] for row in range(len(requests))]
 
     def _settings(self, bans: frozenset[str]) -> dict[str, Any]:
@@ -186,15 +187,30 @@ class Searcher:
     def _limit(self, source: list[int]) -> int:
         return min(self.longest, GROWTH * len(source) + SLACK)
 
-    def _least_faulty(self, prompt: Prompt, source: list[int], hypotheses: list[Hypothesis]) -> Attempt:
+    def _least_faulty(
+        self, prompt: Prompt, source: list[int], hypotheses: list[Hypothesis], considered: int
+    ) -> Attempt:
+        """Of the first few only, so that asking for alternatives does not change the translation."""
         attempts = []
-        for hypothesis in hypotheses:
+        for hypothesis in hypotheses[:considered]:
             attempts.append(self._judge(prompt, source, hypothesis))
             if not attempts[-1].cost:
                 break
         rank = min(range(len(attempts)), key=lambda rank: attempts[rank].cost)
         attempts[rank].others = hypotheses[rank + 1 :]
         return attempts[rank]
+
+    def _without_accents(self, source: list[int], text: str) -> str:
+        """Each <unk> as the plain letter that the model finds likeliest there."""
+        for gap in reversed(list(re.finditer(BROKEN, text))[:MAX_RESPELLED]):
+            before, after = text[: gap.start()], text[gap.end() :]
+            letters = PLAIN_LETTERS if LETTER.search(before) else [each.title() for each in PLAIN_LETTERS]
+            if not re.search("[a-zA-Z]", before[-1:] + after[:1]):  # it may be a sign, or of another script
+                letters = [BROKEN, *letters]
+            texts = [before + letter + after for letter in letters]
+            scores = self.model.score([source] * len(texts), self.codec.targets(texts), self.direction)
+            text = texts[scores.index(max(scores))]
+        return text
 
     def _judge(self, prompt: Prompt, source: list[int], hypothesis: Hypothesis) -> Attempt:
         own, limit = source[self.codec.own(source)], self._limit(source)
@@ -204,6 +220,9 @@ class Searcher:
             target = hypothesis.ids  # the source repeats itself too
 
         text, placeholders = self.codec.decode(target)
+        lacks_character = self.model.tokenizer.unk_token_id in target
+        if lacks_character and not placeholders:
+            text = self._without_accents(source, text)
         draft = read_draft(prompt, text, placeholders, self.languages)
         lost = checks.lost_spans(prompt, draft)
         faults = [
@@ -216,7 +235,7 @@ class Searcher:
             faults.append(checks.CUT_SHORT)
         else:
             faults += checks.length_faults(len(own), len(target))
-        if BROKEN in text and BROKEN not in prompt.text:
+        if lacks_character or (BROKEN in text and BROKEN not in prompt.text):
             faults.append(checks.UNWRITABLE)
         if hypothesis.score < checks.MIN_SCORE:
             faults.append(checks.UNSURE)
@@ -224,3 +243,8 @@ class Searcher:
             faults = [checks.EMPTY]
         has_stop = bool(prompt.stop and FINAL_STOP.search(text))
         return Attempt(prompt, source, target, hypothesis.score, draft, lost, faults, has_stop)
+
+
+def _checks_all_beams(request: Request, options: SearchOptions) -> bool:
+    """In a retry. It takes a wider search, and a long sentence gains more from being halved."""
+    return options.beams > 1 and len(request.prompt.sentence.text) <= MAX_WIDENED

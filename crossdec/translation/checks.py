@@ -63,7 +63,7 @@ WRONG_SCALE = Fault("number", 1.5, "The translation of {0} confuses millions and
 LOST_PLACEHOLDER = LOST_NUMBER._replace(kind="placeholder")
 INVENTED_PLACEHOLDER = Fault("placeholder", 1, "The model invented {1} in translating {0}; it was removed.")
 # A search that may not write <unk> writes another word, such as "Israélien" for "Israël".
-UNWRITABLE = Fault("character", 0, "The translation of {0} lacks a character that the model cannot write.")
+UNWRITABLE = Fault("character", 0, "The translation of {0} needs a character that the model cannot write.")
 UNKNOWN_CHARACTER = Fault("character", 0, "{0} has a character that the model cannot read.")
 UNSURE = Fault("confidence", 0, "The model is unsure of its translation of {0}.")
 

@@ -7,14 +7,12 @@ from crossdec.text.form import without_stop
 from crossdec.text.literals import find_literal, find_rescaled, mended
 from crossdec.text.spans import HOLE, Kind
 from crossdec.text.words import atoms
-from crossdec.translation.codec import BROKEN
 from crossdec.translation.prompt import Prompt
 
 Item = str | int  # a piece of text, or the index of a span
 
 # A model can write any byte, and a line break would shift every later line. No-break spaces are spelling.
 BLANK = re.compile(r"(?:[^\S\xa0\u202f]|[\0-\x1f\x7f-\x9f])+")
-UNWRITTEN = re.compile(rf"\b(\w+){BROKEN}(\w?)")
 TAKEN = "\0"
 SIGNS = {"&": re.compile("&"), '"': re.compile(r'["“”„]|«\s?|\s?»')}  # what a model may write for an entity
 
@@ -42,8 +40,6 @@ def tidy(text: str) -> str:
 def read_draft(prompt: Prompt, text: str, placeholders: list[int], languages: tuple[str, str]) -> Draft:
     """`text` has a HOLE for each of `placeholders`. A mark that was written twice keeps its first place."""
     text = tidy(without_stop(text) if prompt.stop else text)
-    if BROKEN in text:
-        text = UNWRITTEN.sub(lambda match: _from_source(match, prompt.text), text)
     if not prompt.sentence.spans:  # nothing will go between its words
         return Draft([tidy(text.replace(HOLE, "")) if placeholders else text])
     reader = _Reader(prompt, text, languages)
@@ -51,13 +47,6 @@ def read_draft(prompt: Prompt, text: str, placeholders: list[int], languages: tu
     reader.take_marks(placeholders)
     reader.mend()
     return reader.draft()
-
-
-def _from_source(match: re.Match[str], source: str) -> str:
-    """The source's letter for one that the model could not write, as in a name: "Israel" for "Isra<unk>l"."""
-    before, after = match.groups()
-    found = re.search(rf"\b{before}\w{after}", source)
-    return found[0] if found and len(found[0]) > 3 else match[0]
 
 
 class _Reader:

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from itertools import chain, count
+from dataclasses import dataclass, replace
+from itertools import chain, count, takewhile
 
-from crossdec.text.form import Case, Cost, missing_stop, plain_case
+import regex
+
+from crossdec.text.form import SMALL_WORDS, Case, Cost, missing_stop, plain_case
 from crossdec.text.icu import MESSAGE
 from crossdec.text.literals import NUMBER, NUMERAL
 from crossdec.text.spans import HOLE, Kind, Masked, Span
@@ -19,6 +21,8 @@ QUANTITY = re.compile(
     r"#|%(?:\(\w+\)|\d\$)?[\d.]*l*[diuf]"
     r"|\W+(?:\w*[_.]|\w*(?=[A-Z]))?(?i:count|number|num|total|size|amount|limit|min|max|n)(?:\W.*)?"
 )
+NEXT_WORDS = regex.compile(r"\G ([a-z]+)")
+PLURAL = re.compile(r"(?!(?:is|was|has)$)\w*[^su]s|people|children|(?:wo)?men|are|were|have|more")
 SPACES = re.compile(r"\s+")
 
 
@@ -37,6 +41,23 @@ class Prompt:
     def reading(self, index: int) -> str:
         """What the model reads for a span. It reads nothing for a tag or an emoji."""
         return _reading(self.sentence.spans[index], self.marks.get(index))
+
+
+def with_singulars(sentence: Masked) -> Masked:
+    """English only. In "%d new book" the model reads 1, as a catalogue's singular form needs."""
+    if not sentence.spans or any(span.source == "1" or span.stand_in == "1" for span in sentence.spans):
+        return sentence
+    for index, (span, after) in enumerate(zip(sentence.spans, sentence.text.split(HOLE)[1:], strict=True)):
+        words = list(takewhile(lambda word: word not in SMALL_WORDS, NEXT_WORDS.findall(after)))
+        if words and span.kind is Kind.WORD and _is_quantity(span) and not any(map(PLURAL.fullmatch, words)):
+            spans = (*sentence.spans[:index], replace(span, stand_in="1"), *sentence.spans[index + 1 :])
+            return sentence if span.text == "#" else Masked(sentence.text, spans)  # ICU names its own
+    return sentence
+
+
+def _is_quantity(span: Span) -> bool:
+    """Not "$5" or "5 pm", since a model would give a unit of its own to the number that stands for them."""
+    return span.name != MESSAGE and bool((NUMERAL if span.name == NUMBER else QUANTITY).fullmatch(span.text))
 
 
 def choose_marks(
@@ -59,12 +80,10 @@ def choose_marks(
     marks: dict[int, Mark] = {}
     for index in words[:MAX_MARKS]:
         span = sentence.spans[index]
-        # A model would give a unit of its own to the number that stands for "$5" or "5 pm".
-        is_quantity = bool((NUMERAL if span.name == NUMBER else QUANTITY).fullmatch(span.text))
-        is_quantity &= span.name != MESSAGE
+        is_quantity = _is_quantity(span)
         usual = numbers if is_quantity != swap else letters
         supply = usual if is_quantity and not swap and index not in also else chain(taught, usual, numbers)
-        marks[index] = span.stand_in if span.stand_in and not swap else next(supply)
+        marks[index] = span.stand_in if span.stand_in and not swap and index not in also else next(supply)
     return marks
 
 

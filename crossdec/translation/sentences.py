@@ -15,6 +15,7 @@ from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.draft import Draft, Item, tidy
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.placement import place
+from crossdec.translation.prompt import with_singulars
 from crossdec.translation.results import Link, Translation, joined
 from crossdec.translation.spacing import write
 
@@ -49,6 +50,8 @@ def translate_sentences(
 ) -> list[list[Translation]]:
     """Each sentence's translation, and then its alternatives."""
     sentences = [searcher.vocabulary.protect_unknown(protect_literals(sentence)) for sentence in sentences]
+    if searcher.languages[0] == "en":
+        sentences = list(map(with_singulars, sentences))
     best = _attempt_each(searcher, dict(enumerate(sentences)), options)
 
     # A model that loses its way in a long sentence may manage each half.

@@ -204,6 +204,7 @@ LEXICON |= {"bonjour": "hello", "entrez": "come", "chien": "dog", "un": "a", "co
         ("Hello {a}, come in.", {"Hello§0, come in.": "Bonjour, entrez."}, "Bonjour {a}, entrez."),
         ("See '{a} {b}', {c}px.", {"See§0,§1.": "Voir§0,§1."}, "Voir '{a} {b}', {c}px."),
         ("See %s (%d) now.", {"See§0 now.": "Vite voir§0."}, "Vite voir %s (%d)."),
+        ("%d red car is here.", {"1 red car is here.": "1 voiture est ici."}, "%d voiture est ici."),
         ("{n} dogs, {account}.", {"23 dogs,§0.": "23 chiens,§0."}, "{n} chiens, {account}."),
         ("See {a}.", {"See§0.": "Voir§0 et§0 ou§3."}, "Voir {a} et ou."),
     ],
@@ -218,7 +219,7 @@ def test_a_taught_model_places_the_spans(taught, text, table, expected):
     [
         ("{a} saw {b}.", {"X saw Y.": "Y fut vu par X."}, "{b} fut vu par {a}."),
         ("{a} is X.", {"Y is X.": "Y est X."}, "{a} est X."),
-        ("%d is 23.", {"35 is 23.": "35 a 23 ans."}, "%d a 23 ans."),
+        ("%d are 23.", {"35 are 23.": "35 ont 23 ans."}, "%d ont 23 ans."),
         ("Hi {a}.", {"Hi X.": "Salut toi.", "Hi 23.": "Salut 23."}, "Salut {a}."),
         (
             "Write to a@b.fr.",
