@@ -1,0 +1,86 @@
+"""What must stay does, with real models in both engines. The cases are model-written.
+
+A case lists the strings to `keep`, the words that must be `gone`, or the plain sentence that it is `like`.
+"""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from crossdec import Translator
+from crossdec.storage.starter import STARTERS
+from crossdec.text.typography import plain
+
+CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]
+T5 = "google-t5/t5-small"
+MODELS = [*{folder: name for name, folder in STARTERS.items()}.values(), T5]
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(model, engine) for model in MODELS for engine in ("torch", "ctranslate2")],
+    ids="-".join,
+)
+def found(request):
+    """The details of each case's text and of each plain sentence."""
+    model, engine = request.param
+    if engine == "ctranslate2":
+        pytest.importorskip(engine)
+    translator = Translator(model, engine=engine, source_lang="en", target_lang="fr", device="cpu")
+    texts = [case[field] for case in CASES for field in ("text", "like") if field in case]
+    return dict(zip(texts, translator.details(texts), strict=True))
+
+
+def broken(case, found):
+    """The rules of the case that its translation breaks."""
+    source, text = case["text"], found[case["text"]].text
+    in_english_form = re.sub(r"(?<=\d) ?h ?(?=\d\d)", ":", re.sub(r"(?<=\d),(?=\d)", ".", text))
+    for kept in case.get("keep", []):
+        if source.count(kept) not in (text.count(kept), in_english_form.count(kept)):
+            yield f"keep {kept}"
+    yield from (f"gone {word}" for word in case.get("gone", []) if re.search(rf"\b{word}\b", text))
+    if "like" in case:
+        ours, theirs = (plain(found[case[field]].text).lower().rstrip(" .!?") for field in ("text", "like"))
+        if ours != theirs:
+            yield f"like {theirs}"
+        if (source.isupper(), source.endswith(".")) != (text.isupper(), text.endswith((".", "!"))):
+            yield "form"
+
+
+def test_t5_loses_no_character_in_silence(caplog):
+    """Its vocabulary has no "ë"."""
+    translator = Translator(T5, source_lang="en", target_lang="fr", device="cpu")
+    (found,) = translator.details(["I go to Israel."], beams=1, align=False)
+    assert "Israel" in found.text and [warning.kind for warning in found.warnings] == ["character"]
+    translator.score(["Israel"], ["Israël"])
+    assert "cannot read" in caplog.text
+
+
+def test_every_case_holds(found):
+    failures = [
+        (case["text"], found[case["text"]].text, rule) for case in CASES for rule in broken(case, found)
+    ]
+    assert failures == []
+
+
+@pytest.mark.parametrize(
+    ("text", "word", "translation"),
+    [
+        ("I live in 東京 with my sister.", "sister", "s(œ|oe)ur"),
+        ("I live in 東京 with my sister.", "東京", "東京"),
+        ("This book is **very good**.", "book", "livre"),
+        ("I like bread &amp; cheese.", "cheese", "fromage"),
+        ("_Close the window", "window", "fenêtre"),
+        ("The chil\u200bdren are sleeping.", "chil\u200bdren", "enfants"),
+        ("DO NOT OPEN THIS DOOR", "DOOR", "PORTE"),
+    ],
+)
+def test_a_word_is_aligned_with_its_translation(found, text, word, translation, request):
+    if request.node.callspec.params["found"][0] == "starter":
+        pytest.skip("the default model may change, and its words with it")
+    linked = [found[text].text[c:d] for a, b, c, d in found[text].alignment if text[a:b] == word]
+    assert any(re.fullmatch(translation, each) for each in linked), (found[text].text, linked)
