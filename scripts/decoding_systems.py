@@ -168,7 +168,7 @@ def load(code: str | None, kind: type, *args: Any, **options: Any) -> None:
 
 
 def warm_up(work: Work) -> None:
-    options = work.options | {"min_length": 0, "min_new_tokens": 0}
+    options = work.options | {"min_length": None, "min_new_tokens": None}
     sources = work.sources[: work.batch or 32]
     system.run(replace(work, texts=work.texts[:2], sources=sources, limit=3, options=options))
     if isinstance(system, Peer):
