@@ -72,7 +72,7 @@ class TunedLinear(TorchFunctionMode):
 
 
 def suits(weight: Tensor) -> bool:
-    return bool(ONEDNN) and torch.backends.mkldnn.enabled and weight.is_cpu and weight.dtype == torch.float32
+    return bool(ONEDNN and torch.backends.mkldnn.enabled) and weight.is_cpu and weight.dtype == torch.float32
 
 
 def unpacked(weight: Tensor, bias: Tensor | None) -> Function:

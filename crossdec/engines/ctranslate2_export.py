@@ -42,7 +42,7 @@ def export_ctranslate2(
     sources = _row_names(known, config.vocab_size)
     targets = _row_names(getattr(tokenizer, "target_encoder", known), config.target_vocab_size)
     spec = build_spec(model, sources, targets, tokenizer.unk_token_id, config.alignment_heads)
-    _save(spec, Path(folder), shortlist and _vocabulary_map(shortlist, model, sources, targets))
+    _save(spec, Path(folder), _vocabulary_map(shortlist, model, sources, targets))
     tokenizer.save_pretrained(folder)
 
 
@@ -71,7 +71,7 @@ def cached_conversion(
         round_to_int8(spec)
 
     def write(fresh: Path) -> None:
-        _save(spec, fresh, opened.shortlist and _vocabulary_map(opened.shortlist, model, sources, targets))
+        _save(spec, fresh, _vocabulary_map(opened.shortlist, model, sources, targets))
         Converted(
             fresh,
             config,
@@ -124,9 +124,14 @@ def _row_names(vocabulary: dict[str, int], rows: int) -> list[str]:
 
 
 def _vocabulary_map(
-    shortlist: Shortlist, model: CrossDecForConditionalGeneration, sources: list[str], targets: list[str]
-) -> str:
+    shortlist: Shortlist | None,
+    model: CrossDecForConditionalGeneration,
+    sources: list[str],
+    targets: list[str],
+) -> str | None:
     """The shortlist as CTranslate2 reads it: a source token, or none for always, a tab, and target tokens."""
+    if shortlist is None:
+        return None
     readable, writable = (
         {index: token for index, token in enumerate(tokens) if not re.search(r"[ \t\r\n]", token)}
         for tokens in (sources, targets)

@@ -137,7 +137,7 @@ class LightMarianTokenizer(LightTokenizer):
     def _encode(self, texts: list[str], are_targets: bool, special: bool, offsets: bool) -> dict[str, Any]:
         model, rows = self._target if are_targets else self._source, []
         for text in texts:
-            pieces = []
+            pieces: list[str] = []
             for number, part in enumerate(self._whole.split(text)):
                 pieces += [part] if number % 2 else model.encode(part, out_type=str)
             rows.append(self.convert_tokens_to_ids(pieces) + [self.eos_token_id] * special)

@@ -11,6 +11,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -55,6 +56,9 @@ class LoadedModel:
     tokenizer: Any  # transformers' tokenizer, or the stand-in of light_tokenizer.py
     engine: Engine
     engine_name: str
+    _sources: list[Any]  # names or loaded models
+    _heads: Heads | None
+    _torch_twin: "LoadedModel | None"
 
     def __init__(self, model: Any = None, *, tokenizer: Any = None, **options: Any) -> None:
         for name in ("device", "dtype"):
@@ -91,7 +95,7 @@ class LoadedModel:
                 budget, max(budget // 8, math.ceil(1.25 * sum(map(len, sources)) / self._workers.count))
             )
         return self._in_batches(
-            lambda *batch: self.engine.search(*batch, direction, beams, n_best, **settings),
+            lambda ids, limits: self.engine.search(ids, limits, direction, beams, n_best, **settings),
             (sources, max_lengths),
             [len(ids) for ids in sources],
             budget,
@@ -103,7 +107,7 @@ class LoadedModel:
         """`count` independent samples for each source. The same call gives the same samples."""
         model, engine = self._in_torch()
         return model._in_batches(
-            lambda *batch: engine.sample(*batch, direction, count, seed),
+            lambda ids, limits: engine.sample(ids, limits, direction, count, seed),
             (sources, max_lengths),
             [len(ids) for ids in sources],
             model._search_tokens // count,
@@ -114,7 +118,7 @@ class LoadedModel:
         lengths = [max(map(len, pair)) for pair in zip(sources, labels, strict=True)]
         rows = [row for row, length in enumerate(lengths) if length <= self.config.max_position_embeddings]
         found = self._in_batches(
-            lambda *batch: self.engine.score(*batch, direction),
+            lambda ids, labels: self.engine.score(ids, labels, direction),
             ([sources[row] for row in rows], [labels[row] for row in rows]),
             [lengths[row] for row in rows],
             min(FORWARD_TOKENS, SCORE_LOGITS // self.config.target_vocab_size),
@@ -128,14 +132,16 @@ class LoadedModel:
         Row i is the step that writes target[i]. A step past the model's last position is a row of zeros.
         """
         heads = self.alignment_heads
-        return self._attend(lambda *batch: self.engine.attention(*batch, direction, heads), sources, targets)
+        return self._attend(
+            partial(self.engine.attention, direction=direction, heads=heads), sources, targets
+        )
 
     def attention_of_all_heads(
         self, sources: Rows, targets: Rows, direction: "Direction"
     ) -> list[np.ndarray]:
         """As `attention`, but (layers, heads, len(target) + 1, len(source))."""
         model, engine = self._in_torch()
-        return model._attend(lambda *batch: engine.cross_attention(*batch, direction), sources, targets)
+        return model._attend(partial(engine.cross_attention, direction=direction), sources, targets)
 
     @property
     def alignment_heads(self) -> Heads:
@@ -204,8 +210,7 @@ class LoadedModel:
         return [ctranslate2_cache.file_stamps(source) for source in self._sources if is_name(source)]
 
     def _open(self) -> None:
-        self._heads: Heads | None = None
-        self._torch_twin: LoadedModel | None = None
+        self._heads = self._torch_twin = None
         self._cores = self.options.threads or allowed_cores()
         if self.options.engine != "torch":
             try:

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import math
 import zlib
 from contextlib import nullcontext
@@ -129,7 +128,9 @@ class TorchEngine:
         n_best: int,
         **settings: Any,
     ) -> list[list[Hypothesis]]:
-        find = functools.partial(self.find, sources, max_lengths, direction, **settings)
+        def find(beams: int, n_best: int) -> list[list[Hypothesis]]:
+            return self.find(sources, max_lengths, direction, beams, n_best, **settings)
+
         if n_best == 1 or self.beam_threshold is None:
             return find(beams, n_best)
         # Beams that pruning keeps only to fill the list can overtake the winner of the plain search. So the
