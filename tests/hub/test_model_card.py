@@ -107,6 +107,7 @@ MARKUP = [
 ]
 
 
+@pytest.mark.heavy
 @given(st.lists(st.sampled_from(MARKUP), max_size=8).map("".join))
 def test_users_text_stays_text(text):
     assert structure(f"x{text}x") == structure("plain")

@@ -22,6 +22,8 @@ from crossdec.translation.language_choice import choose_direction
 LIKELY = 0.005  # a translation is listed if it has this share of its source token's
 EXPLAINS = 0.1  # or if that source token accounts for this share of its uses
 FREQUENT = 100  # the most common target tokens are always allowed
+# With a vocabulary made for other text, words are cut into pieces that the alignment predicts badly.
+PRETRAINED_COVERAGE = 0.99
 FILE, ARRAYS = "arrays.safetensors", ("always", "sources", "targets")  # in the cache
 
 
@@ -65,11 +67,16 @@ def learn_from_corpus(
 
     pairs = load_corpus(corpus, source_lang=source, target_lang=target)
     ids = pairs.map(encode, batched=True, input_columns="translation", remove_columns=pairs.column_names)
-    return learn_shortlist(ids, tokenizer, config.vocab_size)
+    return learn_shortlist(ids, tokenizer, config.vocab_size, PRETRAINED_COVERAGE)
 
 
-def learn_shortlist(pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, size: int) -> Shortlist:
-    """`pairs` holds `input_ids` and `labels`, all below `size`."""
+def learn_shortlist(
+    pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, size: int, coverage: float = 0
+) -> Shortlist:
+    """`pairs` holds `input_ids` and `labels`, all below `size`.
+
+    The most common tokens are always allowed, up to those that make up the share `coverage` of the labels.
+    """
     found = align(shuffled_pairs(pairs), size)
     sources, targets, counts = found.sources, found.targets, found.counts
     likely = counts >= LIKELY * np.bincount(sources, counts)[sources]
@@ -83,7 +90,8 @@ def learn_shortlist(pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase,
     # Single characters spell any name or number, whatever pieces it had in the source.
     characters = [token for token in used.tolist() if len(tokenizer.decode([token]).strip().encode()) <= 1]
     unexplained = np.setdiff1d(used, targets)  # no one word calls for these, or the sample missed them
-    frequent = used[np.argsort(-uses[used], kind="stable")[:FREQUENT]]
+    ranked = used[np.argsort(-uses[used], kind="stable")]
+    frequent = ranked[: max(FREQUENT, int(uses[ranked].cumsum().searchsorted(coverage * uses.sum())))]
     always = np.unique([*characters, *unexplained, *frequent])
     listed = ~np.isin(targets, always)
     return Shortlist(always, sources[listed], targets[listed])

@@ -56,6 +56,14 @@ def test_a_cipher_s_words_call_for_their_own_translations(links, monkeypatch):
     assert len(allowed) > 100 if links == 300 else len(allowed) < 10
 
 
+def test_coverage_always_allows_the_most_common_tokens(monkeypatch):
+    monkeypatch.setattr(learning, "FREQUENT", 0)
+    tokenizer = AutoTokenizer.from_pretrained(STARTER_MODEL)
+    pairs = dataset([([1000], [2000])] * 6 + [([1001], [2001])] * 3 + [([1002], [2002])])
+    plain, covering = (learning.learn_shortlist(pairs, tokenizer, 3000, share).always for share in (0, 0.95))
+    assert (plain.tolist(), covering.tolist()) == ([], [2000, 2001])
+
+
 @pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
 def test_names_numbers_and_spans_come_out_as_without_it(engine, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
