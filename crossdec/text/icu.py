@@ -12,7 +12,7 @@ SINGULAR = re.compile(r"(?:\bone|=1)\s*$")
 class Branch(NamedTuple):
     start: int
     end: int
-    count: Span | None  # what `#` is in it
+    number: Span | None  # what `#` is in it
 
 
 def closing_braces(text: str) -> dict[int, int]:

@@ -29,7 +29,7 @@ _NUMBER = (
 )
 # Capitals and digits, as in "A12-B" and "COVID-19", or letters before digits, as in "x86" and "v2.1".
 _CODE = (
-    r"(?<![a-zA-Z\d])(?=[A-Z\-]{0,40}\d)(?=[\d\-]{0,40}[A-Z])[A-Z\d]++(?:[\-./][A-Z\d]++)*(?![a-z\d])"
+    r"(?<![a-zA-Z\d])(?=[A-Z\-/]{0,40}\d)(?=[\d\-]{0,40}[A-Z])[A-Z\d]++(?:[\-./][A-Z\d]++)*(?![a-z\d])"
     r"|(?<![a-zA-Z\d])(?:\d*+[a-zA-Z]++\d|[\da-f]{8}-)[a-zA-Z\d]*+(?:(?:\.(?=\d)|-(?=[a-f]*+\d))[a-zA-Z\d]++)*+"
 )
 LITERAL = regex.compile(
@@ -49,7 +49,7 @@ CODE, NUMBER = "code", "number"  # the names of such spans
 def protect_literals(sentence: Masked) -> Masked:
     if not DIGIT.search(sentence.text):
         return sentence
-    return sentence.protect((*match.span(), _span(match)) for match in LITERAL.finditer(sentence.text))
+    return sentence.protect((m.start(), m.end(), _span(m)) for m in LITERAL.finditer(sentence.text))
 
 
 def _span(match: regex.Match[str]) -> Span:

@@ -1,6 +1,7 @@
 """Reading what the model wrote: its own words, and the spans that came back."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from crossdec.text.form import without_stop
@@ -31,6 +32,15 @@ class Draft:
     def text(self) -> str:
         """The model's own words."""
         return "".join(item if isinstance(item, str) else " " for item in self.items)
+
+
+def items_of(text: str, indices: Iterable[int]) -> list[Item]:
+    """The text's words, spaces and punctuation, with the next of `indices` for each HOLE."""
+    first, *rest = text.split(HOLE)
+    items: list[Item] = [*atoms(first)]
+    for index, after in zip(indices, rest, strict=True):
+        items += [index, *atoms(after)]
+    return items
 
 
 def tidy(text: str) -> str:

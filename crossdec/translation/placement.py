@@ -5,9 +5,9 @@ import numpy as np
 from crossdec.text.literals import DIGIT
 from crossdec.text.patterns import POSITIONAL, link_pattern
 from crossdec.text.spans import HOLE, Kind, Masked, Span
-from crossdec.text.words import SPACED_WORD, WORD, atoms
+from crossdec.text.words import SPACED_WORD, WORD
 from crossdec.translation.alignment import Attention
-from crossdec.translation.draft import Draft, Item
+from crossdec.translation.draft import Draft, Item, items_of
 from crossdec.translation.prompt import Prompt
 
 CERTAIN = 4.0  # the weight between a span and itself, which outweighs any attention
@@ -18,8 +18,7 @@ JOINERS = ("'", "’", "-")
 
 def source_items(sentence: Masked) -> list[Item]:
     """The sentence's words, punctuation and spans."""
-    first, *rest = sentence.text.split(HOLE)
-    items: list[Item] = [*atoms(first), *(item for i, text in enumerate(rest) for item in (i, *atoms(text)))]
+    items = items_of(sentence.text, range(len(sentence.spans)))
     return [item for item in items if isinstance(item, int) or not item.isspace()]
 
 
@@ -27,15 +26,12 @@ def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> list[Ite
     """The draft's items with every span once. `attention` is needed only if a span is missing."""
     items = draft.items
     if attention is not None:
-        placer, spans, partners = (
-            _Placer(prompt, draft, attention),
-            prompt.sentence.spans,
-            prompt.sentence.partners(),
-        )
+        placer = _Placer(prompt, draft, attention)
+        spans, partners = prompt.sentence.spans, prompt.sentence.partners()
         # Words go first, since tags go around them.
         for index, span in enumerate(spans):
-            if index not in items and not span.is_tag:
-                placer.replace(index) or placer.insert(index)
+            if index not in draft.items and not span.is_tag and not placer.replace(index):
+                placer.insert(index)
         placer.enclose(0, len(spans), partners, range(len(placer.items)))
         for index, span in enumerate(spans):
             if span.is_tag and index not in partners:

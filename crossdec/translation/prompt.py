@@ -1,7 +1,7 @@
 """What the model reads for a sentence: plain words, and something it can copy in place of each span."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, count, takewhile
 
@@ -82,7 +82,8 @@ def choose_marks(
         span = sentence.spans[index]
         is_quantity = _is_quantity(span)
         usual = numbers if is_quantity != swap else letters
-        supply = usual if is_quantity and not swap and index not in also else chain(taught, usual, numbers)
+        is_counted = is_quantity and not swap and index not in also
+        supply: Iterator[Mark] = numbers if is_counted else chain(taught, usual, numbers)
         marks[index] = span.stand_in if span.stand_in and not swap and index not in also else next(supply)
     return marks
 

@@ -8,11 +8,11 @@ from crossdec.text.layout import halves
 from crossdec.text.literals import protect_literals
 from crossdec.text.spans import HOLE, Masked
 from crossdec.text.typography import plain, styled_like, without_entities
-from crossdec.text.words import ATOM, LETTER, atoms
+from crossdec.text.words import ATOM, LETTER
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, word_links
 from crossdec.translation.attempts import Attempt, Searcher
-from crossdec.translation.draft import Draft, Item, tidy
+from crossdec.translation.draft import Draft, Item, items_of, tidy
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.placement import place
 from crossdec.translation.prompt import with_singulars
@@ -140,7 +140,8 @@ def _finish_all(searcher: Searcher, attempts: list[Attempt], align: bool) -> lis
     pairs = [attempts[row].source for row in rows], [attempts[row].target for row in rows]
     weights = searcher.model.attention(*pairs, searcher.direction) if rows else []
     attention = {
-        row: Attention(searcher.codec, *found) for row, *found in zip(rows, *pairs, weights, strict=True)
+        row: Attention(searcher.codec, attempts[row].source, attempts[row].target, own)
+        for row, own in zip(rows, weights, strict=True)
     }
     return [_finish(searcher, attempt, attention.get(row), align) for row, attempt in enumerate(attempts)]
 
@@ -189,9 +190,7 @@ def _without_syntax(sentence: Masked, draft: Draft) -> list[Item]:
     text = "".join(item if isinstance(item, str) else HOLE for item in draft.items)
     while invented := checks.invented_syntax(sentence, text.replace(HOLE, "\0")):
         text = text.replace(invented[0], " ")
-    indices = (item for item in draft.items if isinstance(item, int))
-    first, *rest = tidy(text).split(HOLE)
-    return [*atoms(first), *(item for after in rest for item in (next(indices), *atoms(after)))]
+    return items_of(tidy(text), (item for item in draft.items if isinstance(item, int)))
 
 
 def _words(text: Masked, texts: list[str], spellings: list[str]) -> list[Word]:

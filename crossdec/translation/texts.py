@@ -81,7 +81,7 @@ class TextTranslator:
                 branches = [
                     (
                         branch,
-                        self._lay_out(span.text[branch.start : branch.end], split, branch.count, depth + 1),
+                        self._lay_out(span.text[branch.start : branch.end], split, branch.number, depth + 1),
                     )
                     for branch in icu.branches(span.text, count)
                 ]

@@ -42,7 +42,20 @@ def test_it_is_one_word_of_its_sentence(word):
 
 @pytest.mark.parametrize(
     "literal",
-    ["2", "0.25 mg", "-18 °C", "17:45", "63-79", "37%", "$1,299.50", "5 pm", "A12-B", "3.11.9", "COVID-19"],
+    [
+        "2",
+        "0.25 mg",
+        "-18 °C",
+        "17:45",
+        "63-79",
+        "37%",
+        "$1,299.50",
+        "5 pm",
+        "A12-B",
+        "3.11.9",
+        "COVID-19",
+        "F/589",
+    ],
 )
 def test_a_number_or_a_code_is_taken_whole(literal):
     assert spans(f"It is {literal} today.", Kind.LITERAL) == [literal]
