@@ -37,7 +37,15 @@ def main() -> None:
                 first, second = draw.sample(pairs, 2)
                 print(f"{first[0]} {second[0]}\t{first[1]} {second[1]}", file=file)
         command = [sys.executable, "-m", "crossdec", "train", corpus, "--output", Path(folder, "model")]
-        command += ["--source-lang", "en", "--target-lang", "fr", "--max-steps", str(args.steps)]
+        command += [
+            "--no-cache",
+            "--source-lang",
+            "en",
+            "--target-lang",
+            "fr",
+            "--max-steps",
+            str(args.steps),
+        ]
         started, peak = time.monotonic(), 0.0
         with subprocess.Popen(command) as process:
             while process.poll() is None:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossdec import load_corpus
+from crossdec.data import batches as batching
 from crossdec.data.batches import PairCollator, TokenBatches, group_by_length
 from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
 
@@ -66,6 +67,28 @@ def test_weights_set_how_often_a_pair_comes_up():
     counts = Counter(pair // 10 for epoch in range(100) for (part,) in steps(dataset, epoch) for pair in part)
     assert counts[0] + counts[1] == 3000
     assert counts[1] == pytest.approx(500, rel=0.1)
+
+
+@given(LENGTHS, st.integers(1, 50))
+def test_a_corpus_of_several_windows_still_gives_every_pair_once(lengths, window):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batching, "WINDOW", window)
+        found = [pair for (part,) in steps(numbered(lengths)) for pair in part]
+    assert sorted(found) == list(range(len(lengths)))
+
+
+@given(LENGTHS, st.integers(1, 4))
+def test_rewritten_pairs_stay_within_the_budget_and_resume(lengths, growth):
+    def rewrite(pairs, rng):
+        return [(source * int(rng.integers(1, growth + 1)), target) for source, target in pairs]
+
+    batches = TokenBatches(numbered(lengths), PairCollator(-1, 2), max_tokens=60)
+    batches.rewrite = rewrite
+    sources = [part["input_ids"] for (part,) in batches]
+    assert all(len(ids) == 1 or ids.numel() <= 60 for ids in sources)
+    assert growth > 1 or sum(map(len, sources)) == len(lengths)
+    resumed = [part["input_ids"].tolist() for (part,) in batches.skipping(1)]
+    assert resumed == [ids.tolist() for ids in sources[1:]]
 
 
 def test_real_lengths_leave_little_padding(data_dir):

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 Languages = tuple[str, str]
 NO_LANGUAGES: Languages = ("source", "target")
 TEXT = "text.arrow"
+AUDITED = 3  # corpora, since each takes some seconds
 
 
 @dataclass(frozen=True)
@@ -80,20 +81,21 @@ class Corpora:
 
 def prepare_corpora(options: Options, directions: list[Languages], cache: Cache) -> Corpora:
     translating = directions != [NO_LANGUAGES]
-    train, origins = [], []
+    train, origins, as_read = [], [], []
     distinct = distinct_corpora(options.corpora, encoding=options.encoding)
     for origin, location in enumerate(options.corpora):
         if location not in distinct:  # fr.json after en.json, which stands for both
             continue
         found = read(location, directions, options, cache)
-        if translating:
-            audit(found[0], cache)
+        as_read.append(found[0])
         for pairs in found:
             train.append(clean(pairs, check_ratio=translating) if options.clean else pairs)
             origins.append(origin)
     for pairs in train:
         if not len(pairs):
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
+    if translating:
+        audit(as_read, cache)
 
     named = distinct_corpora(options.valid or [], encoding=options.encoding)
     valid = [pairs for location in named for pairs in read(location, directions, options, cache)]
@@ -111,8 +113,14 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
     return Corpora(train, origins, valid, given_valid)
 
 
-def audit(pairs: Pairs, cache: Cache) -> None:
-    cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
+def audit(corpora: list[Pairs], cache: Cache) -> None:
+    def check(pairs: Pairs) -> None:
+        cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
+
+    for pairs in sorted(corpora, key=lambda pairs: -pairs.size)[:AUDITED]:
+        check(pairs)
+    if len(corpora) > AUDITED:
+        logger.info("Only the %d largest corpora were audited; crossdec corpus --audit checks any.", AUDITED)
 
 
 def read(location: str, directions: list[Languages], options: Options, cache: Cache) -> list[Pairs]:

@@ -128,8 +128,10 @@ def augmentation(name: str, value: Any) -> dict[str, float]:
         [f"{kind}={n}" for kind, n in value.items()] if isinstance(value, Mapping) else items(name, value)
     ):
         kind, _, number = str(item).partition("=")
-        if item in ("on", "off"):
-            shares = {kind: default if item == "on" else 0.0 for kind, default in DEFAULT_SHARES.items()}
+        if item == "on":
+            shares = {kind: default for kind, default in DEFAULT_SHARES.items() if default}
+        elif item == "off":
+            shares = dict.fromkeys(DEFAULT_SHARES, 0.0)
         elif kind in DEFAULT_SHARES and number:
             shares[kind] = 0.0 if number == "off" else between(name, number, 0, 1)
         else:

@@ -4,6 +4,8 @@ A translator hides them behind placeholders. A model that trained only on their 
 letters where none belong, so it trains on most of them in the form in which it will meet them.
 """
 
+import re
+
 from transformers import PreTrainedTokenizerBase
 from xxhash import xxh3_64_intdigest
 
@@ -15,16 +17,18 @@ from crossdec.text.words import SPACED_WORD
 Frame = tuple[list[int], list[int]]  # the ids before and after a text's own
 
 LITERAL_ONE_IN = 4  # these pairs keep their letters, for `generate()` on plain text
+PERCENT = re.compile(r"%(?![\s,;:)]|\.(?![\d*])|$)")
 LEAD = "0"  # a tokenizer treats a text's start apart from the rest, so later text is encoded after this
 
 
 def may_have_variables(text: str) -> bool:
-    return "%" in text or "{" in text
+    """A quick test that passes over ordinary percentages."""
+    return "{" in text or ("%" in text and bool(PERCENT.search(text)))
 
 
 def variables(text: str) -> list[str]:
     spans = mask(text).spans if may_have_variables(text) else ()
-    return [span.text for span in spans if span.kind is Kind.WORD and may_have_variables(span.text[:2])]
+    return [span.text for span in spans if span.kind is Kind.WORD and {"%", "{"} & set(span.text[:2])]
 
 
 def invents_variables(source: str, target: str) -> bool:

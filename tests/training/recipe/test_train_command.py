@@ -17,6 +17,8 @@ from crossdec import Translator, generation
 from crossdec.training.recipe.monitoring import Records
 from crossdec.training.recipe.values import PARSERS, Positive
 
+pytestmark = pytest.mark.heavy
+
 CORPUS = DEMO / "train.tsv"
 VALID = ["--valid", DEMO / "valid.tsv"]
 LEARNS = [*SMALL, "--learning-rate", 0.02, "--dropout", 0, "--reverse-first", 0, "--max-steps", 250]

@@ -15,6 +15,8 @@ from torch.testing import assert_close
 
 from crossdec import Translator
 
+pytestmark = pytest.mark.heavy
+
 COMMAND = ["train", DEMO / "train.tsv", *EN_FR, *SMALL, "--dropout", 0.1, "--max-steps", 60, "--threads", 1]
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
 

@@ -1,0 +1,175 @@
+"""From corpora to weighted token ids: the cache, the mix, the stages and format variables."""
+
+import logging
+import os
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from crossdec import CrossDecConfig, CrossDecError, train_tokenizer
+from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
+from crossdec.direction import Direction
+from crossdec.training.recipe import cache, corpora, tokenizing, validation
+from crossdec.training.recipe.cache import Cache
+from crossdec.training.recipe.corpora import prepare_corpora
+from crossdec.training.recipe.mixing import mix, plan_stages
+from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.tokenizing import Encoding, encode_corpora
+
+EN_FR = ("en", "fr")
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return train_tokenizer(["Open the file", "Ouvrir le fichier"] * 2, vocab_size=350)
+
+
+@pytest.fixture
+def prepare(tmp_path, monkeypatch):
+    """Reads lists of pairs as corpora. Each call is a new run, and all of them share a cache."""
+    (tmp_path / "shared").mkdir()
+    monkeypatch.setattr(cache, "shared_folder", lambda: tmp_path / "shared")
+    monkeypatch.setattr(cache, "SMALLEST", 1)
+    monkeypatch.setattr(corpora, "warn_if_suspect", lambda pairs: None)
+
+    def write(name, pairs):
+        (tmp_path / name).write_text("en\tfr\n" + "".join(f"{a}\t{b}\n" for a, b in pairs), "utf-8")
+        return tmp_path / name
+
+    def prepare(*parts, valid=(("Valid", "Valide"),), **flags):
+        files = [write(f"{index}.tsv", pairs) for index, pairs in enumerate(parts)]
+        options = Options.parse(
+            {"corpora": files, "valid": write("valid.tsv", valid), "output": "o", **flags}
+        )
+        (scratch := tmp_path / f"run-{len(list(tmp_path.glob('run-*')))}").mkdir()
+        store = Cache(scratch, options.cache)
+        return options, prepare_corpora(options, [EN_FR], store), store
+
+    return prepare
+
+
+def numbered(count, word="a"):
+    return [(f"{word} {index:04}", f"{word} {index:04}.") for index in range(count)]
+
+
+def encode(found, store, tokenizer, limit=100, threads=1, **settings):
+    config = CrossDecConfig(placeholder_token_ids=spare_ids(tokenizer, PLACEHOLDERS))
+    encoding = Encoding(tokenizer, Direction(config, *EN_FR), limit, threads, **settings)
+    return encode_corpora(found, {EN_FR: encoding}, store)
+
+
+def texts(rows, tokenizer):
+    return [tuple(tokenizer.decode([row["input_ids"][:-1], row["labels"][:-1]])) for row in rows]
+
+
+def test_a_second_run_prepares_nothing_and_reports_the_same(prepare, tokenizer, monkeypatch, caplog):
+    pairs = [*numbered(5), ("long " * 30, "long " * 30)]
+    with caplog.at_level(logging.ERROR, "crossdec"):
+        first = encode(*prepare(pairs)[1:], tokenizer)
+    monkeypatch.setattr(corpora, "load_corpus", None)
+    monkeypatch.setattr(
+        Encoding,
+        "write",
+        lambda self, pairs, file, write=Encoding.write: (
+            write(self, pairs, file) if file.name.startswith("valid") else pytest.fail("encoded again")
+        ),
+    )
+    with caplog.at_level(logging.INFO, "crossdec"):
+        second = encode(*prepare(pairs)[1:], tokenizer)
+    assert texts(first.train[0], tokenizer) == texts(second.train[0], tokenizer) == pairs[:5]
+    assert "0.tsv: 6 pairs" in caplog.text
+    assert "dropped 1 longer than 100 tokens, such as pair 6" in caplog.text
+
+
+def test_the_cache_follows_the_text_the_tokenizer_and_the_settings(prepare, tokenizer):
+    def ids(pairs, tokenizer, **settings):
+        return encode(*prepare(pairs)[1:], tokenizer, **settings).train[0]["input_ids"][:]
+
+    other = train_tokenizer(["It’s late"] * 2)
+    for source, each in [("It’s late", tokenizer), ("It’s Late", tokenizer), ("It’s late", other)]:
+        assert ids([(source, "Tard")], each) == [each(source)["input_ids"]]
+    assert ids([("It’s late", "Tard")], other, plain_sources=True) == [other("It's late")["input_ids"]]
+
+
+def test_the_cache_can_be_left_out_and_forgets_what_is_not_used(prepare, tmp_path):
+    prepare(numbered(3), cache=False)
+    assert not list((tmp_path / "shared").iterdir())
+    prepare(numbered(3))
+    entries = [entry for entry in (tmp_path / "shared").glob("corpus-*") if entry.is_dir()]
+    for entry in entries:
+        os.utime(entry, (0, 0))
+    prepare(numbered(4), valid=numbered(1, "b"))
+    assert [entry.exists() for entry in entries] == [False, False]
+
+
+def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "cached_assets_path", lambda *names: tmp_path / "absent")
+    with pytest.raises(CrossDecError, match="`cache=False`"):
+        Cache(tmp_path, True).entry("ids", 0, 10**9, print)
+
+
+def test_several_threads_encode_in_order(prepare, tokenizer, monkeypatch):
+    monkeypatch.setattr(tokenizing, "CHUNK", 7)
+    ids = encode(*prepare(numbered(100))[1:], tokenizer, threads=3)
+    assert texts(ids.train[0], tokenizer) == numbered(100)
+
+
+def test_variables_are_taught_as_placeholders_and_never_invented(prepare, tokenizer):
+    kept = [("It is 5% more", "5 % de plus"), ("Show %s", "Afficher %1$s")]
+    masked = [(f"{index} Open %s in {{dir}}", f"{index} Dans {{dir}} ouvrir %s") for index in range(40)]
+    _, found, store = prepare([("One file", "%d fichier"), *kept, *masked])
+    rows = texts(encode(found, store, tokenizer, mask_variables=True, drop_invented=True).train[0], tokenizer)
+    assert rows[:2] == kept
+    forms = Counter(tuple(text.split(" ", 1)[1] for text in row) for row in rows[2:])
+    hidden = ("Open<placeholder_0> in<placeholder_1>", "Dans<placeholder_1> ouvrir<placeholder_0>")
+    assert forms[hidden] + forms["Open %s in {dir}", "Dans {dir} ouvrir %s"] == 40
+    assert 20 < forms[hidden] < 40
+
+
+def shares(found, stage):
+    drawn = np.array([pairs.size for pairs in found.train]) * stage.weights * stage.chosen
+    return drawn / drawn.sum()
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs", "ratio"),
+    [
+        ({}, 0.5, 4),  # the square root of 16
+        ({"temperature": 1}, 0.5, 16),
+        ({"weights": "1,16"}, 0.5, 1),
+        ({}, 30, 8),  # a long run would learn the small corpus by heart
+    ],
+)
+def test_a_large_corpus_does_not_drown_a_small_one(prepare, flags, epochs, ratio):
+    options, found, _ = prepare(numbered(160), numbered(10, "b"), **flags)
+    large, small = shares(found, plan_stages(options, found, epochs)[0])
+    assert large / small == pytest.approx(ratio)
+
+
+def test_a_short_run_takes_the_best_pairs_and_ends_on_fewer_of_them(prepare, tokenizer):
+    random = np.random.default_rng(0)
+    unlike, like = (
+        [("".join(random.choice(list(each), 9)),) * 2 for _ in range(110)] for each in ("qwxz", "bdjk")
+    )
+    options, found, store = prepare(unlike[:100] + like[:100], valid=like[100:])
+    ids, stages = encode(found, store, tokenizer), plan_stages(options, found, 0.25)
+    mixed = mix(found, ids, stages, len(tokenizer), store)
+    first, final = (set(np.flatnonzero(mixed[name][:])) for name in ("weight", "final_weight"))
+    assert final < first < set(range(100, 200))
+    assert (len(first), len(final)) == pytest.approx((80, 20), abs=1)  # twice what each stage should reach
+
+    options, found, _ = prepare(unlike, select=False)
+    assert [stage.chosen for stage in plan_stages(options, found, 0.25)] == [[1]]
+
+
+def test_a_large_validation_set_is_thinned_with_its_ids(prepare, tokenizer, monkeypatch):
+    monkeypatch.setattr(validation, "FEWEST_VALID", 10)
+    ids = encode(*prepare(numbered(3), valid=numbered(30, "b"))[1:], tokenizer)
+    for stride, step in [(1, 1), (2, 2), (50, 3)]:
+        (pairs,), rows = validation.thinned(ids, stride)
+        assert (
+            list(zip(*next(pairs.texts()), strict=True))
+            == texts(rows, tokenizer)
+            == numbered(30, "b")[::step]
+        )
