@@ -33,7 +33,7 @@ def test_a_stored_model_translates_as_it_did(version):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("version", [1])
+@pytest.mark.parametrize("version", [1, 2])
 def test_a_stored_run_resumes(version, tmp_path):
     folder = shutil.copytree(STORED / f"version-{version}", tmp_path / "run")
     assert run(*COMMAND, "--output", folder, "--resume") == 0

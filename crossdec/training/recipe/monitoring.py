@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from tqdm.contrib.logging import logging_redirect_tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
 from crossdec.training.budget import Budget
 from crossdec.training.recipe.output import OutputFolder
@@ -43,6 +45,17 @@ class Patience(TrainerCallback):
         if self.validations and worse >= self.validations and not control.should_training_stop:
             logger.info("Stopping, since the last %d validations found no better model.", worse)
             control.should_training_stop = True
+
+
+@contextmanager
+def one_progress_bar() -> Iterator[None]:
+    """Reports go above the run's bar, and transformers draws none for each checkpoint that it saves."""
+    hook = set_tqdm_hook(lambda _, args, kwargs: EmptyTqdm(*args, **kwargs))
+    try:
+        with logging_redirect_tqdm([logging.getLogger("crossdec")]):
+            yield
+    finally:
+        set_tqdm_hook(hook)
 
 
 @contextmanager

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from accelerate import PartialState
-from tqdm.contrib.logging import logging_redirect_tqdm
 from transformers import set_seed
 
 from crossdec.errors import InputTypeError
@@ -29,7 +28,7 @@ from crossdec.training.recipe.fitting import (
 from crossdec.training.recipe.hardware import taking_hardware
 from crossdec.training.recipe.languages import choose_languages, teach_languages
 from crossdec.training.recipe.mixing import mix
-from crossdec.training.recipe.monitoring import Patience, Records
+from crossdec.training.recipe.monitoring import Patience, Records, one_progress_bar
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.output import OutputFolder
 from crossdec.training.recipe.plan import Hardware
@@ -182,7 +181,7 @@ def follow_recipe(
             folder.begin(run.settings, resuming=run.resuming)
             for file in new_files:
                 folder.copy_in(file)
-    with logging_redirect_tqdm([logging.getLogger("crossdec")]):
+    with one_progress_bar():
         results = fit(trainer, options, started)
     processes.wait_for_everyone()  # the others may still be reading the best checkpoint
     keep_earlier = run.settings["replaces_a_model"] and not results["finished"]

@@ -150,7 +150,8 @@ def test_a_large_corpus_does_not_drown_a_small_one(prepare, flags, epochs, ratio
 def test_a_short_run_takes_the_best_pairs_and_ends_on_fewer_of_them(prepare, tokenizer):
     random = np.random.default_rng(0)
     unlike, like = (
-        [("".join(random.choice(list(each), 9)),) * 2 for _ in range(110)] for each in ("qwxz", "bdjk")
+        [("".join(random.choice(list(each), 9)),) * 2 for _ in range(110)]
+        for each in ("ABCDEFGHIJKLM", "NPQRSTUVWXYZ")
     )
     options, found, store = prepare(unlike[:100] + like[:100], valid=like[100:])
     ids, stages = encode(found, store, tokenizer), plan_stages(options, found, 0.25)

@@ -120,6 +120,7 @@ def test_a_time_budget_ends_the_run_and_reports(tmp_path, capsys):
     assert run("train", CORPUS, *EN_FR, *SMALL, "--minutes", 0.01, "--output", tmp_path) == 0
     output = capsys.readouterr()
     assert output.out == ""
+    assert "Writing model shards" not in output.err
     assert all(
         words in output.err for words in ("held out 43 pairs", "Plan: 1+1 layers", "tokens/s", "BLEU", "→")
     )
