@@ -93,7 +93,7 @@ def back_translate(
 
         backwards = languages if languages == NO_LANGUAGES else languages[::-1]
         seconds = synthetic.seconds_for(TRANSLATING_SHARE, options)
-        translated = synthetic.translate_for(seconds, reverse, backwards, lines, options, beams=1)
+        translated = synthetic.translate_for(seconds, reverse, backwards, lines, beams=1)
     finally:
         if main:
             shutil.rmtree(reverse, ignore_errors=True)

@@ -32,6 +32,7 @@ class Corpora:
     origins: list[int]  # for each of those, the corpus's place among those that the user named
     valid: list[Pairs]
     given_valid: int  # how many of those the user named; the rest were held out
+    synthetic: int = 0  # how many entries at the end of `train` a model wrote
 
     def spread(self, values: Sequence[float]) -> list[float]:
         """From a value for each corpus that the user named, one for each entry of `train`."""

@@ -50,7 +50,7 @@ def translate_sources(
     parts = [pairs for pairs in corpora.train if pairs.languages == languages]
     logger.info("The teacher is translating the sources.")
     sources = spread_sources(parts)
-    found = synthetic.translate_for(seconds, str(options.teacher), languages, sources, options, BEAMS)
+    found = synthetic.translate_for(seconds, str(options.teacher), languages, sources, beams=BEAMS)
     logger.info("The teacher translated %s of %s sources.", f"{len(found):,}", f"{sum(map(len, parts)):,}")
     return found
 

@@ -59,9 +59,9 @@ def balanced(corpora: Corpora, temperature: float, epochs: float) -> list[float]
     for pairs in corpora.train:
         largest[pairs.languages] = max(largest[pairs.languages], pairs.size)
     most = float(np.clip(FREE_PASSES / epochs, *BOOSTS))
-    return [
-        min((largest[pairs.languages] / pairs.size) ** (1 - 1 / temperature), most) for pairs in corpora.train
-    ]
+    real = corpora.train[: len(corpora.train) - corpora.synthetic]
+    boosts = [min((largest[pairs.languages] / pairs.size) ** (1 - 1 / temperature), most) for pairs in real]
+    return boosts + [1.0] * corpora.synthetic  # however few, they are worth no more than real pairs
 
 
 def direction_weights(corpora: Corpora, boosts: Sequence[float], temperature: float) -> list[float]:

@@ -14,6 +14,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
+import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
@@ -34,18 +35,14 @@ def seconds_for(share: float, options: Options) -> float:
 
 
 def translate_for(
-    seconds: float,
-    model: str | Path,
-    languages: Languages,
-    texts: Iterable[str],
-    options: Options,
-    beams: int,
+    seconds: float, model: str | Path, languages: Languages, texts: Iterable[str], *, beams: int
 ) -> list[tuple[str, str]]:
     """Each text with its translation, until the texts or the time run out. The processes share the work."""
     deadline, processes = time.monotonic() + seconds, PartialState()
     source, target = (None, None) if languages == NO_LANGUAGES else languages
+    device = processes.device if processes.device.type == "cuda" else processes.device.type  # not cpu:0
     translator = Translator(
-        model, source_lang=source, target_lang=target, device=processes.device, threads=options.threads
+        model, source_lang=source, target_lang=target, device=device, threads=torch.get_num_threads()
     )
     mine = islice(texts, processes.process_index, None, processes.num_processes)
     with quiet():  # a warning for each sentence would bury the run's report
@@ -97,4 +94,5 @@ def with_pairs(corpora: Corpora, file: Path, name: str, languages: Languages) ->
         logger.warning("%s: every one is empty, so the run trains without them.", name)
         return corpora
     pairs = drop_overlap(pairs, corpora.valid, either_side=True)
-    return replace(corpora, train=[*corpora.train, pairs], origins=[*corpora.origins, 0])
+    train, origins = [*corpora.train, pairs], [*corpora.origins, 0]
+    return replace(corpora, train=train, origins=origins, synthetic=corpora.synthetic + 1)

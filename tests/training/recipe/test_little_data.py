@@ -85,6 +85,7 @@ def test_monolingual_text_is_back_translated_tagged_and_kept_for_resuming(files,
     }
     assert len(tagged) > len(written) / 2
     assert tagged <= set(written[:-1])
+    assert len(set(forward.train_dataset["weight"])) == 1  # the few synthetic pairs are not drawn more often
     assert not [entry for entry in tmp_path.iterdir() if entry.is_dir()]
 
     assert run(*command, "--max-steps", 32, "--resume") == 0
@@ -120,6 +121,27 @@ def test_a_teacher_of_another_family_gives_only_its_translations(files, tmp_path
     assert "has another vocabulary" in capsys.readouterr().err
     assert not trainers[0]._terms
     assert len(read_pairs(tmp_path / "student" / "distilled.jsonl")) == 3
+
+
+@pytest.mark.heavy
+def test_each_direction_is_distilled_into_its_own_file(tmp_path, trainers, capsys):
+    teacher = save_ours(tmp_path / "teacher", language_pairs=[])
+    corpus = write_lines(tmp_path / "few.tsv", map("\t".join, [("en", "fr"), *PAIRS[:2]]))
+    options = ["--pairs", "en-fr,fr-en", "--teacher", teacher, "--max-steps", 1, "--output", tmp_path / "new"]
+    assert run("train", corpus, *SMALL, *QUICK, *options) == 0
+    for side, name in enumerate(("distilled.jsonl", "distilled-2.jsonl")):
+        assert [pair[0] for pair in read_pairs(tmp_path / "new" / name)] == [pair[side] for pair in PAIRS[:2]]
+    assert "has other language tags" in capsys.readouterr().err
+    assert not trainers[0]._terms
+
+
+@pytest.mark.heavy
+def test_back_translation_needs_no_languages(tmp_path, trainers):
+    corpus = write_lines(tmp_path / "numbers.tsv", ["source\ttarget", "1\tone", "2\ttwo"])
+    options = ["--monolingual", write_lines(tmp_path / "words", ["three"]), "--output", tmp_path / "new"]
+    assert run("train", corpus, "--task", "text2text", *SMALL, *QUICK, "--max-steps", 1, *options) == 0
+    assert texts(trainers[0]) == {("one", "1"), ("two", "2")}
+    assert [target for _, target in read_pairs(tmp_path / "new" / "back-translated.jsonl")] == ["three"]
 
 
 @pytest.mark.heavy
