@@ -54,7 +54,7 @@ def damage(folder: Path, *, resuming: bool = True) -> str | None:
 
 def latest_checkpoint(run: Path | str) -> Path | None:
     """The newest checkpoint that is whole, or None if the run has written none."""
-    faults = []
+    faults: list[str] = []
     for folder in reversed(checkpoints(Path(run)).values()):
         if not (fault := damage(folder)):
             for each in faults:

@@ -15,6 +15,8 @@ TYPICAL_PLACE = 2 / 3  # in a set that is sorted by length, the batch here takes
 
 
 class EvaluatingTrainer(ResumingTrainer):
+    compute_metrics: Any
+
     def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
         in_the_loop = self.is_in_train and self.control.should_evaluate
         metrics = super().evaluate(*args, **kwargs)
@@ -38,7 +40,7 @@ class EvaluatingTrainer(ResumingTrainer):
         try:
             self.evaluation_loop(loader, "Timing", prediction_loss_only=None if compute_metrics else True)
         finally:
-            self.compute_metrics: Any = compute_metrics
+            self.compute_metrics = compute_metrics
         return sum(map(len, sets)) / rows
 
     def prediction_step(

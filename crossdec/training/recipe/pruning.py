@@ -1,6 +1,7 @@
 """Cutting a trained model's decoder down to fewer layers, which is where decoding spends its time."""
 
 import logging
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -13,7 +14,8 @@ logger = logging.getLogger(__name__)
 
 def cut_decoder(model: Model, layers: int) -> None:
     """Keep evenly spaced layers, with the first and the last among them (Shleifer and Rush, 2020)."""
-    config, decoder = model.config, model.model.decoder
+    config = model.config
+    decoder: Any = model.model.decoder
     if layers >= config.decoder_layers:
         raise InputError(
             f"`decoder_layers` can only cut down the decoder of `base`, which has {config.decoder_layers}; "

@@ -46,7 +46,7 @@ def translates(config: CrossDecConfig, corpora: Corpora) -> bool:
 
 
 def slowing(retain: float, options: Options, *, muon: bool) -> float:
-    """A factor for the planned rate, since smaller steps forget less for the same gain.
+    """A factor for the planned rate, since smaller steps forget less.
 
     Muon's planned rate is that from scratch. AdamW's is a rate for fine-tuning already.
     """
