@@ -20,6 +20,7 @@ from crossdec.training.recipe.monitoring import stopping_on_signals
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Hardware, Plan, number_format, validation_interval
 from crossdec.training.recipe.retention import release_if_untrained
+from crossdec.training.recipe.validation import Validation
 from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ EVALUATION_LOGITS = 2**27
 
 class RecipeTrainer(CrossDecTrainer):
     """Adds the plan's augmentation and final stage to the batches."""
+
+    compute_metrics: Validation
 
     def __init__(self, plan: Plan, directions: list[Direction], max_length: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -110,7 +113,7 @@ def evaluation_rows(valid: datasets.Dataset, vocab_size: int) -> int:
     return min(max(EVALUATION_LOGITS // (longest * vocab_size), 1), 64)
 
 
-def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str, Any]:
+def fit(trainer: RecipeTrainer, options: Options, started: float) -> dict[str, Any]:
     """Train, and return what goes into train_results.json."""
     results: dict[str, Any] = {"finished": True, "steps": 0, "target_tokens": 0, "train_runtime": 0.0}
     if options.max_steps == 0:
@@ -157,7 +160,7 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
     return results
 
 
-def compare(before: dict[str, float], after: dict[str, float], trainer: CrossDecTrainer, base: str) -> None:
+def compare(before: dict[str, float], after: dict[str, float], trainer: RecipeTrainer, base: str) -> None:
     logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
     parts = trainer.compute_metrics.parts
     if len(parts) > 1:

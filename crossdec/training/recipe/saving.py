@@ -6,15 +6,15 @@ from typing import Any
 from crossdec.data.shortlist import Shortlist
 from crossdec.hub.card import CardFacts, inherited, write_card
 from crossdec.storage.saving import save_model
+from crossdec.training.recipe.fitting import RecipeTrainer
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.output import RESULTS, OutputFolder
-from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
 
 
 def save(
-    trainer: CrossDecTrainer,
+    trainer: RecipeTrainer,
     shortlist: Shortlist | None,
     results: dict[str, Any],
     options: Options,
