@@ -1,3 +1,4 @@
+import logging
 import os
 import shutil
 from pathlib import Path
@@ -16,6 +17,13 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def no_handler_left_behind():
+    """The command logs to the standard error of its own test, which is closed afterwards."""
+    yield
+    logging.getLogger("crossdec").handlers.clear()
 
 
 @pytest.fixture(scope="session")

@@ -35,8 +35,9 @@ def test_the_command_writes_the_page_and_prints_the_translation(folder, tmp_path
 
 
 def test_the_defaults_are_those_of_translate(folder):
-    (best,) = Translator(folder, threads=1).n_best([SOURCE], 1)[0]
-    assert trace(SOURCE, model=folder).search.finished[0].score == pytest.approx(best.score, abs=1e-5)
+    sentence = f"{SOURCE}."  # translate would add the full stop
+    (best,) = Translator(folder, threads=1).n_best([sentence], 1)[0]
+    assert trace(sentence, model=folder).search.finished[0].score == pytest.approx(best.score, abs=1e-5)
 
 
 @pytest.mark.parametrize(
