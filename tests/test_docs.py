@@ -12,7 +12,12 @@ from crossdec import STARTER_MODEL
 from crossdec.cli import build_parser
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "model_card.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "model_card.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def blocks(page, language):
@@ -61,15 +66,16 @@ def readers_folder(tmp_path_factory):
     return folder
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_examples_run(page, readers_folder, tmp_path, monkeypatch, capsys):
-    """Training is cut to two steps. What needs the network, a launcher or public data is only parsed."""
+    """Training is cut to two steps. What needs a socket, a launcher or public data is only parsed."""
     monkeypatch.chdir(shutil.copytree(readers_folder, tmp_path / "reader"))
     for arguments, plain in commands(page):
         assert build_parser().parse_args(arguments).command == arguments[0]
         if (
             plain
-            and arguments[0] not in ("convert", "push")
+            and arguments[0] not in ("convert", "push", "serve")
             and not re.search(r"\$DATA|hf:", " ".join(arguments))
         ):
             brief = ["--max-steps", 2, "--overwrite", *([] if "--from" in arguments else SMALL)]
@@ -90,3 +96,8 @@ def test_the_examples_run(page, readers_folder, tmp_path, monkeypatch, capsys):
 def test_the_examples_are_found():
     assert sum(len(list(commands(page))) for page in PAGES) > 30
     assert sum(len(blocks(page, "python")) for page in PAGES) > 15
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)\)", (ROOT / "docs" / "README.md").read_text("utf-8")))
+    assert listed == {page.name for page in (ROOT / "docs").glob("*.md")} - {"README.md"}
