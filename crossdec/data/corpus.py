@@ -63,7 +63,8 @@ def load_corpus(
 
 def distinct_corpora(locations: Sequence[str], *, encoding: str | None = None) -> list[str]:
     """Without `fr.json` after `en.json`: either one stands for the catalogue in all its languages."""
-    distinct, covered = [], set()
+    distinct = []
+    covered: set[Path] = set()
     for location in locations:
         if Path(location).expanduser().absolute() not in covered:
             distinct.append(location)
