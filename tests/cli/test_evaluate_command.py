@@ -3,7 +3,7 @@ import sys
 
 import pytest
 import sacrebleu
-from fake_models import SENTENCES, in_every_translator, rewriting, save_model
+from fake_models import SENTENCES, save_model
 from running import demo_pairs
 from sacrebleu.significance import PairedTest
 
@@ -12,37 +12,6 @@ from crossdec.translation import evaluation
 from crossdec.translation.metrics import bleu_for
 
 TABLE = dict(zip(SENTENCES[::2], SENTENCES[1::2], strict=True))
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    return save_model(tmp_path_factory.mktemp("model"))
-
-
-@pytest.fixture
-def corpus(tmp_path):
-    for language, lines in (("en", SENTENCES[::2]), ("fr", SENTENCES[1::2])):
-        (tmp_path / f"test.{language}").write_text("\n".join(lines), encoding="utf-8")
-    return str(tmp_path / "test")
-
-
-@pytest.fixture
-def answering(monkeypatch):
-    def use(function):
-        in_every_translator(monkeypatch, rewriting(function))
-
-    use("[{}]".format)
-    return use
-
-
-@pytest.fixture
-def run(model, capsys):
-    def run(command, *arguments, status=0):
-        assert main([command, "--model", model, *map(str, arguments)]) == status
-        captured = capsys.readouterr()
-        return captured.err if status else captured.out
-
-    return run
 
 
 def test_evaluate_agrees_with_sacrebleu_on_the_files_that_it_saves(run, answering, corpus, tmp_path):
