@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := crossdec/demo
+unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes, which would each compile the package
 show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr \
 	&& paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
 
@@ -18,10 +19,10 @@ demo: .venv/installed
 	@echo; $(BIN)/crossdec explain "I am good" --target "Je vais bien" --output runs/demo.html > /dev/null
 
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 quick: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -m "not heavy and not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not heavy and not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -17,6 +18,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+
+
+def pytest_collection_finish():
+    """Otherwise every full garbage collection walks all that torch and transformers have imported."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -42,4 +42,4 @@ jobs:
       - run: uv pip install --resolution ${{ matrix.versions.resolution }} --editable ".[ctranslate2,server]"
       # The test tools are always the newest. uv leaves what is already installed as it is.
       - run: uv pip install pip --editable ".[dev]"
-      - run: pytest -n auto --dist loadfile
+      - run: pytest -n auto --dist worksteal

@@ -1,20 +1,17 @@
 """Two processes train as one does, with and without sharding. Run as a script, this is one of the two."""
 
-import os
 import sys
 from pathlib import Path
 
 import pytest
+from forks import in_two_processes
 from models import small_model
-from running import python
 from safetensors.torch import load_file
 from torch.nn import functional as F
 from torch.testing import assert_close
 from trainers import PLAIN_SGD, VOCABULARY, our_trainer
 
 from crossdec import CrossDecTrainer
-
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
 
 
 class MeanLoss(CrossDecTrainer):
@@ -37,10 +34,7 @@ def train(folder, processes, **options):
 
 @pytest.mark.heavy
 def test_averaging_a_users_loss_and_smaller_passes_are_the_same_in_two_processes(tmp_path):
-    tests = Path(__file__).parents[1]
-    python(
-        *TORCHRUN, __file__, tmp_path, env={"PYTHONPATH": f"{tests.parent}{os.pathsep}{tests / 'support'}"}
-    )
+    in_two_processes(__file__, tmp_path)
     train(tmp_path / "plain", 1)
     train(tmp_path / "own loss", 1, kind=MeanLoss)
     for two, one in {"sharded": "plain", "replicated": "own loss"}.items():

@@ -7,9 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from forks import in_two_processes
 from models import T5, random_batch, small_config, small_model
 from originals import save_original, save_ours, saved_and_loaded
-from running import DEMO, EN_FR, SMALL, demo_pairs, python, run
+from running import DEMO, EN_FR, SMALL, demo_pairs, run
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -146,9 +147,8 @@ def test_back_translation_needs_no_languages(tmp_path, trainers):
 
 @pytest.mark.heavy
 def test_two_processes_share_the_translating(files, tmp_path):
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1"]
     options = [*SMALL, "--monolingual", files.french, "--max-steps", 2, "--output", tmp_path]
-    python(*launcher, "--nproc-per-node", 2, "-m", "crossdec", *files.command, *options)
+    in_two_processes("crossdec", *files.command, *options)
     targets = [target for _, target in read_pairs(tmp_path / "back-translated.jsonl")]
     assert sorted(targets) == sorted([*(target for _, target in OTHERS), VALID[0][1]])
 

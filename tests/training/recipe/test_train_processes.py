@@ -1,14 +1,14 @@
 """`crossdec train` killed, interrupted and spread over two processes."""
 
 import json
+import os
 import shutil
 import signal
 import socket
-import subprocess
-import sys
 import time
 
 import pytest
+from forks import in_two_processes, started
 from running import DEMO, EN_FR, SMALL, python, run
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -18,7 +18,6 @@ from crossdec import Translator
 pytestmark = pytest.mark.heavy
 
 COMMAND = ["train", DEMO / "train.tsv", *EN_FR, *SMALL, "--dropout", 0.1, "--max-steps", 60, "--threads", 1]
-TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2]
 
 
 def weights(folder):
@@ -33,14 +32,13 @@ def unbroken(tmp_path_factory):
 
 
 def start_and_signal(folder, number, when):
-    command = [sys.executable, "-m", "crossdec", *map(str, COMMAND), "--save-steps", "1", "--output", folder]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with started("crossdec", *COMMAND, "--save-steps", 1, "--output", folder) as (process, report):
         while not any(folder.glob(when)):
-            assert process.poll() is None, process.stderr.read()
+            assert process.is_alive(), report()
             time.sleep(0.002)
-        process.send_signal(number)
-        report = process.communicate(timeout=120)[1]
-    return process.returncode, report
+        os.kill(process.pid, number)
+        written = report()
+        return process.exitcode, written
 
 
 def test_a_run_killed_while_saving_resumes_to_the_same_weights(unbroken, tmp_path, capsys):
@@ -78,7 +76,7 @@ def assert_equal_within_rounding(folder, unbroken):
 
 
 def test_two_processes_equal_one(unbroken, tmp_path):
-    python(*TORCHRUN, "-m", "crossdec", *COMMAND, "--output", tmp_path)
+    in_two_processes("crossdec", *COMMAND, "--output", tmp_path)
     assert_equal_within_rounding(tmp_path, unbroken)
 
 
@@ -87,7 +85,7 @@ def test_two_processes_fine_tune_as_one_does(launcher, unbroken, tmp_path):
     """Fine-tuning validates first, which must not leave each process training a model of its own."""
     command = ["train", DEMO / "train.tsv", "--from", unbroken, "--max-steps", 20, "--threads", 1, "--output"]
     assert run(*command, tmp_path / "one") == 0
-    python(*TORCHRUN, "-m", "crossdec", *command, tmp_path / "two", env=launcher)
+    in_two_processes("crossdec", *command, tmp_path / "two", env=launcher)
     assert_equal_within_rounding(tmp_path / "two", tmp_path / "one")
 
 
@@ -115,12 +113,14 @@ def test_two_shards_equal_one_process_and_resume(unbroken, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = ["--main_process_ip", "127.0.0.1", "--main_process_port", unused.getsockname()[1]]
     launch = ["-m", "accelerate.commands.launch", "--use_fsdp", "--num_processes", 2, *address]
-    command = [*launch, script, *COMMAND, "--device", "cpu", "--save-steps", 50, "--output", folder]
-    assert python(*command).count("sharded") == 2 * 60
+    command = [script, *COMMAND, "--device", "cpu", "--save-steps", 50, "--output", folder]
+    assert python(*launch, *command).count("sharded") == 2 * 60
     assert_equal_within_rounding(folder, unbroken)
 
     finished = {name: value.clone() for name, value in weights(folder).items()}
     shutil.rmtree(folder / "checkpoint-60")
     (folder / "train_results.json").unlink()
-    assert python(*command, "--resume").count("sharded") == 2 * 10
+    assert (
+        in_two_processes(*command, "--resume", env={"ACCELERATE_USE_FSDP": "true"}).count("sharded") == 2 * 10
+    )
     assert_close(weights(folder), finished, atol=0, rtol=0)
