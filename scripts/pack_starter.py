@@ -1,6 +1,6 @@
-"""Turn a finished run into the starter model: half-precision weights, and no copy of the core's code.
+"""Turn a finished run into a starter model: half-precision weights, and no copy of the core's code.
 
-python scripts/pack_starter.py runs/starter crossdec/starter
+python scripts/pack_starter.py runs/starter crossdec/starter_general
 """
 
 import argparse
@@ -8,9 +8,12 @@ import json
 import shutil
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
-COPIED = ("generation_config.json", "shortlist.safetensors", "tokenizer.json", "tokenizer_config.json")
+from crossdec import CrossDecConfig
+from crossdec.storage.folder import read_shortlist, write_shortlist
+
+COPIED = ("generation_config.json", "tokenizer.json", "tokenizer_config.json")
 
 
 def main() -> None:
@@ -27,7 +30,10 @@ def main() -> None:
     del config["auto_map"], config["custom_pipelines"]
     (args.folder / "config.json").write_text(json.dumps(config, indent=2) + "\n", "utf-8")
     weights = {name: value.half() for name, value in load_file(args.run / "model.safetensors").items()}
-    save_file(weights, args.folder / "model.safetensors", metadata={"format": "pt"})
+    (args.folder / "model.safetensors").write_bytes(save(weights, metadata={"format": "pt"}))
+    # A shortlist records the checksum of its weights, which the rounding has changed.
+    if (shortlist := read_shortlist(args.run, CrossDecConfig.from_pretrained(args.run))) is not None:
+        write_shortlist(args.folder, shortlist)
 
 
 if __name__ == "__main__":

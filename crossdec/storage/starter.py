@@ -3,9 +3,10 @@
 import os
 from pathlib import Path
 
-# Stored adapters and checkpoints name this folder as their base, so it never moves.
-TATOEBA_STARTER = str(Path(__file__).resolve().parent.parent / "starter")
-STARTER_MODEL = TATOEBA_STARTER
+PACKAGE = Path(__file__).resolve().parent.parent
+# Stored adapters and checkpoints name these folders as their base, so neither ever moves.
+TATOEBA_STARTER = str(PACKAGE / "starter")
+STARTER_MODEL = str(PACKAGE / "starter_general")
 STARTERS = {"starter": STARTER_MODEL, "starter-tatoeba": TATOEBA_STARTER}
 
 

@@ -24,7 +24,9 @@ EXPECTED = {
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
-@pytest.mark.parametrize("model", ["starter", pytest.param("google-t5/t5-small", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "model", ["starter-tatoeba", pytest.param("google-t5/t5-small", marks=pytest.mark.slow)]
+)
 def test_the_samples_are_translated_and_keep_their_structure(model, engine, tmp_path):
     pytest.importorskip(engine)
     translator = Translator(model, engine=engine, source_lang="en", target_lang="fr", device="cpu", threads=1)
