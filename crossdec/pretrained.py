@@ -146,7 +146,7 @@ class CrossDecPreTrainedModel(PreTrainedModel):
 
 def core_files() -> list[Path]:
     modeling = Path(__file__).with_name("modeling.py")
-    return [modeling, *map(Path, get_relative_import_files(modeling))]
+    return sorted({modeling, *map(Path, get_relative_import_files(modeling))})
 
 
 def check_no_own_code(folder: str | os.PathLike[str]) -> None:
