@@ -176,11 +176,14 @@ class ResumingTrainer(ShardingTrainer):
             if self.args.should_save:
                 try:
                     folder.parent.mkdir(parents=True, exist_ok=True)
-                    with scratch_folder(folder.parent, f".{folder.name}-") as scratch:
+                    with (
+                        scratch_folder(folder.parent, f".{folder.name}-") as scratch,
+                        scratch_folder(folder.parent, f".{folder.name}-") as discarded,
+                    ):
                         self._write_files(scratch, tensors)
                         finish_files(scratch)
                         if folder.exists():  # replaced whole, so that files of two steps never mix
-                            folder.rename(scratch.with_name("replaced"))
+                            folder.rename(discarded / folder.name)
                         scratch.rename(folder)
                 except (OSError, SafetensorError) as error:
                     raise FileError(

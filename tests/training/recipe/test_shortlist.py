@@ -13,6 +13,7 @@ from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
+from crossdec.storage.starter import TATOEBA_STARTER
 from crossdec.data import word_alignment
 from crossdec.data.shortlist import FILE
 from crossdec.hub.push import files_to_push
@@ -46,7 +47,7 @@ def test_alignment_equals_model_1_written_as_loops(pairs):
 def test_a_cipher_s_words_call_for_their_own_translations(links, monkeypatch):
     monkeypatch.setattr(word_alignment, "MAX_LINKS", links)
     monkeypatch.setattr(learning, "FREQUENT", 0)
-    tokenizer = AutoTokenizer.from_pretrained(STARTER_MODEL)
+    tokenizer = AutoTokenizer.from_pretrained(TATOEBA_STARTER)
     words = np.random.default_rng(0).integers(1000, 1200, (3000, 3))
     pairs = dataset(zip(words.tolist(), (words + 1000).tolist(), strict=True))
     shortlist = learning.learn_shortlist(pairs, tokenizer, len(tokenizer))
