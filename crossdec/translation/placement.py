@@ -6,7 +6,7 @@ from crossdec.text.literals import DIGIT
 from crossdec.text.patterns import POSITIONAL, link_pattern
 from crossdec.text.spans import HOLE, Kind, Masked, Span
 from crossdec.text.words import SPACED_WORD, WORD
-from crossdec.translation.alignment import Attention
+from crossdec.translation.alignment import MIN_WEIGHT, Attention
 from crossdec.translation.draft import Draft, Item, items_of
 from crossdec.translation.prompt import Prompt
 
@@ -125,6 +125,12 @@ class _Placer:
     def _enclosed(self, opening: int, closing: int, within: range, taken: np.ndarray) -> range:
         inside = range(self.source.index(opening) + 1, self.source.index(closing))
         gains = self._gains(inside)
+        # An article attends to its noun, but stays out if it is the best match of a word outside only.
+        best = np.where(self.source_words & (self.weights.max(axis=0, initial=0) >= MIN_WEIGHT))[0]
+        matches = {column: int(self.weights[:, column].argmax()) for column in best.tolist()}
+        own = {at for column, at in matches.items() if column in inside}
+        for at in set(matches.values()) - own if own else ():
+            gains[at] = min(gains[at], -MARGIN)
         has_punctuation = not self.source_words[inside].all()
         for at, item in enumerate(self.items):
             if taken[at] or at not in within:
