@@ -6,7 +6,7 @@
     python scripts/benchmark_training.py $DATA runs --minutes 60 --corpus general --stock \\
         runs/general-60-seed0
 
-Each call is one row. It replaces that row in the results file, and draws the plot beside it again.
+Each call is one row. It replaces that row in runs/training.json, and draws the plot beside it again.
 Run nothing else meanwhile.
 """
 
@@ -130,8 +130,8 @@ def main() -> None:
     parser.add_argument(
         "--stock", type=Path, metavar="MODEL", help="train the baseline, in this model's shape"
     )
-    parser.add_argument("--results", type=Path, default=HERE.parent / "docs" / "results" / "training.json")
     args = parser.parse_args()
+    results = args.runs / "training.json"
     task = choose_task(args.corpus, args.data)
     if args.bfloat16 and not args.stock:
         parser.error("--bfloat16 goes with --stock; crossdec chooses its own number format")
@@ -148,13 +148,12 @@ def main() -> None:
     row["versions"] = {name: version(name) for name in ("torch", "transformers")}
     print(json.dumps(row))
 
-    earlier = json.loads(args.results.read_text("utf-8")) if args.results.exists() else []
-    earlier = [{"corpus": "multi30k"} | each for each in earlier]
+    earlier = json.loads(results.read_text("utf-8")) if results.exists() else []
     rows = [row, *(each for each in earlier if any(each[name] != key[name] for name in key))]
     rows.sort(key=lambda each: [each[name] for name in key])
-    args.results.parent.mkdir(parents=True, exist_ok=True)
-    args.results.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n", "utf-8")
-    draw(rows, args.results.with_suffix(".png"))
+    results.parent.mkdir(parents=True, exist_ok=True)
+    results.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n", "utf-8")
+    draw(rows, results.with_suffix(".png"))
 
 
 if __name__ == "__main__":
