@@ -13,11 +13,11 @@ from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
-from crossdec.storage.starter import TATOEBA_STARTER
 from crossdec.data import word_alignment
 from crossdec.data.shortlist import FILE
 from crossdec.hub.push import files_to_push
 from crossdec.storage.loading import load_shortlist
+from crossdec.storage.starter import TATOEBA_STARTER
 from crossdec.training.recipe import shortlist as learning
 
 SENTENCE = st.lists(st.integers(0, 5), min_size=1, max_size=4)
