@@ -1,8 +1,7 @@
 """Teaching a model to carry placeholders from the source to their place in the translation.
 
-A placeholder either stands for a word (a link, `{name}`, a glossary term) and takes its leading space with
-it, or is one of a pair that encloses words (`<b>`, `</b>`) and changes none of their tokens. Saved models
-depend on this form, and on which id does what.
+A placeholder stands for a word (a link, `{name}`, a glossary term) and takes its leading space with it. Saved
+models depend on this form, and on which ids are taught.
 """
 
 from collections import Counter
@@ -20,7 +19,6 @@ SHARE = 0.04  # of the pairs
 LEXICON_BUDGET = 3_000_000  # word pairs counted: a second or two
 MIN_DICE = 0.3
 COMMON = 0.08  # a word in a larger share of the sentences is grammar, which no placeholder stands for
-MAX_PHRASE = 4  # words
 
 # U+FFFD is how a token that holds part of a character decodes.
 STARTS_WORD = regex.compile(rf" [\w\ufffd]|[{UNSPACED}]")
@@ -41,14 +39,11 @@ class Edit(NamedTuple):
 
     source: range
     target: range
-    enclose: bool = False
 
 
-def roles(placeholder_ids: Sequence[int]) -> tuple[list[int], list[tuple[int, int]]]:
-    """The first half of the ids stand for words. The rest are pairs: opening, closing."""
-    half = (len(placeholder_ids) + 1) // 2
-    pairs = zip(placeholder_ids[half::2], placeholder_ids[half + 1 :: 2], strict=False)
-    return list(placeholder_ids[:half]), list(pairs)
+def word_placeholders(placeholder_ids: Sequence[int]) -> list[int]:
+    """The first half of a config's ids. The rest are reserved: older models learnt them as pairs of tags."""
+    return list(placeholder_ids[: (len(placeholder_ids) + 1) // 2])
 
 
 class PlaceholderTeacher:
@@ -67,7 +62,7 @@ class PlaceholderTeacher:
         pairs: Iterable[tuple[Sequence[int], Sequence[int]]] = (),
         share: float = SHARE,
     ) -> None:
-        self.word_ids, self.pair_ids = roles(placeholder_ids)
+        self.word_ids = word_placeholders(placeholder_ids)
         self.share = share if self.word_ids else 0.0
         # Decoded after another token, since a text's first token loses its space.
         lead = tokenizer("0", add_special_tokens=False)["input_ids"]
@@ -77,7 +72,7 @@ class PlaceholderTeacher:
         self.lexicon, self.common = self._learn(pairs)
 
     def __call__(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> tuple[Ids, Ids]:
-        """The pair to train on, at most `len(placeholder_ids)` tokens longer on each side.
+        """The pair to train on, at most one token longer on each side.
 
         Both sides end in <eos>, and either may start with a language tag.
         """
@@ -86,14 +81,11 @@ class PlaceholderTeacher:
         edits = self._choose_edits(source_ids, target_ids, rng)
         # Translator numbers from the first id, so those get the most practice.
         first = 0 if rng.random() < 0.6 else int(rng.integers(len(self.word_ids)))
-        words, pairs = _rotated(self.word_ids, first), _rotated(self.pair_ids, first)
-        marks: list[tuple[Edit, tuple[int, ...]]] = []
-        for edit in sorted(edits, key=lambda edit: edit.source.start):
-            if pairs if edit.enclose else words:
-                marks.append((edit, pairs.pop(0) if edit.enclose else (words.pop(0),)))
+        ids = self.word_ids[first:] + self.word_ids[:first]
+        marks = list(zip(sorted(edits, key=lambda edit: edit.source.start), ids, strict=False))
         return (
-            _apply(source_ids, [(edit.source, ids) for edit, ids in marks]),
-            _apply(target_ids, [(edit.target, ids) for edit, ids in marks]),
+            _apply(source_ids, [(edit.source, mark) for edit, mark in marks]),
+            _apply(target_ids, [(edit.target, mark) for edit, mark in marks]),
         )
 
     def _choose_edits(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> list[Edit]:
@@ -105,11 +97,9 @@ class PlaceholderTeacher:
         if rng.random() < 0.5:  # a number that a model garbles is tried again as a placeholder
             things.sort(key=lambda i: not source[i].text.isdigit())
         for i in things[: rng.geometric(0.4)]:
-            enclose = rng.random() < 0.4
-            left, right = self._phrase(i, links, source, target, enclose, rng)
-            edit = Edit(_tokens(source, left), _tokens(target, right), enclose)
+            edit = self._phrase(i, links[i], source, target, rng)
             firsts = source_ids[edit.source.start], target_ids[edit.target.start]
-            if not (enclose or all(STARTS_WORD.match(self.pieces[token]) for token in firsts)):
+            if not all(STARTS_WORD.match(self.pieces[token]) for token in firsts):
                 continue  # the second half of "l'eau" or "T-shirt"
             if not any(_overlap(edit.source, e.source) or _overlap(edit.target, e.target) for e in edits):
                 edits.append(edit)
@@ -121,25 +111,14 @@ class PlaceholderTeacher:
         return edits
 
     def _phrase(
-        self,
-        i: int,
-        links: dict[int, int],
-        source: list[Word],
-        target: list[Word],
-        enclose: bool,
-        rng: np.random.Generator,
-    ) -> tuple[range, range]:
-        """Source word `i` and its translation, at times with the words after them or an article before."""
-        last = i + int(rng.integers(MAX_PHRASE)) if enclose else i
-        inside = {a: b for a, b in links.items() if i <= a <= last}
-        left, right = range(i, max(inside) + 1), range(min(inside.values()), max(inside.values()) + 1)
-        if len(right) > 2 * MAX_PHRASE or any(b in right for a, b in links.items() if a not in left):
-            left, right = range(i, i + 1), range(links[i], links[i] + 1)
-        if left.start and right.start and rng.random() < 0.4:
-            before = source[left.start - 1].text, target[right.start - 1].text
-            if before in self.lexicon:
-                return range(left.start - 1, left.stop), range(right.start - 1, right.stop)
-        return left, right
+        self, i: int, j: int, source: list[Word], target: list[Word], rng: np.random.Generator
+    ) -> Edit:
+        """Source word `i` and its translation `j`, at times with the articles before them."""
+        article = i and j and rng.random() < 0.4 and (source[i - 1].text, target[j - 1].text) in self.lexicon
+        back = int(article)
+        return Edit(
+            range(source[i - back].start, source[i].end), range(target[j - back].start, target[j].end)
+        )
 
     def _align(self, source: list[Word], target: list[Word]) -> dict[int, int]:
         """Competitive linking (Melamed, 2000): the likeliest link first, and each word in at most one."""
@@ -198,21 +177,12 @@ def _unrepeated(words: list[Word]) -> list[tuple[str, int]]:
     return [(word.text, index) for index, word in enumerate(words) if counts[word.text] == 1]
 
 
-def _tokens(words: list[Word], phrase: range) -> range:
-    return range(words[phrase.start].start, words[phrase.stop - 1].end)
-
-
 def _overlap(a: range, b: range) -> bool:
     return a.start < b.stop and b.start < a.stop
 
 
-def _rotated(items: list, first: int) -> list:
-    first %= max(1, len(items))
-    return items[first:] + items[:first]
-
-
-def _apply(ids: Ids, marks: list[tuple[range, tuple[int, ...]]]) -> Ids:
+def _apply(ids: Ids, marks: list[tuple[range, int]]) -> Ids:
     ids = list(ids)
-    for place, new in sorted(marks, key=lambda mark: (mark[0].start, mark[0].stop), reverse=True):
-        ids[place.start : place.stop] = [new[0], *ids[place.start : place.stop], new[1]] if new[1:] else new
+    for place, placeholder in sorted(marks, key=lambda mark: (mark[0].start, mark[0].stop), reverse=True):
+        ids[place.start : place.stop] = [placeholder]
     return ids

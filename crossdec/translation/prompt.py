@@ -71,8 +71,7 @@ def choose_marks(
     words = [index for index, span in enumerate(sentence.spans) if span.kind is Kind.WORD or index in also]
     if not words:
         return {}
-    # The second half of the placeholders are pairs that enclose words, which alignment does better.
-    taught = iter(placeholder_ids[: (len(placeholder_ids) + 1) // 2])
+    taught = iter(placeholder_ids[: (len(placeholder_ids) + 1) // 2])  # the second half is reserved
     source = sentence.source()
     # These numbers are too large for a model to spell out.
     numbers = (str(number) for number in count(23, 12) if str(number) not in source)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from crossdec import CrossDecConfig, train_tokenizer
-from crossdec.data.placeholders import PlaceholderTeacher, roles
+from crossdec.data.placeholders import PlaceholderTeacher
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.direction import Direction
 from crossdec.text.masking import mask
@@ -49,8 +49,6 @@ def test_few_pairs_change_and_always_the_same_way(tokenizer, ids, pairs):
 
 
 def test_a_placeholder_marks_the_same_words_on_both_sides(tokenizer, ids, pairs):
-    word_ids, pair_ids = roles(ids)
-
     def words(tokens):
         return {w.strip(".") for w in tokenizer.decode(tokens, skip_special_tokens=True).split()}
 
@@ -58,16 +56,15 @@ def test_a_placeholder_marks_the_same_words_on_both_sides(tokenizer, ids, pairs)
         return {LEXICON[word] for word in words(tokens) & set(LEXICON)}
 
     reordered = 0
-    for source, target in lessons(PlaceholderTeacher(tokenizer, ids, pairs=pairs, share=1), pairs):
+    taught = lessons(PlaceholderTeacher(tokenizer, ids, pairs=pairs, share=1), pairs)
+    for (source, target), before in zip(taught, pairs, strict=True):
         marks = [[token for token in side if token in ids] for side in (source, target)]
         assert marks[0] and sorted(marks[0]) == sorted(set(marks[1])) == sorted(marks[1])
         assert (target[0], source[-1], target[-1]) == (TAG, 2, 2)
         assert translated(source) == words(target) & set(LEXICON.values())
-        for opening, closing in pair_ids:
-            if opening in source:
-                left, right = (side[side.index(opening) : side.index(closing)] for side in (source, target))
-                assert translated(left) == words(right) & set(LEXICON.values()) != set()
-        reordered += marks[0] != marks[1] and set(marks[0]) <= set(word_ids)
+        assert set(marks[0]) <= set(ids[:8])
+        assert len(source) <= len(before[0]) + 1 and len(target) <= len(before[1]) + 1
+        reordered += marks[0] != marks[1]
     assert reordered > 20
 
 

@@ -9,7 +9,7 @@ import re
 from transformers import PreTrainedTokenizerBase
 from xxhash import xxh3_64_intdigest
 
-from crossdec.data.placeholders import roles
+from crossdec.data.placeholders import word_placeholders
 from crossdec.text.masking import mask
 from crossdec.text.spans import HOLE, Kind, Masked
 from crossdec.text.words import SPACED_WORD
@@ -45,7 +45,7 @@ class MaskedVariables:
     def __init__(
         self, tokenizer: PreTrainedTokenizerBase, placeholders: list[int], frames: list[Frame]
     ) -> None:
-        self.tokenizer, self.ids, self.frames = tokenizer, roles(placeholders)[0], frames
+        self.tokenizer, self.ids, self.frames = tokenizer, word_placeholders(placeholders), frames
         self.lead = self.bare(LEAD)
 
     def encode(self, source: str, target: str) -> tuple[list[int], list[int]] | None:
