@@ -128,12 +128,13 @@ def _baseline(
         )
     folder = Path(args.baseline)
     if not (folder / "hypotheses.txt").is_file():
-        changes = {
-            "model": args.baseline,
-            "source_lang": args.source_lang or translator.source_lang,
-            "target_lang": args.target_lang or translator.target_lang,
-        }
-        baseline = running.open_translator(argparse.Namespace(**vars(args) | changes), processes)
+        baseline = running.open_translator(
+            args,
+            processes,
+            model=args.baseline,
+            source_lang=args.source_lang or translator.source_lang,
+            target_lang=args.target_lang or translator.target_lang,
+        )
         return _translate(args, baseline, sources, processes, "baseline")
     saved, hypotheses = (
         list(read_lines(folder / f"{name}.txt", encoding="utf-8")) for name in ("sources", "hypotheses")

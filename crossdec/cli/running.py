@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+TRANSLATOR_FLAGS = (
+    *("model", "source_lang", "target_lang", "dtype"),
+    *("engine", "int8", "beam_threshold", "shortlist", "glossary", "protect"),
+)
+
 
 def add_model(parser: argparse.ArgumentParser, *, repeated: str | None = "for an ensemble") -> None:
     """`repeated` says what giving several is for, if the command takes several."""
@@ -87,21 +92,15 @@ def search_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in ("beams", "mbr") if vars(args).get(name) is not None}
 
 
-def open_translator(args: argparse.Namespace, processes: "Processes") -> "Translator":
+def open_translator(args: argparse.Namespace, processes: "Processes", **changes: Any) -> "Translator":
+    """`changes` are arguments of `Translator` that take the place of their flags."""
     from crossdec.translation.translator import Translator
 
-    names = ("engine", "int8", "beam_threshold", "shortlist", "glossary", "protect")
-    search = {name: getattr(args, name) for name in names if name in args}
+    given = {name: getattr(args, name) for name in TRANSLATOR_FLAGS if name in args} | changes
     translator = Translator(
-        args.model,
-        source_lang=args.source_lang,
-        target_lang=args.target_lang,
-        device=processes.device(args.device),
-        dtype=args.dtype,
-        threads=processes.threads(args.threads),
-        **search,
+        **given, device=processes.device(args.device), threads=processes.threads(args.threads)
     )
-    if args.model is None and "corpus" in args:  # a score does not show whose it is
+    if given["model"] is None and "corpus" in args:  # a score does not show whose it is
         logger.info("Using the starter model, since --model names no other.")
     return translator
 

@@ -35,10 +35,10 @@ def run(args: argparse.Namespace) -> None:
     if api_key == "":  # most likely a variable that was never set, so the server must not start unguarded
         raise InputError(f"The API key is empty; give one, or leave out `api_key` and {KEY_VARIABLE}.")
     with listen(args.host, args.port) as listener:  # first, since a large model takes long to load
-        models = []
-        for model in args.model or [None]:
-            one = argparse.Namespace(**vars(args) | {"model": model})
-            models.append((model or "starter", running.open_translator(one, Processes())))
+        models = [
+            (model or "starter", running.open_translator(args, Processes(), model=model))
+            for model in args.model or [None]
+        ]
         one_way = bool(args.source_lang or args.target_lang or args.glossary)
         service = Service(models, one_way=one_way, **running.search_options(args))
         serve(create_app(service, api_key=api_key), listener)
