@@ -156,28 +156,26 @@ def fit(trainer: RecipeTrainer, options: Options, started: float) -> dict[str, A
     results |= {"best_step": step} | {name: value for name, value in best.items() if name.startswith("eval_")}
     logger.info("Kept step %d of %d, with validation BLEU %.2f.", step, output.global_step, best["eval_bleu"])
     if options.base:
-        compare(results["before"], best, trainer, options.base)
+        compare(results["before"], best, trainer)
     return results
 
 
-def compare(before: dict[str, float], after: dict[str, float], trainer: RecipeTrainer, base: str) -> None:
+def compare(before: dict[str, float], after: dict[str, float], trainer: RecipeTrainer) -> None:
     logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
     parts = trainer.compute_metrics.parts
+    scores = {trainer.args.metric_for_best_model: "all validation pairs"}
     if len(parts) > 1:
         for key, name in parts.items():
-            logger.info(
-                "  %s: %.2f before and %.2f after.",
-                name,
-                before[f"eval_bleu_{key}"],
-                after[f"eval_bleu_{key}"],
-            )
-    scores = [f"bleu_{key}" for key in parts] if len(parts) > 1 else ["bleu"]
-    for name in dict.fromkeys([trainer.args.metric_for_best_model, *scores]):
-        old, new = before[f"eval_{name}"], after[f"eval_{name}"]
-        if new > old if name == "loss" else new < old:
-            change = f"{name} {new:.2f}, was {old:.2f}"
+            old, new = before[f"eval_bleu_{key}"], after[f"eval_bleu_{key}"]
+            logger.info("  %s: %.2f before and %.2f after.", name, old, new)
+        scores |= {f"bleu_{key}": name for key, name in parts.items()}
+    else:
+        scores["bleu"] = "all validation pairs"
+    for score, name in scores.items():
+        old, new = before[f"eval_{score}"], after[f"eval_{score}"]
+        if new > old if score == "loss" else new < old:
             logger.warning(
-                "This model validates worse than %s (%s); try a higher `retain` or a lower `learning_rate`.",
-                base,
-                change,
+                "This model validates worse than the original on %s (%s %.2f, was %.2f); "
+                "try a higher `retain` or a lower `learning_rate`.",
+                *(name, score.partition("_")[0], new, old),
             )
