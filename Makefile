@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Most of the installed modules are never imported, so each is compiled on its first use.
+INSTALL := $(BIN)/pip install --quiet --no-compile
 DEMO := crossdec/demo
 unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes, which would each compile the package
 show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr \
@@ -33,10 +35,10 @@ lint: .venv/installed-dev
 # torch goes first and alone, so that pip's settings choose its build.
 .venv/installed: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --editable .
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[dev,ctranslate2,server]"
+	$(INSTALL) --editable ".[dev,ctranslate2,server]"
 	touch $@
