@@ -14,8 +14,10 @@ from torch.nn import functional as F
 
 from crossdec.modeling import IGNORED
 
-# Rows of logits at a time. On a CPU they should stay in its cache; a GPU wants few, large kernels.
+# Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
+CPU_LOGITS = 2**23  # with a small vocabulary, a CPU's chunk grows to this many
+CACHED_LOGITS = 2**18  # its softmax takes this many at a time, so that the several passes stay in its cache
 ROUND_ROWS = 16
 # The config's fields that make training random without a Dropout module.
 RANDOM_FIELDS = ("attention_dropout", "encoder_layerdrop", "decoder_layerdrop")
@@ -29,6 +31,10 @@ class Term:
     def features(self, inputs: dict[str, Any]) -> Tensor | None:  # (batch, tgt_len, size)
         """What the term needs to know about each target token of a micro-batch."""
         return None
+
+    def project(self, features: Tensor) -> Tensor:  # (passes, tokens, size)
+        """Work on a whole chunk, such as a matmul. `apply` gets the result a few rows at a time."""
+        return features
 
     def apply(self, gradient: Tensor, features: Any) -> None:  # (tokens, vocab_size), (tokens, size)
         raise NotImplementedError
@@ -67,8 +73,10 @@ class Distillation(Term):
         self.teacher(**inputs, loss_fn=keep_decoder_output)
         return outputs[0]
 
-    def apply(self, gradient: Tensor, features: Tensor) -> None:
-        logits = self.teacher.lm_head(features)[:, : self.tokens]
+    def project(self, features: Tensor) -> Tensor:
+        return self.teacher.lm_head(features)[..., : self.tokens]
+
+    def apply(self, gradient: Tensor, logits: Tensor) -> None:
         gradient[:, : self.tokens].sub_(logits.float().softmax(dim=-1), alpha=self.share)
 
 
@@ -128,17 +136,33 @@ class Objective:
         if chunked:
             return ChunkedLoss.apply(x, lm_head.weight, lm_head.bias, labels, features, self)
 
-        logits = (x if self.keep_logits else lm_head(x)).flatten(0, 1).float()
+        logits = (x if self.keep_logits else lm_head(x)).float()
         with torch.no_grad():
-            loss, gradient = self.score(logits.clone(), labels, features, slice(None))
-        surrogate = (logits * gradient * (labels != IGNORED).flatten(0, 1)).sum()  # it has that gradient
+            gradient = logits.clone()
+            loss = self.score(gradient, labels, features)
+        surrogate = (logits * gradient * (labels != IGNORED)).sum()  # it has that gradient
         return loss + (surrogate - surrogate.detach())
 
-    def score(
-        self, logits: Tensor, labels: Tensor, features: list[Tensor | None], chunk: slice
-    ) -> tuple[Tensor, Tensor]:
-        """The chunk's summed loss, and its gradient in the memory of `logits`, unmasked at padding."""
-        labels = labels[:, chunk].flatten(0, 1)
+    def score(self, logits: Tensor, labels: Tensor, features: list[Tensor | None]) -> Tensor:
+        """The summed loss. Its gradient, unmasked at padding, replaces the logits."""
+        passes, tokens, vocab_size = logits.shape
+        features = [
+            None if each is None else term.project(each)
+            for term, each in zip(self.terms, features, strict=True)
+        ]
+        size = max(CACHED_LOGITS // (passes * vocab_size) if logits.is_cpu else tokens, 1)
+        total = torch.zeros((), device=logits.device)
+        for start in range(0, tokens, size):
+            rows, row_labels, *row_features = (
+                None if each is None else each[:, start : start + size].flatten(0, 1)
+                for each in (logits, labels, *features)
+            )
+            loss, gradient = self.score_rows(rows.to(torch.float32, copy=True), row_labels, row_features)
+            logits[:, start : start + size] = gradient.view(passes, -1, vocab_size)
+            total += loss
+        return total
+
+    def score_rows(self, logits: Tensor, labels: Tensor, features: list[Any]) -> tuple[Tensor, Tensor]:
         scored, labels = labels != IGNORED, labels.clamp(min=0)
         log_probs = torch.log_softmax(logits, dim=-1, out=logits)
         loss = -torch.lerp(log_probs.gather(1, labels), log_probs.mean(dim=-1, keepdim=True), self.smoothing)
@@ -147,7 +171,7 @@ class Objective:
         gradient = log_probs.exp_().sub_(share * self.smoothing / logits.shape[1])
         gradient.scatter_(1, labels, gradient.gather(1, labels) - share * (1 - self.smoothing))
         for term, each in zip(self.terms, features, strict=True):
-            term.apply(gradient, None if each is None else each[:, chunk].flatten(0, 1))
+            term.apply(gradient, each)
         return (loss * scored).sum(), gradient
 
 
@@ -176,15 +200,19 @@ class ChunkedLoss(torch.autograd.Function):
             x, weight = (each.to(torch.get_autocast_dtype(device)) for each in (x, weight))
 
         passes, tokens, d_model = x.shape
-        size = (CPU_CHUNK if x.is_cpu else GPU_CHUNK) // passes
+        cpu_chunk = CPU_CHUNK * max(CPU_LOGITS // (CPU_CHUNK * len(weight)), 1)
+        size = (cpu_chunk if x.is_cpu else GPU_CHUNK) // passes
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
             rows = x[:, chunk].flatten(0, 1)
-            loss, gradient = objective.score(F.linear(rows, weight, bias).float(), labels, features, chunk)
-            total += loss
+            gradient = F.linear(rows, weight, bias)  # the logits, until they are scored
+            total += objective.score(
+                gradient.view(passes, -1, len(weight)),
+                labels[:, chunk],
+                [None if each is None else each[:, chunk] for each in features],
+            )
             if grad_bias is not None:
-                grad_bias += (gradient * scored[:, chunk].flatten(0, 1)).sum(dim=0)
-            gradient = gradient.to(weight.dtype)
+                grad_bias += (gradient * scored[:, chunk].flatten(0, 1)).sum(dim=0, dtype=torch.float32)
             grad_x[:, chunk] = (gradient @ weight).view(passes, -1, d_model)
             if grad_weight is not None:
                 grad_weight += gradient.T @ rows

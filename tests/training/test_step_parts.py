@@ -17,13 +17,17 @@ from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 
 
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    """So that these batches have two chunks or more, each with several slices."""
+    monkeypatch.setattr("crossdec.training.objective.CPU_LOGITS", 0)
+    monkeypatch.setattr("crossdec.training.objective.CACHED_LOGITS", 1000)
+
+
 @pytest.mark.parametrize("smoothing", [0, 0.1])
 @pytest.mark.parametrize("changes", [{}, {"output_bias": True, "tie_word_embeddings": False}])
 def test_the_chunked_loss_equals_torchs(smoothing, changes):
-    model, batch = (
-        small_model(**changes),
-        random_batch(sources=[5] * 14, targets=[20, 25] * 7),
-    )  # two chunks
+    model, batch = small_model(**changes), random_batch(sources=[5] * 14, targets=[20, 25] * 7)
     parameters = list(model.parameters())
     output = model(**batch, loss_fn=Objective(smoothing))
     logits = model(**batch).logits.flatten(0, 1)
