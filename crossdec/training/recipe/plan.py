@@ -26,6 +26,11 @@ class Shape:
             2 * attention + feed_forward
         )
 
+    @property
+    def depth(self) -> float:
+        """In encoder layers' worth of activations."""
+        return self.encoder_layers + 1.5 * self.decoder_layers
+
 
 PRESETS = {
     "tiny": Shape(128, 4, 4, 256, 4),
@@ -49,8 +54,9 @@ DEEP_ENCODERS = [
 ]
 
 # Rough rates, used only to guess how many tokens a time budget will buy.
-FLOPS_PER_CORE, FLOPS_PER_GPU = 40e9, 10e12
-BFLOAT16_GAIN = 1.75  # at width 128; it doubles by width 256
+FLOPS_PER_CORE, FLOPS_PER_GPU = 80e9, 10e12
+BFLOAT16_GAIN = 3.5
+ACTIVATIONS_PER_CORE = 5e6  # a second, through norms, attention and sums; they bound a narrow model
 STEPS_PER_SECOND_PER_GPU = 12  # launching a step's kernels takes this long, however small they are
 BYTES_PER_TOKEN = 4.2
 
@@ -224,12 +230,15 @@ def expected_tokens(
     shape: Shape, vocab_size: int, batch_tokens: int, options: Options, hardware: Hardware
 ) -> float:
     """The target tokens that the budget should buy."""
-    flops = FLOPS_PER_GPU if hardware.gpu else hardware.cores * FLOPS_PER_CORE
+    flops = FLOPS_PER_GPU if hardware.gpu else FLOPS_PER_CORE
     if number_format(options, shape, hardware) != "float32" and (hardware.bfloat16 or hardware.gpu):
-        flops *= BFLOAT16_GAIN * min(max(shape.d_model / 128, 1), 2)
-    speed = hardware.processes * flops / (6 * (shape.weights + shape.d_model * vocab_size))
+        flops *= BFLOAT16_GAIN
+    matmuls = 6 * (shape.weights + shape.d_model * vocab_size) / flops  # seconds for a token
     if hardware.gpu:
-        speed = min(speed, STEPS_PER_SECOND_PER_GPU * batch_tokens)
+        speed = min(hardware.processes / matmuls, STEPS_PER_SECOND_PER_GPU * batch_tokens)
+    else:
+        the_rest = shape.depth * shape.d_model / ACTIVATIONS_PER_CORE
+        speed = hardware.processes * hardware.cores / (matmuls + the_rest)
     return min(
         math.inf if options.time_limit is None else 60 * options.time_limit * speed,
         options.max_steps * batch_tokens if options.max_steps else math.inf,
@@ -242,9 +251,7 @@ def choose_batch(
     """A larger batch uses the device better, and spreads the optimizer's step over more tokens."""
     batch, *larger = [size * hardware.processes for size in GPU_BATCHES] if hardware.gpu else CPU_BATCHES
     # Roughly what a token keeps for the backward pass, in half precision.
-    activations = (shape.encoder_layers + 1.5 * shape.decoder_layers) * (
-        24 * shape.d_model + 6 * shape.ffn_dim
-    )
+    activations = shape.depth * (24 * shape.d_model + 6 * shape.ffn_dim)
     affordable = hardware.processes * hardware.memory / 2 / activations
     for size in larger if corpus_tokens >= LARGE_CORPUS and options.max_steps != 0 else ():
         if (
