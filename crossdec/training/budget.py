@@ -12,7 +12,7 @@ from crossdec.training.arguments import DECAY_SHARE, CrossDecTrainingArguments
 from crossdec.training.collectives import HostGroup
 
 LONGEST_WARMUP = 0.1  # of the budget, so that a short run reaches its peak rate
-LONGEST_PAUSE = 0.05  # of a time budget: a slower evaluation runs only at the end
+LONGEST_PAUSE = 0.1  # of the training since the latest evaluation: a slower one waits for a later turn
 # At these shares of a time budget, one batch is evaluated to estimate how long a whole evaluation takes.
 REHEARSALS = (0.04, 0.85)
 PACE_WINDOW = 10.0  # seconds of training steps over which the machine's speed is measured
@@ -67,6 +67,7 @@ class Budget(TrainerCallback):
         self.tally, self.pace = Tally(), Pace()
         self.head_start = Tally()  # what the caller used before `train()`, and needs after it
         self.last_lap = time.monotonic()
+        self.unevaluated = 0.0  # seconds of training since the latest evaluation
         self.evaluating = False  # between the steps of a run
         self.stop_requested = False  # may be set at any moment, as by a signal handler
         self.interrupted = False  # the request, once every process has heard of it
@@ -95,12 +96,13 @@ class Budget(TrainerCallback):
         return seconds
 
     def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
-        self.pace, self.interrupted = Pace(), False
+        self.pace, self.unevaluated, self.interrupted = Pace(), 0.0, False
         self.lap()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if self.evaluating:
             self.tally.pause += self.lap()  # each of several evaluation sets adds its time
+            self.unevaluated = 0.0
             self.pace.mark()
 
     def on_save(self, *args: Any, **kwargs: Any) -> None:
@@ -121,6 +123,7 @@ class Budget(TrainerCallback):
     ) -> None:
         tally, step_seconds = self.tally, self.lap()
         tally.train_runtime += step_seconds
+        self.unevaluated += step_seconds
         self.pace.add(step_seconds)
         share_before, quick = tally.time_share, True
         if args.max_minutes is not None:
@@ -148,7 +151,7 @@ class Budget(TrainerCallback):
         left = budget - tally.seconds - pause - tally.closing * self.pace.slowdown
         gained = (1 - tally.time_share) * step_seconds / (step_seconds + left) if left > step_seconds else 1
         tally.time_share = min(tally.time_share + gained, 1.0)
-        return pause < min(LONGEST_PAUSE * budget, left)
+        return pause < min(LONGEST_PAUSE * self.unevaluated, left)
 
     def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if state.log_history and self.evaluating:

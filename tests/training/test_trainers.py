@@ -252,6 +252,15 @@ def test_a_time_budget_fits_the_schedule_and_resumes_with_what_was_left(clock, t
     assert 24 <= steps <= resumed.global_step <= 30
 
 
+def test_a_slow_evaluation_waits_for_ten_times_as_much_training(clock, tmp_path):
+    trainer = our_trainer(tmp_path, max_minutes=1, eval_strategy="steps", eval_steps=0.05)
+    trainer.train()
+    *steps, _ = [entry["step"] for entry in trainer.state.log_history if "eval_loss" in entry]
+    # A step and an evaluation each take one second, and an evaluation is due every three.
+    assert len(steps) >= 4
+    assert all(10 < later - earlier <= 14 for earlier, later in itertools.pairwise(steps))
+
+
 def test_early_stopping_keeps_the_best_model(tmp_path):
     steps = {
         "eval_strategy": "steps",
