@@ -186,7 +186,8 @@ def follow_recipe(
     processes.wait_for_everyone()  # the others may still be reading the best checkpoint
     keep_earlier = run.settings["replaces_a_model"] and not results["finished"]
     if processes.is_main_process and not keep_earlier:
-        save(trainer, shortlist, results, options, folder, limit)
+        real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
+        save(trainer, shortlist, results, options, folder, limit, real_pairs)
     if not results["finished"]:
         held = "the earlier model" if keep_earlier else "the latest weights, which are not validated"
         logger.warning("Stopped early. %s holds %s; `resume` goes on from here.", folder.path, held)

@@ -20,6 +20,7 @@ def save(
     options: Options,
     folder: OutputFolder,
     limit: int,
+    real_pairs: int,
 ) -> None:
     model = trainer.accelerator.unwrap_model(trainer.model)
     base_model, base_license = inherited(options.base) if options.base else (None, None)
@@ -32,7 +33,7 @@ def save(
             language_pairs=model.config.language_pairs,
             task=model.config.task,
             parameters=model.num_parameters(),
-            train_pairs=len(trainer.train_dataset) if results["steps"] else None,
+            train_pairs=real_pairs if results["steps"] else None,
             valid_pairs=len(trainer.eval_dataset) if "eval_bleu" in results else None,
             scores=trainer.compute_metrics.by_direction(results) if "eval_bleu" in results else {},
             license=options.license or base_license,

@@ -88,6 +88,7 @@ def test_monolingual_text_is_back_translated_tagged_and_kept_for_resuming(files,
     assert tagged <= set(written[:-1])
     assert len(set(forward.train_dataset["weight"])) == 1  # the few synthetic pairs are not drawn more often
     assert not [entry for entry in tmp_path.iterdir() if entry.is_dir()]
+    assert f"Training pairs: {len(real)}\n" in (tmp_path / "README.md").read_text("utf-8")
 
     assert run(*command, "--max-steps", 32, "--resume") == 0
     assert len(trainers) == 3  # no second reverse model
