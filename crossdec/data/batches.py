@@ -56,8 +56,7 @@ def group_by_length(
 ) -> list[np.ndarray]:
     """Every index once, in groups of one pair or with at most `max_tokens` on the longer side, padded.
 
-    `round_rows` makes their sizes round numbers. A CPU compiles a kernel for each shape of a half-precision
-    matmul, and can keep only so many.
+    `round_rows` makes their sizes round numbers, which suit half-precision matmuls.
     """
     longer = np.maximum(source_lengths, target_lengths).clip(min=1)
     order = np.lexsort((rng.random(len(longer)), target_lengths - source_lengths, longer))

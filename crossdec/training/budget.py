@@ -16,6 +16,7 @@ LONGEST_PAUSE = 0.1  # of the training since the latest evaluation: a slower one
 # At these shares of a time budget, one batch is evaluated to estimate how long a whole evaluation takes.
 REHEARSALS = (0.04, 0.85)
 PACE_WINDOW = 10.0  # seconds of training steps over which the machine's speed is measured
+WORST_SLOWDOWN = 4.0  # a longer step is a stall, as after Ctrl-Z, and says nothing of the next ones
 
 
 @dataclass
@@ -51,7 +52,8 @@ class Pace:
 
     @property
     def slowdown(self) -> float:
-        return max(self.seconds / self.steps / self.marked, 1.0) if self.marked else 1.0
+        ratio = self.seconds / self.steps / self.marked if self.marked else 1.0
+        return min(max(ratio, 1.0), WORST_SLOWDOWN)
 
 
 class Budget(TrainerCallback):

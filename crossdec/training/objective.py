@@ -13,12 +13,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from crossdec.modeling import IGNORED
+from crossdec.training.half_precision import rounded
 
 # Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
 CPU_LOGITS = 2**23  # with a small vocabulary, a CPU's chunk grows to this many
 CACHED_LOGITS = 2**18  # its softmax takes this many at a time, so that the several passes stay in its cache
-ROUND_ROWS = 16
 # The config's fields that make training random without a Dropout module.
 RANDOM_FIELDS = ("attention_dropout", "encoder_layerdrop", "decoder_layerdrop")
 
@@ -127,8 +127,8 @@ class Objective:
 
         def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (passes, tokens, size)
             each = (each.flatten(0, 1) if scored is None else each[scored]).unflatten(0, (self.passes, -1))
-            if torch.is_autocast_enabled("cpu"):  # a CPU compiles a bfloat16 matmul anew for each shape
-                each = F.pad(each, (0, 0, 0, -each.shape[1] % ROUND_ROWS), value=fill)
+            if torch.is_autocast_enabled("cpu"):
+                each = F.pad(each, (0, 0, 0, rounded(each.shape[1]) - each.shape[1]), value=fill)
             return each
 
         x, labels = tokens(x), tokens(labels[..., None], IGNORED)

@@ -25,6 +25,7 @@ from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.collectives import HostGroup
 from crossdec.training.cpu import ParallelPasses
 from crossdec.training.dropout import byte_dropout, seeded_masks
+from crossdec.training.half_precision import RoundMatmuls
 from crossdec.training.micro_batches import Inputs, MicroBatch, StepInputs
 from crossdec.training.objective import RANDOM_FIELDS, Objective, Term
 from crossdec.training.optimizer import MuonWithAdamW
@@ -128,10 +129,7 @@ class CrossDecTrainer(BatchingTrainer):
             clear_device_cache()
 
         losses = [partial(self._weighted_loss, model, each, num_items_in_batch) for each in batch]
-        # Only torch's own dropout draws the same masks again when a layer is recomputed.
-        fast = args.device.type == "cpu" and not (
-            args.torch_compile or self.model.is_activation_checkpointing
-        )
+        fast = self._takes_cpu_shortcuts()
         with byte_dropout(model) if fast else nullcontext():
             if fast and self._parallel is not None:
                 trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -147,6 +145,13 @@ class CrossDecTrainer(BatchingTrainer):
             self._check_loss(step + 1)
         return total
 
+    def _takes_cpu_shortcuts(self) -> bool:
+        """A layer that is compiled, or recomputed in the backward pass, needs torch's own operations."""
+        args = self.args
+        return args.device.type == "cpu" and not (
+            args.torch_compile or self.model.is_activation_checkpointing
+        )
+
     def _weighted_loss(self, model: nn.Module, batch: MicroBatch, labels_in_update: float) -> Tensor:
         """The micro-batch's mean loss, times its share of the update's labels.
 
@@ -155,7 +160,8 @@ class CrossDecTrainer(BatchingTrainer):
         """
         processes = self.args.world_size if self.args.average_tokens_across_devices else 1
         count = torch.full((), max(batch.labels, 1) * processes, device=self.args.device)
-        with seeded_masks(batch.seed), self.compute_loss_context_manager():
+        matmuls = RoundMatmuls() if self.args.bf16 and self._takes_cpu_shortcuts() else nullcontext()
+        with seeded_masks(batch.seed), matmuls, self.compute_loss_context_manager():
             loss = self.compute_loss(model, dict(batch.inputs), num_items_in_batch=count)
         return loss * (batch.labels / labels_in_update) if batch.labels else loss.nan_to_num() * 0
 

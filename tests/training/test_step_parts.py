@@ -11,8 +11,9 @@ from torch.optim._muon import _zeropower_via_newtonschulz
 from torch.testing import assert_close
 
 from crossdec import TranslationMetrics
-from crossdec.training.budget import Budget
+from crossdec.training.budget import Budget, Tally
 from crossdec.training.dropout import byte_dropout, seeded_masks
+from crossdec.training.half_precision import RoundMatmuls, rounded
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 
@@ -94,6 +95,29 @@ def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
         assert 0 < (gradient(loss_fn=Objective(0)) - expected).norm() < 0.1 * expected.norm()
 
 
+def test_rounding_leaves_few_sizes_and_adds_few_rows():
+    assert len({rounded(rows) for rows in range(1, 4097)}) == 40
+    assert all(rows <= rounded(rows) < max(1.125 * rows, rows + 32) for rows in range(10_000))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("shape", [(7, 5), (2, 16), (1,), (0, 3)])
+def test_a_padded_matmul_equals_autocasts_own(shape, bias, frozen):
+    torch.manual_seed(0)
+    layer, x = nn.Linear(24, 40, bias), torch.randn(24, *shape).movedim(0, -1).requires_grad_()
+    layer.weight.requires_grad_(not frozen)
+    inputs = [each for each in (x, *layer.parameters()) if each.requires_grad]
+    gradient = torch.randn(*shape, 40)
+    with torch.autocast("cpu"):
+        expected = layer(x).neg_()
+        with RoundMatmuls():
+            padded = layer(x)
+        assert "RoundLinear" in padded.grad_fn.name()
+    ours, theirs = ((y, torch.autograd.grad(y, inputs, gradient)) for y in (padded.neg_(), expected))
+    assert_close(ours, theirs, rtol=0.02, atol=0.01)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("shape", [(16, 40), (40, 16), (128, 128)])
 def test_orthogonalizing_is_as_near_the_exact_result_as_torchs_five_iterations(shape, dtype):
@@ -157,6 +181,16 @@ def test_the_rate_rises_holds_and_falls_with_steps_or_time():
     assert budget.rate(9, 100, 100) == pytest.approx(1)  # a short run still reaches its peak
     budget.tally.time_share = 0.65
     assert budget.rate(500, 10**9, 100) == pytest.approx(0.5)
+
+
+def test_a_stalled_step_costs_a_run_only_its_own_time():
+    budget = Budget()
+    budget.pace.add(1)
+    budget.pace.mark()
+    budget.tally = Tally(seconds=1320, time_share=0.5, pause=15, closing=5)
+    budget.pace.add(120)
+    budget.spend(120, 2400)
+    assert budget.tally.time_share == pytest.approx(1320 / 2400, abs=0.01)
 
 
 @pytest.mark.parametrize(
