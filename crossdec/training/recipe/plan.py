@@ -172,15 +172,16 @@ def make_plan(
     corpus_bytes: int,
     hardware: Hardware,
     base: CrossDecConfig | None,
+    tokenizer_size: int | None = None,  # of a tokenizer that the user named
     *,
     translating: bool = True,
 ) -> Plan:
     """All but its stages. `corpus_bytes` counts one side of the training pairs."""
     corpus_tokens = max(corpus_bytes / BYTES_PER_TOKEN, 1)
     if base is None:
-        plan = choose_shape(
-            options, corpus_tokens, hardware, large=translating and corpus_tokens >= LARGE_CORPUS
-        )
+        large = translating and corpus_tokens >= LARGE_CORPUS
+        vocab_size = tokenizer_size or options.vocab_size
+        plan = choose_shape(options, vocab_size, corpus_tokens, hardware, large=large)
     else:
         layers = base.encoder_layers, base.decoder_layers
         shape = Shape(base.d_model, *layers, base.decoder_ffn_dim, base.decoder_attention_heads)
@@ -198,7 +199,9 @@ def make_plan(
     )
 
 
-def choose_shape(options: Options, corpus_tokens: float, hardware: Hardware, *, large: bool) -> Plan:
+def choose_shape(
+    options: Options, vocab_size: int | None, corpus_tokens: float, hardware: Hardware, *, large: bool
+) -> Plan:
     """The largest shape that the corpus can fill, the budget can train and the device can hold."""
     shapes = DEEP_ENCODERS if large else [PRESETS[name] for name in ("big", "base", "small", "tiny")]
     # A wider shape's heads would not suit a width that the user gave.
@@ -213,7 +216,7 @@ def choose_shape(options: Options, corpus_tokens: float, hardware: Hardware, *, 
         # More text supports more pieces, but the output layer must not outweigh the rest of the model.
         most = max(8000, 31.25 * shape.d_model) if large else 62.5 * shape.d_model
         suited = min(max(round(8 * math.sqrt(corpus_tokens), -3), 1000), most, 62.5 * shape.d_model, 32000)
-        plan = fit(shape, options.vocab_size or int(suited), options, corpus_tokens, hardware)
+        plan = fit(shape, vocab_size or int(suited), options, corpus_tokens, hardware)
         trained = plan.epochs * corpus_tokens >= tokens_per_weight * shape.weights
         needed = BYTES_PER_WEIGHT * (shape.weights + shape.d_model * plan.vocab_size)
         if trained and corpus_tokens >= shape.weights / 5 and needed <= hardware.memory / 3:

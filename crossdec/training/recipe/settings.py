@@ -7,6 +7,7 @@ from typing import Any
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.errors import InputError
+from crossdec.storage.reading import read_tokenizer
 from crossdec.training.checkpoint import check_same
 from crossdec.training.recipe.added_pairs import time_share, with_time_left
 from crossdec.training.recipe.corpora import Corpora
@@ -59,8 +60,9 @@ def settle(
                 plan, epochs=plan.epochs * growth, stages=plan_stages(options, corpora, plan.epochs * growth)
             )
     else:
+        vocab_size = len(read_tokenizer(options.tokenizer)) if options.tokenizer else None
         plan = make_plan(
-            with_time_left(options), corpora.size, hardware, base, translating=corpora.translating
+            with_time_left(options), corpora.size, hardware, base, vocab_size, translating=corpora.translating
         )
         plan = plan_retention(plan, options, base, corpora) if base else plan
         stride = valid_stride(sum(pairs.size for pairs in corpora.valid) // 2, plan.epochs * corpora.size)

@@ -114,6 +114,11 @@ def test_a_student_learns_from_the_teachers_translations_and_distribution(files,
     assert not (tmp_path / "distilled.jsonl").exists()
 
 
+def test_the_plan_counts_the_teachers_vocabulary(files, tmp_path, capsys):
+    assert run(*files.command, "--teacher", "starter-tatoeba", "--dry-run", "--output", tmp_path) == 0
+    assert "a vocabulary of 8,000," in capsys.readouterr().out
+
+
 @pytest.mark.heavy
 def test_a_teacher_of_another_family_gives_only_its_translations(files, tmp_path, trainers, capsys):
     teacher = save_original("opus", tmp_path / "original")
