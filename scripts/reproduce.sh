@@ -23,15 +23,36 @@ starter_stage() {
   local general=$data/general-en-fr
   crossdec train "$general/europarl" "$data/tatoeba-en-fr/train.tsv" \
     "$general"/{wiktionary,canada-laws,wikipedia-medical,python-docs,diabla,gnome-help,gatitos,mozilla-www,pud} \
-    "${en_fr[@]}" --valid "$data/news-en-fr/valid" --weights 1,4,3,1.5,4,1.5,4,3,3,4,6 \
-    --learning-rate 0.0025 --dropout 0 --batch-tokens 3072 --max-length 100 --threads 1 --license cc-by-sa-4.0 "$@"
+    "${en_fr[@]}" --valid "$data/news-en-fr/valid" --dropout 0 --max-length 100 --threads 1 \
+    --license cc-by-sa-4.0 "$@"
+}
+every() { # N PREFIX CORPUS... writes every Nth pair of the aligned files, from the first
+  local language corpus
+  for language in en fr; do
+    for corpus in "${@:3}"; do gzip -dcf "$corpus.$language"*; done | sed -n "1~$1p" > "$2.$language"
+  done
 }
 finetune() {
-  train "$data/tico19/train" --valid "$data/tico19/valid" --from starter --minutes 5 "$@"
-  score tico19 "$data/tico19/test"
-  score news "$data/news-en-fr/valid"
+  every 6 "$out/news-sixth" "$data/news-en-fr/valid"
+  train "$data/tico19/train" --valid "$data/tico19/valid" --from starter --minutes 5 --threads 1 "$@"
+  score tico19 "$data/tico19/test" --threads 1
+  score news "$out/news-sixth" "${en_fr[@]}" --threads 1
+}
+few_pairs() {
+  local multi30k=$data/multi30k/raw
+  head -5000 "$multi30k/train.en" > "$out/few.en"
+  head -5000 "$multi30k/train.de" > "$out/few.de"
+  tail -n +5001 "$multi30k/train.de" > "$out/monolingual.de"
+  train "$out/few" --valid "$multi30k/valid" --source-lang en --target-lang de --minutes 12 --threads 1 "$@"
+  score test "$multi30k/test2016" --threads 1
+}
+student() {
+  sed -n 1~16p "$data/tatoeba-en-fr/train.tsv" > "$out/tatoeba.tsv"
+  train "$out/tatoeba.tsv" "${en_fr[@]}" --preset fast --tokenizer starter-tatoeba --minutes 5 --threads 1 "$@"
+  score test "$data/tatoeba-en-fr/test.tsv" --threads 1
 }
 
+mkdir -p "$out"
 for row in "$@"; do
   case $row in
     french)
@@ -39,12 +60,17 @@ for row in "$@"; do
       score fr "$data/multi30k/raw/test2016"
       ;;
     starter)
-      # The first stage holds the peak rate, and the second lets it fall to zero.
-      starter_stage --d-model 256 --ffn-dim 768 --heads 4 --encoder-layers 4 --decoder-layers 2 --vocab-size 8000 \
-        --max-steps 1000 --decay-share 0.001 --augment off --no-select --output "$out/starter-first-stage"
-      starter_stage --from "$out/starter-first-stage" --valid "$data/tatoeba-en-fr/valid.tsv" --retain 0 --seed 1 \
+      # The first stage holds the peak rate, the second lets it fall to zero, and the third does both again.
+      early=(--weights 1,4,3,1.5,4,1.5,4,3,3,4,6 --learning-rate 0.0025 --batch-tokens 3072)
+      later=(--valid "$data/tatoeba-en-fr/valid.tsv" --retain 0 --save-steps 300 --shortlist)
+      starter_stage "${early[@]}" --d-model 256 --ffn-dim 768 --heads 4 --encoder-layers 4 --decoder-layers 2 \
+        --vocab-size 8000 --max-steps 1000 --decay-share 0.001 --augment off --no-select --output "$out/starter-1"
+      starter_stage "${early[@]}" "${later[@]}" --from "$out/starter-1" --seed 1 \
         --final-weights 1,6,2,0.5,6,0.5,6,2,3,3,12 --final-share 0.3 --warmup-steps 10 --decay-share 1 \
-        --minutes 57 --save-steps 200 --shortlist --output "$out/$row"
+        --minutes 57 --output "$out/starter-2"
+      starter_stage "${later[@]}" --from "$out/starter-2" --seed 2 --weights 1,3,3,1,3,1,4,2,3,3,4 \
+        --final-weights 1,5,4,0.5,5,0.5,6,2,4,3,8 --final-share 0.25 --augment title=0.06 --learning-rate 0.002 \
+        --warmup-steps 40 --batch-tokens 6144 --minutes 122 --output "$out/$row"
       score_starter
       ;;
     starter-tatoeba)
@@ -55,6 +81,29 @@ for row in "$@"; do
       ;;
     finetune) finetune ;;
     plain-finetune) finetune --retain 0 ;;
+    guarani)
+      train "$data/guarani-es-gn/train" --valid "$data/guarani-es-gn/valid" --source-lang es --target-lang gn \
+        --minutes 30 --threads 1
+      score valid "$data/guarani-es-gn/valid"
+      score test "$data/guarani-es-gn/test"
+      ;;
+    few-pairs) few_pairs ;;
+    back-translated) few_pairs --monolingual "$out/monolingual.de" ;;
+    student) student ;;
+    distilled) student --teacher starter-tatoeba ;;
+    ensemble) # of the two rows above
+      crossdec evaluate "$data/tatoeba-en-fr/test.tsv" --model "$out/student" --model "$out/distilled" --threads 1 \
+        --json | tee "$out/$row.test.json"
+      ;;
+    cut-t5)
+      sources=("$data"/general-en-fr/*.en.gz)
+      every 25 "$out/general" "${sources[@]%.en.gz}"
+      every 30 "$out/news-valid" "$data/news-en-fr/valid"
+      every 6 "$out/news-test" "$data/news-en-fr/test"
+      train "$out/general" --valid "$out/news-valid" "${en_fr[@]}" --from google-t5/t5-small --decoder-layers 2 \
+        --max-length 100 --minutes 15 --threads 1
+      score news "$out/news-test" --engine ctranslate2 --int8 --threads 1
+      ;;
     numbers)
       numbers=$out/numbers-data columns=(--source-column number --target-column words)
       python "$(dirname "$0")/spell_numbers.py" "$numbers"

@@ -34,13 +34,13 @@ def test_the_tatoeba_starter_scores_48_bleu_on_tatoeba(data_dir, capsys):
 
 
 @pytest.mark.heavy
-def test_the_default_starter_scores_12_bleu_on_news(data_dir, tmp_path, capsys):
+def test_the_default_starter_scores_18_bleu_on_news(data_dir, tmp_path, capsys):
     for language in ("en", "fr"):
         lines = (data_dir / "news-en-fr" / f"valid.{language}").read_bytes().splitlines(keepends=True)
         (tmp_path / f"news.{language}").write_bytes(b"".join(lines[::30]))
     assert run("evaluate", tmp_path / "news", "--json") == 0
     printed = capsys.readouterr()
-    assert json.loads(printed.out)["bleu"] >= 12
+    assert json.loads(printed.out)["bleu"] >= 18
     assert "starter model" in printed.err
 
 
