@@ -153,12 +153,13 @@ class Objective:
         size = max(CACHED_LOGITS // (passes * vocab_size) if logits.is_cpu else tokens, 1)
         total = torch.zeros((), device=logits.device)
         for start in range(0, tokens, size):
-            rows, row_labels, *row_features = (
-                None if each is None else each[:, start : start + size].flatten(0, 1)
-                for each in (logits, labels, *features)
+            part = slice(start, start + size)
+            loss, gradient = self.score_rows(
+                logits[:, part].flatten(0, 1).to(torch.float32, copy=True),
+                labels[:, part].flatten(0, 1),
+                [None if each is None else each[:, part].flatten(0, 1) for each in features],
             )
-            loss, gradient = self.score_rows(rows.to(torch.float32, copy=True), row_labels, row_features)
-            logits[:, start : start + size] = gradient.view(passes, -1, vocab_size)
+            logits[:, part] = gradient.view(passes, -1, vocab_size)
             total += loss
         return total
 
