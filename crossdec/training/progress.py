@@ -9,7 +9,7 @@ from transformers import TrainerCallback, TrainerState
 
 from crossdec.training.budget import Budget
 
-LAYOUT = "{percentage:3.0f}%|{bar:20}| {remaining} left{postfix}"
+LAYOUT = "{percentage:3.0f}%|{bar:20}| {desc} left{postfix}"
 SECONDS_BETWEEN_LINES = 30  # a file or a pipe gets whole lines, since it cannot redraw one
 
 
@@ -27,11 +27,15 @@ class Progress(TrainerCallback):
     def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         now, tally = time.monotonic(), self.budget.tally
         speed = f"{tally.target_tokens / max(tally.train_runtime, 1e-9):,.0f} tokens/s"
+        share, elapsed = self.budget.share(state.global_step, state.max_steps), now - self.began
+        left = elapsed * (1 - share) / max(share - self.first_share, 1e-9)
+        if args.max_minutes is not None and share == tally.time_share < 1:  # the clock will end this run
+            left = max(60 * args.max_minutes - tally.seconds, 0.0)
         line = tqdm.format_meter(
-            self.budget.share(state.global_step, state.max_steps),
+            share,
             total=1.0,
-            initial=self.first_share,
-            elapsed=now - self.began,
+            elapsed=elapsed,
+            prefix=tqdm.format_interval(left),
             bar_format=LAYOUT,
             postfix=", ".join([f"step {state.global_step}", speed, *self.figures.values()]),
         )

@@ -1,6 +1,7 @@
 """The loss, the optimizer, dropout and the schedule, each against something independent."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import sacrebleu
@@ -9,6 +10,7 @@ from models import random_batch, small_model
 from torch import nn
 from torch.optim._muon import _zeropower_via_newtonschulz
 from torch.testing import assert_close
+from transformers import TrainerControl, TrainerState
 
 from crossdec import TranslationMetrics
 from crossdec.training.budget import Budget, Tally
@@ -16,6 +18,7 @@ from crossdec.training.dropout import byte_dropout, seeded_masks
 from crossdec.training.half_precision import RoundMatmuls, rounded
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
+from crossdec.training.progress import Progress
 
 
 @pytest.fixture(autouse=True)
@@ -181,6 +184,17 @@ def test_the_rate_rises_holds_and_falls_with_steps_or_time():
     assert budget.rate(9, 100, 100) == pytest.approx(1)  # a short run still reaches its peak
     budget.tally.time_share = 0.65
     assert budget.rate(500, 10**9, 100) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("max_steps", "left"), [(10**9, "08:00"), (200, "01:00")])
+def test_the_time_left_is_that_of_the_budget_that_ends_first(max_steps, left, capsys):
+    budget, args = Budget(), SimpleNamespace(max_minutes=10)
+    progress, state = Progress(budget), TrainerState(max_steps=max_steps)
+    progress.on_train_begin(args, state, None)
+    progress.began -= 60
+    budget.tally, state.global_step = Tally(seconds=120, time_share=0.05), 100
+    progress.on_step_end(args, state, TrainerControl(should_training_stop=True))
+    assert f"| {left} left, step 100" in capsys.readouterr().err
 
 
 def test_a_stalled_step_costs_a_run_only_its_own_time():
