@@ -23,8 +23,7 @@ starter_stage() {
   local general=$data/general-en-fr
   crossdec train "$general/europarl" "$data/tatoeba-en-fr/train.tsv" \
     "$general"/{wiktionary,canada-laws,wikipedia-medical,python-docs,diabla,gnome-help,gatitos,mozilla-www,pud} \
-    "${en_fr[@]}" --valid "$data/news-en-fr/valid" --dropout 0 --max-length 100 --threads 1 \
-    --license cc-by-sa-4.0 "$@"
+    "${en_fr[@]}" --dropout 0 --max-length 100 --threads 1 --license cc-by-sa-4.0 "$@"
 }
 every() { # N PREFIX CORPUS... writes every Nth pair of the aligned files, from the first
   local language corpus
@@ -60,17 +59,25 @@ for row in "$@"; do
       score fr "$data/multi30k/raw/test2016"
       ;;
     starter)
-      # The first stage holds the peak rate, the second lets it fall to zero, and the third does both again.
+      # The first stage holds the peak rate, the second lets it fall to zero, and each later one does both again.
+      every 4 "$out/news-quarter" "$data/news-en-fr/valid"
+      sed -n 1~3p "$data/tatoeba-en-fr/valid.tsv" > "$out/tatoeba-third.tsv"
+      news=(--valid "$data/news-en-fr/valid") tatoeba=(--valid "$data/tatoeba-en-fr/valid.tsv")
+      thinned=(--valid "$out/news-quarter" --valid "$out/tatoeba-third.tsv")
       early=(--weights 1,4,3,1.5,4,1.5,4,3,3,4,6 --learning-rate 0.0025 --batch-tokens 3072)
-      later=(--valid "$data/tatoeba-en-fr/valid.tsv" --retain 0 --save-steps 300 --shortlist)
-      starter_stage "${early[@]}" --d-model 256 --ffn-dim 768 --heads 4 --encoder-layers 4 --decoder-layers 2 \
-        --vocab-size 8000 --max-steps 1000 --decay-share 0.001 --augment off --no-select --output "$out/starter-1"
-      starter_stage "${early[@]}" "${later[@]}" --from "$out/starter-1" --seed 1 \
+      tuned=(--retain 0 --save-steps 300 --shortlist)
+      late=("${tuned[@]}" --weights 1,3,3,1,3,1,4,2,3,3,4 --final-weights 1,5,4,0.5,5,0.5,6,2,4,3,8
+        --final-share 0.25 --augment title=0.06 --warmup-steps 40 --batch-tokens 6144)
+      starter_stage "${news[@]}" "${early[@]}" --d-model 256 --ffn-dim 768 --heads 4 --encoder-layers 4 \
+        --decoder-layers 2 --vocab-size 8000 --max-steps 1000 --decay-share 0.001 --augment off --no-select \
+        --output "$out/starter-1"
+      starter_stage "${news[@]}" "${tatoeba[@]}" "${early[@]}" "${tuned[@]}" --from "$out/starter-1" --seed 1 \
         --final-weights 1,6,2,0.5,6,0.5,6,2,3,3,12 --final-share 0.3 --warmup-steps 10 --decay-share 1 \
         --minutes 57 --output "$out/starter-2"
-      starter_stage "${later[@]}" --from "$out/starter-2" --seed 2 --weights 1,3,3,1,3,1,4,2,3,3,4 \
-        --final-weights 1,5,4,0.5,5,0.5,6,2,4,3,8 --final-share 0.25 --augment title=0.06 --learning-rate 0.002 \
-        --warmup-steps 40 --batch-tokens 6144 --minutes 122 --output "$out/$row"
+      starter_stage "${news[@]}" "${tatoeba[@]}" "${late[@]}" --from "$out/starter-2" --seed 2 \
+        --learning-rate 0.002 --minutes 122 --output "$out/starter-3"
+      starter_stage "${thinned[@]}" "${late[@]}" --from "$out/starter-3" --seed 3 \
+        --learning-rate 0.0016 --minutes 127 --output "$out/$row"
       score_starter
       ;;
     starter-tatoeba)
