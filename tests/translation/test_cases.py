@@ -79,8 +79,6 @@ def test_every_case_holds(found):
         ("DO NOT OPEN THIS DOOR", "DOOR", "PORTE"),
     ],
 )
-def test_a_word_is_aligned_with_its_translation(found, text, word, translation, request):
-    if request.node.callspec.params["found"][0] == "starter":
-        pytest.skip("the general starter does not know all of these words")
+def test_a_word_is_aligned_with_its_translation(found, text, word, translation):
     linked = [found[text].text[c:d] for a, b, c, d in found[text].alignment if text[a:b] == word]
     assert any(re.fullmatch(translation, each) for each in linked), (found[text].text, linked)
