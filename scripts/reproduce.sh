@@ -86,7 +86,20 @@ for row in "$@"; do
         --max-steps 6000 --license cc-by-2.0
       score_starter
       ;;
+    untuned)
+      every 6 "$out/news-sixth" "$data/news-en-fr/valid"
+      for engine in torch ctranslate2; do
+        for shortlist in "" --shortlist; do
+          crossdec evaluate "$out/news-sixth" "${en_fr[@]}" --threads 1 --engine $engine $shortlist --json |
+            tee "$out/$row.$engine$shortlist.json"
+        done
+      done
+      ;;
     finetune) finetune ;;
+    straightened) # the row above, with its apostrophes written as the references write them
+      crossdec translate --model "$out/finetune" < "$out/news-sixth.en" | sed "s/’/'/g" |
+        sacrebleu "$out/news-sixth.fr" --metrics bleu chrf | tee "$out/$row.news.json"
+      ;;
     plain-finetune) finetune --retain 0 ;;
     guarani)
       train "$data/guarani-es-gn/train" --valid "$data/guarani-es-gn/valid" --source-lang es --target-lang gn \
