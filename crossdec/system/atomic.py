@@ -182,14 +182,3 @@ def open_descriptor(path: Path) -> int | None:
 
 def real_path(path: Path) -> Path:
     return Path(os.path.realpath(path))  # `resolve` raises RuntimeError on a loop of links
-
-
-def check_free(folder: Path, *, overwrite: bool, marks: tuple[str, ...] = ()) -> None:
-    """Replaced by `outputs.claim_folder`."""
-    marks = marks or ("model.safetensors", "model.safetensors.index.json", "model.bin")
-    check_writable(folder)
-    if folder.exists() and any(folder.iterdir()):
-        if not overwrite:
-            raise ExistsError(f"{folder} exists and is not empty; choose another folder or pass `overwrite`.")
-        if not any((folder / mark).exists() for mark in marks):
-            raise ExistsError(f"{folder} is not an earlier output; choose another folder.")
