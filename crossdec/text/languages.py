@@ -13,6 +13,19 @@ from crossdec.errors import InputError
 MAX_LABEL = 80  # characters; anything longer is a sentence
 OPUS_CODES = {"pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant"}  # OPUS-MT's own, which ISO 639 lacks
 NORWEGIAN = {"no", "nb"}  # Norwegian text is Bokmål unless it says otherwise
+# What follows the @ of a POSIX locale, and the subtag that says the same.
+MODIFIERS = {
+    "latin": "Latn",
+    "cyrillic": "Cyrl",
+    "devanagari": "Deva",
+    "arabic": "Arab",
+    "shaw": "Shaw",
+    "valencia": "valencia",
+    "ijekavian": "ijekavsk",
+    "ijekavianlatin": "Latn-ijekavsk",
+    "tarask": "tarask",
+    "latn": "Latn",
+}
 
 
 def find_language(wanted: str, offered: Iterable[str]) -> str | None:
@@ -40,6 +53,41 @@ def is_variety(code: str, language: str) -> bool:
     return base is not None and base_language(language) in (base, MACROLANGUAGES.get(base, base))
 
 
+def language_tag(named: str | None, own: str | None = None) -> str | None:
+    """The BCP 47 tag of a code or a name, such as `fr-CA` or `sr-Latn`. A model's `own` code fills its gaps.
+
+    A label that names no language is returned as it is.
+    """
+    language, own_language = parse_language(named or own or ""), parse_language(own or "")
+    if language is None:
+        return named or own
+    return (own_language.update(language) if own_language else language).simplify_script().to_tag()
+
+
+def posix_locale(tag: str) -> str:
+    """A tag as gettext spells it: `fr_CA`, `sr_RS@latin`, `ca@valencia`."""
+    language = Language.get(tag)
+    subtags = "-".join(filter(None, [language.script, *(language.variants or ())]))
+    modifier = next((name for name, own in MODIFIERS.items() if own == subtags), None)
+    if modifier is None:
+        return tag.replace("-", "_")
+    return "_".join(filter(None, [language.language, language.territory])) + f"@{modifier}"
+
+
+def implies(code: str, tag: str) -> bool:
+    """Whether `code` says all that `tag` does: `zh_CN` implies `zh-Hans`, but `fr` does not imply `fr-CA`."""
+    language, wanted = parse_language(code), parse_language(tag)
+    return bool(language and wanted and (likely := language.maximize()) == likely.update(wanted))
+
+
+def are_different(code: str, other: str) -> bool:
+    """Whether two codes surely name different languages, or different scripts of one."""
+    ours, theirs = parse_language(code), parse_language(other)
+    if ours is None or theirs is None:
+        return False
+    return ours.language != theirs.language or len({_script(ours), _script(theirs)} - {None}) > 1
+
+
 def language_name(code: str) -> str:
     """The English name, or the code itself if it names no language."""
     language = parse_language(code)
@@ -48,19 +96,24 @@ def language_name(code: str) -> str:
 
 @lru_cache(maxsize=1024)
 def parse_language(label: str) -> Language | None:
-    """A code or a name as language, script and region. Codes go first: `EN` also names a rare language."""
+    """A code or a name as language, script, region and variants. Codes go first: `EN` is a name too."""
     if len(label) > MAX_LABEL:
         return None
     language = _from_code(OPUS_CODES.get(label, label).strip()) or _from_name(label.strip())
     if language is None or language.language is None:
         return None
     region = None if language.territory == "XX" else language.territory  # mBART's "any region"
-    return Language.make(language.prefer_macrolanguage().language, script=language.script, territory=region)
+    code = language.prefer_macrolanguage().language
+    return Language.make(code, script=language.script, territory=region, variants=language.variants)
 
 
 def _from_code(label: str) -> Language | None:
+    posix = re.search(r"(?i)(?:\.utf-?8)?(?:@(\w+))?$", label)  # as in sr_RS.UTF-8@latin
+    assert posix is not None  # it matches the empty string
     with suppress(ValueError):
-        language = Language.get(re.sub(r"(\.utf-?8|@\w+)$", "", label, flags=re.IGNORECASE))  # POSIX locales
+        language = Language.get(label[: posix.start()])
+        if subtags := MODIFIERS.get((posix[1] or "").lower()):
+            language = language.update(Language.get(f"und-{subtags}"))
         if language.is_valid():
             return language
     return None
@@ -109,7 +162,7 @@ def _distance(wanted: str, label: str) -> int | None:
     return (
         3
         + 4 * (ours.language != theirs.language)
-        + 2 * (ours.territory != theirs.territory)
+        + 2 * ((ours.territory, ours.variants) != (theirs.territory, theirs.variants))
         + (our_script != their_script)
     )
 

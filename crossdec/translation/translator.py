@@ -13,6 +13,7 @@ from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.errors import InputError, InputTypeError
 from crossdec.text.glossary import Glossary
+from crossdec.text.languages import language_tag
 from crossdec.text.masking import compile_patterns
 from crossdec.translation.alignment_heads import choose_heads
 from crossdec.translation.attempts import Searcher
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     import torch
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+    from crossdec.direction import Direction
     from crossdec.formats.document import FileWarning
 
 logger = logging.getLogger(__name__)
@@ -92,6 +94,7 @@ class Translator:
                     f"A text2text model takes no glossary and protects nothing; leave out `{name}`."
                 )
         self.source_lang, self.target_lang = direction.source_lang, direction.target_lang
+        self._named = _named_languages(direction, source_lang, target_lang)
         self._terms = _glossary_entries(glossary, self.source_lang, self.target_lang)
         self._prepare()
 
@@ -104,12 +107,14 @@ class Translator:
         """A translator for another direction, which shares the loaded model."""
         direction = choose_direction(self._model.config, source_lang, target_lang)
         languages = direction.source_lang, direction.target_lang
-        if languages == (self.source_lang, self.target_lang):
+        named = _named_languages(direction, source_lang, target_lang)
+        if (languages, named) == ((self.source_lang, self.target_lang), self._named):
             return self
-        if self._terms:
+        if self._terms and languages != (self.source_lang, self.target_lang):
             raise InputError("A glossary is for one direction; make a Translator for the other with its own.")
         other = copy.copy(self)
         other.source_lang, other.target_lang = languages
+        other._named = named
         other._prepare()
         return other
 
@@ -204,6 +209,13 @@ class Translator:
         return chain.from_iterable(
             self._texts.translate(window, options) for window in windows(_texts(texts))
         )
+
+
+def _named_languages(
+    direction: "Direction", source_lang: str | None, target_lang: str | None
+) -> tuple[str | None, str | None]:
+    """The direction as language tags, with any region, script or variant that the user named."""
+    return language_tag(source_lang, direction.source_lang), language_tag(target_lang, direction.target_lang)
 
 
 def _logged(translation: Translation) -> Translation:

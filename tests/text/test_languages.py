@@ -1,6 +1,6 @@
 import pytest
 
-from crossdec.text.languages import base_language, find_language
+from crossdec.text.languages import base_language, find_language, language_tag, posix_locale
 
 
 @pytest.mark.parametrize("label", ["EN", "en-US", "en_XX", "eng", "eng_Latn", "English", "en_US.UTF-8"])
@@ -20,6 +20,9 @@ def test_spellings_of_a_language_find_each_other(label):
         ("zh-TW", ["zho_Hans", "zho_Hant"], "zho_Hant"),
         ("zh-Hans", ["zh-TW", "zh-CN"], "zh-CN"),
         ("zh", ["cmn"], "cmn"),
+        ("sr@latin", ["srp_Cyrl", "srp_Latn"], "srp_Latn"),
+        ("sr@latin", ["srp_Cyrl"], None),
+        ("ca-valencia", ["ca", "ca@valencia"], "ca@valencia"),
         ("no", ["nno", "nob"], "nob"),
         ("nb", ["nn", "no"], "no"),
         ("nb", ["no", "nob_Latn"], "nob_Latn"),
@@ -48,3 +51,23 @@ def test_ambiguity_lists_the_candidates(wanted, offered):
 def test_base_language():
     labels = ["fra_Latn", "fr-CA", "French", "fr_XX", "中文", "xx1", "target", ""]
     assert [base_language(label) for label in labels] == ["fr", "fr", "fr", "fr", "zh", None, None, None]
+
+
+@pytest.mark.parametrize(
+    ("named", "own", "tag", "posix"),
+    [
+        ("fr-ca", "fra_Latn", "fr-CA", "fr_CA"),
+        ("French (Canada)", "fr", "fr-CA", "fr_CA"),
+        (None, "fr_XX", "fr", "fr"),
+        ("pt", "pt-BR", "pt-BR", "pt_BR"),
+        ("zh", "zho_Hant", "zh-Hant", "zh_Hant"),
+        ("sr@latin", "sr", "sr-Latn", "sr@latin"),
+        ("sr_RS.UTF-8@latin", "sr", "sr-Latn-RS", "sr_RS@latin"),
+        ("sr@ijekavianlatin", "sr", "sr-Latn-ijekavsk", "sr@ijekavianlatin"),
+        ("ca-valencia", "ca", "ca-valencia", "ca@valencia"),
+        ("de_DE@euro", "de", "de-DE", "de_DE"),
+    ],
+)
+def test_a_region_a_script_and_a_variant_are_kept_in_both_spellings(named, own, tag, posix):
+    assert language_tag(named, own) == tag == language_tag(posix)
+    assert posix_locale(tag) == posix
