@@ -44,6 +44,13 @@ class CrossDecPreTrainedModel(PreTrainedModel):
         config.check()  # again, since `from_pretrained(d_model=...)` sets fields on a finished config
         super().__init__(config)
 
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Any:
+        """Load a model. Unlike transformers' own, it fetches kernels from the Hub only if the caller asks."""
+        if kwargs.get("use_kernels") is None:
+            kwargs["use_kernels"] = hub_kernels_wanted() or kwargs.get("kernel_config") is not None
+        return super().from_pretrained(*args, **kwargs)
+
     def _init_weights(self, module: nn.Module) -> None:
         if isinstance(module, nn.Embedding) or module is getattr(self, "lm_head", None):
             # Times √d_model, an embedding then has the size of the positional encoding.
@@ -142,6 +149,11 @@ class CrossDecPreTrainedModel(PreTrainedModel):
                 raise InputError("push_to_hub=True takes no state_dict or variant; upload the saved folder.")
             options = {name: kwargs[name] for name in PUSH_OPTIONS if name in kwargs}
             self.push_to_hub(kwargs.get("repo_id", folder.name), **options)
+
+
+def hub_kernels_wanted() -> bool:
+    """Whether the user has turned on transformers' variable for them, which it takes to be on when unset."""
+    return os.environ.get("USE_HUB_KERNELS", "").lower() in ("1", "on", "true", "y", "yes")
 
 
 def core_files() -> list[Path]:

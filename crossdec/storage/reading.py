@@ -14,11 +14,14 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from crossdec.errors import CrossDecError, InputError, MissingError
+from crossdec.pretrained import hub_kernels_wanted
 from crossdec.storage import folder, registry  # noqa: F401
 from crossdec.storage.folder import Name
 
 # Old checkpoints hold these. They are bookkeeping, or tables that the model computes.
 NOT_WEIGHTS = re.compile(r"\.(version|_float_tensor|embed_positions\.weights)$")
+# transformers runs these kinds of quantised layer with kernels from the Hub.
+HUB_QUANTISATIONS = ("eetq", "fbgemm_fp8", "fp8", "gguf", "metal", "mxfp4", "mxfp8", "nvfp4")
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock, or the patches, of another thread
@@ -58,6 +61,8 @@ def read_model(
     `copies` names weights that a checkpoint may leave out, each with the one that it then equals.
     """
     fields = folder.read_config(name)
+    if not hub_kernels_wanted():
+        keep_to_local_code(fields, name)
     try:
         with quiet():
             config = model_class.config_class.from_dict(fields)
@@ -76,6 +81,7 @@ def read_model(
             dtype=dtype,
             weights_only=True,
             trust_remote_code=False,
+            use_kernels=hub_kernels_wanted(),
             ignore_mismatched_sizes=True,
             output_loading_info=True,
         )
@@ -98,6 +104,18 @@ def read_model(
                 f"whose weights match its {folder.CONFIG}."
             )
     return model
+
+
+def keep_to_local_code(fields: dict[str, Any], name: Name) -> None:
+    """Drop a config's choice of attention if it could fetch a kernel, and refuse weights that need one."""
+    if re.search("/|flash", str(fields.get("attn_implementation"))):
+        del fields["attn_implementation"]
+    quantisation = fields.get("quantization_config")
+    if isinstance(quantisation, dict) and (method := quantisation.get("quant_method")) in HUB_QUANTISATIONS:
+        raise InputError(
+            f"{name} is quantised with {method}, which runs code from the Hub; "
+            "set USE_HUB_KERNELS=YES to allow it."
+        )
 
 
 def read_tokenizer(name: Name) -> PreTrainedTokenizerBase:
