@@ -16,6 +16,7 @@ from typing import Any
 from crossdec.engines.interface import EngineOptions, Heads
 from crossdec.engines.light_tokenizer import LightTokenizer, read_light_tokenizer
 from crossdec.errors import FileError
+from crossdec.system.caches import private_cache
 
 VERSION = 2  # raise it when the same model would be converted differently
 DESCRIPTION = "crossdec.json"
@@ -72,7 +73,7 @@ def folder_for(name: Any, state: Any, options: EngineOptions) -> Path:
         chooser and f"{chooser.__module__}.{chooser.__qualname__}",
     ]
     versions = [VERSION, version("crossdec"), version("ctranslate2")]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "crossdec", "ctranslate2")
+    cache = private_cache(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"), "ctranslate2")
     return cache / f"{_hash(identity)}-{_hash([versions, state])}"
 
 

@@ -95,7 +95,6 @@ def cached_conversion(
 
 def _publish(write: Callable[[Path], None], folder: Path) -> None:
     """The folder appears whole, and replaces the copies of the same model's earlier states."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
         fresh = Path(scratch, "model")
         fresh.mkdir()

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from numbers import Integral
@@ -17,11 +17,12 @@ from typing import Any
 import datasets
 import pyarrow as pa
 from filelock import FileLock
-from huggingface_hub import cached_assets_path
+from huggingface_hub import constants
 from xxhash import xxh3_128
 
 from crossdec.errors import FileError
 from crossdec.system.atomic import new_folder
+from crossdec.system.caches import private_cache
 
 logger = logging.getLogger(__name__)
 
@@ -61,13 +62,21 @@ class Cache:
 
 def shared_folder() -> Path:
     try:
-        folder = cached_assets_path("crossdec", "prepared", f"version-{FORMAT_VERSION}")
+        folder = private_cache(Path(constants.HF_ASSETS_CACHE), "prepared") / f"version-{FORMAT_VERSION}"
+        folder.mkdir(exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    except (OSError, ValueError) as error:
+    except OSError as error:
         raise FileError(
             f"Cannot write the cache of prepared corpora ({error}); set HF_HOME, or pass `cache=False`."
         ) from error
     return folder
+
+
+def protect_shared_folder() -> None:
+    """Make a cache that an earlier release left readable private, even if this run will not use it."""
+    if os.path.isdir(Path(constants.HF_ASSETS_CACHE, "crossdec")):  # noqa: PTH112 (`is_dir` may raise)
+        with suppress(FileError):
+            shared_folder()
 
 
 def remove_unused(root: Path) -> None:

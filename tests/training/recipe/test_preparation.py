@@ -104,7 +104,8 @@ def test_the_cache_can_be_left_out_and_forgets_what_is_not_used(prepare, tmp_pat
 
 
 def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "cached_assets_path", lambda *names: tmp_path / "absent")
+    (tmp_path / "file").touch()
+    monkeypatch.setattr(cache.constants, "HF_ASSETS_CACHE", str(tmp_path / "file"))
     with pytest.raises(CrossDecError, match="`cache=False`"):
         Cache(tmp_path, True).entry("ids", 0, 10**9, print)
 
