@@ -99,17 +99,9 @@ class Output:
                     f"The rest are in {kept}; move them up one level."
                 ) from error
 
-    def record(self, *names: str) -> None:
-        """Note files, or whole folders, that this run wrote straight into `path`."""
-        for name in names:
-            inside = [f"{name}/{file}" for file in atomic.file_names(self.path / name)]
-            for file in [name] if (self.path / name).is_file() else inside:
-                self.files[file] = checksum(self.path / file)
-        self._save_record()
-
-    def remove(self, *patterns: str) -> None:
-        """Delete the recorded files that match, such as `checkpoint-*`, and the folders that this empties."""
-        self._delete([name for name in self.files if matches(name, patterns)])
+    def record(self, name: str) -> None:
+        """Note a file that this run wrote straight into `path`."""
+        self.files[name] = checksum(self.path / name)
         self._save_record()
 
     def _replace(self, scratch: Path, keep: list[str]) -> None:

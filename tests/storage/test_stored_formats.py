@@ -33,11 +33,16 @@ def test_a_stored_model_translates_as_it_did(version):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("version", [1, 2])
-def test_a_stored_run_resumes(version, tmp_path):
-    folder = shutil.copytree(STORED / f"version-{version}", tmp_path / "run")
+@pytest.mark.parametrize(
+    "runs", [{".": 1}, {".": 2}, {".": 1, ".crossdec-run-1": 2}], ids=["1", "2", "staged"]
+)
+def test_a_stored_run_resumes(runs, tmp_path):
+    folder = tmp_path / "run"
+    for place, version in runs.items():
+        shutil.copytree(STORED / f"version-{version}", folder / place)
     assert run(*COMMAND, "--output", folder, "--resume") == 0
     results = json.loads((folder / "train_results.json").read_text())
     assert results["steps"] == 102
     assert results["train_loss"] < 1.5  # of the last two steps; from scratch it would be over 5
     assert translations(folder) == EXPECTED
+    assert not (folder / ".crossdec-run-1").exists()

@@ -78,10 +78,10 @@ def test_only_an_output_of_the_same_kind_or_a_new_clone_is_overwritten(tmp_path)
 
 def test_files_written_in_place_are_recorded_and_removed(tmp_path):
     with claim_folder(tmp_path, KIND, overwrite=False) as output:
-        fill(tmp_path, {"step-1/a": "1", "step-2/a": "1", "log": "1"})
-        output.record("step-1", "log")
-        output.remove("step-*")
-    assert held(tmp_path) == {"step-2/a": "1", "log": "1"}
+        fill(tmp_path, {"log": "1", "notes": "mine"})
+        output.record("log")
+    write(tmp_path, {"weights": "2"})
+    assert held(tmp_path) == {"notes": "mine", "weights": "2"}
 
 
 def test_a_failed_run_changes_nothing(tmp_path):

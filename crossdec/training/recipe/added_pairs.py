@@ -44,7 +44,7 @@ def add_pairs(
         additions.append(Addition("monolingual", back_translation.NAME, BACK_TRANSLATED, languages, make))
 
     for addition in additions if resuming or not options.dry_run else ():
-        path = (folder.path if resuming else scratch) / addition.file
+        path = (folder.run if resuming else scratch) / addition.file
         if not resuming:
             synthetic.write_pairs(path, addition.languages, addition.make())
             new_files.append(path)

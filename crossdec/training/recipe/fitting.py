@@ -2,6 +2,7 @@
 
 import logging
 import time
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -65,12 +66,17 @@ def check_loggers(names: list[str] | None) -> None:
 
 
 def training_arguments(
-    options: Options, plan: Plan, hardware: Hardware, config: CrossDecConfig, evaluation_rows: int
+    options: Options,
+    place: Path,
+    plan: Plan,
+    hardware: Hardware,
+    config: CrossDecConfig,
+    evaluation_rows: int,
 ) -> CrossDecTrainingArguments:
     dtype = number_format(options, plan.shape, hardware)
     minutes, every = options.time_limit, validation_interval(options, plan)
     return CrossDecTrainingArguments(
-        output_dir=str(options.output),
+        output_dir=str(place),
         max_minutes=minutes,
         max_steps=options.max_steps or -1,
         seed=options.seed,
@@ -134,15 +140,21 @@ def fit(trainer: RecipeTrainer, options: Options, started: float) -> dict[str, A
             "Preparing and validating take %.0f s, which leaves little for training; raise `minutes`.",
             overhead,
         )
+    place = trainer.args.output_dir
     try:
         with stopping_on_signals(budget):
-            output = trainer.train(latest_checkpoint(options.output) if options.resume else None)
+            output = trainer.train(latest_checkpoint(place) if options.resume else None)
     except (RuntimeError, MemoryError) as error:
         if not (isinstance(error, MemoryError) or should_reduce_batch_size(error)):
             raise
         tokens = trainer.args.batch_tokens * trainer.args.world_size
+        again = (
+            "repeat it with"
+            if options.overwrite and not latest_checkpoint(place)
+            else "go on with `resume` and"
+        )
         raise InputError(
-            f"The device ran out of memory; go on with `resume` and a `batch_tokens` below {tokens:,}, "
+            f"The device ran out of memory; {again} a `batch_tokens` below {tokens:,}, "
             "or start again with a lower `max_length`."
         ) from error
     results |= output.metrics | {"finished": not budget.interrupted, "steps": output.global_step}

@@ -1,4 +1,8 @@
-"""The folder that `crossdec train` writes: settings, checkpoints and a log while it runs, then the model."""
+"""The folder that `crossdec train` writes: settings, checkpoints and a log while it runs, then the model.
+
+A run that will replace an earlier output is staged: it works in a hidden, numbered folder inside that one,
+and its files move up only when it has finished. `resume` continues the run that began last.
+"""
 
 import json
 import re
@@ -8,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from safetensors import SafetensorError
 from transformers.trainer import TRAINER_STATE_NAME
@@ -16,15 +20,24 @@ from transformers.trainer import TRAINER_STATE_NAME
 from crossdec.errors import ExistsError, FileError
 from crossdec.pretrained import check_no_own_code
 from crossdec.storage.folder import MODEL
-from crossdec.system.atomic import new_file, new_text_file, scratch_folder
-from crossdec.system.outputs import Output, claim_folder
-from crossdec.training.checkpoint import BEFORE_DECAY, STATE_FILE, damage, latest_checkpoint, load_state
+from crossdec.system.atomic import file_names, move_into_place, new_file, scratch_folder
+from crossdec.system.outputs import OWN_PREFIX, Output, claim_folder
+from crossdec.training.checkpoint import (
+    BEFORE_DECAY,
+    STATE_FILE,
+    checkpoints,
+    damage,
+    latest_checkpoint,
+    load_state,
+)
 from crossdec.training.recipe.curves import draw_curves
 
 SETTINGS, RESULTS, LOG, CURVES = "settings.json", "train_results.json", "log.jsonl", "curves.svg"
 BACK_TRANSLATED, DISTILLED = "back-translated.jsonl", "distilled*.jsonl"
-RUN_FILES = (LOG, CURVES, BACK_TRANSLATED, DISTILLED)
 PEAK = f"{BEFORE_DECAY}.zip"  # a finished run's last checkpoint at the peak rate
+RUN_FILES = (LOG, CURVES, BACK_TRANSLATED, DISTILLED, PEAK)
+STAGE = f"{OWN_PREFIX}run-"  # and a number from 1
+STAGED = re.compile(rf"{re.escape(STAGE)}\d+")
 CHECKPOINT = re.compile(rf"checkpoint-\d+|{BEFORE_DECAY}")
 # The scratch folders that a killed run leaves.
 UNFINISHED = re.compile(r"\.(checkpoint-\d+|before-decay|model)-\w{8}")
@@ -37,6 +50,12 @@ class OutputFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        begun = [stage for stage in subfolders(path, STAGED) if (stage / SETTINGS).exists()]
+        self.run = max(begun, key=stage_number, default=path)  # holds the latest run's files
+
+    @property
+    def is_staged(self) -> bool:
+        return self.run != self.path
 
     @contextmanager
     def claimed(self, *, overwrite: bool, resume: bool) -> Iterator[None]:
@@ -48,43 +67,44 @@ class OutputFolder:
                 state = "a model; choose another folder" if self.finished() else unfinished
                 raise ExistsError(f"{self.path} exists and holds {state}, or replace it with `overwrite`.")
             check_no_own_code(self.path)
-            for checkpoint in self.checkpoints():  # the trainer would rotate it away with its own
-                if not (ours and (checkpoint / STATE_FILE).is_file()):
+            for checkpoint in subfolders(self.path, CHECKPOINT):  # a finished run would delete it
+                if not (read_settings(self.path) and (checkpoint / STATE_FILE).is_file()):
                     raise ExistsError(f"{checkpoint} was not written by this command; move it elsewhere.")
-            yield
+            earlier = self.run
+            self.delete_stages_without_a_run()
+            try:
+                yield
+            finally:
+                if self.is_staged and self.run != earlier and not (checkpoints(self.run) or self.run_files()):
+                    (self.run / SETTINGS).unlink(missing_ok=True)  # it failed with nothing to resume from
+                self.delete_stages_without_a_run()
+
+    def delete_stages_without_a_run(self) -> None:
+        delete([stage for stage in subfolders(self.path, STAGED) if not (stage / SETTINGS).exists()])
 
     def settings(self) -> dict[str, Any]:
-        """Those of the run in this folder, if it holds one: other programs write a settings.json too."""
-        with suppress(ValueError, TypeError):
-            if {"recipe", "plan"} <= set(settings := self.read(SETTINGS)):
-                return settings
-        return {}
+        return read_settings(self.run)
 
-    def checkpoints(self) -> list[Path]:
-        return [entry for entry in self.path.glob("*") if CHECKPOINT.fullmatch(entry.name) and entry.is_dir()]
+    def run_files(self) -> list[Path]:
+        return [file for pattern in RUN_FILES for file in self.run.glob(pattern)]
 
     def has_model(self) -> bool:
         return (self.path / "config.json").exists()
 
     def finished(self) -> bool:
-        return bool(self.read(RESULTS).get("finished"))
+        return bool(read_json(self.run / RESULTS).get("finished"))
 
-    def read(self, name: str) -> dict[str, Any]:
-        file = self.path / name
-        return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+    @contextmanager
+    def writing(self, name: str) -> Iterator[BinaryIO]:
+        """Yield one of the run's files. Those of a staged run are recorded when they move up."""
+        with new_file(self.run / name) as file:
+            yield file
+        if not self.is_staged:
+            self.output.record(name)
 
     def write_text(self, name: str, text: str) -> None:
-        with new_text_file(self.path / name) as file:
-            file.write(text)
-        self.output.record(name)
-
-    def write(self, name: str, content: dict[str, Any]) -> None:
-        self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
-
-    def copy_in(self, source: Path) -> None:
-        with source.open("rb") as content, new_file(self.path / source.name) as file:
-            shutil.copyfileobj(content, file)
-        self.output.record(source.name)
+        with self.writing(name) as file:
+            file.write(text.encode())
 
     def write_log(self, history: list[dict[str, float]]) -> None:
         self.write_text(LOG, "".join(json.dumps(entry) + "\n" for entry in history))
@@ -92,63 +112,116 @@ class OutputFolder:
     def write_curves(self, history: list[dict[str, float]]) -> None:
         self.write_text(CURVES, draw_curves(history))
 
-    def begin(self, settings: dict[str, Any], *, resuming: bool) -> None:
-        """An earlier model stays until the new one is ready; its run's other files go now."""
-        if self.settings():
-            delete([entry for entry in self.path.iterdir() if UNFINISHED.fullmatch(entry.name)])
-            (self.path / RESULTS).unlink(missing_ok=True)
-        if not resuming:
-            delete(self.checkpoints())
-            self.output.remove(*RUN_FILES, PEAK)
-        self.write(SETTINGS, settings)
+    def place_for_run(self, *, resuming: bool) -> Path:
+        """The folder to train in: a new stage, unless the output is empty or an unfinished run goes on."""
+        occupied = self.is_staged or any(self.path.glob("[!.]*"))
+        if (resuming and not self.finished()) or not occupied:
+            return self.run
+        return self.path / f"{STAGE}{stage_number(self.run) + 1 if self.is_staged else 1}"
 
-    def tidy(self, *, keep_checkpoints: bool) -> None:
-        """Leave a finished run as plain files."""
-        if (peak := self.path / BEFORE_DECAY).is_dir():
-            with (
-                new_file(self.path / PEAK) as file,
-                zipfile.ZipFile(file, "w", strict_timestamps=False) as archive,
-            ):
-                for entry in sorted(peak.iterdir()):
-                    archive.write(entry, entry.name)
-            self.output.record(PEAK)
-        delete([entry for entry in self.checkpoints() if entry == peak or not keep_checkpoints])
+    def begin(self, place: Path, settings: dict[str, Any], files: list[Path], *, longer: bool) -> None:
+        """Put what the run starts from into `place`. The settings go last, since they show that it began."""
+        earlier, rewinding = self.run, longer and not self.is_at_peak()
+        if longer and place != earlier:
+            files = self.run_files()
+            for checkpoint in [] if rewinding else subfolders(earlier, CHECKPOINT):
+                shutil.copytree(checkpoint, place / checkpoint.name)
+        self.run = place
+        place.mkdir(exist_ok=True)
+        delete(subfolders(place, UNFINISHED))
+        (place / RESULTS).unlink(missing_ok=True)
+        if rewinding:
+            self.rewind(earlier)
+        for source in files:
+            with source.open("rb") as content, self.writing(source.name) as file:
+                shutil.copyfileobj(content, file)
+        self.write_text(SETTINGS, as_json(settings))
 
     def can_go_longer(self) -> bool:
-        return self.is_at_peak() or (self.path / BEFORE_DECAY).is_dir() or (self.path / PEAK).is_file()
+        return self.is_at_peak() or (self.run / BEFORE_DECAY).is_dir() or (self.run / PEAK).is_file()
 
     def is_at_peak(self) -> bool:
         """Whether the rate has yet to fall at the latest checkpoint."""
-        if latest := latest_checkpoint(self.path):
+        if latest := latest_checkpoint(self.run):
             return not load_state(latest).get("decayed", True)
         return not self.finished()
 
-    def rewind(self) -> None:
-        """Make the last step at the peak rate the latest checkpoint, so that a longer run goes on from it."""
-        if self.is_at_peak():
-            return
-        with scratch_folder(self.path, f".{BEFORE_DECAY}-") as peak:
-            if (self.path / BEFORE_DECAY).is_dir():
-                shutil.copytree(self.path / BEFORE_DECAY, peak, dirs_exist_ok=True)
+    def rewind(self, earlier: Path) -> None:
+        """Make the last step that `earlier` took at the peak rate this run's latest checkpoint."""
+        with scratch_folder(self.run, f".{BEFORE_DECAY}-") as peak:
+            if (earlier / BEFORE_DECAY).is_dir():
+                shutil.copytree(earlier / BEFORE_DECAY, peak, dirs_exist_ok=True)
             else:
-                with suppress(zipfile.BadZipFile), zipfile.ZipFile(self.path / PEAK) as archive:
+                with suppress(zipfile.BadZipFile), zipfile.ZipFile(earlier / PEAK) as archive:
                     archive.extractall(peak)
             if fault := damage(peak):
                 raise FileError(
-                    f"{self.path / PEAK} cannot be resumed: {fault}; fine-tune the model with `base`."
+                    f"{earlier / PEAK} cannot be resumed: {fault}; fine-tune the model with `base`."
                 )
             step = json.loads((peak / TRAINER_STATE_NAME).read_bytes())["global_step"]
-            delete([entry for entry in self.checkpoints() if entry.name != BEFORE_DECAY])
-            peak.rename(self.path / f"checkpoint-{step}")
+            delete(list(checkpoints(self.run).values()))
+            peak.rename(self.run / f"checkpoint-{step}")
 
     @contextmanager
-    def new_model(self) -> Iterator[Path]:
-        """Yield a folder whose files then take the place of the earlier model's."""
+    def new_model(self, results: dict[str, Any], *, keep_checkpoints: bool) -> Iterator[Path]:
+        """Yield a folder for the model's files, which then take the place of the earlier output.
+
+        The checkpoints go last, so that a run that is killed on the way can be resumed.
+        """
+        if results["finished"] and (peak := self.run / BEFORE_DECAY).is_dir():
+            with self.writing(PEAK) as file, zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+                for entry in sorted(peak.iterdir()):
+                    archive.write(entry, entry.name)
+        moving = [self.run / SETTINGS, *self.run_files()] if self.is_staged else []
         try:
-            with self.output.replacing(keep=[SETTINGS, *RUN_FILES, PEAK]) as scratch:
+            with self.output.replacing(keep=[] if moving else [SETTINGS, *RUN_FILES]) as scratch:
                 yield scratch
+                for source in moving:
+                    shutil.copyfile(source, scratch / source.name)
         except SafetensorError as error:
             raise FileError(f"Could not write the model to {self.path} ({error}).") from error
+        run, self.run = self.run, self.path
+        self.write_text(RESULTS, as_json(results))
+        if moving:
+            self.leave_stage(run, moving)
+        if results["finished"]:
+            found = subfolders(self.path, CHECKPOINT)
+            delete([entry for entry in found if entry.name == BEFORE_DECAY or not keep_checkpoints])
+
+    def leave_stage(self, stage: Path, copied: list[Path]) -> None:
+        """Delete what is left of the earlier runs, and move up what is left of this one."""
+        delete([*subfolders(self.path, CHECKPOINT), *subfolders(self.path, UNFINISHED)])
+        delete([other for other in subfolders(self.path, STAGED) if other != stage])
+        for file in copied:
+            file.unlink()
+        for checkpoint in subfolders(stage, CHECKPOINT):
+            checkpoint.rename(self.path / checkpoint.name)
+        for name in file_names(stage):  # such as a logger's
+            move_into_place(stage / name, self.path / name)
+
+
+def read_settings(run: Path) -> dict[str, Any]:
+    """The settings of the run in this folder, if it holds one: other programs write a settings.json too."""
+    with suppress(ValueError, TypeError):
+        if {"recipe", "plan"} <= set(settings := read_json(run / SETTINGS)):
+            return settings
+    return {}
+
+
+def read_json(file: Path) -> dict[str, Any]:
+    return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
+
+
+def as_json(content: dict[str, Any]) -> str:
+    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+
+
+def subfolders(folder: Path, name: re.Pattern[str]) -> list[Path]:
+    return [entry for entry in folder.glob("*") if name.fullmatch(entry.name) and entry.is_dir()]
+
+
+def stage_number(stage: Path) -> int:
+    return int(stage.name.removeprefix(STAGE))
 
 
 def delete(folders: list[Path]) -> None:

@@ -14,9 +14,10 @@ from transformers import set_seed
 
 from crossdec.errors import InputTypeError
 from crossdec.storage.loading import load_model
+from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.recipe import back_translation, distillation, initial_model, pruning
 from crossdec.training.recipe.added_pairs import add_pairs
-from crossdec.training.recipe.cache import Cache
+from crossdec.training.recipe.cache import Cache, protect_shared_folder
 from crossdec.training.recipe.corpora import prepare_corpora
 from crossdec.training.recipe.fitting import (
     RecipeTrainer,
@@ -69,6 +70,7 @@ def train(corpus: Location | Sequence[Location], *, output: Location, **options:
 def run_training(options: Options, started: float) -> Path:
     """`started` is the `time.monotonic()` from which the minutes count."""
     check_loggers(options.report_to)
+    protect_shared_folder()
     folder = OutputFolder(options.output)
     with ExitStack() as stack:
         processes, hardware = stack.enter_context(taking_hardware(options))
@@ -151,12 +153,13 @@ def follow_recipe(
     )
     ids = back_translation.with_tags(ids, corpora, tokenizer, model.config, limit)
     valid_sets, valid = thinned(ids, plan.valid_stride)
+    place = folder.place_for_run(resuming=run.resuming)
     trainer = RecipeTrainer(
         plan,
         list(directions.values()),
         limit,
         model=initial_model.with_lora(model) if options.lora else model,
-        args=training_arguments(options, plan, hardware, model.config, evaluation_rows(valid, size)),
+        args=training_arguments(options, place, plan, hardware, model.config, evaluation_rows(valid, size)),
         train_dataset=mix(corpora, ids, plan.stages, size, cache),
         eval_dataset=valid,
         processing_class=tokenizer,
@@ -176,19 +179,20 @@ def follow_recipe(
     processes.wait_for_everyone()  # the others may still be reading the stored settings
     with processes.main_process_first():
         if processes.is_main_process:
-            if run.longer:
-                folder.rewind()
-            folder.begin(run.settings, resuming=run.resuming)
-            for file in new_files:
-                folder.copy_in(file)
+            folder.begin(place, run.settings, new_files, longer=run.longer)
     with one_progress_bar():
         results = fit(trainer, options, started)
     processes.wait_for_everyone()  # the others may still be reading the best checkpoint
-    keep_earlier = run.settings["replaces_a_model"] and not results["finished"]
+    keep_earlier = (folder.is_staged or run.settings["replaces_a_model"]) and not results["finished"]
     if processes.is_main_process and not keep_earlier:
         real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
         save(trainer, shortlist, results, options, folder, limit, real_pairs)
     if not results["finished"]:
-        held = "the earlier model" if keep_earlier else "the latest weights, which are not validated"
-        logger.warning("Stopped early. %s holds %s; `resume` goes on from here.", folder.path, held)
+        held = "the earlier output" if keep_earlier else "the latest weights, which are not validated"
+        logger.warning(
+            "Stopped early. %s holds %s; `resume` goes on from %s.",
+            folder.path,
+            held,
+            latest_checkpoint(place),
+        )
         raise KeyboardInterrupt

@@ -8,7 +8,7 @@ from crossdec.hub.card import CardFacts, inherited, write_card
 from crossdec.storage.saving import save_model
 from crossdec.training.recipe.fitting import RecipeTrainer
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.output import RESULTS, OutputFolder
+from crossdec.training.recipe.output import OutputFolder
 
 logger = logging.getLogger(__name__)
 
@@ -24,7 +24,8 @@ def save(
 ) -> None:
     model = trainer.accelerator.unwrap_model(trainer.model)
     base_model, base_license = inherited(options.base) if options.base else (None, None)
-    with folder.new_model() as scratch:
+    folder.write_log(trainer.state.log_history)
+    with folder.new_model(results, keep_checkpoints=bool(options.save_steps)) as scratch:
         if options.lora:  # apart from the merged model, or loading would apply it a second time
             model.save_pretrained(scratch / "adapter")
             model = model.merge_and_unload()
@@ -41,8 +42,4 @@ def save(
             max_tokens=limit,
         )
         write_card(scratch, facts, earlier=folder.path)
-    folder.write_log(trainer.state.log_history)
-    folder.write(RESULTS, results)
-    if results["finished"]:
-        folder.tidy(keep_checkpoints=bool(options.save_steps))
     logger.info("Saved the model in %s.", folder.path)

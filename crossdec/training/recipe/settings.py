@@ -49,7 +49,7 @@ def settle(
             recipe["--batch-tokens"] = earlier["--batch-tokens"]
         if growth := budget_growth(earlier, options):
             earlier |= {name: recipe[name] for name in ("--minutes", "--max-steps")}
-        check_same(earlier, recipe, folder.path)
+        check_same(earlier, recipe, folder.run)
         if growth and not folder.can_go_longer():
             raise InputError(
                 f"{folder.path} has no checkpoint from before its rate fell, so its budget cannot grow; "
