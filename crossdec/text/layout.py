@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import regex
 
+from crossdec.text.numbers import DIGIT
 from crossdec.text.sentences import middle, sentence_ends
 from crossdec.text.spans import HOLE, Kind, Masked
 from crossdec.text.words import LETTER, WIDE
@@ -29,7 +30,7 @@ class Gap(str):
 
 
 class Kept(NamedTuple):
-    """Text that has no letters outside its spans, or that lies at a sentence's edge."""
+    """Text that has no letters or digits outside its spans, or that lies at a sentence's edge."""
 
     text: Masked
 
@@ -37,7 +38,7 @@ class Kept(NamedTuple):
         return self.text.source()
 
 
-# A Masked is a sentence for the model, and a string is white space.
+# A Masked is a sentence to translate, if only its numbers, and a string is white space.
 Part = Masked | Kept | str
 
 
@@ -92,7 +93,7 @@ def _cut_out_gaps(text: Masked, ends: list[int]) -> list[Masked]:
 
 def _fitted(text: Masked, fits: Callable[[Masked], bool]) -> list[Part]:
     if not LETTER.search(text.text):
-        return [Kept(text)] if text.text else []
+        return [text] if DIGIT.search(text.text) else [Kept(text)] if text.text else []
     if len(text.spans) <= MAX_SPANS:
         before, sentence, after = _peel(text)
         if len(sentence.text) == 1 or fits(sentence):

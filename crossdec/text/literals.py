@@ -1,31 +1,33 @@
 """Numbers and codes, which the model reads as they are, and the forms in which it may write them."""
 
 import re
+from collections.abc import Iterator
 from difflib import SequenceMatcher
 from functools import lru_cache
 
 import regex
 
-from crossdec.text.locales import currency_name, decimal_mark
+from crossdec.text.locales import currency_name, large_units
+from crossdec.text.numbers import DIGIT, NUMERAL, SPACE, Languages, may_be_label, spellings, western_digits
 from crossdec.text.spans import Kind, Masked, Span
+from crossdec.text.typography import plain
 
-_SPACE = "[ \xa0\u202f\u2009]"
-_GROUPS = rf"\d{{1,3}}(?:{_SPACE}\d{{3}}(?!\d))+(?:[.,]\d+)?"
-_NUMERAL = rf"(?:{_GROUPS}|\d+(?:[.,'’]\d+)*)"
 _PHONE = (
-    rf"(?:\+\d{{1,3}}|\(\d{{2,4}}\)|0\d{{1,3}})(?:{_SPACE}\(?\d{{1,4}}\)?)+(?:[\-.]\d+)*(?<=\d[\d\W]{{6}})"
+    rf"(?:\+\d{{1,3}}|\(\d{{2,4}}\)|0\d{{1,3}})(?:{SPACE}\(?\d{{1,4}}\)?)+(?:[\-.]\d+)*(?<=\d[\d\W]{{6}})"
 )
-_UNIT = (
+UNIT = (
     r"(?:[kcmµμn]?m[²³23]?|(?:mc|[kmµμn])?g|[mcdµμ]?[lL]|[kKMGT]i?B|[kMG]?Hz|[kMGT]?Wh?|[km]V|mAh?|ms|mph|kph"
     r"|[kMG]bps|lbs?|oz|ft|px|IU|mmHg|kcal|dB|rpm|m?mol|ppm)"
 )
+JOIN = re.compile(r"[\-–/:x×]")
 _SCALE = r"(?:m|bn|k|[KMB])\b|(?= (?i:[mb]illi|trilli|thousand|bn\b))"
 _NUMBER = (
     rf"(?P<sign>(?<![^\s(\[=])[\-−–+±](?=\p{{Sc}}?\.?\d))?(?P<currency>\p{{Sc}})?"
-    rf"(?P<digits>{_PHONE}|(?:(?<![\w.])\.(?=\d))?{_NUMERAL}(?:[\-–/:x×]{_NUMERAL})*+)"
+    rf"(?P<digits>(?P<phone>{_PHONE})"
+    rf"|(?:(?<![\w.])\.(?=\d))?{NUMERAL.pattern}(?:{JOIN.pattern}{NUMERAL.pattern})*+)"
     rf"(?:(?(currency)(?P<scale>{_SCALE})|(?!))|(?P<ending>(?:st|nd|rd|th|(?<=\d0)s)\b)"
-    rf"|{_SPACE}?(?:(?P<clock>(?i:[ap]m\b|[ap]\.m\b(?:\.(?=.))?))|(?P<currency>\p{{Sc}})(?!\d)"
-    rf"|(?P<unit>[%‰]|°(?:{_SPACE}?[CF]\b)?|{_UNIT}(?:/(?:{_UNIT}|h|s|min))*(?![\w'’]))))?"
+    rf"|{SPACE}?(?:(?P<clock>(?i:[ap]m\b|[ap]\.m\b(?:\.(?=.))?))|(?P<currency>\p{{Sc}})(?!\d)"
+    rf"|(?P<unit>[%‰]|°(?:{SPACE}?[CF]\b)?|{UNIT}(?:/(?:{UNIT}|h|s|min))*(?![\w'’]))))?"
 )
 # Capitals and digits, as in "A12-B" and "COVID-19", or letters before digits, as in "x86" and "v2.1".
 _CODE = (
@@ -33,51 +35,92 @@ _CODE = (
     r"|(?<![a-zA-Z\d])(?:\d*+[a-zA-Z]++\d|[\da-f]{8}-)[a-zA-Z\d]*+(?:(?:\.(?=\d)|-(?=[a-f]*+\d))[a-zA-Z\d]++)*+"
 )
 LITERAL = regex.compile(
-    rf"&#\w+;(*SKIP)(*FAIL)|(?P<number>{_NUMBER})(?![A-Z]|[a-z]++\d|-[A-Z]++\b)|{_CODE}|(?P<number>{_NUMBER})"
+    rf"&#\w+;(*SKIP)(*FAIL)|(?P<number>{_NUMBER})(?![A-Z]|[a-z]++\d|-[A-Z]++\b)"
+    rf"|(?:{_CODE})(?!,\d{{3}}\b)|(?P<number>{_NUMBER})"
 )
-DIGIT = re.compile(r"\d")
-NUMERAL = re.compile(_NUMERAL)
-VERSION_OF = re.compile(r"(?i:version|release|section|chapter|figure|table) $|\w [A-Z][a-z]+ $")
+LABELS = r"(?i:\b(?:version|release|section|chapter|figure|table|clause|paragraph|article)|§)"
+# Digits with no value: a section's number, a product's version, a timestamp, a function's arguments.
+NO_VALUE = regex.compile(
+    rf"(?<={LABELS} ?)\d+(?:\.\d+)+|(?<=(?:\w [A-Z][a-z]|[a-z][A-Z])[A-Za-z]{{0,20}} )\d+\.\d\d?(?!\d)"
+    r"|(?:\d+:)?\d\d:\d\d[.,]\d+|(?<=[a-z]\()[\d,]+"
+)
+# The English words around a bare "2.5" that show it to be neither a version nor a time.
+MEASURED = regex.compile(
+    rf"(?<=\b(?:is|are|was|were|has|have|had) )(?<!{LABELS}.{{0,80}}|\b(?i:it|time) (?:is|was) )\d*\."
+    r"|[\d.]+ (?:[mb]illion|trillion|per ?cent|times)\b"
+)
+SEPARATORS = r"[\s.,'’٫٬，．]{0,2}"  # that a model may put between any two digits
 # What may stand between two numerals of a range, a time, a date or a size.
 JOINS = {":": r"(?:[:.]|\s?[hH時时点]\s?)", "/": r"\s?[/.\-]\s?", "": r"(?![.,]\d)\D{1,9}"}
-MYRIAD = re.compile(r"\s?[十百千]?[万萬亿億만억]")
-SCALE_WORD = re.compile(rf"\s?(?i:mil|bil|tril|thousand|tausend|тыс|мил|млн|млрд)|{MYRIAD.pattern}")
+MYRIAD = "[十百千]?[万萬亿億만억]|lakh|crore"
+SCALE_WORD = re.compile(r"\s?(?i:mil|bil|tril|thousand|tausend|тыс|мил|млн|млрд)")
 MIN_LIKENESS = 0.5
 CODE, NUMBER = "code", "number"  # the names of such spans
 
 
-def protect_literals(sentence: Masked) -> Masked:
+def protect_literals(sentence: Masked, languages: Languages) -> Masked:
+    """The sentence with a span for each number and code. A span's text is in the target's notation."""
     if not DIGIT.search(sentence.text):
         return sentence
-    return sentence.protect((m.start(), m.end(), _span(m)) for m in LITERAL.finditer(sentence.text))
+    return sentence.protect(
+        (m.start(), m.end(), _span(m, languages)) for m in LITERAL.finditer(sentence.text)
+    )
 
 
-def _span(match: regex.Match[str]) -> Span:
-    before = match.string[max(0, match.start() - 30) : match.start()]
-    if not match["number"] or (re.fullmatch(r"\d+\.\d+", match[0]) and VERSION_OF.search(before)):
+def _span(match: regex.Match[str], languages: Languages) -> Span:
+    is_measured = match["number"] and MEASURED.match(match.string, match.start("digits"))
+    code = None if is_measured else NO_VALUE.match(match.string, match.start())
+    if not match["number"] or (code and code[0] == match[0]):
         return Span(match[0], Kind.LITERAL, CODE)
-    if match["ending"]:  # the "rd" of "3rd" is English, and no part of the number
-        return Span(match[0].removesuffix(match["ending"]), Kind.LITERAL, NUMBER, term=match[0])
-    return Span(match[0], Kind.LITERAL, NUMBER)
+    text = match[0].removesuffix(match["ending"] or "")  # the "rd" of "3rd" is English
+    numerals = JOIN.split(match["digits"])
+    is_quantity = match["currency"] or match["unit"] or is_measured
+    is_label = not is_quantity and all(may_be_label(numeral, languages) for numeral in numerals)
+    if not (is_label or match["phone"] or match["clock"]):
+        written = _joined(match["digits"], [spellings(numeral, languages)[0] for numeral in numerals])
+        text = text.replace(match["digits"], written, 1)
+    return Span(text, Kind.LITERAL, NUMBER, term=match[0] if text != match[0] else "")
 
 
-def find_literal(span: Span, translation: str, languages: tuple[str, str]) -> tuple[int, int] | None:
-    """Where the translation has this code, or this number with its value, sign, unit and currency."""
-    match = _accepted(span.text, span.name, languages).search(western_digits(translation))
-    return match.span("kept") if match else None
+def _joined(digits: str, numerals: list[str]) -> str:
+    """The numerals, with the signs between them that a range, a time or a date has in `digits`."""
+    return "".join(a + b for a, b in zip(numerals, [*JOIN.findall(digits), ""], strict=True))
 
 
-def western_digits(text: str) -> str:
-    return text if text.isascii() else DIGIT.sub(lambda match: str(int(match[0])), text)
+def find_literal(span: Span, translation: str, languages: Languages) -> Iterator[tuple[int, int, str]]:
+    """Each place where the translation has this code, or this number's digits, sign, unit and currency.
+
+    With it comes what should be there: the model's text, with the right separators if it chose wrong ones.
+    """
+    pattern, accepted = _accepted(span, languages)
+    for match in pattern.finditer(western_digits(translation)):
+        groups = [match.span(group) for group in range(2, pattern.groups + 1) if match[group]]
+        text, free = "", match.start("kept")
+        for (start, end), forms in zip(groups, accepted, strict=True):
+            own = translation[start:end]
+            is_right = _comparable(own) in map(_comparable, forms)
+            text, free = text + translation[free:start] + (own if is_right else forms[0]), end
+        yield *match.span("kept"), text + translation[free : match.end("kept")]
+
+
+def _comparable(numeral: str) -> str:
+    return plain(western_digits(numeral)).replace("٫", ".").replace("٬", ",")
 
 
 @lru_cache(maxsize=4096)
-def _accepted(text: str, name: str, languages: tuple[str, str]) -> re.Pattern[str]:
-    text = western_digits(text)
+def _accepted(span: Span, languages: Languages) -> tuple[re.Pattern[str], list[list[str]]]:
+    """A pattern with a group for each numeral, and the right spellings of each, the best first."""
+    text = western_digits(span.source)
     parts = LITERAL.fullmatch(text)
-    if name == CODE or not parts or not parts["number"]:
-        return re.compile(rf"(?<![a-zA-Z\d])(?P<kept>{re.escape(text)})(?![a-zA-Z\d]|[.,]\d)")
-    number = _digits(parts["digits"], languages[0]) + r"(?![.,]?\d)"
+    if not parts or not parts["number"]:
+        return re.compile(rf"(?<![a-zA-Z\d])(?P<kept>{re.escape(text)})(?![a-zA-Z\d]|[.,]\d)"), []
+    numerals = [] if parts["phone"] else JOIN.split(parts["digits"])
+    # The source's own spelling is right wherever the span kept it.
+    accepted = [[numeral] if span.source.startswith(span.text) else [] for numeral in numerals]
+    for numeral, forms in zip(numerals, accepted, strict=True):
+        if span.name == NUMBER and not parts["clock"]:
+            forms += spellings(numeral, languages, may_group=bool(parts["currency"] or parts["unit"]))
+    number = _digits(parts) + r"(?![.,]?\d)"
     after = ""
     if parts["clock"]:
         evening = r"\s?(?i:p\.?\s?m\b)"
@@ -95,32 +138,19 @@ def _accepted(text: str, name: str, languages: tuple[str, str]) -> re.Pattern[st
         forms = [rf"{sign}\s?{number}{scale}", *([] if parts["scale"] else [rf"{number}\s?{sign}"])]
         number = rf"(?:{'|'.join(forms)}|{number}(?=\s?{between}(?i:{_names(currency, languages[1])})))"
     signs = {"+": r"\+", "±": r"±\s?", None: r"(?<![\s(][\-−])(?<!^[\-−])"}.get(parts["sign"], r"[\-−–]")
-    return re.compile(rf"(?<!\d)(?<!\d[.,])(?P<kept>{signs}{number}){after}")
+    return re.compile(rf"(?<!\d)(?<!\d[.,])(?P<kept>{signs}{number}){after}"), accepted
 
 
-def _digits(text: str, language: str) -> str:
-    if regex.fullmatch(_PHONE, text):
-        return re.escape(text[0]) + r"[\s.\-()]{0,2}".join(["", *re.findall(r"\d", text[1:])])
-    pieces = re.split(r"([\-–/:x×])", text)
-    return "".join(
-        JOINS.get(piece, JOINS[""]) if index % 2 else _numeral(piece, language)
-        for index, piece in enumerate(pieces)
-    )
-
-
-def _numeral(text: str, language: str) -> str:
-    """`1,299.50` may become `1 299,50` or `1299,50`, and `3.11.9` only itself."""
-    decimal = re.fullmatch(r"(\d*|\d{1,3}([^\d])\d{3}(?:\2\d{3})*)(?!\2)([.,])(\d+)", text)
-    whole, fraction = (decimal[1], decimal[4]) if decimal else (text, "")
-    if decimal and len(fraction) == 3 and re.fullmatch(r"[1-9]\d{0,2}", whole):
-        # Only the language says whether "1,500" is one and a half.
-        whole, fraction = (whole, fraction) if decimal[3] == decimal_mark(language) else (text, "")
-    if not re.fullmatch(r"\d*|\d{1,3}(?:\D\d{2,3})*\D\d{3}", whole):
-        return re.escape(text)
-    digits = re.sub(r"\D", "", whole)
-    groups = [digits[max(0, end - 3) : end] for end in range(len(digits), 0, -3)][::-1]
-    pattern = r"[\s.,'’]?".join(groups) or "0?"
-    return rf"(?:{pattern}{'[.,٫]' + fraction if fraction else ''}|{re.escape(text)})"
+def _digits(parts: regex.Match[str]) -> str:
+    text = parts["digits"]
+    if parts["phone"]:
+        return re.escape(text[0]) + r"[\s.\-()]{0,2}".join(["", *DIGIT.findall(text[1:])])
+    groups = [
+        f"({'(?<![a-zA-Z])0?[.,٫]' if numeral[0] == '.' else ''}{SEPARATORS.join(DIGIT.findall(numeral))})"
+        for numeral in JOIN.split(text)
+    ]
+    joins = [JOINS.get(sign, JOINS[""]) for sign in JOIN.findall(text)]
+    return "".join(group + join for group, join in zip(groups, [*joins, ""], strict=True))
 
 
 def _names(currency: str, language: str) -> str:
@@ -129,39 +159,44 @@ def _names(currency: str, language: str) -> str:
     return "|".join([re.escape(currency), *(word[:4] for word in words)])
 
 
-def mended(span: Span, translation: str, languages: tuple[str, str]) -> tuple[int, int, str] | None:
+def mended(span: Span, translation: str, languages: Languages) -> tuple[int, int, str] | None:
     """If the translation's only number misspells this one: where it is, and what should be there."""
-    parts = LITERAL.fullmatch(span.text)
+    parts = LITERAL.fullmatch(span.source)
     if not parts or not parts["number"] or parts["clock"] or not NUMERAL.fullmatch(right := parts["digits"]):
         return None
     strays = list(NUMERAL.finditer(translation))
-    if span.term and not strays and right.isdecimal():  # "19th" as "XIXe"
+    if parts["ending"] and not strays and right.isdecimal():  # "19th" as "XIXe"
         strays = (
             list(re.finditer(rf"\b{_roman(int(right))}(?=e\b|ème\b)", translation)) if len(right) == 2 else []
         )
     elif len(strays) != 1 or SequenceMatcher(None, right, strays[0][0]).ratio() < MIN_LIKENESS:
         return None
     # The "1" of "1 million" is no misspelling of "1,000,000".
-    if not strays or SCALE_WORD.match(translation, strays[0].end()):
+    if not strays or any(
+        word.match(translation, strays[0].end()) for word in (SCALE_WORD, _myriads(languages))
+    ):
         return None
     start, end = strays[0].span()
-    corrected = translation[:start] + right + translation[end:]
-    if place := find_literal(span, corrected, languages):
-        return place[0], place[1] + end - start - len(right), corrected[place[0] : place[1]]
+    for first, last, text in find_literal(span, translation[:start] + right + translation[end:], languages):
+        return first, last + end - start - len(right), text
     return None
 
 
-def find_rescaled(span: Span, after: str, translation: str) -> tuple[int, int] | None:
-    """Chinese, Japanese and Korean count in ten thousands, so "3 million" is rightly "300万"."""
-    if SCALE_WORD.match(after):
+def find_rescaled(span: Span, after: str, translation: str, languages: Languages) -> tuple[int, int] | None:
+    """Where the number is on another scale: "3 million" is "300万" in Chinese and "30 लाख" in Hindi."""
+    myriad = _myriads(languages)
+    if SCALE_WORD.match(after) or myriad.match(after):
         for stray in NUMERAL.finditer(translation):
-            in_myriads = MYRIAD.match(after) or MYRIAD.match(translation, stray.end())
-            if (
-                in_myriads
-                and len({re.sub(r"\D", "", text).strip("0") for text in (span.text, stray[0])}) == 1
-            ):
+            digits = {re.sub(r"\D", "", western_digits(text)).strip("0") for text in (span.text, stray[0])}
+            if len(digits) == 1 and (myriad.match(after) or myriad.match(translation, stray.end())):
                 return stray.span()
     return None
+
+
+@lru_cache(maxsize=256)
+def _myriads(languages: Languages) -> re.Pattern[str]:
+    words = [re.escape(word[:4]) for language in languages for word in large_units(language)]
+    return re.compile(rf"\s?(?:{'|'.join([MYRIAD, *words])})")
 
 
 def _roman(number: int) -> str:

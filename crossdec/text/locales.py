@@ -1,9 +1,11 @@
-"""How a language writes decimals, currencies and "and", from Unicode's locale data."""
+"""How a language writes numbers, currencies and "and", from Unicode's locale data."""
 
+import re
+from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from crossdec.text.languages import base_language
+from crossdec.text.languages import parse_language
 
 if TYPE_CHECKING:
     from babel import Locale
@@ -11,9 +13,27 @@ if TYPE_CHECKING:
 CURRENCIES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
 
 
-def decimal_mark(language: str) -> str:
+class Notation(NamedTuple):
+    group: str
+    decimal: str
+    group_size: int = 3  # of the groups before the last
+
+
+@lru_cache(maxsize=256)
+def notation(language: str) -> Notation | None:
+    if not (locale := _locale(language)):
+        return None
+    symbols = locale.number_symbols["latn"]
+    return Notation(symbols["group"], symbols["decimal"], locale.decimal_formats[None].grouping[1])
+
+
+def large_units(language: str) -> list[str]:
+    """The words for large numbers in a language that has no million, such as Hindi's lakh and crore."""
     locale = _locale(language)
-    return str(locale.number_symbols["latn"]["decimal"]) if locale else "."
+    forms = locale.compact_decimal_formats.get("long", {}).get("other", {}) if locale else {}
+    if "1000000" not in forms or "00" not in forms["1000000"].pattern:
+        return []
+    return [word for form in forms.values() for word in re.findall(r"[^0\s]+", form.pattern)]
 
 
 def currency_name(sign: str, language: str) -> str:
@@ -30,7 +50,8 @@ def conjunction(language: str) -> str:
 def _locale(language: str) -> "Locale | None":
     from babel import Locale, UnknownLocaleError  # it takes a while to import, and few sentences need it
 
-    try:
-        return Locale.parse(base_language(language))
-    except (UnknownLocaleError, TypeError, ValueError):
-        return None
+    if parsed := parse_language(language):
+        for code in (f"{parsed.language}_{parsed.territory or ''}".rstrip("_"), parsed.language):
+            with suppress(UnknownLocaleError, ValueError):
+                return Locale.parse(code)
+    return None

@@ -23,7 +23,7 @@ class Span:
     text: str
     kind: Kind
     name: str = ""  # a tag's
-    term: str = ""  # the source words that it replaces, as a glossary entry does
+    term: str = ""  # the source words that it replaces, as a glossary entry or a respelled number does
     stand_in: str = ""  # what the model should read in its place, such as "&" for "&amp;"
 
     @property
@@ -33,6 +33,11 @@ class Span:
     @property
     def is_word(self) -> bool:
         return self.kind in (Kind.WORD, Kind.LITERAL)
+
+    @property
+    def is_term(self) -> bool:
+        """Whether it is a glossary's entry."""
+        return bool(self.term) and not self.name
 
     @property
     def is_tag(self) -> bool:

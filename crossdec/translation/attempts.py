@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from crossdec.engines.interface import Hypothesis
 from crossdec.text.form import FINAL_STOP
 from crossdec.text.languages import base_language
-from crossdec.text.literals import DIGIT
+from crossdec.text.numbers import DIGIT, has_number_words
 from crossdec.text.spans import Kind, Masked
 from crossdec.text.words import LETTER
 from crossdec.translation import checks
@@ -56,7 +56,13 @@ class Attempt:
 class Searcher:
     """One direction of a loaded model. It holds nothing about a call."""
 
-    def __init__(self, model: "LoadedModel", direction: "Direction") -> None:
+    def __init__(
+        self,
+        model: "LoadedModel",
+        direction: "Direction",
+        named: tuple[str | None, str | None] = (None, None),
+    ) -> None:
+        """`named` holds the languages as the user named them, whose regions decide a number's form."""
         self.model, self.direction = model, direction
         self.codec = Codec(model.tokenizer, direction)
         self.vocabulary = Vocabulary(self.codec, direction.source_lang)
@@ -64,6 +70,7 @@ class Searcher:
             base_language(code) if code else None for code in (direction.source_lang, direction.target_lang)
         )
         self.languages = (source or "en", target or "en")
+        self.locales = (named[0] or direction.source_lang or "", named[1] or direction.target_lang or "")
         self._is_another_language = source != target
         # The start token, a language tag and <eos> take positions too.
         self.longest = model.config.max_position_embeddings - 3
@@ -149,7 +156,11 @@ class Searcher:
         marks = choose_marks(first.sentence, placeholders, lost, swap)
         prompt = make_prompt(first.sentence, marks, self.vocabulary.cost, add_stop=bool(first.stop))
         bans = {fault.kind for attempt in history for fault in attempt.faults} & {"loop", "number"}
-        if DIGIT.search(prompt.text) or any(first.sentence.spans[i].kind is Kind.LITERAL for i in lost):
+        if "number" in bans and (  # digits are ruled out only where none could be right
+            DIGIT.search(prompt.text)
+            or any(first.sentence.spans[i].kind is Kind.LITERAL for i in lost)
+            or has_number_words(first.sentence.text, self.locales[0])
+        ):
             bans.discard("number")
         return Request(prompt, frozenset(bans))
 
@@ -223,9 +234,10 @@ class Searcher:
         lacks_character = self.model.tokenizer.unk_token_id in target
         if lacks_character and not placeholders:
             text = self._without_accents(source, text)
-        draft = read_draft(prompt, text, placeholders, self.languages)
+        draft = read_draft(prompt, text, placeholders, self.locales)
         lost = checks.lost_spans(prompt, draft)
         faults = [
+            *checks.invented_numbers(prompt, draft.text, lost, self.locales),
             *checks.word_faults(prompt, draft, self._is_another_language),
             *checks.lost_faults(prompt, lost),
         ]

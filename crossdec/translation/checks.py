@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import regex
 
-from crossdec.text.literals import CODE, NUMBER, NUMERAL
+from crossdec.text.literals import CODE, NUMBER
+from crossdec.text.numbers import DIGIT, NUMERAL, Languages, has_number_words, without_spelled
 from crossdec.text.patterns import ACTIVE
 from crossdec.text.spans import Kind, Masked
 from crossdec.text.words import LETTER, WIDE_CHARACTER, WORD
@@ -114,9 +115,8 @@ def word_faults(prompt: Prompt, draft: Draft, is_another_language: bool) -> Iter
     if not LETTER.search(text):
         yield EMPTY
         return
-    yield from invented_numbers(text)
     for index in draft.rescaled:
-        yield RESCALED.of(prompt.sentence.spans[index].text)
+        yield RESCALED.of(prompt.sentence.spans[index].source)
     if "illi" in text and _confuses_scales(prompt.text, text):
         yield WRONG_SCALE
     if (signs := set(CURRENCY.findall(text))) and (own := set(CURRENCY.findall(prompt.sentence.source()))):
@@ -144,9 +144,18 @@ def unreadable_faults(sentence: Masked) -> Iterator[Fault]:
             yield UNREADABLE.of(span.text)
 
 
-def invented_numbers(text: str) -> list[Fault]:
-    """The source's numbers are all spans, so any digit among the model's own words is invented."""
-    return [INVENTED_NUMBER.of(number[0])] if (number := NUMERAL.search(text)) else []
+def invented_numbers(prompt: Prompt, text: str, lost: list[int], languages: Languages) -> list[Fault]:
+    """The first number among the model's own words that the source does not have in words.
+
+    It may yet be right if the source has other number words, as "20 h" is for "eight in the evening". Another
+    search would then trade it for a word that nothing checks, so the fault costs nothing.
+    """
+    source = prompt.sentence.text
+    if not (number := NUMERAL.search(without_spelled(text, source, languages))):
+        return []
+    is_debris = number[0] in prompt.text or any(DIGIT.search(prompt.reading(index)) for index in lost)
+    fault = INVENTED_NUMBER.of(number[0])
+    return [fault._replace(cost=0) if not is_debris and has_number_words(source, languages[0]) else fault]
 
 
 def invented_syntax(sentence: Masked, text: str) -> list[str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from crossdec.text.form import without_stop
 from crossdec.text.literals import find_literal, find_rescaled, mended
+from crossdec.text.numbers import Languages, without_spelled
 from crossdec.text.spans import HOLE, Kind
 from crossdec.text.words import atoms
 from crossdec.translation.prompt import Prompt
@@ -23,7 +24,7 @@ class Draft:
     items: list[Item]
     written: dict[int, str] = field(
         default_factory=dict
-    )  # the literals, in the form that the model gave them
+    )  # the literals, in the model's form if that was right
     rescaled: list[int] = field(
         default_factory=list
     )  # those among them that went from millions to 万 or back
@@ -47,29 +48,29 @@ def tidy(text: str) -> str:
     return BLANK.sub(" ", text).strip()
 
 
-def read_draft(prompt: Prompt, text: str, placeholders: list[int], languages: tuple[str, str]) -> Draft:
+def read_draft(prompt: Prompt, text: str, placeholders: list[int], languages: Languages) -> Draft:
     """`text` has a HOLE for each of `placeholders`. A mark that was written twice keeps its first place."""
     text = tidy(without_stop(text) if prompt.stop else text)
     if not prompt.sentence.spans:  # nothing will go between its words
         return Draft([tidy(text.replace(HOLE, "")) if placeholders else text])
     reader = _Reader(prompt, text, languages)
-    reader.take_literals()
+    reader.take_literals(respell=False)
     reader.take_marks(placeholders)
     reader.mend()
     return reader.draft()
 
 
 class _Reader:
-    def __init__(self, prompt: Prompt, text: str, languages: tuple[str, str]) -> None:
+    def __init__(self, prompt: Prompt, text: str, languages: Languages) -> None:
         self.prompt, self.spans, self.languages = prompt, prompt.sentence.spans, languages
         self.rest = text  # with TAKEN over what has been accounted for
         self.places: list[tuple[int, int, int | None]] = []  # None: to be dropped
         self.written: dict[int, str] = {}
         self.rescaled: list[int] = []
 
-    def take(self, start: int, end: int, index: int | None, *, as_written: bool = False) -> None:
-        if as_written and index is not None:
-            self.written[index] = self.rest[start:end]
+    def take(self, start: int, end: int, index: int | None, written: str = "") -> None:
+        if written and index is not None:
+            self.written[index] = written
         self.places.append((start, end, index))
         self.rest = self.rest[:start] + TAKEN * (end - start) + self.rest[end:]
 
@@ -77,12 +78,14 @@ class _Reader:
         """The literals that the model read as they are, and that have not been found. The longest first."""
         literals = [index for index, span in enumerate(self.spans) if span.kind is Kind.LITERAL]
         left = [index for index in literals if index not in self.prompt.marks and index not in self.written]
-        return sorted(left, key=lambda index: -len(self.spans[index].text))
+        return sorted(left, key=lambda index: -len(self.spans[index].source))
 
-    def take_literals(self) -> None:
+    def take_literals(self, *, respell: bool) -> None:
         for index in self.waiting():
-            if place := find_literal(self.spans[index], self.rest, self.languages):
-                self.take(*place, index, as_written=True)
+            for start, end, written in find_literal(self.spans[index], self.rest, self.languages):
+                if respell or written == self.rest[start:end]:
+                    self.take(start, end, index, written)
+                    break
 
     def take_marks(self, placeholders: list[int]) -> None:
         indices = {mark: index for index, mark in self.prompt.marks.items()}
@@ -101,13 +104,14 @@ class _Reader:
         """Save a second search where it is plain what became of a number."""
         after = self.prompt.sentence.text.split(HOLE)[1:]
         for index in self.waiting():
-            if place := find_rescaled(self.spans[index], after[index], self.rest):
-                self.take(*place, index, as_written=True)
+            if place := find_rescaled(self.spans[index], after[index], self.rest, self.languages):
+                self.take(*place, index, self.rest[slice(*place)])
                 self.rescaled.append(index)
-        waiting = self.waiting()
-        if len(waiting) == 1 and (found := mended(self.spans[waiting[0]], self.rest, self.languages)):
-            start, end, self.written[waiting[0]] = found
-            self.take(start, end, waiting[0])
+        self.take_literals(respell=True)
+        if len(waiting := self.waiting()) == 1:
+            rest = without_spelled(self.rest, self.prompt.sentence.text, self.languages)
+            if found := mended(self.spans[waiting[0]], rest, self.languages):
+                self.take(found[0], found[1], waiting[0], found[2])
 
     def draft(self) -> Draft:
         items: list[Item] = []

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from crossdec.text.literals import DIGIT
+from crossdec.text.numbers import DIGIT
 from crossdec.text.patterns import POSITIONAL, link_pattern
 from crossdec.text.spans import HOLE, Kind, Masked, Span
 from crossdec.text.words import SPACED_WORD, WORD
@@ -65,11 +65,10 @@ class _Placer:
             return False
         column = self.source.index(index)
         gains = self._gains(range(column, column + 1))
-        is_term = bool(span.term) and span.kind is Kind.WORD  # which the model will have translated somehow
         for at, item in enumerate(self.items):
             if isinstance(item, int) or not _may_give_way(item, span):
                 gains[at] = -np.inf
-            elif DIGIT.search(item) and DIGIT.search(reading):  # no other digits are the model's to write
+            elif DIGIT.search(item) and DIGIT.search(reading):  # few other digits are the model's to write
                 gains[at] += 2 * MARGIN
             elif span.kind is Kind.SYMBOL:  # a conjunction also attends to the words that it joins
                 gains[at] = self.weights[at, column] - MARGIN / 2
@@ -78,11 +77,12 @@ class _Placer:
             else:
                 gains[at] -= MARGIN
         best = int(gains.argmax())
-        if gains[best] <= -MARGIN * is_term or not gains[best]:
+        # The model will have translated a term somehow.
+        if gains[best] <= -MARGIN * span.is_term or not gains[best]:
             return False
         found = _best_run(gains)
         words = [item for item in self.items[found.start : found.stop] if WORD.match(str(item))]
-        if not (is_term or all(DIGIT.search(str(word)) for word in words)):
+        if not (span.is_term or all(DIGIT.search(str(word)) for word in words)):
             found = range(best, best + 1)  # a wrong guess must not cost more than a word
         rest = self.items[: found.start] + self.items[found.stop :]
         if not any(isinstance(item, str) and WORD.match(item) for item in rest):

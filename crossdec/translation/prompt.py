@@ -9,7 +9,8 @@ import regex
 
 from crossdec.text.form import SMALL_WORDS, Case, Cost, missing_stop, plain_case
 from crossdec.text.icu import MESSAGE
-from crossdec.text.literals import NUMBER, NUMERAL
+from crossdec.text.literals import NUMBER
+from crossdec.text.numbers import NUMERAL
 from crossdec.text.spans import HOLE, Kind, Masked, Span
 from crossdec.text.typography import plain, without_entities
 from crossdec.text.words import SPACED_WORD
@@ -93,7 +94,7 @@ def make_prompt(sentence: Masked, marks: dict[int, Mark], cost: Cost, add_stop: 
     for (index, span), after in zip(enumerate(sentence.spans), rest, strict=True):
         reading = _reading(span, marks.get(index))
         space = " " if not span.is_tag and SPACED_WORD.match(after) else ""
-        if index in marks or (span.term and span.kind is Kind.WORD):
+        if index in marks or span.is_term:
             text += (" " if SPACED_WORD.match(text[-1:]) else "") + reading + space
         elif reading.isalpha() and span.kind is Kind.SYMBOL:  # the "and" of "R&D"
             text += f" {reading} "
@@ -110,6 +111,6 @@ def make_prompt(sentence: Masked, marks: dict[int, Mark], cost: Cost, add_stop: 
 def _reading(span: Span, mark: Mark | None) -> str:
     if mark is not None:
         return HOLE if isinstance(mark, int) else mark
-    if span.kind is Kind.LITERAL or span.term:
+    if span.kind is Kind.LITERAL or span.is_term:
         return plain(span.source)
     return span.stand_in if span.kind is Kind.SYMBOL else ""

@@ -49,7 +49,8 @@ def translate_sentences(
     searcher: Searcher, sentences: list[Masked], options: SearchOptions
 ) -> list[list[Translation]]:
     """Each sentence's translation, and then its alternatives."""
-    sentences = [searcher.vocabulary.protect_unknown(protect_literals(sentence)) for sentence in sentences]
+    sentences = [protect_literals(sentence, searcher.locales) for sentence in sentences]
+    sentences = list(map(searcher.vocabulary.protect_unknown, sentences))
     if searcher.languages[0] == "en":
         sentences = list(map(with_singulars, sentences))
     best = _attempt_each(searcher, dict(enumerate(sentences)), options)
@@ -166,7 +167,7 @@ def _finish(searcher: Searcher, attempt: Attempt, attention: Attention | None, a
         target, order = write(sentence, draft)
         if attempt.lost:  # a number that the model made of a span has now given way to it
             faults = [fault for fault in faults if fault.template != checks.INVENTED_NUMBER.template]
-            faults += checks.invented_numbers(target.text)
+            faults += checks.invented_numbers(prompt, target.text, [], searcher.locales)
     else:
         target, order = Masked(draft.text), []
 

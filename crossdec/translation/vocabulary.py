@@ -57,7 +57,7 @@ class Vocabulary:
 
     def protect_unknown(self, sentence: Masked) -> Masked:
         """The sentence with a span for each run of words and symbols that the model could not read."""
-        if not self._unfamiliar(sentence.text + "".join(span.text for span in sentence.spans)):
+        if not self._unfamiliar(sentence.text + "".join(span.source for span in sentence.spans)):
             return sentence
         runs: list[list[int]] = []
         for match in ATOM.finditer(sentence.text):
@@ -74,7 +74,7 @@ class Vocabulary:
         return Masked(masked.text, tuple(map(self._readable, masked.spans)))
 
     def _readable(self, span: Span) -> Span:
-        if span.kind is Kind.LITERAL and self._unfamiliar(span.text):  # such as "₹500" or "20 °C"
+        if span.kind is Kind.LITERAL and self._unfamiliar(span.source):  # such as "₹500" or "20 °C"
             return replace(span, kind=Kind.WORD)
         if span.kind is Kind.SYMBOL and "&" in (span.text, span.stand_in) and self._unfamiliar("&"):
             return replace(span, stand_in=conjunction(self._language) if self._language else "")
