@@ -6,13 +6,16 @@ from hypothesis import strategies as st
 
 from crossdec.text.accelerators import place_accelerator, take_accelerator
 from crossdec.text.literals import find_literal, protect_literals
-from crossdec.text.locales import conjunction, currency_name, decimal_mark
+from crossdec.text.locales import conjunction, currency_name, notation
 from crossdec.text.masking import compile_patterns, mask
+from crossdec.text.sentences import sentence_ends
 from crossdec.text.spans import Kind, Masked
+
+LANGUAGES = ("en", "fr")
 
 
 def spans(text, *kinds):
-    return [span.text for span in protect_literals(mask(text)).spans if span.kind in kinds]
+    return [span.source for span in protect_literals(mask(text), LANGUAGES).spans if span.kind in kinds]
 
 
 @pytest.mark.parametrize(
@@ -74,15 +77,15 @@ def test_prose_has_no_spans(text):
 )
 def test_masking_loses_nothing(pieces):
     text = "".join(pieces)
-    assert protect_literals(mask(text, compile_patterns([r"a\W", r"1+"]))).source() == text
+    assert protect_literals(mask(text, compile_patterns([r"a\W", r"1+"])), LANGUAGES).source() == text
 
 
 @pytest.mark.parametrize(
     ("source", "right", "wrong"),
     [
-        ("0.25 mg", ["0,25 mg", "0.25mg"], ["0,25 g", "25 mg", "0,255 mg", "10,25 mg", "0,25"]),
-        ("1,299.50", ["1 299,50", "1299,50", "1.299,50"], ["1 299,5", "1 299", "129 950"]),
-        ("1,500", ["1 500", "1500"], ["1,5", "15 000"]),
+        ("0.25 mg", ["0,25 mg", "0,25mg"], ["0.25 mg", "0,25 g", "25 mg", "0,255 mg", "10,25 mg", "0,25"]),
+        ("1,299.50", ["1 299,50", "1299,50"], ["1.299,50", "1 299.50", "1 299,5", "1 299", "129 950"]),
+        ("1,500", ["1 500", "1500"], ["1,500", "1,5", "15 000"]),
         ("-18 °C", ["−18 °C", "-18°C"], ["18 °C", "-18 °F"]),
         ("18", ["18"], ["-18", "180", "1,18", "18,5"]),
         ("17:45", ["17 h 45", "17h45"], ["17 h", "17 h 54", "17 45"]),
@@ -95,8 +98,12 @@ def test_masking_loses_nothing(pieces):
     ],
 )
 def test_a_number_may_change_its_form_but_not_its_value(source, right, wrong):
-    (span,) = protect_literals(Masked(source)).spans
-    assert [form for form in right + wrong if find_literal(span, f"Voici {form} ici", ("en", "fr"))] == right
+    (span,) = protect_literals(Masked(source), LANGUAGES).spans
+
+    def is_accepted(text):
+        return any(text[start:end] == due for start, end, due in find_literal(span, text, LANGUAGES))
+
+    assert [form for form in right + wrong if is_accepted(f"Voici {form} ici")] == right
 
 
 @pytest.mark.parametrize(
@@ -124,7 +131,47 @@ def test_these_are_no_accelerators(text):
 
 
 def test_locale_data_has_a_default_for_a_language_that_it_lacks():
-    found = [
-        (decimal_mark(code), currency_name("€", code), conjunction(code)) for code in ("fra_Latn", "xyzzy")
-    ]
-    assert found == [(",", "euro", "et"), (".", "", "")]
+    found = [(notation(code), currency_name("€", code), conjunction(code)) for code in ("fra_Latn", "xyzzy")]
+    assert found == [(("\u202f", ",", 3), "euro", "et"), (None, "", "")]
+
+
+def sentences(text, language):
+    masked = mask(text)
+    return [part.source().strip() for part in masked.cut(sentence_ends(masked, language))]
+
+
+@pytest.mark.parametrize("language", ["en", "de", "fr"])
+@pytest.mark.parametrize(
+    "last",
+    [
+        "%d",
+        "`x`",
+        "a@b.fr",
+        "<b>A</b>",
+        "(%d != %d)",
+        '"no"',
+        "(plan B)",
+        "5 m",
+        "%d min",
+        "A12-B",
+        "reached",
+    ],
+)
+def test_a_full_stop_after_any_span_ends_a_sentence_whatever_starts_the_next(language, last):
+    for first in ["Try", "%d", "<b>Try</b>", "<b>5</b>", "5", "$5", '"Try"']:
+        expected = [f"The limit is {last}.", f"{first} again."]
+        assert sentences(" ".join(expected), language) == expected
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("en", "See No. %d, e.g. `x`, with Mr. {name}."),
+        ("en", "It is 5 m. long."),
+        ("de", "Am %d. Tag kam er."),
+        ("de", "Im 19. Jahrhundert kamen ca. 5 Leute."),
+        ("pl", "Masz {n}. miejsce."),
+    ],
+)
+def test_an_abbreviation_or_an_ordinal_ends_no_sentence(language, text):
+    assert sentences(text, language) == [text]

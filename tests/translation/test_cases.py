@@ -1,6 +1,7 @@
 """What must stay does, with real models in both engines. The cases are model-written.
 
-A case lists the strings to `keep`, the words that must be `gone`, or the plain sentence that it is `like`.
+A case lists the strings to `keep`, the patterns that its translation `has`, the words that must be `gone`,
+or the plain sentence that it is `like`.
 """
 
 import json
@@ -42,6 +43,7 @@ def broken(case, found):
     for kept in case.get("keep", []):
         if source.count(kept) not in (text.count(kept), in_english_form.count(kept)):
             yield f"keep {kept}"
+    yield from (f"has {pattern}" for pattern in case.get("has", []) if not re.search(pattern, text))
     yield from (f"gone {word}" for word in case.get("gone", []) if re.search(rf"\b{word}\b", text))
     if "like" in case:
         ours, theirs = (plain(found[case[field]].text).lower().rstrip(" .!?") for field in ("text", "like"))
