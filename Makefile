@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --no-compile
 DEMO := crossdec/demo
 unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes, which would each compile the package
-show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr \
+show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr --overwrite \
 	&& paste runs/demo.en runs/demo.fr | awk -F '\t' '{ print "  " $$1 " → " $$2 }'
 
 .PHONY: demo test quick lint
@@ -18,7 +18,7 @@ demo: .venv/installed
 	@echo; echo "The starter model, which ships with the package:"
 	@printf '%s\n' "I am good" "Where is the train station?" "She has never been to Paris." > runs/demo.en
 	@$(call show,starter)
-	@echo; $(BIN)/crossdec explain "I am good" --target "Je vais bien" --output runs/demo.html > /dev/null
+	@echo; $(BIN)/crossdec explain "I am good" --target "Je vais bien" --output runs/demo.html --overwrite > /dev/null
 
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from crossdec.cli import options
-from crossdec.errors import ExistsError, InputError, NotAFileError
+from crossdec.errors import InputError
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 
 # JSON allows these unescaped, but many programs would break the line at them.
 LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
-REJECT_START = b'{"line": '
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--audit", action="store_true", help="report the suspect pairs, and print only the rest"
     )
-    parser.add_argument("--rejects", type=Path, metavar="FILE", help="write the audit's suspect pairs here")
+    parser.add_argument(
+        "--rejects",
+        type=Path,
+        metavar="FILE",
+        help="write the audit's suspect pairs here",
+    )
     parser.add_argument(
         "--valid",
         action="append",
@@ -47,24 +51,24 @@ def run(args: argparse.Namespace) -> None:
     for name, needs in (("rejects", "audit"), ("valid", "audit"), ("overwrite", "rejects")):
         if getattr(args, name) and not getattr(args, needs):
             raise InputError(f"`{name}` does nothing without `{needs}`; add that, or leave it out.")
-    if args.rejects:
-        _check_replaceable(args.rejects, overwrite=args.overwrite)
-    corpus = _load(args.corpus, args)
     if args.audit:
-        _audit(corpus, args)
+        _audit(args)
     else:
-        for pair in _pairs(corpus):
+        for pair in _pairs(_load(args.corpus, args)):
             print(_json_line(translation=pair))
 
 
-def _audit(corpus: "Dataset", args: argparse.Namespace) -> None:
+def _audit(args: argparse.Namespace) -> None:
     from crossdec.data.audit import Reason, audit
     from crossdec.data.cleaning import Pairs
-    from crossdec.system.atomic import new_text_file
+    from crossdec.system.overwriting import new_text_output
 
     languages = (args.source_lang or "source", args.target_lang or "target")
-    validation = [Pairs.measure("validation", _load(args.valid, args), languages)] if args.valid else []
-    with new_text_file(args.rejects) if args.rejects else nullcontext() as rejects:
+    with (
+        new_text_output(args.rejects, overwrite=args.overwrite) if args.rejects else nullcontext() as rejects
+    ):
+        corpus = _load(args.corpus, args)
+        validation = [Pairs.measure("validation", _load(args.valid, args), languages)] if args.valid else []
         findings = audit(Pairs.measure("corpus", corpus, languages), validation=validation, progress=True)
         if rejects:
             lines = findings.reasons.nonzero()[0]
@@ -79,16 +83,6 @@ def _audit(corpus: "Dataset", args: argparse.Namespace) -> None:
         logger.info("%s", findings)
         for advice in findings.advice():
             logger.warning(advice)
-
-
-def _check_replaceable(rejects: Path, *, overwrite: bool) -> None:
-    """An earlier audit's file is replaced unasked, since an audit is run again after each repair."""
-    if rejects.is_dir():
-        raise NotAFileError(f"{rejects} is a folder; give `rejects` a file name.")
-    if rejects.is_file() and not overwrite:
-        with rejects.open("rb") as file:
-            if file.read(len(REJECT_START)) not in (b"", REJECT_START):
-                raise ExistsError(f"{rejects} is not from an audit; choose another name or pass `overwrite`.")
 
 
 def _load(locations: list[str], args: argparse.Namespace) -> "Dataset":

@@ -4,7 +4,7 @@ import argparse
 import logging
 from pathlib import Path
 
-from crossdec.cli import running
+from crossdec.cli import options, running
 from crossdec.errors import NotAFileError
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--layers", type=numbers, metavar="N,N", help="layers to keep, from 1 (default: all that fit in 5 MB)"
     )
+    options.add_overwrite(parser)
     running.add_beams(parser)
     running.add_model(parser, repeated=None)
 
@@ -50,6 +51,6 @@ def run(args: argparse.Namespace) -> None:
     names = ("model", "target", "source_lang", "target_lang", "beam_threshold", "device", "dtype")
     given = {name: getattr(args, name) for name in names if name in args}
     traced = trace(args.text, beams=args.beams or DEFAULT_BEAMS, **given)
-    traced.save(args.output, layers=args.layers)
+    traced.save(args.output, layers=args.layers, overwrite=args.overwrite)
     print(traced.translation)
     logger.info("Wrote %s; open it in a browser.", args.output)

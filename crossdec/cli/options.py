@@ -7,6 +7,21 @@ from collections.abc import Callable
 from crossdec.storage.starter import resolve_starter
 
 
+class OneFile(argparse.Action):
+    """Refuses a second input file, where argparse would silently drop the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        args: argparse.Namespace,
+        value: object,
+        flag: str | None = None,
+    ) -> None:
+        if getattr(args, self.dest) not in (self.default, value):
+            parser.error(f"{flag} takes one file, but was given twice")
+        setattr(args, self.dest, value)
+
+
 def at_least(low: int, *, at_most: int = 2**31 - 1) -> Callable[[str], int]:
     def integer(text: str) -> int:
         if int(text) < low:

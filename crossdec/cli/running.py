@@ -66,7 +66,12 @@ def add_search(parser: argparse.ArgumentParser, *, mbr: bool = True) -> None:
     parser.add_argument(
         "--shortlist", action="store_true", help="faster: consider only the tokens that a batch calls for"
     )
-    parser.add_argument("--glossary", metavar="FILE", help="terms and their translations, read as a corpus")
+    parser.add_argument(
+        "--glossary",
+        action=options.OneFile,
+        metavar="FILE",
+        help="terms and their translations, read as a corpus",
+    )
     parser.add_argument(
         "--protect", action="append", metavar="REGEX", help="keep what this matches as it is; may be repeated"
     )

@@ -22,20 +22,31 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
+STANDARD_INPUT = Path("/dev/stdin")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", nargs="*", metavar="TEXT", help="text to translate (default: standard input)")
-    parser.add_argument("--input", type=Path, metavar="FILE", help="translate this file")
-    parser.add_argument("--output", type=Path, metavar="FILE", help="write here (default: standard output)")
+    parser.add_argument(
+        "--input", type=Path, action=options.OneFile, metavar="FILE", help="translate this file"
+    )
+    parser.add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write here (default: standard output)",
+    )
     parser.add_argument(
         "--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by --input's extension)"
     )
     parser.add_argument(
         "--previous",
         type=Path,
+        action=options.OneFile,
         metavar="FILE",
         help="a catalogue's earlier translation, kept where unchanged",
     )
+    options.add_overwrite(parser)
     parser.add_argument("--no-split", action="store_true", help="translate each line whole, not by sentence")
     parser.add_argument(
         "--json",
@@ -68,16 +79,18 @@ def _translate_lines(args: argparse.Namespace) -> int:
     """One line out for each line in. Returns the number of warnings."""
     from tqdm import tqdm
 
-    from crossdec.system.atomic import new_text_file
+    from crossdec.system.overwriting import new_text_output
     from crossdec.system.processes import join_processes
     from crossdec.translation.windows import windows
 
     done = warned = 0
     with join_processes() as processes, ExitStack() as stack:
-        to_file = args.output and processes.is_first
-        output = stack.enter_context(new_text_file(args.output)) if to_file else sys.stdout
         translator = running.open_translator(args, processes)
+        _answer([], translator, args)  # checks the search's options, even if no line comes
         lines, total = _read(args) if processes.is_first else ([], None)
+        output: IO[str] = sys.stdout
+        if args.output and processes.is_first:
+            output = stack.enter_context(new_text_output(args.output, overwrite=args.overwrite))
         # A bar would break up translations that go to the same terminal. None: only on a terminal.
         hide = True if total is None or output.isatty() else None
         bar = stack.enter_context(tqdm(total=total, unit=" lines", disable=hide))
@@ -116,6 +129,7 @@ def _translate_document(args: argparse.Namespace, format: str) -> int:
             format=format,
             previous=args.previous,
             encoding=args.encoding,
+            overwrite=args.overwrite,
             progress=True,
             split=not args.no_split,
             align=False,
@@ -129,6 +143,10 @@ def _translate_document(args: argparse.Namespace, format: str) -> int:
 
 def _check_flags(args: argparse.Namespace, format: str) -> None:
     """No flag is ignored in silence."""
+    from crossdec.system.overwriting import check_apart
+
+    if args.overwrite and not args.output:
+        raise InputError("--overwrite does nothing without --output; add that, or leave it out.")
     if args.n_best and (args.json or args.mbr):
         raise InputError(f"--n-best and {'--json' if args.json else '--mbr'} do not go together; give one.")
     if args.text and args.encoding:
@@ -136,10 +154,8 @@ def _check_flags(args: argparse.Namespace, format: str) -> None:
     if format == "text":
         if args.previous:
             raise InputError("Only PO, XLIFF and JSON catalogues take --previous, not text; leave it out.")
-        if args.input and args.output and args.output.is_file() and args.output.samefile(args.input):
-            raise InputError(
-                f"The translation would replace its source, {args.input}; choose another --output."
-            )
+        if not (args.text or args.overwrite):
+            check_apart(args.output, args.input or STANDARD_INPUT)
     elif args.json or args.n_best:
         flag = "--json" if args.json else "--n-best"
         raise InputError(f"{flag} is for lines of text, not {format}; leave it out, or add --format text.")

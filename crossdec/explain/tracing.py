@@ -26,7 +26,7 @@ from crossdec.generation import check_threshold
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.storage.loading import load_model
 from crossdec.storage.starter import STARTER_MODEL
-from crossdec.system.atomic import new_text_file
+from crossdec.system.overwriting import new_text_output
 from crossdec.translation.attempts import GROWTH, SLACK
 from crossdec.translation.codec import Codec
 from crossdec.translation.language_choice import choose_direction
@@ -70,10 +70,12 @@ class Trace:
         """The page, with these layers of each stack, counted from 1. By default, as many as fit in 5 MB."""
         return page.render(self, layers)
 
-    def save(self, path: str | os.PathLike[str], *, layers: Iterable[int] | None = None) -> None:
-        """Write the page to a file."""
+    def save(
+        self, path: str | os.PathLike[str], *, layers: Iterable[int] | None = None, overwrite: bool = False
+    ) -> None:
+        """Write the page to a file. Without `overwrite`, it replaces only a file that crossdec wrote."""
         text = self.to_html(layers=layers)
-        with new_text_file(Path(path)) as file:
+        with new_text_output(Path(path), overwrite=overwrite) as file:
             file.write(text)
 
     def _repr_html_(self) -> str:

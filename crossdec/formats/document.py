@@ -11,7 +11,9 @@ from crossdec.formats.segment import Segment
 from crossdec.formats.source import Edit, Source
 from crossdec.formats.tokens import Token
 from crossdec.system.text_files import MAX_SEGMENT
-from crossdec.text.languages import base_language, parse_language
+from crossdec.text.languages import are_different, implies, language_tag, parse_language
+
+EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,16 @@ class Languages:
 
     @property
     def target_tag(self) -> str | None:
-        """The target as files spell it: `fr` for `fra_Latn` or `French`."""
-        language = parse_language(self.target) if self.target else None
-        return language.simplify_script().to_tag() if language else None
+        """The target as a BCP 47 tag: `fr` for `fra_Latn` or `French`, and `sr-Latn` for `sr@latin`."""
+        return language_tag(self.target) if parse_language(self.target or "") else None
 
     def is_other(self, code: str | None, side: str | None) -> bool:
-        """Whether a file's code surely names another language than `side`, the source or the target."""
-        ours, theirs = base_language(side or ""), base_language(code or "")
-        return bool(ours and theirs and ours != theirs)
+        """Whether a file's code surely names another language or script than `side`, the source or target."""
+        return are_different(code or "", side or "")
+
+    def names_target(self, code: str | None) -> bool:
+        """Whether a file's code can stay, since it says all that the target's tag does."""
+        return bool(code) and (self.target_tag is None or implies(code or "", self.target_tag))
 
 
 class Document(ABC):
@@ -50,10 +54,9 @@ class Document(ABC):
 
     declaration: ClassVar[re.Pattern[bytes] | None] = None  # finds the charset that a file declares
     unencodable: ClassVar[str] = "strict"  # the codecs' error handler for characters outside that charset
-    takes_previous: ClassVar[bool] = False
 
-    def __init__(self, source: Source, languages: Languages, previous: Source | None = None) -> None:
-        self.source, self.languages, self.previous = source, languages, previous
+    def __init__(self, source: Source, languages: Languages) -> None:
+        self.source, self.languages = source, languages
         self.segments: list[Segment] = []
         self.warnings: list[FileWarning] = []
         self.parse()
@@ -102,15 +105,34 @@ class Document(ABC):
         return content
 
 
-class Bilingual(Document):
-    """A catalogue that holds each source beside its translation, and says which translations need review."""
+class Catalogue(Document):
+    """A file of strings, into which an earlier translation is merged with all that people wrote there.
 
-    takes_previous = True
+    Where both files translate a string, the source's translation stays, unless `previous_wins`. Even then a
+    draft does not take the place of a reviewed translation.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        languages: Languages,
+        previous: Source | None = None,
+        previous_wins: bool = False,
+    ) -> None:
+        self.previous, self.previous_wins = previous, previous_wins
+        self.has_translations = False  # whether the source itself holds any
+        self.misfits: list[str] = []  # why earlier translations could not be kept
+        super().__init__(source, languages)
 
     @classmethod
     @abstractmethod
-    def reviewed(cls, source: Source) -> set[object]:
-        """The file's entries whose translations need no review, in a form that can be compared."""
+    def texts(cls, source: Source) -> set[str]:
+        """All that people may have written in a translated file: translations, comments and notes."""
+
+    def add(self, line: int, tokens: Sequence[Token]) -> Segment:
+        segment = super().add(line, tokens)
+        segment.is_message = True
+        return segment
 
     def check_target(self, declared: str | None, source: Source) -> None:
         if self.languages.is_other(declared, self.languages.target):
@@ -118,3 +140,8 @@ class Bilingual(Document):
                 f"{source.name} is a catalogue for {declared!r}, but the model writes "
                 f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
             )
+
+
+def wording(text: str) -> tuple[str, ...]:
+    """A source's words. While they stay the same, its earlier translation is worth reviewing."""
+    return tuple(re.findall(r"\w+", re.sub("[&_]", "", text).casefold())) or (text,)

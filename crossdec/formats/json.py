@@ -1,77 +1,171 @@
-"""JSON catalogues: the strings are translated, and the keys stay."""
+"""JSON catalogues: the strings are translated and the keys stay. An earlier translation is merged by key."""
 
 import json
-import re
 from collections.abc import Iterator
 
 from crossdec.formats import json_parser, plurals
-from crossdec.formats.document import Document
-from crossdec.formats.json_parser import Entry, Keys
+from crossdec.formats.directives import variables, with_count
+from crossdec.formats.document import Catalogue
+from crossdec.formats.json_parser import SETTING, Entry, Keys
 from crossdec.formats.segment import Segment
-from crossdec.formats.source import Edit
+from crossdec.formats.source import Edit, Source
 from crossdec.formats.tokens import plain, string_tokens
 
-VARIABLE = re.compile(r"\{\{?\s*([\w.]+)\s*(?=\}|,)|%\(([\w.]+)\)")
+LOCALE = ("@@locale",)  # ARB's
 
 
-class Json(Document):
-    takes_previous = True
-
+class Json(Catalogue):
     def parse(self) -> None:
-        self._entries = list(json_parser.strings(self.source.text, self.source.name))
-        earlier = json_parser.strings(self.previous.text, self.previous.name) if self.previous else ()
-        self._known = {entry.keys: entry.text for entry in earlier if entry.text.strip()}
-        self._is_ascii = self.source.text.isascii() and not all(
-            entry.text.isascii() for entry in self._entries
-        )
-        self._values: list[tuple[Entry, str | Segment]] = []
-        for entry in json_parser.messages(self._entries):
-            line = self.source.line_at(entry.span.start)
-            known = self._known.get(entry.keys)
-            if known and not _variables(known) <= _variables(entry.text) | {"count"}:
-                message = (
-                    "The previous translation has a placeholder that the source lacks, so it is replaced."
-                )
-                self.warn(line, "previous", message)
-                known = None
-            self._values.append((entry, known or self.add(line, string_tokens(entry.text))))
+        entries = json_parser.values(self.source.text, self.source.name)
+        self._entries = {entry.keys: entry for entry in entries}
+        self._messages = {entry.span.start for entry in json_parser.messages(entries)}
+        self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
+        self._categories = plurals.categories(self.languages.target_tag)
+        self._segments: list[tuple[Entry, Segment]] = []
+        self._plurals: list[
+            tuple[Entry, list[str], str | Segment]
+        ] = []  # `_other`, the keys to add, its text
+        self._kept: list[Edit] = []
+        earlier = json_parser.values(self.previous.text, self.previous.name) if self.previous else [None]
+        self._merge(entries[0], earlier[0])
 
     def edits(self) -> Iterator[Edit]:
-        keys = {entry.keys for entry in self._entries}
-        categories = plurals.categories(self.languages.target_tag)
-        for entry, value in self._values:
-            text = value if isinstance(value, str) else plain(value.translation)
-            if text != entry.text:
+        for entry, keys, value in self._plurals:
+            text = self._quoted(value if isinstance(value, str) else plain(value.translation))
+            yield self._insert(entry, [f"{self._quoted(key)}{self._colon(entry)}{text}" for key in keys])
+        yield from self._kept
+        for entry, segment in self._segments:
+            if (text := plain(segment.translation)) != entry.text:
                 yield Edit(entry.span, [self._quoted(text)])
-            yield from self._more_plurals(entry, text, keys, categories)
-        for entry in self._entries:
-            if entry.keys == ("@@locale",) and self.languages.target_tag:
-                yield Edit(entry.span, [self._quoted(self.languages.target_tag.replace("-", "_"))])
 
-    def _more_plurals(
-        self, entry: Entry, text: str, keys: set[Keys], categories: list[str]
-    ) -> Iterator[Edit]:
-        """Beside i18next's `book_one` and `book_other`, Russian needs `book_few` and `book_many`."""
-        if entry.key_span is None or not str(entry.keys[-1]).endswith("_other"):
-            return
-        parent, stem, start = entry.keys[:-1], str(entry.keys[-1]).removesuffix("other"), entry.key_span.start
-        if (*parent, stem + "one") not in keys or "ordinal" in stem:
-            return
-        before = self.source.text[max(0, start - 200) : start]
-        indent, colon = (
-            before[len(before.rstrip()) :],
-            self.source.text[entry.key_span.stop : entry.span.start],
+    @classmethod
+    def texts(cls, source: Source) -> set[str]:
+        return {
+            f"{'.'.join(map(str, entry.keys))}: {entry.text}"
+            for entry in json_parser.values(source.text, source.name)
+            if entry.kind in ("string", "scalar") and not _is_blank(entry) and entry.keys != LOCALE
+        }
+
+    def _merge(self, entry: Entry, old: Entry | None) -> str | Segment:
+        """Keep the earlier value where it fits, and translate the rest. Returns a string's new text."""
+        line, tag = self.source.line_at(entry.span.start), self.languages.target_tag
+        old = None if old is None or _is_blank(old) else old
+        if old and (misfit := self._misfit(entry, old)):
+            name = ".".join(map(str, entry.keys)) or "the file"
+            self.misfits.append(f"the previous translation of {name!r} does not fit, since {misfit}")
+            self.warn(line, "previous", f"T{self.misfits[-1][1:]}. It is replaced.")
+            old = None
+        if entry.kind == "list":
+            for i, member in enumerate(entry.members):
+                self._merge(member, old.members[i] if old else None)
+        elif entry.kind == "object":
+            self._merge_object(entry, old.members if old else [])
+        elif entry.keys == LOCALE and tag and not (old and self.languages.names_target(old.text)):
+            self._kept.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
+        elif old:
+            self._kept.append(Edit(entry.span, [self._earlier_text(old.span)]))
+            if old.text != entry.text and (entry.kind == "scalar" or SETTING.fullmatch(entry.text)):
+                self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
+            return old.text
+        elif entry.span.start in self._messages:
+            self._segments.append((entry, self.add(line, string_tokens(self._with_count(entry)))))
+            return self._segments[-1][1]
+        return entry.text
+
+    def _merge_object(self, entry: Entry, old_members: list[Entry]) -> None:
+        own, earlier = (
+            {member.keys: member for member in members} for members in (entry.members, old_members)
         )
-        for key in (stem + category for category in categories if (*parent, stem + category) not in keys):
-            value = self._known.get((*parent, key), text)
-            yield Edit(slice(start, start), [self._quoted(key), colon, self._quoted(value), ",", indent])
+        for member in entry.members:
+            text = self._merge(member, earlier.get(member.keys))
+            stem, category = _plural_key(member.keys)
+            # Beside i18next's `book_one` and `book_other`, French needs `book_many`.
+            if stem and category == "other" and member.kind == "string" and self._is_plural(member):
+                keys = [(*entry.keys, stem + category) for category in self._categories]
+                added = [str(key[-1]) for key in keys if key not in own and key not in earlier]
+                self._plurals.append((member, added, text))
+        # A key that only the earlier translation has stays before the same key as there.
+        extra: list[str] = []
+        for old in old_members:
+            if old.keys in own:
+                self._kept.append(self._insert(own[old.keys], extra))
+                extra = []
+            else:
+                extra.append(self._earlier_text(slice(_start(old), old.span.stop)))
+        if extra:
+            last = entry.members[-1] if entry.members else None
+            end, gap = (last.span.stop, f",{self._indent(last)}") if last else (entry.span.start + 1, ", ")
+            self._kept.append(Edit(slice(end, end), [gap.join(["", *extra] if last else extra)]))
+
+    def _misfit(self, entry: Entry, old: Entry) -> str | None:
+        """Why an earlier value cannot stand for this one, if it cannot."""
+        if entry.kind != old.kind:
+            return f"it is a JSON {old.kind} and its source a JSON {entry.kind}"
+        if entry.kind == "list" and len(entry.members) != len(old.members):
+            lengths = f"{len(old.members)} items and its source {len(entry.members)}"
+            return f'it has {lengths}, so they cannot be matched (put "" for each new item)'
+        if entry.span.start not in self._messages:
+            return None
+        needed, shown = variables(entry.text), variables(old.text)
+        allowed = needed | {"count"}
+        if self._is_plural(entry):  # a form for one count alone may say it in words
+            needed, allowed = needed - {"count"}, allowed | variables(self._sibling(entry, "other") or "")
+        if needed - shown:
+            return f"it lacks the placeholder {min(needed - shown)!r}"
+        if shown - allowed:
+            return f"its source lacks the placeholder {min(shown - allowed)!r}"
+        return None
+
+    def _sibling(self, entry: Entry, category: str) -> str | None:
+        """The text of another plural form of this string, if the source has it."""
+        sibling = self._entries.get((*entry.keys[:-1], _plural_key(entry.keys)[0] + category))
+        return sibling.text if sibling and sibling.kind == "string" else None
+
+    def _is_plural(self, entry: Entry) -> bool:
+        stem, category = _plural_key(entry.keys)
+        forms = [self._sibling(entry, category) for category in ("one", "other")]
+        return category in plurals.CATEGORIES and "ordinal" not in stem and all(forms)
+
+    def _with_count(self, entry: Entry) -> str:
+        """The text to translate. A plural form that serves for several counts must show the count."""
+        if self._is_plural(entry):
+            has_zero = self._sibling(entry, "zero") is not None
+            if plurals.is_shared(_plural_key(entry.keys)[1], self.languages.target_tag, has_zero=has_zero):
+                return with_count(entry.text, self._sibling(entry, "other") or "")
+        return entry.text
+
+    def _insert(self, before: Entry, members: list[str]) -> Edit:
+        start = _start(before)
+        return Edit(slice(start, start), [f"{member},{self._indent(before)}" for member in members])
+
+    def _indent(self, member: Entry) -> str:
+        before = self.source.text[max(0, _start(member) - 200) : _start(member)]
+        return before[len(before.rstrip()) :]
+
+    def _colon(self, member: Entry) -> str:
+        assert member.key_span is not None
+        return self.source.text[member.key_span.stop : member.span.start]
+
+    def _earlier_text(self, span: slice) -> str:
+        assert self.previous is not None
+        return self.previous.text[span]
 
     def _quoted(self, text: str) -> str:
         return json.dumps(text, ensure_ascii=self._is_ascii)
 
 
-def _variables(text: str) -> set[str]:
-    # One word in braces may also be a branch of an ICU message, so there only the selectors count.
-    is_icu = re.search(r"\{\s*\w+\s*,\s*(plural|select)", text)
-    found = (match for match in VARIABLE.finditer(text) if not is_icu or text.startswith(",", match.end()))
-    return {match[1] or match[2] for match in found}
+def _start(member: Entry) -> int:
+    return int((member.key_span or member.span).start)
+
+
+def _is_blank(entry: Entry) -> bool:
+    """Whether nobody has filled the value in."""
+    if entry.kind in ("object", "list"):
+        return not entry.members
+    return entry.text == "null" if entry.kind == "scalar" else not entry.text.strip()
+
+
+def _plural_key(keys: Keys) -> tuple[str, str]:
+    """`book_` and `one` for i18next's `book_one`. A key that is only `one` has an empty stem."""
+    stem, mark, category = str(keys[-1] if keys else "").rpartition("_")
+    return stem + mark, category

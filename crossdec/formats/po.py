@@ -1,4 +1,8 @@
-"""gettext catalogues: missing entries are filled and marked fuzzy."""
+"""gettext catalogues: missing entries are filled and marked fuzzy, and an earlier one is merged in.
+
+The merge is that of `msgmerge --previous`, but more careful: a changed source inherits a translation only
+if its words are the same. Otherwise the model translates it, and the old entry becomes obsolete.
+"""
 
 import re
 import textwrap
@@ -8,139 +12,237 @@ from dataclasses import dataclass
 import polib
 
 from crossdec.formats import po_parser
-from crossdec.formats.document import Bilingual
+from crossdec.formats.directives import as_format_string, variables, with_count
+from crossdec.formats.document import EARLIER, Catalogue, wording
 from crossdec.formats.plurals import PluralForms
-from crossdec.formats.po_parser import Catalogue, Lines
+from crossdec.formats.po_parser import Lines, PoFile
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Edit, Source
 from crossdec.formats.tokens import plain, string_tokens
+from crossdec.text.languages import posix_locale
 
 WIDTH = 79  # as gettext's own tools wrap
-PRINTF = re.compile(
-    r"%%|%(?:\([^()]*\)|\d+\$)?[-+0#']*[\d*]*(?:\.[\d*]+)?(?:hh?|ll?|[Lzjt])?(?:[a-zA-Z@]|<\w+>)"
-)
-BRACES = re.compile(r"\{\{|\}\}|\{(?:[^{}]|\{[^{}]*\})*\}")
-# For a format flag: its directives, and the characters that are doubled to stand for themselves.
-SYNTAXES = {
-    **dict.fromkeys(["c", "objc", "python", "php", "perl", "javascript", "awk", "lua", "go"], (PRINTF, "%")),
-    **dict.fromkeys(["python-brace", "csharp", "c++", "rust"], (BRACES, "{}")),
-}
-POSITIONAL = re.compile(r"%(?!\(|\d+\$)|\{[:!}]")
+# These fields of the header follow from the template and the language. The others are the translators'.
+DERIVED_FIELDS = ("POT-Creation-Date", "Report-Msgid-Bugs-To", "Content-Type", "Language", "Plural-Forms")
 
 
 @dataclass
 class Fill:
+    """What an entry of the source is to hold."""
+
     entry: polib.POEntry
     lines: Lines
+    sources: list[str]  # of each form
     forms: list[str | Segment]
     fuzzy: bool
+    old: polib.POEntry  # its match in the previous catalogue, or an empty entry
+    old_lines: Lines
 
 
-class Po(Bilingual):
+class Po(Catalogue):
     declaration = po_parser.CHARSET
 
     def parse(self) -> None:
-        self._catalogue = _read(self.source)
-        earlier = _read(self.previous) if self.previous else Catalogue({}, None)
+        self._file = _read(self.source)
+        self._earlier = earlier = _read(self.previous) if self.previous else PoFile()
         if self.previous:
             self.check_target(earlier.metadata.get("Language"), self.previous)
+        self.has_translations = any(any(_forms(entry)) for entry, _ in self._file.entries)
         self._metadata = self._new_metadata(earlier.metadata)
-        rule = PluralForms.parse(self._metadata.get("Plural-Forms", ""))
-        known = {_key(entry): entry for entry, _ in earlier.entries}
-        self._fills: list[Fill] = []
-        for entry, lines in self._catalogue.entries:
-            if entry.msgid and not all(_forms(entry)):
-                self._fills.append(self._fill(entry, lines, rule, known.get(_key(entry))))
+        self._rule = PluralForms.parse(self._metadata.get("Plural-Forms", ""))
+
+        entries = [*self._file.entries, *self._file.obsolete]
+        self._gone = {_key(old): (old, lines) for old, lines in [*earlier.entries, *earlier.obsolete]}
+        same = [self._gone.pop(_key(entry), None) for entry, _ in entries]
+        reworded = {wording(old.msgid): (old, lines) for old, lines in reversed(self._gone.values())}
+        self._fills = []
+        for (entry, lines), match in zip(entries, same, strict=True):
+            if not (match or lines.is_obsolete or any(_forms(entry))):
+                match = reworded.get(wording(entry.msgid))
+                match = match if match and self._serves(match[0], entry) else None
+            self._fills.append(self._fill(entry, lines, *(match or (polib.POEntry(), Lines()))))
+            if match:
+                self._gone.pop(_key(match[0]), None)
 
     def edits(self) -> Iterator[Edit]:
-        if self._metadata != self._catalogue.metadata:
-            header = _statement(
-                "msgstr", "".join(f"{key}: {value}\n" for key, value in self._metadata.items())
-            )
-            if self._catalogue.header:
-                yield Edit(self._span(self._catalogue.header.msgstr), [header])
-            else:
-                yield Edit(slice(0, 0), [f'msgid ""\n{header}\n\n'])
+        yield from self._header()
         for fill in self._fills:
-            forms = [
-                form if isinstance(form, str) else _checked(form, fill.entry.flags) for form in fill.forms
-            ]
-            if not all(forms):
-                message = "The translation broke the entry's format directives, so the entry stays unfilled."
-                self.warn(fill.lines.msgid, "placeholder", message)
-                continue
-            keywords = [f"msgstr[{i}]" for i in range(len(forms))] if fill.entry.msgid_plural else ["msgstr"]
-            yield Edit(self._span(fill.lines.msgstr), ["\n".join(map(_statement, keywords, forms))])
-            if fill.fuzzy and not fill.entry.fuzzy:
-                yield self._fuzzy(fill)
+            yield from self._entry(fill)
+        last = self._file.last_comments
+        blocks = [_obsolete(old, lines, last) for old, lines in self._gone.values()]
+        blocks.append(_lines(_missing(self._earlier.last_comments, last)))
+        if added := "".join(f"\n{block}" for block in blocks if block):
+            end = len(self.source.text)
+            yield Edit(slice(end, end), [added if self.source.text.endswith("\n") else f"\n{added}"])
 
     @classmethod
-    def reviewed(cls, source: Source) -> set[object]:
-        entries = (entry for entry, _ in _read(source).entries)
-        return {(_key(entry), *_forms(entry)) for entry in entries if all(_forms(entry)) and not entry.fuzzy}
+    def texts(cls, source: Source) -> set[str]:
+        file = _read(source)
+        entries = [*file.entries, *file.obsolete]
+        places = [file.header or Lines(), *(lines for _, lines in entries)]
+        comments = [*file.last_comments, *(comment for lines in places for comment in lines.comments)]
+        return {
+            *(
+                f"{key}: {value}"
+                for key, value in file.metadata.items()
+                if value and key not in DERIVED_FIELDS
+            ),
+            *(comment.removeprefix(f"# {EARLIER}: ") for comment in comments),
+            *(polib.escape(form).strip() for entry, _ in entries for form in _forms(entry)),
+        } - {"", "#"}
+
+    @property
+    def _takes_earlier_header(self) -> bool:
+        language = self._file.metadata.get("Language")
+        is_template = not language or self.languages.is_other(language, self.languages.target)
+        return bool(self._earlier.header) and (
+            self.previous_wins or (is_template and not self.has_translations)
+        )
 
     def _new_metadata(self, earlier: dict[str, str]) -> dict[str, str]:
-        """A template's header gets the language, its plural forms and a charset. Any other stays."""
-        metadata, entries = dict(self._catalogue.metadata), [entry for entry, _ in self._catalogue.entries]
+        """A template's header gets the language, its plural forms and a charset, and the earlier fields."""
+        metadata, languages = dict(self._file.metadata), self.languages
         language = metadata.get("Language")
         self.check_source(metadata.get("X-Source-Language"), 1)
-        is_source = not self.languages.is_other(language, self.languages.source)
-        is_template = not any(any(_forms(entry)) for entry in entries) and is_source
-        if not language or (is_template and self.languages.is_other(language, self.languages.target)):
-            if language and is_template:
-                metadata.pop("Plural-Forms", None)
-            language = earlier.get("Language") or (self.languages.target_tag or "").replace("-", "_")
-            metadata |= {"Language": language} if language else {}
+        is_template = not self.has_translations and not languages.is_other(language, languages.source)
+        if is_template and languages.is_other(language, languages.target):
+            language = None
+            metadata.pop("Plural-Forms", None)
         self.check_target(language, self.source)
+        if not (language and self.has_translations):
+            named = filter(languages.names_target, [language, earlier.get("Language")])
+            language = next(named, None) or (languages.target_tag and posix_locale(languages.target_tag))
+            metadata |= {"Language": language} if language else {}
         if not re.search(r"charset=(?!CHARSET)", metadata.get("Content-Type", ""), re.IGNORECASE):
             metadata["Content-Type"] = f"text/plain; charset={self.source.encoding.upper()}"
-        needed = "Plural-Forms" in metadata or any(entry.msgid_plural for entry in entries)
-        if needed and (is_template or not PluralForms.parse(metadata.get("Plural-Forms", ""))):
+        needed = "Plural-Forms" in metadata or any(entry.msgid_plural for entry, _ in self._file.entries)
+        if needed and not (self.has_translations and PluralForms.parse(metadata.get("Plural-Forms", ""))):
             # Many templates carry the source language's rule, so only one with a language is believed.
-            own = metadata if self._catalogue.metadata.get("Language") else {}
-            rules = [PluralForms.parse(header.get("Plural-Forms", "")) for header in (own, earlier)]
+            own = metadata if self._file.metadata.get("Language") else {}
+            rules = [PluralForms.parse(header.get("Plural-Forms", "")) for header in (earlier, own)]
             if rule := rules[0] or rules[1] or PluralForms.of(language):
                 metadata["Plural-Forms"] = rule.header
             elif not PluralForms.parse(metadata.get("Plural-Forms", "")):
                 metadata["Plural-Forms"] = "nplurals=2; plural=(n != 1);"
                 self.warn(1, "plural", "The language's plural rule is not known; check Plural-Forms.")
-        return metadata
+        fields = earlier | metadata if self._takes_earlier_header else metadata | earlier
+        for key in fields:
+            values = [metadata.get(key), earlier.get(key)]
+            is_earlier = self._takes_earlier_header and key not in DERIVED_FIELDS
+            fields[key] = next(filter(None, values[::-1] if is_earlier else values), "")
+        return fields
 
-    def _fill(
-        self, entry: polib.POEntry, lines: Lines, rule: PluralForms | None, earlier: polib.POEntry | None
-    ) -> Fill:
-        sources = [entry.msgid]
-        if entry.msgid_plural and rule:
-            sources = [entry.msgid_plural] * rule.count
-            # "One file" cannot serve for 21 files, but "%d file" can.
-            shows_count = sorted(PRINTF.findall(entry.msgid)) == sorted(PRINTF.findall(entry.msgid_plural))
-            if rule.count > 1 and (shows_count or not rule.singular_is_shared):
-                sources[rule.singular] = entry.msgid
-        own = _forms(entry)
-        if earlier and not any(own) and all(_forms(earlier)) and len(_forms(earlier)) == len(sources):
-            return Fill(entry, lines, list(_forms(earlier)), earlier.fuzzy)
-        forms: list[str | Segment] = [
-            own[i] if i < len(own) and own[i] else self.add(lines.msgid, string_tokens(source))
+    def _sources(self, entry: polib.POEntry) -> list[str]:
+        """The source text for each form of the entry's translation."""
+        if not (entry.msgid_plural and self._rule):
+            return [entry.msgid]
+        sources = [entry.msgid_plural] * self._rule.count
+        # msgfmt lets a form for one count alone leave out its last directives, but no others.
+        needs_count = self._rule.singular_is_shared or variables(entry.msgid)
+        if self._rule.count > 1:
+            counted = with_count(entry.msgid, entry.msgid_plural)
+            sources[self._rule.singular] = counted if needs_count else entry.msgid
+        return sources
+
+    def _serves(self, old: polib.POEntry, entry: polib.POEntry) -> bool:
+        """Whether an earlier translation has the entry's forms and, if they may differ, its directives."""
+        forms, sources = _forms(old), self._sources(entry)
+        if not any(forms) or len(forms) != len(sources):
+            return False
+        if _is_unchanged(old, entry) and not old.fuzzy and _formats(entry) <= _formats(old):
+            return True
+        return all(
+            not form or (as_format_string(form, source, entry.flags) == form and _ends(form) == _ends(source))
+            for form, source in zip(forms, sources, strict=True)
+        )
+
+    def _fill(self, entry: polib.POEntry, lines: Lines, old: polib.POEntry, old_lines: Lines) -> Fill:
+        forms, fuzzy, sources = _forms(entry), entry.fuzzy, self._sources(entry)
+        if lines.is_obsolete or not entry.msgid:
+            return Fill(entry, lines, sources, [*forms], fuzzy, old, old_lines)
+        wins = self.previous_wins and (fuzzy or not old.fuzzy)
+        if (wins or not any(forms)) and self._serves(old, entry):
+            forms, fuzzy = _forms(old), old.fuzzy or not _is_unchanged(old, entry)
+        if all(forms):
+            return Fill(entry, lines, sources, [*forms], fuzzy, old, old_lines)
+        is_java = "java-format" in entry.flags
+        filled: list[str | Segment] = [
+            "".join(forms[i : i + 1])
+            or self.add(lines.msgid, string_tokens(source.replace("''", "'") if is_java else source))
             for i, source in enumerate(sources)
         ]
-        return Fill(entry, lines, [*forms, *filter(None, own[len(forms) :])], fuzzy=True)
+        return Fill(
+            entry, lines, sources, [*filled, *filter(None, forms[len(filled) :])], True, old, old_lines
+        )
 
-    def _fuzzy(self, fill: Fill) -> Edit:
-        start = self.source.line_starts[(fill.lines.flags or fill.lines.start) - 1]
-        if fill.lines.flags:
-            start = self.source.text.index(",", start)
-        return Edit(slice(start, start), [", fuzzy" if fill.lines.flags else "#, fuzzy\n"])
+    def _header(self) -> Iterator[Edit]:
+        own, earlier = self._file.header, self._earlier.header or Lines()
+        fields = _statement("msgstr", "".join(f"{key}: {value}\n" for key, value in self._metadata.items()))
+        if own is None or self._takes_earlier_header:
+            if self.previous and earlier.msgstr and self._metadata == self._earlier.metadata:
+                fields = self.previous.text[_span(self.previous, earlier.msgstr)]
+            flags = ["#, fuzzy"] if self._earlier.header_is_fuzzy else []
+            header = _lines([*earlier.comments, *flags, 'msgid ""']) + fields
+            if own is None:
+                yield Edit(slice(0, 0), [f"{header}\n\n"])
+            else:
+                yield Edit(_span(self.source, range(own.first, own.msgstr.stop)), [header])
+            return
+        yield self._insert(own.first, _missing(earlier.comments, own.comments))
+        if self._metadata != self._file.metadata:
+            yield Edit(_span(self.source, own.msgstr), [fields])
 
-    def _span(self, lines: range) -> slice:
-        return slice(self.source.line_starts[lines.start - 1], self.source.line_starts[lines.stop - 1] - 1)
+    def _entry(self, fill: Fill) -> Iterator[Edit]:
+        entry, lines, old = fill.entry, fill.lines, fill.old
+        forms, fuzzy = [_written(fill, i) for i in range(len(fill.forms))], fill.fuzzy
+        if not all(forms) and any(isinstance(form, Segment) for form in fill.forms):
+            message = "The translation broke the entry's format directives, so the entry stays unfilled."
+            self.warn(lines.msgid, "placeholder", message)
+            forms, fuzzy = _forms(entry), entry.fuzzy
+        # gettext allows no obsolete entry beside a current one, so a displaced translation becomes a comment.
+        displaced = [f"# {EARLIER}: {polib.escape(form)}" for form in _forms(old) if form not in ("", *forms)]
+        if displaced and not any(_forms(entry)):
+            self.warn(lines.msgid, "previous", "The previous translation no longer fits; it is in a comment.")
+        yield self._insert(lines.first, _missing([*fill.old_lines.comments, *displaced], lines.comments))
+        if fuzzy != entry.fuzzy:
+            yield self._flags(lines, fuzzy)
+        if fuzzy and not (displaced or lines.earlier or lines.is_obsolete):
+            earlier = fill.old_lines.earlier or ([] if _is_unchanged(old, entry) else _source_lines(old))
+            yield self._insert(lines.start, [f"#| {line}" for line in earlier if any(_forms(old))])
+        if forms != _forms(entry):
+            yield Edit(_span(self.source, lines.msgstr), ["\n".join(_translation_lines(entry, forms))])
+
+    def _flags(self, lines: Lines, fuzzy: bool) -> Edit:
+        if not lines.flags:
+            return self._insert(lines.start, ["#, fuzzy"])
+        span = slice(*self.source.line_starts[lines.flags - 1 : lines.flags + 1])
+        line = self.source.text[span]
+        line = line.replace(",", ", fuzzy,", 1) if fuzzy else re.sub(r",\s*fuzzy", "", line)
+        return Edit(span, [] if line.strip() == "#" else [line])
+
+    def _insert(self, number: int, lines: list[str]) -> Edit:
+        start = self.source.line_starts[number - 1]
+        return Edit(slice(start, start), [_lines(lines)])
 
 
-def _read(source: Source) -> Catalogue:
+def _span(source: Source, lines: range) -> slice:
+    return slice(source.line_starts[lines.start - 1], source.line_starts[lines.stop - 1] - 1)
+
+
+def _read(source: Source) -> PoFile:
     return po_parser.parse(source.text.split("\n"), source.name, source.encoding)
 
 
-def _key(entry: polib.POEntry) -> tuple[str | None, str, str]:
-    return entry.msgctxt, entry.msgid, entry.msgid_plural
+def _key(entry: polib.POEntry) -> tuple[str | None, str]:
+    return entry.msgctxt, entry.msgid
+
+
+def _is_unchanged(old: polib.POEntry, entry: polib.POEntry) -> bool:
+    return _key(old) == _key(entry) and old.msgid_plural == entry.msgid_plural
+
+
+def _formats(entry: polib.POEntry) -> set[str]:
+    return {flag for flag in entry.flags if flag.endswith("-format") and not flag.startswith("no-")}
 
 
 def _forms(entry: polib.POEntry) -> list[str]:
@@ -148,24 +250,50 @@ def _forms(entry: polib.POEntry) -> list[str]:
     return [forms.get(i, "") for i in range(max(forms) + 1)] if forms else [entry.msgstr]
 
 
-def _checked(segment: Segment, flags: list[str]) -> str:
-    """The translation, safe to use as a format string. It is empty if its directives are not the source's."""
-    source, text = plain(segment.tokens), plain(segment.translation)
-    for flag in flags if segment.changed else ():
-        if flag.endswith("-format") and (syntax := SYNTAXES.get(flag.removesuffix("-format"))):
-            pattern, specials = syntax
-            own = sorted(set(pattern.findall(source)), key=len, reverse=True)
-            either = "|".join([*map(re.escape, own), f"(?P<stray>[{specials}])"])
-            text = re.sub(either, lambda found: found[0] * (2 if found["stray"] else 1), text)
-            if _arguments(pattern, text) != _arguments(pattern, source):
-                return ""
-    return text
+def _ends(text: str) -> tuple[bool, bool]:
+    """Whether the text starts and ends with a line break, as msgfmt requires of both sides alike."""
+    return text.startswith("\n"), text.endswith("\n")
 
 
-def _arguments(pattern: re.Pattern[str], text: str) -> tuple[list[str], set[str]]:
-    """The directives that take their values in turn, and those that name theirs."""
-    found = [directive for directive in pattern.findall(text) if directive not in ("%%", "{{", "}}")]
-    return [one for one in found if POSITIONAL.match(one)], set(found)
+def _written(fill: Fill, index: int) -> str:
+    """One form of the translation. It is empty if the model broke the source's directives."""
+    form = fill.forms[index]
+    if isinstance(form, str):
+        return form
+    source = fill.sources[index]
+    return (
+        (as_format_string(plain(form.translation), source, fill.entry.flags) or "")
+        if form.changed
+        else source
+    )
+
+
+def _missing(comments: list[str], present: list[str]) -> list[str]:
+    return [comment for comment in comments if comment not in present]
+
+
+def _lines(lines: list[str]) -> str:
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _obsolete(entry: polib.POEntry, lines: Lines, present: list[str]) -> str:
+    """An entry that the source no longer has. It is dropped if nobody wrote anything in it."""
+    comments = _missing(lines.comments, present)
+    if not (comments or any(_forms(entry))):
+        return ""
+    flags = [", ".join(["#", *entry.flags])] if entry.flags else []
+    statements = [*_source_lines(entry), *_translation_lines(entry, _forms(entry))]
+    return _lines([*comments, *flags, *(f"#~| {x}" for x in lines.earlier), *(f"#~ {x}" for x in statements)])
+
+
+def _source_lines(entry: polib.POEntry) -> list[str]:
+    texts = {"msgctxt": entry.msgctxt, "msgid": entry.msgid, "msgid_plural": entry.msgid_plural or None}
+    return "\n".join(_statement(key, text) for key, text in texts.items() if text is not None).split("\n")
+
+
+def _translation_lines(entry: polib.POEntry, forms: list[str]) -> list[str]:
+    keywords = [f"msgstr[{i}]" for i in range(len(forms))] if entry.msgid_plural else ["msgstr"]
+    return "\n".join(map(_statement, keywords, forms)).split("\n")
 
 
 def _statement(keyword: str, text: str) -> str:

@@ -10,6 +10,7 @@ from itertools import count
 
 from crossdec.formats.tokens import Kind, Piece, Token, has_letters, merged, peel, plain, words
 from crossdec.formats.wrapping import fold
+from crossdec.text import icu
 
 STAND_IN = re.compile(r"</?\d+/?>|\{x\d+\}")
 SPELLINGS = {Kind.OPEN: "<{}>", Kind.CLOSE: "</{}>", Kind.WORD: "{{x{}}}", Kind.MARK: "<{}/>"}
@@ -22,6 +23,7 @@ class Segment:
         self.tokens = tokens
         self.translation: list[Piece] = list(tokens)
         self.changed = False
+        self.is_message = False  # a program may read it as ICU or as Java's MessageFormat
         self._start, self._stop = peel(tokens)
         self._body = tokens[self._start : self._stop]
         self._stand_ins = _number(self._body)
@@ -87,6 +89,8 @@ class Segment:
             width = max(len(line.strip()) for line in plain(self._body).split("\n"))
             pieces = fold(pieces, width, wraps[0])
         pieces = merged([self._padding[0], *pieces, self._padding[1]])
+        if self.is_message:
+            pieces = _without_quoting(pieces, plain(self.tokens))
         self.translation = [*self.tokens[: self._start], *pieces, *self.tokens[self._stop :]]
         self.changed = True
 
@@ -102,6 +106,17 @@ def _number(tokens: Sequence[Token]) -> dict[str, Token]:
             numbers[token] = numbers[token.partner] if token.kind is Kind.CLOSE else next(free)
             stand_ins[SPELLINGS[token.kind].format(numbers[token])] = token
     return stand_ins
+
+
+def _without_quoting(pieces: list[Piece], source: str) -> list[Piece]:
+    """Markup may be written as a placeholder or a tag, so it counts as a `<` after the text before it."""
+    safe: list[Piece] = []
+    for piece, after in zip(pieces, [*pieces[1:], ""], strict=True):
+        if isinstance(piece, str):
+            following = "<" if isinstance(after, Token) and not after.is_blank else " "
+            piece = icu.without_quoting(piece + following, source, "{<")[:-1]
+        safe.append(piece)
+    return safe
 
 
 def _unwrapped(token: Token) -> str:

@@ -1,9 +1,11 @@
 """What XLIFF 1.2 and 2 say about a unit and its inline elements, for translating and for reading corpora."""
 
 import re
+from collections.abc import Iterator
 
 from crossdec.formats import xml
-from crossdec.formats.tokens import Kind
+from crossdec.formats.source import Source
+from crossdec.formats.tokens import OUTER_SPACE, STRING_LAYOUT, Kind, Token, pair_up, string_tokens
 
 UNITS = ("trans-unit", "segment")  # in XLIFF 1.2, and in 2
 UNTRANSLATED = ("new", "needs-translation", "initial")
@@ -17,6 +19,82 @@ CODES = {
 }
 LINE_BREAK = re.compile(r"\b(lb|br|line_break)\b", re.IGNORECASE)
 FORMATTING = re.compile(r"(x-)?(image|img|fmt|link|pb|bold|italic|underlined?|b|i|u)|(x-)?html-.*")
+# Unless space is preserved, a line break with indentation lays out the file and not the text.
+INDENTED = re.compile(rf"(?P<wrap>(?<![ \t])[ \t]*+\n[ \t]+)|{OUTER_SPACE}")
+
+
+class Tree:
+    """A parsed XLIFF file."""
+
+    def __init__(self, source: Source) -> None:
+        self.text = source.text
+        self.root, self.tags = xml.parse(source.text, "xliff", source.name)
+        found = self.root.iter(*("{*}" + tag for tag in UNITS))
+        self.units = [u for u in found if u.find("{*}source") is not None and not is_header(u)]
+        self.is_version_2 = self.root.get("version", "").startswith("2")
+        self._protected = set(self._marked_texts())
+
+    def tokens(self, element: xml.Element) -> list[Token]:
+        layout = STRING_LAYOUT if xml.inherited(element, xml.XML + "space") == "preserve" else INDENTED
+        tokens, codes = self._text(element.text, self.tags[element].start, layout), []
+        for child in element:
+            tags = self.tags[child]
+            is_protected = child.get("translate") == "no" or child.get("mtype") == "protected"
+            if xml.name(child) in CODES:
+                codes.append(self._token(tags.whole, *code_kind(child)))
+                tokens.append(codes[-1])
+            elif is_protected or is_deleted(child) or tags.start == tags.end:
+                tokens.append(self._token(tags.whole, Kind.WORD if is_protected else Kind.MARK))
+            else:
+                opening, closing = self._token(tags.start, Kind.OPEN), self._token(tags.end, Kind.CLOSE)
+                opening.partner, closing.partner = closing, opening
+                tokens += [opening, *self.tokens(child), closing]
+            tokens += self._text(child.tail, tags.end, layout)
+        pair_up(codes, Kind.MARK)  # only siblings, since a pair of codes may overlap an element
+        return tokens
+
+    def content(self, element: xml.Element | None) -> str:
+        """An element's text and inline markup, spelled so that it is the same in any file."""
+        tokens = () if element is None else self.tokens(element)
+        return "".join(token.text if token.span else xml.escape(token.text) for token in tokens)
+
+    def is_missing(self, unit: xml.Element, source: xml.Element, target: xml.Element | None) -> bool:
+        """Tools fill a new target with a copy of its source. Any other text there is somebody's work."""
+        if target is None or not ("".join(target.itertext()).strip() or self._has_variables(target)):
+            return True
+        is_copy = "".join(target.itertext()).split() == "".join(source.itertext()).split()
+        return is_copy and state(unit) in UNTRANSLATED
+
+    def translations(self) -> Iterator[tuple[xml.Element, str, str]]:
+        """Each translated unit, with the content of its source and of its target."""
+        for unit in self.units:
+            source, target = unit.find("{*}source"), unit.find("{*}target")
+            if not self.is_missing(unit, source, target):
+                yield unit, self.content(source), self.content(target)
+
+    def _marked_texts(self) -> Iterator[int]:
+        """Where each text starts that lies between an `<sm translate="no"/>` and its `<em/>`.
+
+        The pair may cross other inline elements, and the segments of its unit.
+        """
+        for mark in self.root.iterfind(".//{*}source//{*}sm[@translate='no']"):
+            unit = next(mark.iterancestors("{*}unit"), mark.getparent())
+            inline = [element for source in unit.iter("{*}source") for element in source.iter()]
+            ends = [one for one in inline if xml.name(one) == "em" and one.get("startRef") == mark.get("id")]
+            start, stop = self.tags[mark].start.start, self.tags[ends[0] if ends else unit].end.start
+            tags = [tag for element in inline for tag in (self.tags[element].start, self.tags[element].end)]
+            yield from (tag.stop for tag in tags if start <= tag.start < stop)
+
+    def _text(self, text: str | None, after: slice, layout: re.Pattern[str]) -> list[Token]:
+        if text and text.strip() and after.stop in self._protected:
+            return [Token(Kind.WORD, text)]
+        return string_tokens(text or "", layout)
+
+    def _has_variables(self, target: xml.Element) -> bool:
+        return any(token.kind is Kind.WORD for token in self.tokens(target))
+
+    def _token(self, span: slice, kind: Kind, name: str = "") -> Token:
+        return Token(kind, self.text[span], span, name)
 
 
 def is_header(unit: xml.Element) -> bool:
@@ -29,6 +107,17 @@ def state(unit: xml.Element) -> str:
     if unit.get("subState", "").endswith(NEEDS_REVIEW) and unit.get("state") == "translated":
         return NEEDS_REVIEW
     return unit.get("state") or (target is not None and target.get("state")) or ""
+
+
+def is_locked(element: xml.Element) -> bool:
+    """memoQ and Phrase lock a unit, and Trados a sentence, each with a `locked` attribute of its own."""
+    values = (value for key, value in element.items() if key.rpartition("}")[2] == "locked")
+    return any(value.lower() not in ("", "0", "false", "no") for value in values)
+
+
+def sentence_states(unit: xml.Element) -> dict[str, xml.Element]:
+    """The elements in which SDLXLIFF says whether each sentence is confirmed or locked, by their ids."""
+    return {one.get("id", ""): one for one in unit.iterfind("{*}seg-defs/{*}seg")}
 
 
 def languages(unit: xml.Element) -> tuple[str | None, str | None]:

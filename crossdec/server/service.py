@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from crossdec.errors import InputError
 from crossdec.server.batching import Batcher
 from crossdec.server.detection import detect
 from crossdec.system.cores import allowed_cores
-from crossdec.text.languages import find_language, parse_language
+from crossdec.text.languages import find_language, implies, language_tag, parse_language
 from crossdec.translation.options import DEFAULT_BEAMS, MAX_BEAMS, check_count
 from crossdec.translation.results import Translation
 from crossdec.translation.translator import Translator
@@ -18,6 +18,7 @@ from crossdec.translation.translator import Translator
 logger = logging.getLogger(__name__)
 
 MAX_BATCHES_AT_ONCE = 4  # more would only make each batch smaller
+MAX_OPEN = 256  # directions, of which each region that clients name is one more
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Service:
             self._add(name, translator, one_way)
         self._beams = beams
         self._batcher = Batcher(min(allowed_cores(), MAX_BATCHES_AT_ONCE))
-        self._open: Callable[[str, str], QueuedTranslator] = cache(self._open_direction)
+        self._open: Callable[..., QueuedTranslator] = lru_cache(MAX_OPEN)(self._open_direction)
         self.pairs = list(self._routes)
         self.codes = list(dict.fromkeys(code for pair in self.pairs for code in pair))
 
@@ -80,11 +81,12 @@ class Service:
         self._routes |= added
         logger.info("%s translates %s.", name, _listed(list(added)))
 
-    def _open_direction(self, source: str, target: str) -> QueuedTranslator:
-        translator, *own_codes = self._routes[source, target]
-        return QueuedTranslator(
-            translator.for_languages(*own_codes), self._beams, self._batcher, source, target
-        )
+    def _open_direction(self, source: str, target: str, wanted: str) -> QueuedTranslator:
+        """`wanted` is the target with any region, script or variant that the client named."""
+        translator, own_source, own_target = self._routes[source, target]
+        is_narrower = wanted != target and not implies(target, wanted)
+        translator = translator.for_languages(own_source, wanted if is_narrower else own_target)
+        return QueuedTranslator(translator, self._beams, self._batcher, source, wanted)
 
     def languages(self) -> list[dict[str, Any]]:
         return [{**described(code), "targets": self._targets(code)} for code in self.codes]
@@ -95,7 +97,7 @@ class Service:
         own_target = find_language(target, self._targets(own_source))
         if own_source is None or own_target is None:
             raise InputError(f"{source}→{target} is not supported; this server has {_listed(self.pairs)}.")
-        return self._open(own_source, own_target)
+        return self._open(own_source, own_target, language_tag(target, own_target))
 
     def detect_source(self, text: str, target: str) -> tuple[str, float]:
         """The likeliest language that goes into `target`, and its probability among all that are served."""
@@ -122,8 +124,7 @@ def described(code: str) -> dict[str, str]:
 
 def _code(own_code: str) -> str:
     """Clients expect `fr`, where a model may say `fra_Latn`."""
-    language = parse_language(own_code)
-    return language.simplify_script().to_tag() if language else own_code
+    return language_tag(own_code) or own_code
 
 
 def _listed(pairs: list[tuple[str, str]], most: int = 12) -> str:

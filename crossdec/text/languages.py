@@ -54,14 +54,18 @@ def is_variety(code: str, language: str) -> bool:
 
 
 def language_tag(named: str | None, own: str | None = None) -> str | None:
-    """The BCP 47 tag of a code or a name, such as `fr-CA` or `sr-Latn`. A model's `own` code fills its gaps.
+    """The BCP 47 tag of a code or a name, such as `fr-CA` or `sr-Latn`.
 
+    If it names no region, script or variant, those of the model's `own` code apply.
     A label that names no language is returned as it is.
     """
     language, own_language = parse_language(named or own or ""), parse_language(own or "")
     if language is None:
         return named or own
-    return (own_language.update(language) if own_language else language).simplify_script().to_tag()
+    is_bare = language == Language.make(language.language)
+    return (
+        (own_language.update(language) if own_language and is_bare else language).simplify_script().to_tag()
+    )
 
 
 def posix_locale(tag: str) -> str:

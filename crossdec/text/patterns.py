@@ -50,6 +50,7 @@ _IDENTIFIER = (
 
 _CONVERSION = r"[-+0#]?(?:\d+|\*)?(?:\.(?:\d+|\*))?(?:hh?|ll?|z)?[sdifFeEgGxXoucr@]"
 _FORMAT = (
+    r"(?<![\w'])'[{}]+'|"  # how ICU and Java write a brace
     r"[$%#@]?(?:\{\{\{[^{}\n]{0,100}\}\}\}|\{\{[^{}\n]{0,100}\}\}|\{%[^{}\n]{0,100}%\}|\{[^{}\s]{0,100}\}"
     r"|\{ ?[\w.$\-]{1,100} ?\}"
     r"|\{ ?\w{1,100} ?, ?(?:number|date|time|spellout|ordinal|duration)[^{}]{0,100}\})"
@@ -85,7 +86,7 @@ GROUPS = ("word", "tag", "code", "block", "message", "entity", "symbol", "bracke
 
 # Most sentences have nothing to protect, and this says so far sooner than the whole pattern.
 HINT = regex.compile(
-    rf"[<{{%@&#*_`\[\\/|~+\x1b\u20e3{HOLE}\p{{Extended_Pictographic}}\p{{Emoji_Presentation}}\p{{Regional_Indicator}}]"
+    rf"[<{{}}%@&#*_`\[\\/|~+\x1b\u20e3{HOLE}\p{{Extended_Pictographic}}\p{{Emoji_Presentation}}\p{{Regional_Indicator}}]"
     r"|[.:$][\w({]|(?<!\w)-[a-zA-Z]|\(\)"
 )
 POSITIONAL = regex.compile(rf"%{_CONVERSION}|\{{(?:[:!][^{{}}]*)?\}}")  # takes its value by position

@@ -2,18 +2,19 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any, Protocol
 
 from tqdm import tqdm
 
-from crossdec.errors import ExistsError, InputError
-from crossdec.formats.document import Bilingual, Document, FileWarning, Languages
+from crossdec.errors import InputError
+from crossdec.formats.document import Catalogue, Document, FileWarning, Languages
 from crossdec.formats.names import choose_format, format_named, format_of
 from crossdec.formats.registry import DOCUMENTS
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Source
-from crossdec.system.atomic import new_file
+from crossdec.system.overwriting import Merge, check_apart, is_same_file, new_output
 from crossdec.system.text_files import BOM
 
 BATCH_SEGMENTS = 512  # enough for the translator to sort by length, and few enough for the bar to move
@@ -22,7 +23,7 @@ Location = str | os.PathLike[str]
 
 
 class Translates(Protocol):
-    """Each result has `text` and `warnings`. `source_lang` and `target_lang` are used if they are there."""
+    """Each result has `text` and `warnings`. The languages are used if they are there."""
 
     def details(self, texts: list[str], /) -> Sequence[Any]: ...
 
@@ -35,6 +36,7 @@ def translate_file(
     format: str | None = None,
     previous: Location | None = None,
     encoding: str | None = None,
+    overwrite: bool = False,
     progress: bool = False,
     **options: Any,
 ) -> list[FileWarning]:
@@ -45,29 +47,33 @@ def translate_file(
         format: a name from `formats.names.FORMATS`. By default the extension of `source` decides.
         previous: an earlier translation of a catalogue, whose unchanged strings are kept.
         encoding: that of `source`, by default declared in it or detected.
+        overwrite: replace `target` even if that loses text that crossdec did not write.
         progress: show a progress bar on a terminal.
         options: for `translator.details`.
     """
     name = choose_format(source, format)
     kind = DOCUMENTS[name]
-    if previous is not None and not kind.takes_previous:
+    if previous is not None and not issubclass(kind, Catalogue):
         raise InputError(f"Only PO, XLIFF and JSON catalogues take `previous`, not {name}; leave it out.")
+    path = Path(target) if isinstance(target, str | os.PathLike) else None
+    if path and format is None and name != "text" and format_of(path) not in (name, "text"):
+        raise InputError(
+            f"{path} is named as {format_of(path)}, but the translation is {name} like its source; "
+            "give it the source's extension."
+        )
     text = Source.read(source, encoding=encoding, declaration=kind.declaration)
-    earlier = None if previous is None else Source.read(previous, declaration=kind.declaration)
-    document = kind(text, _languages(translator), earlier)
-    if isinstance(target, str | os.PathLike):
-        if format is None and name != "text" and format_of(target) not in (name, "text"):
-            raise InputError(
-                f"{target} is named as {format_of(target)}, but the translation is {name} like its source; "
-                "give it the source's extension."
-            )
-        _check_target(Path(target), Path(source), document)
-        with new_file(Path(target)) as file:  # opened first, so that a bad path fails before the work
-            _translate(document, translator, options, progress)
-            file.write(document.to_bytes())
+    if not overwrite and name not in ("po", "xliff"):  # these two keep the source beside its translation
+        check_apart(path, source)
+    if issubclass(kind, Catalogue):
+        earlier = None if previous is None else Source.read(previous, declaration=kind.declaration)
+        catalogue = kind(text, _languages(translator), earlier, is_same_file(path, previous))
+        document, merge = catalogue, _merge(catalogue, is_same_file(path, source))
     else:
+        document, merge = kind(text, _languages(translator)), None  # type: ignore[assignment]
+    # The output is opened first, so that a refusal comes before the work.
+    with new_output(path, overwrite=overwrite, merge=merge) if path else nullcontext(target) as file:
         _translate(document, translator, options, progress)
-        target.write(document.to_bytes())
+        file.write(document.to_bytes())  # type: ignore[union-attr]
     return _warnings(document)
 
 
@@ -82,30 +88,30 @@ def translate_string(
 
 
 def _languages(translator: Translates) -> Languages:
-    return Languages(getattr(translator, "source_lang", None), getattr(translator, "target_lang", None))
+    own = getattr(translator, "source_lang", None), getattr(translator, "target_lang", None)
+    return Languages(*getattr(translator, "_named", own))
 
 
-def _check_target(target: Path, source: Path, document: Document) -> None:
-    """Refuse to write over the source text, or over translations that somebody has reviewed."""
-    if not target.is_file():
-        return
-    if target.samefile(source):
-        if not isinstance(document, Bilingual):
-            raise InputError(f"The translation would replace its source, {source}; write it to another file.")
-    elif isinstance(document, Bilingual) and not (
-        document.previous and target.samefile(document.previous.name)
-    ):
-        try:
-            lost = document.reviewed(Source.read(target, declaration=document.declaration))
-        except InputError:
-            return  # it is no catalogue
-        for kept in filter(None, [document.source, document.previous] if lost else []):
-            lost -= document.reviewed(kept)
-        if lost:
-            raise ExistsError(
-                f"{target} holds reviewed translations ({len(lost):,}) that would be lost; "
-                "keep them by also giving it as `previous`, or write to another file."
-            )
+def _merge(catalogue: Catalogue, is_in_place: bool) -> Merge:
+    """What the catalogue's translation keeps of people's texts. A bare template holds none."""
+    origins = [catalogue.previous] if catalogue.previous else []
+    if catalogue.previous or catalogue.has_translations or is_in_place:
+        origins.append(catalogue.source)
+    copied = {text for origin in origins for text in catalogue.texts(origin)}
+
+    def read(path: Path) -> set[str]:
+        encoding = catalogue.source.encoding if is_in_place else None
+        return catalogue.texts(Source.read(path, encoding=encoding, declaration=catalogue.declaration))
+
+    def kept() -> set[str]:
+        if not copied:
+            return copied
+        return copied & catalogue.texts(Source(catalogue.to_text().removeprefix(BOM), "The translation"))
+
+    remedy = "keep them by also giving it as `previous`"
+    if catalogue.previous_wins:
+        remedy = "; ".join([*catalogue.misfits[:1], "mend or remove them"])
+    return Merge(read, kept, remedy)
 
 
 def _translate(document: Document, translator: Translates, options: dict[str, Any], progress: bool) -> None:

@@ -1,5 +1,6 @@
 """From whole texts to sentences and back: layout, the user's own spans, accelerators and ICU branches."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +29,7 @@ class Message:
     start: int
     text: str
     branches: list[tuple[icu.Branch, "Layout"]]
+    uncounted: icu.Branch | None  # a `one` branch that must become `=1`
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,29 @@ class TextTranslator:
                     )
                     for branch in icu.branches(span.text, count)
                 ]
-                messages.append(Message(hole + grown, span.text, branches))
+                messages.append(
+                    Message(hole + grown, span.text, branches, self._uncounted(span.text, branches))
+                )
             grown += len(span.source) - 1
         language, fitting = self.searcher.languages[0], partial(fits, self.searcher)
         return Layout(
             divide(masked, language=language, split=split, fits=fitting), accelerator, tuple(messages)
         )
+
+    def _uncounted(self, message: str, branches: list[tuple[icu.Branch, Layout]]) -> icu.Branch | None:
+        """The branch `one {One file}`, if the target language would also take it for 0 or for 21."""
+        from crossdec.formats.plurals import is_shared  # Babel takes a while to import
+
+        by_selector = {branch.selector: branch for branch, _ in branches}
+        name, kind, rest = (part.strip() for part in message[1:].split(",", 2))
+        if kind != "plural" or rest.startswith("offset") or "=1" in by_selector:
+            return None
+        count = re.compile(rf"#|\{{\s*{name}\s*[,}}]")
+        shown = {key: bool(count.search(message, one.start, one.end)) for key, one in by_selector.items()}
+        is_wrong = shown.get("other") and not shown.get("one", True)
+        if is_wrong and is_shared("one", self.searcher.languages[1], has_zero="=0" in by_selector):
+            return by_selector["one"]
+        return None
 
 
 def _combinations(found: list[list[Translation]], n: int) -> list[list[Translation]]:
@@ -118,8 +137,11 @@ def _assemble(layout: Layout, translations: Iterator[Translation], align: bool) 
     whole = parts[0] if len(parts) == 1 and not isinstance(parts[0], str) else joined(sources, parts)
     for message in layout.messages:
         whole = _with_branches(whole, message, translations, align)
-    if layout.messages:
-        whole = replace(whole, text=icu.without_quoting(whole.text))
+    source = "".join(sources)
+    if layout.messages or icu.ARGUMENT.search(source):
+        whole = replace(
+            whole, text=icu.without_quoting(whole.text, source, "{}#<" if layout.messages else "{")
+        )
     if layout.accelerator and whole.text.strip():
         whole = _with_accelerator(whole, layout.accelerator)
     return whole
@@ -134,7 +156,8 @@ def _with_branches(
     for branch, layout in message.branches:
         translation = _assemble(layout, translations, align)
         sources += [message.text[end : branch.start], message.text[branch.start : branch.end]]
-        parts += [sources[-2], replace(translation, text=icu.without_quoting(translation.text))]
+        syntax = "=1".join(sources[-2].rsplit("one", 1)) if branch is message.uncounted else sources[-2]
+        parts += [syntax, translation]
         end = branch.end
     inner = joined([*sources, message.text[end:]], [*parts, message.text[end:]])
 

@@ -165,6 +165,7 @@ class Translator:
         format: str | None = None,
         previous: Name | None = None,
         encoding: str | None = None,
+        overwrite: bool = False,
         beams: int = DEFAULT_BEAMS,
         split: bool = True,
         mbr: int | None = None,
@@ -175,7 +176,14 @@ class Translator:
         SearchOptions(beams=beams, mbr=mbr)  # refused even if the file has nothing to translate
         options: dict[str, Any] = {"beams": beams, "split": split, "mbr": mbr, "align": False}
         return translate_file(
-            self, source, target, format=format, previous=previous, encoding=encoding, **options
+            self,
+            source,
+            target,
+            format=format,
+            previous=previous,
+            encoding=encoding,
+            overwrite=overwrite,
+            **options,
         )
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
@@ -203,7 +211,8 @@ class Translator:
 
     def _prepare(self) -> None:
         direction = choose_direction(self._model.config, self.source_lang, self.target_lang)
-        self._texts = TextTranslator(Searcher(self._model, direction), Glossary(self._terms), self._protected)
+        searcher = Searcher(self._model, direction, self._named)
+        self._texts = TextTranslator(searcher, Glossary(self._terms), self._protected)
 
     def _run(self, texts: Iterable[str], options: SearchOptions) -> Iterator[list[Translation]]:
         return chain.from_iterable(

@@ -1,12 +1,14 @@
 """PO, XLIFF and JSON: what is filled, what is kept, and plural forms."""
 
 import json
+import re
 import shutil
 import subprocess
 
 import polib
 import pytest
-from file_translators import Rewriter, answering, shouting, through_file, translated
+from file_translators import Rewriter, answering, hostile, shouting, through_file, translated
+from hypothesis import given, settings
 
 from crossdec import CrossDecError
 from crossdec.translation.files import translate_file, translate_string
@@ -49,10 +51,14 @@ def test_django_s_catalogue_emptied_and_filled_passes_msgfmt(data_dir, tmp_path)
 @pytest.mark.parametrize(
     ("language", "singular", "forms"),
     [
-        ("fr", "One file", ["ONE FILE", "%d FILES"]),
+        ("de", "One file", ["ONE FILE", "%d FILES"]),
+        ("fr", "One file", ["%d FILE", "%d FILES"]),  # the first form also serves for 0
+        ("fr", "Just a file", ["JUST %d FILE", "%d FILES"]),
+        ("fr", "Only that", ["%d FILES", "%d FILES"]),
+        ("pt-PT", "One file", ["ONE FILE", "%d FILES"]),
         ("ja", "One file", ["%d FILES"]),
         ("ru", "%d file", ["%d FILE", "%d FILES", "%d FILES"]),
-        ("ru", "One file", ["%d FILES"] * 3),  # the first form also serves for 21
+        ("ru", "One file", ["%d FILE", "%d FILES", "%d FILES"]),  # the first form also serves for 21
         ("ar", "One file", ["%d FILES", "ONE FILE", *["%d FILES"] * 4]),
     ],
 )
@@ -61,7 +67,7 @@ def test_a_template_gets_the_language_and_its_plural_forms(language, singular, f
     catalogue = polib.pofile(translated(shouting(language), TEMPLATE + entry, "po"))
     assert list(catalogue[0].msgstr_plural.values()) == forms
     assert catalogue.metadata["Plural-Forms"].startswith(f"nplurals={len(forms)};")
-    assert catalogue.metadata["Language"] == language
+    assert catalogue.metadata["Language"] == language.replace("-", "_")
     assert catalogue.metadata["Content-Type"].endswith("charset=UTF-8")
 
 
@@ -86,9 +92,8 @@ def test_previous_po_entries_keep_their_text_and_their_state(tmp_path):
     )
     new = po(("", "Yes", ""), ("", "No", ""), ("", "Go on", ""))
     output, _ = through_file(shouting(), tmp_path / "new.po", new, previous=old)
-    assert output.decode() == po(
-        ("", "Yes", "Oui"), ("#, fuzzy\n", "No", "Non"), ("#, fuzzy\n", "Go on", "GO ON")
-    )
+    current = po(("", "Yes", "Oui"), ("#, fuzzy\n", "No", "Non"), ("#, fuzzy\n", "Go on", "GO ON"))
+    assert output.decode() == current + '\n#~ msgid "Go"\n#~ msgstr "Va"\n'
 
 
 @pytest.mark.parametrize(
@@ -198,6 +203,170 @@ def test_json_keeps_the_spelling_of_what_is_not_translated():
 def test_i18next_keys_follow_the_plural_forms():
     output = translated(shouting("ru"), '{"cat_one": "cat", "cat_other": "cats"}', "json")
     assert output == '{"cat_one": "CAT", "cat_few": "CATS", "cat_many": "CATS", "cat_other": "CATS"}'
+
+
+@pytest.mark.parametrize(
+    ("language", "source", "added"),
+    [
+        *((code, {}, {"cat_one": "{{count}} CAT", "cat_many": "{{count}} CATS"}) for code in ("fr", "pt-BR")),
+        *((code, {}, {"cat_one": "ONE CAT", "cat_many": "{{count}} CATS"}) for code in ("es", "it")),
+        ("de", {}, {"cat_one": "ONE CAT"}),
+        (
+            "fr",
+            {"cat_zero": "No cats"},
+            {"cat_zero": "NO CATS", "cat_one": "ONE CAT", "cat_many": "{{count}} CATS"},
+        ),
+        ("lv", {"cat_zero": "No cats"}, {"cat_zero": "{{count}} CATS", "cat_one": "{{count}} CAT"}),  # 10, 21
+    ],
+)
+def test_an_i18next_form_that_several_counts_share_shows_the_count(language, source, added):
+    source = {**source, "cat_one": "One cat", "cat_other": "{{count}} cats"}
+    output = translated(shouting(language), json.dumps(source), "json")
+    assert json.loads(output) == {**added, "cat_other": "{{count}} CATS"}
+
+
+DIRECTIVES = {
+    **dict.fromkeys(["c", "objc", "php", "perl", "awk", "lua", "tcl", "javascript", "elisp"], ("%s", "%d")),
+    **dict.fromkeys(["librep", "object-pascal", "gfc-internal"], ("%s", "%d")),
+    **dict.fromkeys(["qt", "kde", "kde-kuit", "smalltalk", "ycp"], ("%1", "%2")),
+    **dict.fromkeys(["java", "csharp"], ("{0}", "{1}")),
+    **dict.fromkeys(["python-brace", "perl-brace"], ("{name}", "{count}")),
+    **dict.fromkeys(["lisp", "scheme"], ("~A", "~D")),
+    "python": ("%(name)s", "%(count)d"),
+    "ruby": ("%<name>s", "%{count}"),
+    "java-printf": ("%1$s", "%2$,d"),
+    "gcc-internal": ("%qs", "%d"),
+    "boost": ("%1%", "%2%"),
+    "qt-plural": ("one", "%n"),
+    "sh": ("$name", "${count}"),
+}
+EVERY_FORMAT = po(
+    *((f"#, {name}-format\n", f"The {name} user {a} has {b} now", "") for name, (a, b) in DIRECTIVES.items())
+)
+
+
+def accepted_by_msgfmt(text):
+    """The translations, once msgfmt has found no fault in them."""
+    command = ["msgfmt", "--check", "--use-fuzzy", "--output-file=-", "-"]
+    result = subprocess.run(command, input=text.encode(), capture_output=True)
+    assert result.returncode == 0, result.stderr.decode()
+    return [entry.msgstr for entry in polib.pofile(text)]
+
+
+@pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
+def test_a_french_sentence_is_written_in_every_format_syntax():
+    french = Rewriter(lambda text: re.sub("The .* user", "L'usager à 5 % d'", text).replace("' ", "'"))
+    found = dict(zip(DIRECTIVES, accepted_by_msgfmt(translated(french, EVERY_FORMAT, "po")), strict=True))
+    assert all(found.values())
+    assert found["java"] == "L’usager à 5 % d’{0} has {1} now"
+    assert found["c"] == "L'usager à 5 %% d'%s has %d now"
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not shutil.which("msgfmt"), reason="gettext is not installed")
+@settings(max_examples=30)
+@given(translator=hostile())
+def test_msgfmt_accepts_every_format_syntax_from_a_hostile_translator(translator):
+    accepted_by_msgfmt(translated(translator, EVERY_FORMAT, "po"))
+
+
+@pytest.mark.parametrize(
+    ("source", "read", "answer", "written"),
+    [
+        ("Don''t open ''{0}''", "Don't open '{0}'", "N'ouvrez pas '{0}'", "N’ouvrez pas ''{0}''"),
+        ("Use '{' in {0}", "Use '{' in {0}", "Mets '{' dans l'{0}", "Mets '{' dans l’{0}"),
+        ("Use '{' in {0}", "Use '{' in {0}", "Mets { dans {0}", ""),
+        ("The user", "The user", "L'usager", "L''usager"),
+    ],
+)
+def test_java_s_quoting(source, read, answer, written):
+    text = translated(answering({read: answer}), po(("#, java-format\n", source, "")), "po")
+    assert polib.pofile(text)[0].msgstr == written
+
+
+def test_no_apostrophe_opens_an_icu_quotation():
+    answers = {"Of <b>Anna</b>": "D'<b>Anna</b>", "Of {x1}": "D'{x1}", "The tree": "L'arbre 'vert'"}
+    output = translated(answering(answers), json.dumps(["Of <b>Anna</b>", "The tree"]), "json")
+    assert json.loads(output) == ["D’<b>Anna</b>", "L'arbre 'vert'"]
+    assert "D’<ph>{0}</ph>" in translated(
+        answering(answers), xliff("<source>Of <ph>{0}</ph></source>"), "xliff"
+    )
+
+
+@pytest.mark.parametrize(
+    ("named", "tag", "posix"),
+    [
+        ("fr-CA", "fr-CA", "fr_CA"),
+        ("sr@latin", "sr-Latn", "sr@latin"),
+        ("ca@valencia", "ca-valencia", "ca@valencia"),
+    ],
+)
+def test_each_format_spells_the_language_in_its_own_way(named, tag, posix):
+    translator = shouting(named)
+    for template in (TEMPLATE, po(language=tag[:2])):
+        assert polib.pofile(translated(translator, template, "po")).metadata["Language"] == posix
+    for declared in ("", f' target-language="{tag[:2]}"'):
+        output = translated(translator, xliff(languages=f'source-language="en"{declared}'), "xliff")
+        assert output == xliff(languages=f'source-language="en" target-language="{tag}"')
+    assert translated(translator, '<html lang="en">', "html") == f'<html lang="{tag}">'
+    assert json.loads(translated(translator, '{"@@locale": "en"}', "json")) == {
+        "@@locale": tag.replace("-", "_")
+    }
+
+
+def test_a_catalogue_in_another_script_is_refused():
+    with pytest.raises(CrossDecError, match="a catalogue for 'sr@latin', but the model writes 'srp_Cyrl'"):
+        translated(shouting("srp_Cyrl"), po(language="sr@latin"), "po")
+
+
+DIALECTS = (
+    'xmlns:mq="MQXliff" xmlns:m="http://www.memsource.com/mxlf/2.0" xmlns:sdl="urn:sdl" target-language="fr"'
+)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('mq:locked="locked"', None),
+        ('m:locked="true"', None),
+        ('m:locked="false" m:confirmed="1"', 'm:locked="false" m:confirmed="0"'),
+        ('approved="yes"', 'approved="no"'),
+        ('mq:status="Proofread"', 'mq:status="PreTranslated"'),
+    ],
+)
+def test_a_locked_unit_stays_and_a_filled_one_is_not_approved(before, after):
+    def file(attributes, target=""):
+        return xliff(f"<source>Yes</source>{target}", languages=DIALECTS).replace('id="0"', attributes)
+
+    expected = file(after, f"<target {REVIEW}>YES</target>") if after else file(before)
+    assert translated(shouting(), file(before), "xliff") == expected
+
+
+@pytest.mark.parametrize("has_target", [False, True])
+def test_trados_locks_and_confirms_single_sentences(has_target):
+    marked = '<mrk mtype="seg" mid="1">{}</mrk> <mrk mtype="seg" mid="2">{}</mrk>'
+    unit = f"<source>Hi. Go.</source><seg-source>{marked.format('Hi.', 'Go.')}</seg-source>"
+    unit += '{}<sdl:seg-defs><sdl:seg id="1" locked="true"/><sdl:seg id="2" conf="{}"/></sdl:seg-defs>'
+    source = unit.format(f"<target>{marked.format('', '')}</target>" if has_target else "", "ApprovedSignOff")
+    expected = unit.format(f"<target {REVIEW}>{marked.format('', 'GO.')}</target>", "Draft")
+    assert translated(shouting(), xliff(source, languages=DIALECTS), "xliff") == xliff(
+        expected, languages=DIALECTS
+    )
+
+
+def test_text_between_markers_is_not_translated_even_across_elements_and_segments():
+    sources = [
+        'Use <sm id="m" translate="no"/>Green <pc id="1">House<em startRef="m"/> now</pc> '
+        'or <sm id="n" translate="no"/>Red',
+        'Door<em startRef="n"/> and <sm id="o" type="term"/>go<em startRef="o"/>',
+    ]
+    segments = "".join(f"<segment><source>{source}</source></segment>" for source in sources)
+    file = f'<xliff version="2.0" srcLang="en" trgLang="fr"><file><unit>{segments}</unit></file></xliff>'
+    targets = re.findall("<target>(.*?)</target>", translated(shouting(), file, "xliff"))
+    assert [re.sub("<.*?>", "", target) for target in targets] == [
+        "USE Green House NOW OR Red",
+        "Door AND GO",
+    ]
 
 
 def test_previous_json_is_matched_by_key(tmp_path):

@@ -133,7 +133,7 @@ def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
 def test_the_output_is_whole_or_untouched(tmp_path):
     (target := tmp_path / "fr.md").write_text("Avant")
     with pytest.raises(KeyError):
-        translate_file(answering({}), CASES / "guide.md", target)
+        translate_file(answering({}), CASES / "guide.md", target, overwrite=True)
     assert target.read_text() == "Avant" and list(tmp_path.iterdir()) == [target]
     with pytest.raises(CrossDecError, match="would replace its source"):
         translate_file(shouting(), target, target)

@@ -71,6 +71,11 @@ def test_a_language_reaches_the_model_in_its_own_code(client, model):
     assert model.batches[-1] == ("eng_Latn", "zho_Hant", ["hello"])
 
 
+def test_a_page_gets_the_region_that_the_client_named(client):
+    reply = translate(client, '<html lang="en">one', format="html", target="fr-CA").json()
+    assert reply["translatedText"] == '<html lang="fr-CA">ONE'
+
+
 def test_html_keeps_its_markup(client):
     reply = translate(client, '<p class="a">one <b>two</b></p><code>x</code>', format="html").json()
     assert reply["translatedText"] == '<p class="a">ONE <b>TWO</b></p><code>x</code>'

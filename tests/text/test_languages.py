@@ -61,6 +61,7 @@ def test_base_language():
         (None, "fr_XX", "fr", "fr"),
         ("pt", "pt-BR", "pt-BR", "pt_BR"),
         ("zh", "zho_Hant", "zh-Hant", "zh_Hant"),
+        ("zh-TW", "zho_Hant", "zh-TW", "zh_TW"),
         ("sr@latin", "sr", "sr-Latn", "sr@latin"),
         ("sr_RS.UTF-8@latin", "sr", "sr-Latn-RS", "sr_RS@latin"),
         ("sr@ijekavianlatin", "sr", "sr-Latn-ijekavsk", "sr@ijekavianlatin"),

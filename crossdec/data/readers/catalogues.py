@@ -86,6 +86,6 @@ def _messages(file: Path | None, code: str, request: Request) -> dict[json_parse
     if file is None:
         return {}
     source = Source.read(file, encoding=request.encoding)
-    entries = json_parser.messages(list(json_parser.strings(source.text, source.name)))
+    entries = json_parser.messages(json_parser.values(source.text, source.name))
     wrapped = all(len(entry.keys) > 1 and entry.keys[0] == code for entry in entries)  # as in {"en": {...}}
     return {entry.keys[wrapped:]: entry.text for entry in entries if entry.keys}

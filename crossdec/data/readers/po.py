@@ -30,4 +30,4 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
                 yield pair
             else:
                 report.skipped[OTHER_LANGUAGES] += 1
-    report.skipped["obsolete"] += catalogue.obsolete
+    report.skipped["obsolete"] += len(catalogue.obsolete)
