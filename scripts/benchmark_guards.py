@@ -4,7 +4,7 @@
     python scripts/benchmark_guards.py $DATA/news-en-fr/valid --model google-t5/t5-small --limit 300
 
 The same loaded model translates each segment twice: bare, from the tokenizer straight to the search, and
-through `Translator`. Numbers are compared by this script's own rule, which shares nothing with the guards.
+through `Translator`. Numbers are compared by the values that Babel's strict parser reads, in each language.
 """
 
 import argparse
@@ -12,21 +12,32 @@ import json
 import re
 import time
 from collections import Counter
+from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 
+from babel.numbers import NumberFormatError, parse_decimal
 from sacrebleu import corpus_bleu
 
 from crossdec import Translator
 from crossdec.system.text_files import read_lines
 from crossdec.translation.attempts import GROWTH, SLACK
 
-GROUPED = re.compile(r"(?<!\d)\d{1,3}(?:[,.\s]\d{3})+(?!\d)")
+NUMERAL = re.compile(r"(?<!\d)\d{1,3}(?:\s\d{3}(?!\d))+(?:[.,]\d+)*|\d+(?:[.,]\d+)*")
 ROUNDS = 4  # the two take turns, so that a change in the machine's load falls on both
 
 
-def numbers(text: str) -> Counter[str]:
-    """The runs of digits, whatever separates thousands or decimals."""
-    return Counter(re.findall(r"\d+", GROUPED.sub(lambda match: re.sub(r"\D", "", match[0]), text)))
+def numbers(text: str, *languages: str) -> Counter[Decimal]:
+    """Each number's value in the first of the languages that can read it, or else its runs of digits."""
+    found: Counter[Decimal] = Counter()
+    for numeral in NUMERAL.findall(text):
+        values = []
+        for language in languages:
+            with suppress(NumberFormatError):
+                spelled = re.sub(r"\s", "\u202f", numeral)
+                values.append(parse_decimal(spelled, language, strict=True))
+        found.update(values[:1] or map(Decimal, re.findall(r"\d+", numeral)))
+    return found
 
 
 def bare(translator: Translator, texts: list[str], beams: int) -> list[str]:
@@ -77,7 +88,12 @@ def main() -> None:
     )
     systems = [("bare", plain, [set()] * count), ("guarded", [one.text for one in guarded], kinds)]
     for (name, texts, warned), taken in zip(systems, seconds, strict=True):
-        changed = [row for row in range(count) if numbers(sources[row]) != numbers(texts[row])]
+        changed = [
+            row
+            for row in range(count)
+            if numbers(sources[row], args.source_lang)
+            != numbers(texts[row], args.target_lang, args.source_lang)
+        ]
         silent = [row for row in changed if "number" not in warned[row]]
         bleu = corpus_bleu(texts, [references]).score
         print(f"| {name} | {bleu:.2f} | {count / taken:.1f} | {len(changed)} | {len(silent)} |")

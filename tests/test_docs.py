@@ -16,6 +16,7 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "model_card.md",
     ROOT / "CONTRIBUTING.md",
+    ROOT / "CHANGELOG.md",
     *sorted((ROOT / "docs").glob("*.md")),
 ]
 

@@ -54,6 +54,7 @@ class Document(ABC):
 
     declaration: ClassVar[re.Pattern[bytes] | None] = None  # finds the charset that a file declares
     unencodable: ClassVar[str] = "strict"  # the codecs' error handler for characters outside that charset
+    respells_numbers: ClassVar[bool] = True  # also those that stand alone, as in a table's cell
 
     def __init__(self, source: Source, languages: Languages) -> None:
         self.source, self.languages = source, languages
@@ -73,7 +74,7 @@ class Document(ABC):
         segment = Segment(line, tokens)
         if len(segment.text) > MAX_SEGMENT:
             raise self.error(line, f"a text of over {MAX_SEGMENT:,} characters; split it")
-        if segment.has_words:
+        if segment.has_words or (segment.has_separators and self.respells_numbers):
             self.segments.append(segment)
         return segment
 

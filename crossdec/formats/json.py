@@ -15,6 +15,8 @@ LOCALE = ("@@locale",)  # ARB's
 
 
 class Json(Catalogue):
+    respells_numbers = False  # a string without letters is more likely a setting
+
     def parse(self) -> None:
         entries = json_parser.values(self.source.text, self.source.name)
         self._entries = {entry.keys: entry for entry in entries}

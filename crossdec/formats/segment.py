@@ -36,6 +36,11 @@ class Segment:
     def has_words(self) -> bool:
         return has_letters(words(self._body))
 
+    @property
+    def has_separators(self) -> bool:
+        """Whether it has a number such as `1,500`, which another language may read as another value."""
+        return bool(re.search(r"\d[.,]\d", words(self._body)))
+
     def accept(self, answer: str) -> bool:
         """Take the translation of `text`, unless it is empty or has lost, repeated or crossed any markup."""
         if answer == self.text:

@@ -23,6 +23,25 @@ EXPECTED = {
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("name", "content", "is_respelled"),
+    [
+        ("a.md", "| 1,500 | 3.11.9 |\n| - | - |\n", True),
+        ("a.html", "<table><td><b>1,500</b><td>3.11.9", True),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\n1,500\n", True),
+        ("a.txt", "1,500\n", True),
+        ("a.json", '{"limit": "1,500"}', False),
+    ],
+)
+def test_a_number_that_stands_alone_keeps_its_value(name, content, is_respelled, tmp_path):
+    (tmp_path / name).write_text(content)
+    assert (
+        Translator("starter-tatoeba").translate_file(tmp_path / name, output := tmp_path / f"fr-{name}") == []
+    )
+    assert output.read_text("utf-8") == (content.replace("1,500", "1\u202f500") if is_respelled else content)
+
+
+@pytest.mark.heavy
 @pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
 @pytest.mark.parametrize(
     "model", ["starter-tatoeba", pytest.param("google-t5/t5-small", marks=pytest.mark.slow)]
