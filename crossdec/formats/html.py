@@ -15,7 +15,8 @@ QUOTES = {'"': "&quot;", "'": "&#39;"}
 
 class Html(Document):
     declaration = re.compile(
-        rb"""\A.{0,4096}?<(?:meta\s[^<>]{0,200}?charset|\?xml[^<>]{0,80}?encoding)\s*=\s*["']?([\w.:-]+)""",
+        rb"\A(?><!--.*?(?:-->|\Z)|.){0,4096}?<(?:meta\s[^<>]{0,200}?charset|\?xml[^<>]{0,80}?encoding)"
+        rb"""\s*=\s*["']?(?P<web_label>[\w.:-]+)""",
         re.IGNORECASE | re.DOTALL,
     )
     unencodable = "xmlcharrefreplace"

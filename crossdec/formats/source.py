@@ -7,19 +7,11 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from crossdec.errors import InputError
 from crossdec.system.text_files import BOM, open_text
 
 MAX_DOCUMENT = 50_000_000  # characters; a document is held in memory
-BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
 
 Part = str | slice  # new text, or a stretch of the source
 
@@ -59,13 +51,11 @@ class Source:
                 chunks.append(chunk)
                 if (size := size + len(chunk)) > MAX_DOCUMENT:
                     break
-        raw, marked = "".join(chunks), _marked_encoding(Path(path))
+        raw = "".join(chunks)
         if "\0" in raw:
             raise InputError(f"{text.name} holds NUL bytes; give a text file, or name its `encoding`.")
         found = codecs.lookup(text.encoding).name
-        if marked and found.startswith("utf"):
-            return cls(raw, text.name, encoding=marked, bom=True)
-        return cls(raw, text.name, encoding="utf-8" if found == "ascii" else found)
+        return cls(raw, text.name, encoding="utf-8" if found == "ascii" else found, bom=text.bom)
 
     @cached_property
     def line_starts(self) -> list[int]:
@@ -100,12 +90,3 @@ class Source:
 
     def _verbatim(self, start: int, stop: int) -> str:
         return self._raw[start + bisect_left(self._crlfs, start) : stop + bisect_left(self._crlfs, stop)]
-
-
-def _marked_encoding(path: Path) -> str | None:
-    """The encoding that a byte-order mark names. Decoding forgets the mark and the byte order."""
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        head = file.read(4)
-    return next((name for mark, name in BYTE_ORDER_MARKS.items() if head.startswith(mark)), None)

@@ -151,7 +151,8 @@ def test_the_command_prints_pairs_and_reports_apart(tmp_path, capsys):
 def test_the_command_refuses_in_one_line(tmp_path, capsys):
     path = save(tmp_path / "a.tsv", "Yes\tOui\nSummer\tÉté\n", "cp1252")
     assert main(["corpus", str(path), "--encoding", "utf-8"]) == 1
-    message = f"crossdec corpus: {path}, line 2: not utf-8; name its encoding with --encoding.\n"
+    remedy = "mend the line, or name the file's encoding with --encoding"
+    message = f"crossdec corpus: {path}, line 2: not utf-8; {remedy}.\n"
     assert capsys.readouterr() == ("", message)
 
 

@@ -1,7 +1,7 @@
 """Markdown and HTML. In each sample, the capitals are what must be translated."""
 
 import pytest
-from file_translators import answering, shouting, translated
+from file_translators import answering, shouting, through_file, translated
 
 from crossdec.translation.files import translate_string
 
@@ -94,3 +94,24 @@ def test_where_an_html_sentence_ends(page, sentences):
 def test_an_attribute_stays_one():
     output = translated(answering({"Hi": 'l\'"a" b'}), "<img alt=Hi title='Hi'>", "html")
     assert output == '<img alt="l\'&quot;a&quot; b" title=\'l&#39;"a" b\'>'
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding", "source", "target"),
+    [
+        ("iso-8859-1", "cp1252", "The dog’s bowl", "L’œuf coûte cher"),
+        ("Latin1", "cp1252", "The dog’s bowl", "L’œuf coûte cher"),
+        ("latin-1", "cp1252", "The dog’s bowl", "L’œuf coûte cher"),
+        ("us-ascii", "cp1252", "The bowl", "L’œuf coûte cher"),
+        ("iso-8859-9", "cp1254", "Ayşe’s bowl", "L’œuf d’Ayşe"),
+        ("gb2312", "gb18030", "朱镕基的碗", "Le bœuf de 朱镕基"),
+        ("shift_jis", "cp932", "髙橋の茶碗", "Le bol de 髙橋"),
+        ("iso-8859-15", "iso8859-15", "The œuvre", "Une œuvre"),
+        ("utf-16", "utf-8", "The bowl", "L’œuf coûte cher"),
+    ],
+)
+def test_a_charset_label_means_what_it_does_in_a_browser(label, encoding, source, target, tmp_path):
+    page = f'<!-- <meta charset="koi8-r"> --><meta charset="{label}"><p>{{}}</p>'
+    content = page.format(source).encode(encoding)
+    output, _ = through_file(answering({source: target}), tmp_path / "a.html", content)
+    assert output.decode(encoding) == page.format(target)
