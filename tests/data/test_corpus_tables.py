@@ -29,6 +29,16 @@ LAYOUTS = {
     "no header": PAIRS,
     "title": [("Phrases, 2024",), ("", ""), ("en", "fr"), *PAIRS],
     "two-cell title": [("Exported by", "Ann"), ("en", "fr"), *PAIRS],
+    "titles set apart": [
+        ("Project", "Shop"),
+        ("Author", "Ann"),
+        ("State", "Draft"),
+        (),
+        ("French", "English"),
+        *[(fr, en) for en, fr in PAIRS],
+    ],
+    "labelled titles": [("Project:", "Shop"), ("Date", "2024-02-01"), ("English", "French"), *PAIRS],
+    "narrow titles": [("Project", "Shop"), ("Author", "Ann"), ("English", "French", "Notes"), *PAIRS],
     "title and no header": [("Phrases", ""), ("", ""), *PAIRS],
     "empty rows": [(), ("en", "fr"), ("", ""), *PAIRS[:2], (), *PAIRS[2:]],
     "target first": [("fr", "en"), *[(fr, en) for en, fr in PAIRS]],
@@ -72,6 +82,16 @@ def test_layouts(layout, delimiter, tmp_path):
 )
 def test_words_that_look_like_a_header_are_a_pair(pair, tmp_path):
     assert read(save(tmp_path / "a.tsv", plain_tsv([pair, *PAIRS]))) == [pair, *PAIRS]
+
+
+@pytest.mark.parametrize("place", [3, 4, 10])
+@pytest.mark.parametrize("saving", ["tsv", "double-spaced", "xlsx"])
+def test_language_names_below_pairs_are_a_pair(place, saving, tmp_path):
+    pairs = [("Open", "Ouvrir"), ("Name:", "Nom :"), ("Close", "Fermer")] * 4
+    pairs.insert(place, ("English", "Français"))
+    text = plain_tsv(pairs).replace("\n", "\n\n" if saving == "double-spaced" else "\n")
+    path = workbook(tmp_path / "a.xlsx", pairs=pairs) if saving == "xlsx" else save(tmp_path / "a.tsv", text)
+    assert read(path) == pairs
 
 
 @pytest.mark.parametrize(
@@ -135,6 +155,12 @@ def test_rows_that_name_their_own_languages(tmp_path):
         ("a.csv", 'en,fr\n"a\nb",c\n"d,e\nf,g\n', "line 4: broken quoting"),
         ("a.csv", "en,fr\na,b\nWell, yes,Oui\n", "line 3: 3 cells"),
         ("a.tsv", "a\tb\nc\td\te\n", "line 2: 3 cells"),
+        (
+            "a.csv",
+            "Open,Ouvrir\nEnglish,Français\nYes,Oui\n",
+            "line 2: 'English', 'Français' may be a header",
+        ),
+        ("a.csv", "Open,Ouvrir\nSave,Sauver\nQuit,Quitter\nen,fr\nYes,Oui\n", "line 4: .* may be a header"),
         ("a.csv", "en,fr\n", "no pairs"),
         ("a.en", "Well, yes.\nOh, no.\n", "common prefix"),
         ("a.jsonl", '{"en": "a", "fr": "b"}\n\n{"en": "a", fr}\n', "line 3: not valid JSON"),
@@ -216,6 +242,46 @@ def test_xlsx_cells_read_as_they_are_shown(tmp_path):
         sheet.write_column(0, 0, ["en", 7, True])
         sheet.write_column(0, 1, ["fr", 0.1, datetime.date(2024, 2, 1)])
     assert read(tmp_path / "a.xlsx") == [("7", "0.1"), ("TRUE", "2024-02-01")]
+
+
+def formatted(path, value, code, column):
+    """A workbook whose second sheet has one cell with a number format, in its third row."""
+    with xlsxwriter.Workbook(path) as book:
+        book.add_worksheet("about").write_column(0, 0, [1, 2, 3])
+        sheet = book.add_worksheet("pairs")
+        sheet.write_row(1, 0, ["en", "fr", "added"])
+        sheet.write_row(2, 0, ["Yes", "Oui"])
+        sheet.write(2, column, value, book.add_format({"num_format": code}))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [
+        (0.5, "0%", "50%"),
+        (0.125, 9, "13%"),
+        (-0.0725, "0.0\\ %", "-7.3 %"),
+        (7, "000", "007"),
+        (-7, "000", "-007"),
+        (1.5, 2, "1.50"),
+        (2.5, "0", "3"),
+        (1234, "@", "1234"),
+        ("50 %", "#,##0", "50 %"),
+        (datetime.datetime(2024, 2, 1, 9, 30), "yyyy\\-mm\\-dd;@", "2024-02-01"),
+        (datetime.date(2024, 2, 1), "YYYY-MM-DD HH:MM:SS", "2024-02-01 00:00:00"),
+    ],
+)
+def test_xlsx_plain_number_formats_are_applied(value, code, shown, tmp_path):
+    assert read(formatted(tmp_path / "a.xlsx", value, code, column=1)) == [("Yes", shown)]
+
+
+@pytest.mark.parametrize(
+    "code", ["#,##0", '0.00 "€"', "0.00E+00", "# ?/?", "d mmmm yyyy", "h:mm", "[h]:mm", 14, 44]
+)
+def test_xlsx_other_number_formats_are_refused_only_in_a_pair(code, tmp_path):
+    with pytest.raises(ValueError, match=r"sheet 'pairs', row 3, column 2: .*CSV"):
+        read(formatted(tmp_path / "a.xlsx", 45000.5, code, column=1))
+    assert read(formatted(tmp_path / "a.xlsx", 45000.5, code, column=2)) == [("Yes", "Oui")]
 
 
 def test_xlsx_sheets_with_a_header_are_read(tmp_path):

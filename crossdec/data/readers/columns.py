@@ -25,9 +25,19 @@ def role(name: str) -> str | None:
     return next((side for side, words in ROLES.items() if _core(name) in words), None)
 
 
+def named_columns(request: Request) -> list[str]:
+    """The columns that the flags give by name rather than by number."""
+    return [flag for flag in (request.source_column, request.target_column) if flag and not flag.isdecimal()]
+
+
+def is_language_name(cell: str) -> bool:
+    """Whether a cell spells out a language, as `Français` and `中文` do and `fr-CA` does not."""
+    return parse_language(cell) is not None and not re.fullmatch(r"[A-Za-z]{2,3}([-_].+)?", cell)
+
+
 def is_header(cells: Sequence[str], request: Request, *, first: bool) -> bool:
     """Whether a row names the columns. `first` is for the row where a header would be expected."""
-    if named := [c for c in (request.source_column, request.target_column) if c and not c.isdecimal()]:
+    if named := named_columns(request):
         return all(_by_name(cells, name) for name in named)
     # Two different meanings, since the pair `English`, `Anglais` has one. Short words such as
     # `it` and `to` are codes too, so further down only the languages asked for count.
@@ -82,7 +92,7 @@ def by_content(rows: Sequence[Sequence[str]], width: int, request: Request) -> t
     flags = (request.source_column, request.target_column)
     for flag in flags:
         _by_flag([*rows[0], *[""] * (width - len(rows[0]))], flag)  # refuses a column that is not there
-    if any(flag and not flag.isdecimal() for flag in flags):
+    if named_columns(request):
         raise InputError(f"no header above {listed(rows[0])}; {FLAGS}, from 1.")
     columns = [[row[i] for row in rows if i < len(row) and row[i].strip()] for i in range(width)]
     text = [i for i in range(width) if columns[i] or width == 2]

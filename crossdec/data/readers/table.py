@@ -12,6 +12,7 @@ from crossdec.errors import InputError
 Row = tuple[int, list[str]]  # its line, and its cells
 SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
+FEWEST_PAIRS_ABOVE = 3  # below so many pairs, a row of language names is a pair too
 MAX_COLUMNS = 16_384  # as in Excel
 
 
@@ -21,7 +22,7 @@ def read_rows(rows: Iterable[Row], request: Request, report: Report) -> Iterator
     sample = list(islice(filled, SAMPLE_ROWS))
     if not sample:
         return
-    header = find_header([cells for _, cells in sample], request)
+    header = find_header(sample, request, report.name)
     try:
         if header is not None:
             names = sample[header][1]
@@ -72,24 +73,51 @@ def select(
             report.skipped[OTHER_LANGUAGES] += 1
 
 
-def find_header(rows: Sequence[list[str]], request: Request) -> int | None:
+def find_header(sample: Sequence[Row], request: Request, name: str) -> int | None:
+    """The place of the row that names the columns, if one does and only titles stand above it."""
+    rows = [cells for _, cells in sample]
     first = next((cells for cells in rows if sum(map(bool, cells)) > 1), None)
     for i, cells in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         # A cell that repeats in its column is data, like `en` in a column of languages.
         near = {entry for row in (*rows[:i][-1:], *rows[i + 1 : i + 2]) for entry in enumerate(row)}
         names = [cell for column, cell in enumerate(cells) if cell and (column, cell) not in near]
-        if columns.is_header(names, request, first=cells is first):
+        if not columns.is_header(names, request, first=cells is first):
+            continue
+        pairs_above = sum(_is_like_a_pair(row, cells) for row in rows[:i])
+        gaps = [j for j, (row, below) in enumerate(pairwise(sample[: i + 2]), 1) if _has_gap(row, below)]
+        if not pairs_above or gaps[-1:] == [i] or columns.named_columns(request):
             return i
+        # `English` may well be a text to translate. `en` or `source` under one row hardly is.
+        spelled_out = any(map(columns.is_language_name, names))
+        if pairs_above == 1 and not spelled_out:
+            return i
+        if pairs_above < FEWEST_PAIRS_ABOVE or not spelled_out:
+            raise InputError(
+                f"{name}, line {sample[i][0]}: {listed(names)} may be a header under titles or a pair under "
+                "pairs; put an empty row between the titles and the header, or a header above the pairs."
+            )
     return None
+
+
+def _is_like_a_pair(cells: list[str], header: list[str]) -> bool:
+    """Whether a row is as full as the header and holds two texts, the first not a label like `Author:`."""
+    texts = [cell for cell, name in zip(cells, header, strict=False) if name and any(map(str.isalpha, cell))]
+    wide = sum(map(bool, cells)) >= sum(map(bool, header))
+    return wide and len(texts) > 1 and (texts[-1].endswith(":") or not texts[0].endswith(":"))
+
+
+def _has_gap(row: Row, below: Row) -> bool:
+    """Whether an empty row lies between the two."""
+    return below[0] > row[0] + 1 + "".join(row[1]).count("\n")
 
 
 def _count_titles(rows: Sequence[Row]) -> int:
     """With no header, a lone cell is a title if it has no delimiter, or an empty row sets it apart."""
     count = 0
-    for i, ((line, cells), (next_line, _)) in enumerate(pairwise(rows[: MAX_TITLE_ROWS + 1]), 1):
-        if sum(map(bool, cells)) > 1:
+    for i, (row, below) in enumerate(pairwise(rows[: MAX_TITLE_ROWS + 1]), 1):
+        if sum(map(bool, row[1])) > 1:
             break
-        if len(cells) == 1 or next_line > line + 1 + "".join(cells).count("\n"):
+        if len(row[1]) == 1 or _has_gap(row, below):
             count = i
     return count
 

@@ -5,9 +5,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from pathlib import Path
 
+from lxml import etree
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from crossdec.data.readers.report import Report, listed
@@ -20,7 +22,21 @@ MAX_UNPACKED = 1_000_000_000  # bytes
 MAX_CELLS = 30_000_000
 FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]{0,200}?\br=["\']([A-Z]{1,3})(\d{1,10})[^<>]{0,200}(?<!/)>')
 
+# The number formats that are read. What any other shows depends on the viewer's regional settings.
+BUILT_IN_FORMATS = {"0": "general", "1": "0", "2": "0.00", "9": "0%", "10": "0.00%", "49": "@"}
+PLAIN_NUMBER = re.compile(r"(0+)(\.0+)?( ?%)?")
+ISO_DATES = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S"}
+
 Sheet = list[list[str]]
+
+
+class Unshown(str):
+    """The bare value of a cell whose shown text is unknown. Only a pair that holds one is refused."""
+
+    place = ""
+
+    def strip(self, chars: str | None = None) -> "Unshown":
+        return self  # the table strips each cell, and `str.strip` would lose the class
 
 
 def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
@@ -28,11 +44,20 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
     try:
         _check_size(path)
         sheets = _sheets(path, report)
-    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError) as error:
+    except (
+        CalamineError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        LookupError,
+        etree.LxmlError,
+    ) as error:
         raise InputError(
             f"{path} cannot be read as xlsx ({error}); save it again, with no password."
         ) from None
-    chosen = [name for name, rows in sheets.items() if _has_header(rows, request)]
+    chosen = [name for name, rows in sheets.items() if _has_header(rows, request, report)]
     if not chosen:
         chosen = [name for name, rows in sheets.items() if len(rows[0]) > 1] or list(sheets)[:1]
         if len(chosen) > 1 and not request.source_column:
@@ -43,35 +68,91 @@ def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
     for name, rows in sheets.items():
         if name in chosen:
             report.note(f"sheet {name!r}")
-            yield from read_rows(enumerate(rows, 1), request, report)
+            for pair in read_rows(enumerate(rows, 1), request, report):
+                if cell := next((cell for cell in pair if isinstance(cell, Unshown)), None):
+                    raise InputError(
+                        f"{path}, sheet {name!r}, {cell.place}: the text that its format makes of {cell} "
+                        "is not stored in the file; type it as text, or save the sheet as CSV."
+                    )
+                yield pair
         else:
             report.note(f"sheet {name!r} left out")
 
 
 def _sheets(path: Path, report: Report) -> dict[str, Sheet]:
     sheets = {}
-    with CalamineWorkbook.from_path(path) as workbook:
+    with CalamineWorkbook.from_path(path) as workbook, zipfile.ZipFile(path) as archive:
         for sheet in workbook.sheets_metadata:
             if sheet.visible != SheetVisibleEnum.Visible:
                 report.skipped["hidden sheets"] += 1
             elif sheet.typ == SheetTypeEnum.WorkSheet:
-                rows = workbook.get_sheet_by_name(sheet.name).to_python(skip_empty_area=False)
-                sheets[sheet.name] = [[_as_shown(cell) for cell in row] for row in rows]
+                grid = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                rows = grid.to_python(skip_empty_area=False)
+                formats = _number_formats(archive, sheet.name)
+                sheets[sheet.name] = [
+                    [_as_shown(cell, formats.get((i, j), "general"), i, j) for j, cell in enumerate(row, 1)]
+                    for i, row in enumerate(rows, 1)
+                ]
     return {name: rows for name, rows in sheets.items() if rows}
 
 
-def _has_header(rows: Sheet, request: Request) -> bool:
-    return find_header(list(islice(filter(any, rows), SAMPLE_ROWS)), request) is not None
+def _has_header(rows: Sheet, request: Request, report: Report) -> bool:
+    sample = islice((row for row in enumerate(rows, 1) if any(row[1])), SAMPLE_ROWS)
+    return find_header(list(sample), request, report.name) is not None
 
 
-def _as_shown(cell: object) -> str:
+def _as_shown(cell: object, code: str, row: int, column: int) -> str:
+    """The text of a cell with the number format `code`."""
+    if isinstance(cell, str):
+        return cell
     if isinstance(cell, bool):
         return str(cell).upper()
-    if isinstance(cell, float):
-        return f"{cell:.15g}"  # Excel's own precision, and 7 rather than 7.0
-    if isinstance(cell, datetime.date):
-        return str(cell).removesuffix(" 00:00:00")
-    return str(cell)
+    if isinstance(cell, datetime.date) and code in ISO_DATES:
+        return cell.strftime(ISO_DATES[code])
+    if isinstance(cell, int | float):
+        cell = f"{cell:.15g}"  # Excel's own precision, and 7 rather than 7.0
+        if code in ("general", "@"):
+            return cell
+        if plain := PLAIN_NUMBER.fullmatch(code):
+            digits, decimals, percent = plain.groups("")
+            value = Decimal(cell) * (100 if percent else 1)
+            with localcontext(rounding=ROUND_HALF_UP):
+                return f"{value:z0{len(digits + decimals) + (value < 0)}.{len(decimals[1:])}f}{percent}"
+    unshown = Unshown(cell)
+    unshown.place = f"row {row}, column {column}"
+    return unshown
+
+
+def _number_formats(archive: zipfile.ZipFile, sheet: str) -> dict[tuple[int, int], str]:
+    """The format of each styled number by its row and column, from 1. calamine does not report it."""
+
+    def elements(part: str, path: str) -> list[etree._Element]:
+        if f"xl/{part}" not in archive.namelist():
+            return []
+        return etree.fromstring(archive.read(f"xl/{part}"), etree.XMLParser(resolve_entities=False)).findall(
+            path
+        )
+
+    codes = BUILT_IN_FORMATS | {
+        custom.get("numFmtId"): custom.get("formatCode", "").lower().replace("\\", "").removesuffix(";@")
+        for custom in elements("styles.xml", "{*}numFmts/*")
+    }
+    styles = [codes.get(style.get("numFmtId", "0"), "") for style in elements("styles.xml", "{*}cellXfs/*")]
+    if set(styles) <= {"general", "@"}:
+        return {}
+    entry = {entry.get("name"): entry for entry in elements("workbook.xml", "{*}sheets/*")}[sheet]
+    parts = {link.get("Id"): link.get("Target") for link in elements("_rels/workbook.xml.rels", "*")}
+    part = parts[entry.xpath("string(@*[local-name()='id'])")]
+    formats, row = {}, 0
+    with archive.open(part[1:] if part.startswith("/") else f"xl/{part}") as xml:
+        for _, cells in etree.iterparse(xml, tag="{*}row", resolve_entities=False):
+            row, column = int(cells.get("r", row + 1)), 0
+            for cell in cells:
+                column = _column_number(cell.get("r", "").rstrip("0123456789").encode()) or column + 1
+                if cell.get("t", "n") in ("n", "d") and len(cell):
+                    formats[row, column] = styles[int(cell.get("s", 0))]
+            cells.clear()
+    return formats
 
 
 def _check_size(path: Path) -> None:
