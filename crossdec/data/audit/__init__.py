@@ -2,5 +2,6 @@
 
 from crossdec.data.audit.findings import Findings, Reason
 from crossdec.data.audit.run import audit, warn_if_suspect
+from crossdec.data.audit.swapped import refuse_swapped
 
-__all__ = ["Findings", "Reason", "audit", "warn_if_suspect"]
+__all__ = ["Findings", "Reason", "audit", "refuse_swapped", "warn_if_suspect"]

@@ -51,6 +51,7 @@ class Findings:
     shifts: list[Shift]
     judged: bool  # whether there were enough pairs to learn the languages and the word alignment from
     parallel: bool  # False if the corpus's pairs match no better than pairs drawn at random
+    swapped: bool  # whether the whole corpus has each side in the other's language
 
     def counts(self) -> dict[Reason, int]:
         """The number of pairs for each reason that occurs, most common first."""
@@ -63,6 +64,8 @@ class Findings:
 
     def advice(self) -> Iterator[str]:
         """What concerns the corpus as a whole."""
+        if self.swapped:
+            yield "The whole corpus has its sides swapped; swap the files' names or the columns."
         if not self.judged:
             yield "There are too few sentences to learn from, so the pairs' alignment was not checked."
         if not self.parallel:

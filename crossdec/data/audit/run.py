@@ -10,6 +10,7 @@ from tqdm import tqdm
 from crossdec.data.audit.findings import Findings, Reason
 from crossdec.data.audit.judge import FEWEST_TO_LEARN, Judge
 from crossdec.data.audit.shifts import MAX_OFFSET, OFFSETS, find_shifts, offsets_by_length
+from crossdec.data.audit.swapped import is_swapped
 from crossdec.data.cleaning import Pairs
 
 logger = logging.getLogger(__name__)
@@ -48,7 +49,8 @@ def audit(pairs: Pairs, *, validation: Sequence[Pairs] = (), progress: bool = Fa
     noise = judge.parallelism.noise if judge.parallelism else 0.0
     prior = max(noise, LEAST_PRIOR)
     flag(log_odds[:, 0] < np.log(prior / (1 - prior)), Reason.MISALIGNED)
-    return Findings(reasons, shifts, judged=bool(judge.parallelism), parallel=noise < MOST_NOISE)
+    swapped = is_swapped(pairs.dataset, pairs.languages)
+    return Findings(reasons, shifts, bool(judge.parallelism), parallel=noise < MOST_NOISE, swapped=swapped)
 
 
 def warn_if_suspect(pairs: Pairs) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64
 
-from crossdec.data.audit import warn_if_suspect
+from crossdec.data.audit import refuse_swapped, warn_if_suspect
 from crossdec.data.cleaning import Measures, Pairs, clean, drop_overlap, hold_out
 from crossdec.data.corpus import corpus_files, distinct_corpora, load_corpus
 from crossdec.data.readers.request import LanguagesAbsent
@@ -148,6 +148,7 @@ def read(location: str, directions: list[Languages], options: Options, cache: Ca
                     f"{location} reads the same as {'-'.join(other.languages)} and as {'-'.join(direction)}; "
                     "give it a header that names its languages, or leave out one of the two."
                 )
+        refuse_swapped(location, pairs.dataset, direction)
         found[direction] = pairs
     if not found:
         raise next(iter(absent.values()))
