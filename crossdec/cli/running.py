@@ -112,6 +112,7 @@ def open_translator(args: argparse.Namespace, processes: "Processes", **changes:
 
 def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset":
     """The corpus as columns "source" and "target", in the languages asked for or else the model's."""
+    from crossdec.data.audit import refuse_swapped
     from crossdec.data.corpus import load_corpus
 
     source, target = args.source_lang or translator.source_lang, args.target_lang or translator.target_lang
@@ -123,6 +124,8 @@ def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset"
         source_column=args.source_column,
         target_column=args.target_column,
     )
+    if source and target:
+        refuse_swapped(args.corpus, corpus, (source, target))
     return corpus.flatten().rename_columns(
         {f"translation.{source or 'source'}": "source", f"translation.{target or 'target'}": "target"}
     )

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING
 from crossdec.cli import options, running
 from crossdec.cli.corpus import LINE_BREAKS
 from crossdec.errors import InputError, MissingError, NotAFileError
-from crossdec.formats.names import FORMATS, choose_format, format_named
+from crossdec.formats.names import BILINGUAL, FORMATS, choose_format, format_named
 
 if TYPE_CHECKING:
     from crossdec.translation.results import TranslationWarning
@@ -151,11 +151,11 @@ def _check_flags(args: argparse.Namespace, format: str) -> None:
         raise InputError(f"--n-best and {'--json' if args.json else '--mbr'} do not go together; give one.")
     if args.text and args.encoding:
         raise InputError("--encoding is for a file or standard input, not for TEXT; leave it out.")
+    if not (args.text or args.overwrite or format in BILINGUAL):
+        check_apart(args.output, args.input or STANDARD_INPUT)
     if format == "text":
         if args.previous:
             raise InputError("Only PO, XLIFF and JSON catalogues take --previous, not text; leave it out.")
-        if not (args.text or args.overwrite):
-            check_apart(args.output, args.input or STANDARD_INPUT)
     elif args.json or args.n_best:
         flag = "--json" if args.json else "--n-best"
         raise InputError(f"{flag} is for lines of text, not {format}; leave it out, or add --format text.")

@@ -25,8 +25,9 @@ SYNTAXES = {f"{name}-format": syntax for names, syntax in _SYNTAXES.items() for 
 POSITIONAL = re.compile(r"%(?![({]|<\w+>|\d+[$:%]|L?\d+$)|\{[:!}]|~|</?\w")  # these keep their order
 # In a string of unknown syntax. Each named group is a variable's name.
 VARIABLE = re.compile(
-    r"%%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]"
+    r"%%|%(?P<symfony>[a-z]\w+)%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]"
     r"|\$(?P<chrome>\w+)\$|(?<!\d)%(?:(?P<numbered>\d+)\$)?[-'.\d]*(?:ll?|z)?[sdiuf@]|%L?(?P<qt>\d|n\b)"
+    r"|(?<![^\s(]):(?P<laravel>[a-z]\w+)"
 )
 ONE = r"(?i)\b(?:one|a single|an?|1|this)(?={})"
 
@@ -52,7 +53,7 @@ def variables(text: str) -> set[str]:
     if icu.SELECTOR.search(text):
         return icu.arguments(text)
     return {
-        (found.lastgroup and found[found.lastgroup]) or str(place)
+        (found["chrome"] or "").lower() or (found.lastgroup and found[found.lastgroup]) or str(place)
         for place, found in enumerate(_variables(text), 1)
     }
 

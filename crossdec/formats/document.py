@@ -44,10 +44,6 @@ class Languages:
         """Whether a file's code surely names another language or script than `side`, the source or target."""
         return are_different(code or "", side or "")
 
-    def names_target(self, code: str | None) -> bool:
-        """Whether a file's code can stay, since it says all that the target's tag does."""
-        return bool(code) and (self.target_tag is None or implies(code or "", self.target_tag))
-
 
 class Document(ABC):
     """A parsed file. Give each of `segments` its translation, and then call `to_bytes` or `to_text`."""
@@ -99,7 +95,10 @@ class Document(ABC):
         try:
             return text.encode(encoding, self.unencodable)
         except UnicodeEncodeError:
-            self.warn(1, "encoding", f"The translation does not fit in {encoding}, so it is saved as UTF-8.")
+            if encoding != "ascii":  # which UTF-8 only extends
+                self.warn(
+                    1, "encoding", f"The translation does not fit in {encoding}, so it is saved as UTF-8."
+                )
         content = text.encode()
         if found := self.declaration and self.declaration.search(content):
             return content[: found.start(1)] + b"UTF-8" + content[found.end(1) :]
@@ -130,6 +129,23 @@ class Catalogue(Document):
     def texts(cls, source: Source) -> set[str]:
         """All that people may have written in a translated file: translations, comments and notes."""
 
+    @classmethod
+    def reviewed(cls, source: Source) -> set[str]:
+        """The translations that a file marks as reviewed, each with its source. That mark is work too."""
+        return set()
+
+    def declared_target(self, own: str | None, earlier: str | None) -> str | None:
+        """The source's or the earlier file's code for the target, if it says all that the user's tag does.
+
+        A region that the source or the output already names is never changed.
+        """
+        tag = self.languages.target_tag
+        for code, is_fixed in ((own, True), (earlier, self.previous_wins)):
+            language = parse_language(code or "")
+            if code and (tag is None or implies(code, tag) or (is_fixed and language and language.territory)):
+                return code
+        return None
+
     def add(self, line: int, tokens: Sequence[Token]) -> Segment:
         segment = super().add(line, tokens)
         segment.is_message = True
@@ -144,5 +160,5 @@ class Catalogue(Document):
 
 
 def wording(text: str) -> tuple[str, ...]:
-    """A source's words. While they stay the same, its earlier translation is worth reviewing."""
-    return tuple(re.findall(r"\w+", re.sub("[&_]", "", text).casefold())) or (text,)
+    """A source's words and signs. While they stay the same, its earlier translation is worth reviewing."""
+    return tuple(re.findall(r"\w+|[%${}<>@#]", re.sub("[&_]", "", text).casefold())) or (text,)

@@ -2,16 +2,21 @@
 
 import json
 from collections.abc import Iterator
+from difflib import SequenceMatcher
+from functools import partial
 
 from crossdec.formats import json_parser, plurals
 from crossdec.formats.directives import variables, with_count
 from crossdec.formats.document import Catalogue
-from crossdec.formats.json_parser import SETTING, Entry, Keys
+from crossdec.formats.json_parser import Entry, Keys
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Edit, Source
 from crossdec.formats.tokens import plain, string_tokens
 
 LOCALE = ("@@locale",)  # ARB's
+ID_KEYS = ("id", "key")  # of the objects in a list
+MAX_COMPARED = 200  # items of a list, since each is compared with every other
+ALIKE, UNLIKE = 0.8, 0.5  # the share of characters that two translations have in common
 
 
 class Json(Catalogue):
@@ -28,14 +33,20 @@ class Json(Catalogue):
             tuple[Entry, list[str], str | Segment]
         ] = []  # `_other`, the keys to add, its text
         self._kept: list[Edit] = []
-        earlier = json_parser.values(self.previous.text, self.previous.name) if self.previous else [None]
-        self._merge(entries[0], earlier[0])
+        self._lists: list[tuple[Entry, list[tuple[str, Segment]]]] = []  # kept items, each beside the model's
+        earlier = json_parser.values(self.previous.text, self.previous.name) if self.previous else []
+        self._earlier = {entry.keys: entry for entry in earlier}
+        if self.previous and LOCALE in self._earlier:
+            self.check_target(self._earlier[LOCALE].text, self.previous)
+        self._merge(entries[0], self._earlier.get(()))
 
     def edits(self) -> Iterator[Edit]:
         for entry, keys, value in self._plurals:
             text = self._quoted(value if isinstance(value, str) else plain(value.translation))
             yield self._insert(entry, [f"{self._quoted(key)}{self._colon(entry)}{text}" for key in keys])
         yield from self._kept
+        for entry, items in self._lists:
+            self._check_order(entry, items)
         for entry, segment in self._segments:
             if (text := plain(segment.translation)) != entry.text:
                 yield Edit(entry.span, [self._quoted(text)])
@@ -43,7 +54,7 @@ class Json(Catalogue):
     @classmethod
     def texts(cls, source: Source) -> set[str]:
         return {
-            f"{'.'.join(map(str, entry.keys))}: {entry.text}"
+            f"{_name(entry)}: {entry.text}"
             for entry in json_parser.values(source.text, source.name)
             if entry.kind in ("string", "scalar") and not _is_blank(entry) and entry.keys != LOCALE
         }
@@ -53,20 +64,36 @@ class Json(Catalogue):
         line, tag = self.source.line_at(entry.span.start), self.languages.target_tag
         old = None if old is None or _is_blank(old) else old
         if old and (misfit := self._misfit(entry, old)):
-            name = ".".join(map(str, entry.keys)) or "the file"
-            self.misfits.append(f"the previous translation of {name!r} does not fit, since {misfit}")
+            self.misfits.append(f"the previous translation of {_name(entry)!r} does not fit, since {misfit}")
             self.warn(line, "previous", f"T{self.misfits[-1][1:]}. It is replaced.")
             old = None
         if entry.kind == "list":
             for i, member in enumerate(entry.members):
                 self._merge(member, old.members[i] if old else None)
+            if old and 1 < len(entry.members) <= MAX_COMPARED:
+                strings = [
+                    new for new in map(self._longest, entry.members) if new and new.keys in self._earlier
+                ]
+                self._lists.append(
+                    (
+                        entry,
+                        [
+                            (self._earlier[new.keys].text, self.add(line, string_tokens(new.text)))
+                            for new in strings
+                        ],
+                    )
+                )
         elif entry.kind == "object":
             self._merge_object(entry, old.members if old else [])
-        elif entry.keys == LOCALE and tag and not (old and self.languages.names_target(old.text)):
+        elif entry.keys == LOCALE and tag and not (old and self.declared_target(None, old.text)):
             self._kept.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
         elif old:
             self._kept.append(Edit(entry.span, [self._earlier_text(old.span)]))
-            if old.text != entry.text and (entry.kind == "scalar" or SETTING.fullmatch(entry.text)):
+            is_setting = entry.span.start not in self._messages and entry.keys[-1:] not in (
+                LOCALE,
+                ("description",),
+            )
+            if is_setting and old.text != entry.text:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
             return old.text
         elif entry.span.start in self._messages:
@@ -75,6 +102,11 @@ class Json(Catalogue):
         return entry.text
 
     def _merge_object(self, entry: Entry, old_members: list[Entry]) -> None:
+        old_members = [
+            old
+            for old in old_members
+            if not (_is_blank(old) and _plural_key(old.keys)[1] in self._categories)
+        ]
         own, earlier = (
             {member.keys: member for member in members} for members in (entry.members, old_members)
         )
@@ -106,6 +138,8 @@ class Json(Catalogue):
         if entry.kind == "list" and len(entry.members) != len(old.members):
             lengths = f"{len(old.members)} items and its source {len(entry.members)}"
             return f'it has {lengths}, so they cannot be matched (put "" for each new item)'
+        if entry.kind == "list" and (ids := _ids(entry)) != _ids(old) and set(ids) & set(_ids(old)):
+            return "its items have other ids or another order"
         if entry.span.start not in self._messages:
             return None
         needed, shown = variables(entry.text), variables(old.text)
@@ -117,6 +151,25 @@ class Json(Catalogue):
         if shown - allowed:
             return f"its source lacks the placeholder {min(shown - allowed)!r}"
         return None
+
+    def _longest(self, item: Entry) -> Entry | None:
+        """The string that best stands for a list's item: the item itself, or its longest member."""
+        strings = [one for one in (item, *item.members) if one.span.start in self._messages]
+        return max(strings, key=lambda one: len(one.text), default=None)
+
+    def _check_order(self, entry: Entry, items: list[tuple[str, Segment]]) -> None:
+        """Warn if a kept item is unlike the model's translation of its source, but like that of another item.
+
+        That is the only sign that the items of a list have moved while its length stayed the same.
+        """
+        fresh = [plain(segment.translation).casefold() for _, segment in items]
+        for (text, _), own in zip(items, fresh, strict=True):
+            likeness = partial(_likeness, text.casefold())
+            if likeness(own) < UNLIKE and max(map(likeness, fresh)) > ALIKE:
+                message = (
+                    f"The items of {_name(entry)!r} seem to have moved: {text!r} translates another one."
+                )
+                return self.warn(self.source.line_at(entry.span.start), "previous", message)
 
     def _sibling(self, entry: Entry, category: str) -> str | None:
         """The text of another plural form of this string, if the source has it."""
@@ -154,6 +207,18 @@ class Json(Catalogue):
 
     def _quoted(self, text: str) -> str:
         return json.dumps(text, ensure_ascii=self._is_ascii)
+
+
+def _name(entry: Entry) -> str:
+    return ".".join(map(str, entry.keys)) or "the file"
+
+
+def _ids(items: Entry) -> list[str]:
+    return [member.text for item in items.members for member in item.members if member.keys[-1] in ID_KEYS]
+
+
+def _likeness(text: str, other: str) -> float:
+    return SequenceMatcher(None, text[:100], other[:100]).ratio()
 
 
 def _start(member: Entry) -> int:

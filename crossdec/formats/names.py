@@ -15,6 +15,7 @@ FORMATS = {
     "html": (".html", ".htm", ".xhtml"),
     "text": (".txt",),
 }
+BILINGUAL = ("po", "xliff")  # these keep the source beside its translation, so they can be filled in place
 EXTENSIONS = tuple(extension for extensions in FORMATS.values() for extension in extensions)
 
 # Read as lines, these would come out broken. Each group has the way to a format that is handled.

@@ -54,12 +54,16 @@ class Po(Catalogue):
         entries = [*self._file.entries, *self._file.obsolete]
         self._gone = {_key(old): (old, lines) for old, lines in [*earlier.entries, *earlier.obsolete]}
         same = [self._gone.pop(_key(entry), None) for entry, _ in entries]
-        reworded = {wording(old.msgid): (old, lines) for old, lines in reversed(self._gone.values())}
+        reworded = {
+            wording(old.msgid): (old, lines)
+            for old, lines in reversed(self._gone.values())
+            if any(_forms(old))
+        }
         self._fills = []
         for (entry, lines), match in zip(entries, same, strict=True):
             if not (match or lines.is_obsolete or any(_forms(entry))):
                 match = reworded.get(wording(entry.msgid))
-                match = match if match and self._serves(match[0], entry) else None
+                match = match if match and self._serves(*match, entry) else None
             self._fills.append(self._fill(entry, lines, *(match or (polib.POEntry(), Lines()))))
             if match:
                 self._gone.pop(_key(match[0]), None)
@@ -91,6 +95,11 @@ class Po(Catalogue):
             *(polib.escape(form).strip() for entry, _ in entries for form in _forms(entry)),
         } - {"", "#"}
 
+    @classmethod
+    def reviewed(cls, source: Source) -> set[str]:
+        entries = (entry for entry, _ in _read(source).entries if all(_forms(entry)) and not entry.fuzzy)
+        return {f"{' | '.join(filter(None, _key(entry)))} → {' | '.join(_forms(entry))}" for entry in entries}
+
     @property
     def _takes_earlier_header(self) -> bool:
         language = self._file.metadata.get("Language")
@@ -110,11 +119,14 @@ class Po(Catalogue):
             metadata.pop("Plural-Forms", None)
         self.check_target(language, self.source)
         if not (language and self.has_translations):
-            named = filter(languages.names_target, [language, earlier.get("Language")])
-            language = next(named, None) or (languages.target_tag and posix_locale(languages.target_tag))
+            language = self.declared_target(language, earlier.get("Language"))
+            language = language or (languages.target_tag and posix_locale(languages.target_tag))
             metadata |= {"Language": language} if language else {}
-        if not re.search(r"charset=(?!CHARSET)", metadata.get("Content-Type", ""), re.IGNORECASE):
-            metadata["Content-Type"] = f"text/plain; charset={self.source.encoding.upper()}"
+        if not re.search(
+            r"charset=(?!CHARSET|(?:US-)?ASCII)", metadata.get("Content-Type", ""), re.IGNORECASE
+        ):
+            charset = self.source.encoding.upper().replace("ASCII", "UTF-8")
+            metadata["Content-Type"] = f"text/plain; charset={charset}"
         needed = "Plural-Forms" in metadata or any(entry.msgid_plural for entry, _ in self._file.entries)
         if needed and not (self.has_translations and PluralForms.parse(metadata.get("Plural-Forms", ""))):
             # Many templates carry the source language's rule, so only one with a language is believed.
@@ -144,16 +156,19 @@ class Po(Catalogue):
             sources[self._rule.singular] = counted if needs_count else entry.msgid
         return sources
 
-    def _serves(self, old: polib.POEntry, entry: polib.POEntry) -> bool:
-        """Whether an earlier translation has the entry's forms and, if they may differ, its directives."""
+    def _serves(self, old: polib.POEntry, old_lines: Lines, entry: polib.POEntry) -> bool:
+        """Whether an earlier translation has the forms, line ends and directives that the entry needs."""
         forms, sources = _forms(old), self._sources(entry)
         if not any(forms) or len(forms) != len(sources):
             return False
-        if _is_unchanged(old, entry) and not old.fuzzy and _formats(entry) <= _formats(old):
-            return True
-        return all(
-            not form or (as_format_string(form, source, entry.flags) == form and _ends(form) == _ends(source))
+        # A person may number directives or leave out a count, so it is enough that the source's stayed.
+        before = " ".join(old_lines.earlier if old.fuzzy and old_lines.earlier else _source_lines(old))
+        now = " ".join(_source_lines(entry))
+        is_alike = _formats(entry) <= _formats(old) and as_format_string(before, now, entry.flags) is not None
+        return (is_alike and before == now) or all(
+            _ends(form) == _ends(source) and (is_alike or as_format_string(form, source, entry.flags) == form)
             for form, source in zip(forms, sources, strict=True)
+            if form
         )
 
     def _fill(self, entry: polib.POEntry, lines: Lines, old: polib.POEntry, old_lines: Lines) -> Fill:
@@ -161,7 +176,7 @@ class Po(Catalogue):
         if lines.is_obsolete or not entry.msgid:
             return Fill(entry, lines, sources, [*forms], fuzzy, old, old_lines)
         wins = self.previous_wins and (fuzzy or not old.fuzzy)
-        if (wins or not any(forms)) and self._serves(old, entry):
+        if (wins or not any(forms)) and self._serves(old, old_lines, entry):
             forms, fuzzy = _forms(old), old.fuzzy or not _is_unchanged(old, entry)
         if all(forms):
             return Fill(entry, lines, sources, [*forms], fuzzy, old, old_lines)

@@ -54,8 +54,7 @@ class Source:
         raw = "".join(chunks)
         if "\0" in raw:
             raise InputError(f"{text.name} holds NUL bytes; give a text file, or name its `encoding`.")
-        found = codecs.lookup(text.encoding).name
-        return cls(raw, text.name, encoding="utf-8" if found == "ascii" else found, bom=text.bom)
+        return cls(raw, text.name, encoding=codecs.lookup(text.encoding).name, bom=text.bom)
 
     @cached_property
     def line_starts(self) -> list[int]:

@@ -1,16 +1,16 @@
 """XLIFF 1.2 and 2: missing targets are filled and marked for review, and an earlier file is merged in."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from crossdec.formats import xliff_notes, xliff_units, xml
-from crossdec.formats.document import Catalogue, wording
+from crossdec.formats import xliff_merge, xliff_units, xml
+from crossdec.formats.document import Catalogue
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Edit, Part, Source
 from crossdec.formats.tokens import Kind, Token, spell
-from crossdec.formats.xliff_units import NEEDS_REVIEW, Tree
+from crossdec.formats.xliff_merge import Match
+from crossdec.formats.xliff_units import NEEDS_REVIEW, Tree, is_draft
 
 Content = list[Token | Segment]  # of a target: markup as it is, and text to translate
 # The attributes in which XLIFF, memoQ, Phrase and Trados approve a translation, and their values for a draft.
@@ -32,31 +32,11 @@ class Xliff(Catalogue):
     def parse(self) -> None:
         self._tree = tree = Tree(self.source)
         self._earlier = earlier = Tree(self.previous) if self.previous else None
-        self.has_translations = next(tree.translations(), None) is not None
-        self._known = {unit: sides for unit, *sides in earlier.translations()} if earlier else {}
-        self._heirs: dict[xml.Element, xml.Element] = {}  # for an earlier unit, the one in its place
-        self._placed: set[xml.Element] = set()  # the earlier units whose translations are still targets
-        self._fills: list[Fill] = []
+        self.has_translations = bool(tree.translated)
         self._read_languages()
-
-        by_id = dict(zip(_identities(earlier), earlier.units, strict=True)) if earlier else {}
-        by_source = {source: unit for unit, (source, _) in reversed(self._known.items())}
-        by_wording = {wording(source): unit for source, unit in by_source.items()}
-        identities = _identities(tree)
-        remaining = {by_id[identity] for identity in identities if identity in by_id}
-        for unit, identity in zip(tree.units, identities, strict=True):
-            source, namesake = tree.content(unit.find("{*}source")), by_id.get(identity)
-            # Angular makes an id from the source's text, so there a changed source has a new id too.
-            similar = by_wording.get(wording(source))
-            found = [namesake, by_source.get(source), None if similar in remaining else similar]
-            known = [old for old in found if old in self._known]
-            same = [old for old in known if self._known[old][0] == source]
-            reworded = [old for old in known if wording(self._known[old][0]) == wording(source)]
-            old = [*same, *reworded, None][0]
-            if namesake is not None or (old is not None and old not in remaining):
-                self._heirs[old if namesake is None else namesake] = unit
-            if source.strip():
-                self._fills += self._plan(unit, old, is_unchanged=bool(same))
+        matches, self._heirs = xliff_merge.match_units(tree, earlier) if earlier else ({}, {})
+        self._placed: set[xml.Element] = set()  # the earlier units whose translations are still their targets
+        self._fills = [fill for unit in tree.units for fill in self._plan(unit, matches.get(unit))]
 
     def edits(self) -> Iterator[Edit]:
         for holder, language in self._retargeted.items():
@@ -72,17 +52,22 @@ class Xliff(Catalogue):
             yield self._write(fill, state if holder is fill.place else {})
         yield from self._approvals()
         if self._earlier:
-            displaced = [unit for unit in self._known if unit not in self._placed]
-            yield from xliff_notes.carry_over(self._tree, self._earlier, self._heirs, displaced)
+            displaced = [unit for unit in self._earlier.translated if unit not in self._placed]
+            yield from xliff_merge.carry_over(self._tree, self._earlier, self._heirs, displaced)
 
     @classmethod
     def texts(cls, source: Source) -> set[str]:
-        return xliff_notes.texts(Tree(source))
+        return xliff_merge.texts(Tree(source))
+
+    @classmethod
+    def reviewed(cls, source: Source) -> set[str]:
+        return xliff_merge.reviewed(Tree(source))
 
     def _read_languages(self) -> None:
         """Refuse a file for another language, and choose the one that a template is to name."""
-        earlier = list(dict.fromkeys(xliff_units.languages(unit)[1] for unit in self._known))
-        for language in earlier if self.previous else ():
+        units = self._earlier.translated if self._earlier else []
+        earlier = list(dict.fromkeys(xliff_units.languages(unit)[1] for unit in units))
+        for language in earlier:
             self.check_target(language, self.previous or self.source)
         self._retargeted: dict[xml.Element, str] = {}
         root = self._tree.root
@@ -93,27 +78,31 @@ class Xliff(Catalogue):
             if target == source and not self.has_translations:
                 target = None
             self.check_target(target, self.source)
-            named = next(filter(self.languages.names_target, [target, *earlier]), self.languages.target_tag)
+            named = self.declared_target(target, next(iter(earlier), None)) or self.languages.target_tag
             if named and named != target and not (target and self.has_translations):
                 self._retargeted[holder] = named
 
-    def _plan(self, unit: xml.Element, old: xml.Element | None, *, is_unchanged: bool) -> Iterator[Fill]:
-        """How to fill a unit, where `old` is an earlier one whose source has the same words."""
+    def _plan(self, unit: xml.Element, match: Match | None) -> Iterator[Fill]:
         tree, line = self._tree, unit.sourceline
         source, target, segmented = (unit.find("{*}" + tag) for tag in ("source", "target", "seg-source"))
         is_missing = tree.is_missing(unit, source, target)
-        if is_unchanged and tree.content(target) == self._known[old][1]:
-            self._placed.add(old)
-        if xml.inherited(unit, "translate") == "no" or xliff_units.is_locked(unit):
+        kept = match.old if match and match.is_unchanged else None
+        if (
+            kept is not None
+            and self._earlier
+            and tree.content(target) == self._earlier.content(kept.find("{*}target"))
+        ):
+            self._placed.add(kept)
+        is_locked = xml.inherited(unit, "translate") == "no" or xliff_units.is_locked(unit)
+        if is_locked or not tree.content(source).strip():
             return
         sentences, places = xliff_units.segments(segmented), xliff_units.segments(target)
         states = xliff_units.sentence_states(unit)
         locked = {key for key, state in states.items() if xliff_units.is_locked(state)}
-        wins = self.previous_wins and is_unchanged and (_is_draft(unit) or not _is_draft(old))
-        if old is not None and (is_missing or wins):
-            if is_unchanged:
-                self._placed.add(old)
-            yield Fill(unit, target, [Token(Kind.MARK, self._known[old][1])], old if is_unchanged else None)
+        wins = self.previous_wins and kept is not None and (is_draft(unit) or not is_draft(kept))
+        if match and (is_missing or wins):
+            self._placed.add(kept)
+            yield Fill(unit, target, [Token(Kind.MARK, match.target)], kept)
         elif not is_missing or (locked and places):
             for key, place in places.items():
                 if key in sentences and key not in locked and tree.is_missing(unit, sentences[key], place):
@@ -139,19 +128,25 @@ class Xliff(Catalogue):
         return [*content, Token(Kind.MARK, "", slice(end, self._tree.tags[segmented].end.start))]
 
     def _approvals(self) -> Iterator[Edit]:
-        """A kept translation keeps its approval, and any other is a draft."""
+        """A kept translation keeps its approval and its lock, and any other is a draft."""
         changes: dict[xml.Element, dict[str, str | None]] = {}
         for fill in self._fills:
             earlier = {} if fill.earlier is None else xliff_units.sentence_states(fill.earlier)
             pairs = [(fill.unit, fill.earlier)] if xml.name(fill.unit) == "trans-unit" else []
             sentence = None if fill.place is None else fill.place.get("mid")
+            olds = iter(earlier.values())  # by position, since Trados numbers sentences through the file
             for key, state in xliff_units.sentence_states(fill.unit).items():
+                old = next(olds, None)
                 if sentence in (None, key) and not xliff_units.is_locked(state):
-                    pairs.append((state, earlier.get(key)))
+                    pairs.append((state, old))
             for element, old in pairs:
-                own, kept = _attributes(self._tree, element), _attributes(self._earlier, old)
-                named = [key for key in DRAFT if key in own or (key in kept and ":" not in key)]
-                changes[element] = {key: kept.get(key, DRAFT[key]) for key in named}
+                changes[element] = {
+                    key: DRAFT[key] for key in _attributes(self._tree, element) if key in DRAFT
+                }
+                for key, value in _attributes(self._earlier, old).items():
+                    prefix, _, name = key.rpartition(":")
+                    if (key in DRAFT or name == "locked") and (not prefix or prefix in element.nsmap):
+                        changes[element][key] = value
         return (self._set(element, values) for element, values in changes.items() if values)
 
     def _set(self, element: xml.Element, values: dict[str, str | None]) -> Edit:
@@ -178,23 +173,6 @@ class Xliff(Catalogue):
         return Edit(span, [gap, tag, *parts, re.sub(r"(?s)<([^\s>]+).*", r"</\1>", tag)])
 
 
-def _is_draft(unit: xml.Element) -> bool:
-    return xliff_units.state(unit).startswith("needs-")
-
-
-def _identities(tree: Tree) -> list[tuple[str | None, str | None, int]]:
-    """For each unit, its file if there are several, its id, and how many before it have those two."""
-    has_several = len(tree.root.findall("{*}file")) > 1
-    counts: Counter[tuple[str | None, str | None]] = Counter()
-    identities = []
-    for unit in tree.units:
-        whole = unit.getparent() if xml.name(unit) == "segment" else unit
-        key = xml.inherited(unit, "original") if has_several else None, whole.get("id")
-        identities.append((*key, counts[key]))
-        counts[key] += 1
-    return identities
-
-
 def _attributes(tree: Tree | None, element: xml.Element | None) -> dict[str, str]:
     """An element's attributes, by the names that its file spells."""
     tag = "" if tree is None or element is None else tree.text[tree.tags[element].start]
@@ -211,4 +189,5 @@ def _state_attributes(unit: xml.Element, earlier: xml.Element | None) -> dict[st
         }
     if state.startswith("needs-"):
         return {"state": "translated", "subState": f"crossdec:{NEEDS_REVIEW}"}
-    return {"state": {"signed-off": "reviewed", "new": "initial"}.get(state, state) or None, "subState": None}
+    state = {"signed-off": "reviewed", "new": "initial"}.get(state, state)
+    return {"state": state or None, "subState": None if earlier is None else earlier.get("subState")}

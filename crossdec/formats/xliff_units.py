@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
 from crossdec.formats import xml
 from crossdec.formats.source import Source
@@ -56,7 +57,7 @@ class Tree:
     def content(self, element: xml.Element | None) -> str:
         """An element's text and inline markup, spelled so that it is the same in any file."""
         tokens = () if element is None else self.tokens(element)
-        return "".join(token.text if token.span else xml.escape(token.text) for token in tokens)
+        return "".join(markup_key(token) if token.span else xml.escape(token.text) for token in tokens)
 
     def is_missing(self, unit: xml.Element, source: xml.Element, target: xml.Element | None) -> bool:
         """Tools fill a new target with a copy of its source. Any other text there is somebody's work."""
@@ -65,12 +66,9 @@ class Tree:
         is_copy = "".join(target.itertext()).split() == "".join(source.itertext()).split()
         return is_copy and state(unit) in UNTRANSLATED
 
-    def translations(self) -> Iterator[tuple[xml.Element, str, str]]:
-        """Each translated unit, with the content of its source and of its target."""
-        for unit in self.units:
-            source, target = unit.find("{*}source"), unit.find("{*}target")
-            if not self.is_missing(unit, source, target):
-                yield unit, self.content(source), self.content(target)
+    @cached_property
+    def translated(self) -> list[xml.Element]:
+        return [u for u in self.units if not self.is_missing(u, u.find("{*}source"), u.find("{*}target"))]
 
     def _marked_texts(self) -> Iterator[int]:
         """Where each text starts that lies between an `<sm translate="no"/>` and its `<em/>`.
@@ -95,6 +93,18 @@ class Tree:
 
     def _token(self, span: slice, kind: Kind, name: str = "") -> Token:
         return Token(kind, self.text[span], span, name)
+
+
+def markup_key(token: Token) -> str:
+    """An inline element by its name, its id and its text, without the attributes that tools rewrite."""
+    tag = token.text.partition(">")[0]
+    attributes = {key: value[1:-1] for key, value in xml.ATTRIBUTE.findall(token.text)}
+    name = re.sub(r"(?s)<(/?)(?:[^\s:]+:)?([^\s/]+).*", r"\1\2", tag)
+    return f"<{name} {attributes.get('id', attributes.get('startRef', ''))}>{xml.MARKUP.sub('', token.text)}"
+
+
+def is_draft(unit: xml.Element) -> bool:
+    return state(unit).startswith("needs-")
 
 
 def is_header(unit: xml.Element) -> bool:

@@ -57,6 +57,9 @@ def new_output(path: Path, *, overwrite: bool, merge: Merge | None = None) -> It
         copied = kept()
         if is_guarded and path.exists():
             _check(path, merge, copied)
+        if merge and copied and (earlier := _copied_into(path)) is not None:
+            with suppress(InputError):  # crossdec's own texts stay its own through an update
+                copied -= {text for text in merge.read(path) if _digest(text) not in earlier}
     if not is_stream:
         record = {"checksum": checksum(path), "copied": sorted(map(_digest, copied))}
         with suppress(OSError, RuntimeError):  # without a record, the next run only asks for `overwrite`

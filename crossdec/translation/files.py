@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from crossdec.errors import InputError
 from crossdec.formats.document import Catalogue, Document, FileWarning, Languages
-from crossdec.formats.names import choose_format, format_named, format_of
+from crossdec.formats.names import BILINGUAL, choose_format, format_named, format_of
 from crossdec.formats.registry import DOCUMENTS
 from crossdec.formats.segment import Segment
 from crossdec.formats.source import Source
@@ -62,10 +62,11 @@ def translate_file(
             "give it the source's extension."
         )
     text = Source.read(source, encoding=encoding, declaration=kind.declaration)
-    if not overwrite and name not in ("po", "xliff"):  # these two keep the source beside its translation
+    if not overwrite and name not in BILINGUAL:
         check_apart(path, source)
     if issubclass(kind, Catalogue):
         earlier = None if previous is None else Source.read(previous, declaration=kind.declaration)
+        earlier = earlier if earlier and earlier.text.strip() else None
         catalogue = kind(text, _languages(translator), earlier, is_same_file(path, previous))
         document, merge = catalogue, _merge(catalogue, is_same_file(path, source))
     else:
@@ -97,17 +98,19 @@ def _merge(catalogue: Catalogue, is_in_place: bool) -> Merge:
     origins = [catalogue.previous] if catalogue.previous else []
     if catalogue.previous or catalogue.has_translations or is_in_place:
         origins.append(catalogue.source)
-    copied = {text for origin in origins for text in catalogue.texts(origin)}
+
+    def texts(source: Source) -> set[str]:
+        # The output's own merge may ask for a new review, where a source changed. No other may undo one.
+        return catalogue.texts(source) | (set() if catalogue.previous_wins else catalogue.reviewed(source))
 
     def read(path: Path) -> set[str]:
         encoding = catalogue.source.encoding if is_in_place else None
-        return catalogue.texts(Source.read(path, encoding=encoding, declaration=catalogue.declaration))
+        return texts(Source.read(path, encoding=encoding, declaration=catalogue.declaration))
 
     def kept() -> set[str]:
-        if not copied:
-            return copied
-        return copied & catalogue.texts(Source(catalogue.to_text().removeprefix(BOM), "The translation"))
+        return copied and copied & texts(Source(catalogue.to_text().removeprefix(BOM), "The translation"))
 
+    copied = {text for origin in origins for text in texts(origin)}
     remedy = "keep them by also giving it as `previous`"
     if catalogue.previous_wins:
         remedy = "; ".join([*catalogue.misfits[:1], "mend or remove them"])

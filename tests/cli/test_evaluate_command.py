@@ -30,6 +30,12 @@ def test_evaluate_agrees_with_sacrebleu_on_the_files_that_it_saves(run, answerin
     assert "tok:char" in run("evaluate", corpus, "--tokenize", "char")
 
 
+@pytest.mark.heavy
+def test_a_swapped_test_set_is_refused(run, answering, tmp_path):
+    (tmp_path / "test.tsv").write_text("".join(f"{fr}\t{en}\n" for en, fr in demo_pairs()[::10]), "utf-8")
+    assert "sides swapped" in run("evaluate", tmp_path / "test.tsv", status=1)
+
+
 def test_evaluate_takes_columns_for_a_text2text_model(answering, tmp_path, capsys):
     model = save_model(tmp_path / "model", task="text2text", language_pairs=[])
     (tmp_path / "numbers.csv").write_text("words,digits\n[42],42\nseven,7\n")

@@ -52,6 +52,16 @@ def test_a_translation_that_it_only_copied_is_not_its_own(run, answering, folder
     assert "Ouvrez la porte (relu)" in Path("fr.po").read_text("utf-8")
 
 
+def test_its_own_text_stays_its_own_through_an_update(run, answering, folder):
+    command = ("translate", "--input", "en.json", "--output", "fr.json")
+    Path("en.json").write_text('{"a": "The car."}')
+    run(*command)
+    run(*command, "--previous", "fr.json")
+    Path("en.json").write_text('{"a": "The car {n}."}')
+    run(*command, "--previous", "fr.json")
+    assert json.loads(Path("fr.json").read_text()) == {"a": "[The car {n}.]"}
+
+
 @pytest.mark.parametrize("source", SOURCES[:3])
 def test_a_catalogue_with_a_merge_conflict_is_not_replaced(source, run, answering, folder):
     content = "<<<<<<< HEAD\n" + Path(source).read_text("utf-8")
@@ -75,11 +85,12 @@ def test_every_command_that_writes_a_file_follows_the_rule(model, corpus, folder
 
 @pytest.mark.heavy
 @pytest.mark.skipif(sys.platform == "win32", reason="standard input has no name there")
-def test_standard_input_is_not_replaced_even_if_crossdec_wrote_it(model, run, answering, folder):
+@pytest.mark.parametrize("format", ["text", "markdown"])
+def test_standard_input_is_not_replaced_even_if_crossdec_wrote_it(format, model, run, answering, folder):
     run("translate", "The car.", "--output", "out")
     with Path("out").open() as file:
         command = [sys.executable, "-m", "crossdec", "translate", "--model", model, "--output", "out"]
-        result = subprocess.run(command, stdin=file, capture_output=True, text=True)
+        result = subprocess.run([*command, "--format", format], stdin=file, capture_output=True, text=True)
     assert result.returncode == 1 and "would replace its source" in result.stderr
     assert Path("out").read_text() == "[The car.]\n"
 

@@ -314,6 +314,12 @@ def test_each_format_spells_the_language_in_its_own_way(named, tag, posix):
     }
 
 
+def test_a_catalogue_keeps_its_own_region_and_outgrows_ascii():
+    template = po(("", "Tea", ""), language="de_AT").replace("UTF-8", "ASCII")
+    catalogue = polib.pofile(translated(Rewriter("{} ß".format, "en", "de_DE"), template, "po"))
+    assert catalogue.metadata == {"Language": "de_AT", "Content-Type": "text/plain; charset=UTF-8"}
+
+
 def test_a_catalogue_in_another_script_is_refused():
     with pytest.raises(CrossDecError, match="a catalogue for 'sr@latin', but the model writes 'srp_Cyrl'"):
         translated(shouting("srp_Cyrl"), po(language="sr@latin"), "po")

@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 
 import polib
 import pytest
-from file_translators import shouting
+from file_translators import answering, shouting
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -412,3 +412,121 @@ def test_json_that_no_longer_fits_is_refused_in_place_and_otherwise_reported(
 def test_json_that_fits_is_kept(source, previous, tmp_path):
     output, warnings = update(tmp_path, ".json", json.dumps(source), json.dumps(previous))
     assert (json.loads(output), warnings) == (previous, [])
+
+
+def test_json_items_that_moved_are_noticed(tmp_path):
+    french = answering({"Black": "Noir", "Red": "Rouge", "Green": "Vert", "Blue": "Bleu"})
+    (previous := tmp_path / "fr.json").write_text('["Rouge", "Vert", "Azur"]')
+    for items, count in ((["Red", "Green", "Blue"], 0), (["Black", "Red", "Green"], 1)):
+        (source := tmp_path / "en.json").write_text(json.dumps(items))
+        warnings = translate_file(french, source, io.BytesIO(), previous=previous)
+        assert ["seem to have moved" in warning.message for warning in warnings] == [True] * count
+    records = [{"id": 1, "label": "Oui"}, {"id": 2, "label": "Non"}]
+    with pytest.raises(CrossDecError, match="other ids or another order"):
+        update(tmp_path, ".json", json.dumps(records[::-1]), json.dumps(records))
+
+
+def test_an_earlier_arb_file_in_another_language_is_refused(tmp_path):
+    with pytest.raises(CrossDecError, match="a catalogue for 'de'"):
+        update(tmp_path, ".arb", '{"@@locale": "en", "a": "Hi"}', '{"@@locale": "de", "a": "Hallo"}')
+
+
+def units(*parts):
+    body = "".join(f"<trans-unit {attributes}>{content}</trans-unit>" for attributes, content in parts)
+    return f'<xliff version="1.2"><file target-language="fr"><body>{body}</body></file></xliff>'
+
+
+def sides(source, target=None, state="final"):
+    return f"<source>{source}</source>" + (f'<target state="{state}">{target}</target>' if target else "")
+
+
+DRAFT = "needs-review-translation"
+CLOSE_AND_QUIT = f'{HEADER}\nmsgid "Close"\nmsgstr "{{}}"\n\n{{}}msgid "Quit"\nmsgstr "{{}}"\n'
+
+
+@pytest.mark.parametrize(
+    ("suffix", "source", "older", "output"),
+    [
+        (".po", ("", "", ""), ("Fermer", "", ""), ("Fermer", "", "Fermer")),
+        (".po", ("", "", ""), ("Quitter", "", "Fermer"), ("Fermer", "", "Quitter")),
+        (".po", ("", "", ""), ("Fermer", "#, fuzzy\n", "Quitter"), ("Fermer", "", "Quitter")),
+        (".xlf", ("Yes",), ("Yes", "Oui", DRAFT), ("Yes", "Oui")),
+    ],
+)
+def test_an_older_file_does_not_undo_a_review(suffix, source, older, output, tmp_path):
+    make = CLOSE_AND_QUIT.format if suffix == ".po" else lambda *texts: units(('id="a"', sides(*texts)))
+    (path := tmp_path / f"older{suffix}").write_text(make(*older))
+    with pytest.raises(CrossDecError, match="holds reviewed translations"):
+        update(tmp_path, suffix, make(*source), make(*output), previous=path)
+
+
+@pytest.mark.parametrize(("flag", "stop"), [("fuzzy, ", ""), ("", ".")])
+def test_a_person_may_number_the_directives_or_leave_out_the_count(flag, stop, tmp_path):
+    file = HEADER + '"Plural-Forms: nplurals=2; plural=(n > 1);\\n"\n\n#, {0}c-format\nmsgid "%s has %d{1}"\n'
+    file += 'msgstr "{2}"\n\n#, {0}c-format\nmsgid "One file{1}"\nmsgid_plural "%d files"\n'
+    file += 'msgstr[0] "{3}"\nmsgstr[1] "{4}"\n'
+    written = ["%2$d chez %1$s", "Un fichier", "%d fichiers"]
+    output = file.format(flag, "", *written)
+    for _ in "12":
+        output, warnings = update(tmp_path, ".po", file.format("", stop, "", "", ""), output)
+        first, second = polib.pofile(output)
+        assert ([first.msgstr, *second.msgstr_plural.values()], warnings) == (written, [])
+
+
+MARKED = (
+    '<seg-source><mrk mtype="seg" mid="{0}">Hi</mrk></seg-source>{1}<seg-defs><seg id="{0}"{2}/></seg-defs>'
+)
+APPROVED = '<target state="final"><mrk mtype="seg" mid="{}">Salut</mrk></target>'
+XLIFF_UPDATES = {
+    "a second use needs its own review": (
+        [('id="a"', sides("Open")), ('id="b"', sides("Open"))],
+        [('id="a" approved="yes"', sides("Open", "Ouvrir"))],
+        [('id="a" approved="yes"', sides("Open", "Ouvrir")), ('id="b"', sides("Open", "Ouvrir", DRAFT))],
+    ),
+    "a name counts for more than a number": (
+        [('id="1" resname="is"', sides("Open")), ('id="2" resname="do"', sides("Open"))],
+        [('id="1" resname="do"', sides("Open", "Ouvrir")), ('id="2" resname="is"', sides("Open", "Ouvert"))],
+        [('id="1" resname="is"', sides("Open", "Ouvert")), ('id="2" resname="do"', sides("Open", "Ouvrir"))],
+    ),
+    "a note follows its renumbered unit": (
+        [('id="1"', sides("New")), ('id="2"', sides("Open"))],
+        [('id="1"', sides("Open", "Ouvrir") + "<note>A verb</note>")],
+        [('id="1"', sides("New", "NEW", DRAFT)), ('id="2"', sides("Open", "Ouvrir") + "<note>A verb</note>")],
+    ),
+    "a code takes its new spelling": (
+        [('id="a"', sides('Hi <x equiv-text="{b}" id="1" />'))],
+        [('id="a"', sides('Hi <x id="1" equiv-text="{a}"/>', '<x id="1" equiv-text="{a}"/> !'))],
+        [('id="a"', sides('Hi <x equiv-text="{b}" id="1" />', '<x equiv-text="{b}" id="1" /> !'))],
+    ),
+    "another placeholder is another source": (
+        [('id="a"', sides("%@ items"))],
+        [('id="a"', sides("items", "trucs"))],
+        [
+            (
+                'id="a"',
+                sides("%@ items", "%@ ITEMS", DRAFT) + '<note>Earlier translation of "items": trucs</note>',
+            )
+        ],
+    ),
+    "a sentence takes its new number, and keeps its lock": (
+        [('id="a"', sides("Hi") + MARKED.format(7, "", ""))],
+        [('id="a"', sides("Hi") + MARKED.format(3, APPROVED.format(3), ' conf="Translated" locked="true"'))],
+        [('id="a"', sides("Hi") + MARKED.format(7, APPROVED.format(7), ' conf="Translated" locked="true"'))],
+    ),
+    "a code that refers to the earlier file goes into a note": (
+        [('id="a"', sides("Hi"))],
+        [('id="a"', sides("Hi", 'Salut <ph id="1" dataRef="d"/>'))],
+        [
+            (
+                'id="a"',
+                sides("Hi", "HI", DRAFT) + '<note>Earlier translation of "Hi": Salut {1}</note>',
+            )
+        ],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", XLIFF_UPDATES)
+def test_which_xliff_unit_is_which(name, tmp_path):
+    source, previous, expected = (units(*parts) for parts in XLIFF_UPDATES[name])
+    assert update(tmp_path, ".xlf", source, previous)[0] == expected

@@ -83,6 +83,18 @@ def test_a_character_outside_the_declared_charset(tmp_path):
     assert [warning.kind for warning in warnings] == ["encoding"]
 
 
+def test_a_file_that_declares_ascii_stays_true_to_its_declaration(tmp_path):
+    translator = answering({"Tea": "thé"})
+    unit = '<xliff><file><body><trans-unit id="a"><source>Tea</source></trans-unit></body></file></xliff>'
+    output, _ = through_file(
+        translator, tmp_path / "a.xlf", f'<?xml version="1.0" encoding="us-ascii"?>{unit}'
+    )
+    assert b">th&#233;</target>" in output
+    entries = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=ASCII\\n"\n\nmsgid "Tea"\nmsgstr ""\n'
+    output, warnings = through_file(translator, tmp_path / "a.po", entries)
+    assert "charset=UTF-8" in output.decode() and '"thé"' in output.decode() and warnings == []
+
+
 def test_the_format_comes_from_the_flag_or_else_the_extension(tmp_path):
     page = b"<b>hi</b>\n"
     assert through_file(shouting(), tmp_path / "a.HTM", page)[0] == b"<b>HI</b>\n"

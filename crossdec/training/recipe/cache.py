@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 Report = list[tuple[int, str, Any]]  # log records: level, template and values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # raise it when the same files would be prepared otherwise
 LIBRARIES = ("crossdec", "tokenizers", "transformers")  # a new version of one may prepare the text otherwise
 SMALLEST = 1_000_000  # bytes of text: less is prepared in a moment
 UNUSED_DAYS = 14  # then an entry is deleted
@@ -80,7 +80,7 @@ def protect_shared_folder() -> None:
 
 
 def remove_unused(root: Path) -> None:
-    for entry in root.iterdir():
+    for entry in root.parent.glob("version-*/*"):
         if entry.is_dir() and entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
             shutil.rmtree(entry, ignore_errors=True)
 

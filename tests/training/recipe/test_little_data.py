@@ -242,7 +242,10 @@ def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path, trai
     ],
 )
 def test_the_plan_keeps_only_what_the_model_knows(options, planned, unplanned, files, tmp_path, capsys):
-    assert run(*files.command, "--from", files.random, *options, "--dry-run", "--output", tmp_path) == 0
+    command = files.command
+    if "--source-lang" in options:  # French first
+        command = ["train", write_lines(tmp_path / "fr-en.tsv", (f"{fr}\t{en}" for en, fr in PAIRS)), *QUICK]
+    assert run(*command, "--from", files.random, *options, "--dry-run", "--output", tmp_path / "new") == 0
     plan = capsys.readouterr().out
     assert planned in plan
     assert unplanned not in plan
