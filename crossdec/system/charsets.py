@@ -25,9 +25,7 @@ LATIN_9 = re.compile(rb"[\xbc\xbd](?:u|il)|\d[ \xa0]?\xa4")  # œ and €, too r
 LEAD = 8  # with n non-ASCII bytes, a clear answer scores 1 + LEAD / n times as much as any other reading
 # Windows-1252 is by far the commonest, and the usual encoding of the languages that chardet does not know.
 OTHER_SCORE, OTHER_LEAD = 0.15, 1.5  # any other answer needs this score, and this lead over Windows-1252
-WESTERN_SIZE = 256  # bytes; from this size on, Windows-1252 needs no lead
-# With fewer non-ASCII bytes than this, it needs only this share of the best score.
-FEW_ACCENTS, WESTERN_SHARE = 16, 0.75
+WESTERN_SIZE, WESTERN_SHARE = 256, 0.75  # from so many bytes on, it needs only this share of the best score
 
 
 def find_encoding(head: bytes, declaration: re.Pattern[bytes] | None = None) -> str:
@@ -91,9 +89,7 @@ def _detected(head: bytes) -> str | None:
     elif clear and scores[best] >= max(OTHER_SCORE, OTHER_LEAD * western):
         return best
     else:
-        likely = (
-            len(head) >= WESTERN_SIZE and non_ascii < FEW_ACCENTS and western >= WESTERN_SHARE * scores[best]
-        )
+        likely = len(head) >= WESTERN_SIZE and western >= WESTERN_SHARE * scores[best]
     odd = 50 * len(NOT_WESTERN.findall(sample)) > non_ascii or LATIN_9.search(sample)
     return "cp1252" if likely and not odd else None
 

@@ -8,9 +8,19 @@ from functools import lru_cache
 import regex
 
 from crossdec.text.locales import currency_name, large_units
-from crossdec.text.numbers import DIGIT, NUMERAL, SPACE, Languages, may_be_label, spellings, western_digits
+from crossdec.text.numbers import (
+    DIGIT,
+    NUMERAL,
+    SPACE,
+    Languages,
+    groups_with_stops,
+    may_be_label,
+    spellings,
+    western_digits,
+)
 from crossdec.text.spans import Kind, Masked, Span
 from crossdec.text.typography import plain
+from crossdec.text.words import LETTER
 
 _PHONE = (
     rf"(?:\+\d{{1,3}}|\(\d{{2,4}}\)|0\d{{1,3}})(?:{SPACE}\(?\d{{1,4}}\)?)+(?:[\-.]\d+)*(?<=\d[\d\W]{{6}})"
@@ -21,13 +31,16 @@ UNIT = (
 )
 JOIN = re.compile(r"[\-–/:x×]")
 _SCALE = r"(?:m|bn|k|[KMB])\b|(?= (?i:[mb]illi|trilli|thousand|bn\b))"
+# "The 80s" and "1980s" are decades, but "30s" alone is seconds.
+_DECADE = r"(?<=\d{3}0|(?:['’]|\b(?i:the|h[ie][sr]|their|my|y?our|early|mid|late|and|or)[ \-])\d0)"
 _NUMBER = (
-    rf"(?P<sign>(?<![^\s(\[=])[\-−–+±](?=\p{{Sc}}?\.?\d))?(?P<currency>\p{{Sc}})?"
+    rf"(?P<sign>(?<![^\s(\[=])(?!{_PHONE})[\-−–+±](?=\p{{Sc}}?\.?\d))?(?P<currency>\p{{Sc}})?"
     rf"(?P<digits>(?P<phone>{_PHONE})"
     rf"|(?:(?<![\w.])\.(?=\d))?{NUMERAL.pattern}(?:{JOIN.pattern}{NUMERAL.pattern})*+)"
-    rf"(?:(?(currency)(?P<scale>{_SCALE})|(?!))|(?P<ending>(?:st|nd|rd|th|(?<=\d0)s)\b)"
+    rf"(?:(?(currency)(?P<scale>{_SCALE})|(?!))|(?P<ending>(?:st|nd|rd|th|{_DECADE}s)\b)"
     rf"|{SPACE}?(?:(?P<clock>(?i:[ap]m\b|[ap]\.m\b(?:\.(?=.))?))|(?P<currency>\p{{Sc}})(?!\d)"
-    rf"|(?P<unit>[%‰]|°(?:{SPACE}?[CF]\b)?|{UNIT}(?:/(?:{UNIT}|h|s|min))*(?![\w'’]))))?"
+    rf"|(?P<unit>[%‰]|(?<=\d)s\b|°(?:{SPACE}?[CF]\b)?"
+    rf"|{UNIT}(?:/(?:{UNIT}|h|s|min))*(?![\w'’]))))?"
 )
 # Capitals and digits, as in "A12-B" and "COVID-19", or letters before digits, as in "x86" and "v2.1".
 _CODE = (
@@ -35,19 +48,23 @@ _CODE = (
     r"|(?<![a-zA-Z\d])(?:\d*+[a-zA-Z]++\d|[\da-f]{8}-)[a-zA-Z\d]*+(?:(?:\.(?=\d)|-(?=[a-f]*+\d))[a-zA-Z\d]++)*+"
 )
 LITERAL = regex.compile(
-    rf"&#\w+;(*SKIP)(*FAIL)|(?P<number>{_NUMBER})(?![A-Z]|[a-z]++\d|-[A-Z]++\b)"
+    r"&#\w+;(*SKIP)(*FAIL)|(?<![\w.])\d+(?:\.\d+)?[eE][-+]?\d+(?![\w\-])"  # 6.022e23 is kept as a code
+    rf"|(?P<number>{_NUMBER})(?![A-Z]|[a-z]++\d|-[A-Z]++\b)"
     rf"|(?:{_CODE})(?!,\d{{3}}\b)|(?P<number>{_NUMBER})"
 )
-LABELS = r"(?i:\b(?:version|release|section|chapter|figure|table|clause|paragraph|article)|§)"
-# Digits with no value: a section's number, a product's version, a timestamp, a function's arguments.
+LABELS = r"(?i:\b(?:sub)?(?:version|release|section|chapter|figure|table|clause|paragraph|article|rule)s?|§)"
+PRODUCT = r"(?:\w [A-Z][a-z]|[a-z][A-Z])[A-Za-z]{0,20}"
+# Digits with no value: a section's number, a product's version, a timestamp, and those in code or in a list.
 NO_VALUE = regex.compile(
-    rf"(?<={LABELS} ?)\d+(?:\.\d+)+|(?<=(?:\w [A-Z][a-z]|[a-z][A-Z])[A-Za-z]{{0,20}} )\d+\.\d\d?(?!\d)"
-    r"|(?:\d+:)?\d\d:\d\d[.,]\d+|(?<=[a-z]\()[\d,]+"
+    rf"(?<={LABELS} ?(?:[\d.()]{{1,20}},? (?:and |or |to )?){{0,9}})\d+(?:\.\d+)+"
+    rf"|(?<={PRODUCT} )\d+\.\d\d?(?!\d)|(?:\d+:)?\d\d:\d\d[.,]\d+"
+    r"|(?<=[a-zA-Z][(,]|==)[\d.,]*\d|(?<=\[)[\d,]+(?=\])|[\d.]*\d(?=\(|\.[a-z*]\b)"
 )
-# The English words around a bare "2.5" that show it to be neither a version nor a time.
-MEASURED = regex.compile(
-    rf"(?<=\b(?:is|are|was|were|has|have|had) )(?<!{LABELS}.{{0,80}}|\b(?i:it|time) (?:is|was) )\d*\."
-    r"|[\d.]+ (?:[mb]illion|trillion|per ?cent|times)\b"
+SCALED = regex.compile(r"[\d.]+ (?:[mb]illion|trillion|per ?cent|times)\b")
+# The English words before a bare "2.5" that suggest that it is neither a version nor a time.
+COUNTED = regex.compile(
+    r"(?<=\b(?:is|are|was|were|has|had|costs?|weighs?|only|nearly) )"
+    rf"(?<!{LABELS}.{{0,80}}|(?:\b(?i:it|time|code)|{PRODUCT}) (?:is|was) )\d*\.\d++(?!\.\w)"
 )
 SEPARATORS = r"[\s.,'’٫٬，．]{0,2}"  # that a model may put between any two digits
 # What may stand between two numerals of a range, a time, a date or a size.
@@ -68,11 +85,16 @@ def protect_literals(sentence: Masked, languages: Languages) -> Masked:
 
 
 def _span(match: regex.Match[str], languages: Languages) -> Span:
-    is_measured = match["number"] and MEASURED.match(match.string, match.start("digits"))
-    code = None if is_measured else NO_VALUE.match(match.string, match.start())
+    string, digits = match.string, match.start("digits")
+    is_measured = match["number"] and SCALED.match(string, digits)
+    code = None if is_measured else NO_VALUE.match(string, match.start())
     if not match["number"] or (code and code[0] == match[0]):
         return Span(match[0], Kind.LITERAL, CODE)
-    text = match[0].removesuffix(match["ending"] or "")  # the "rd" of "3rd" is English
+    # That is only a guess, which is worth its risk only where a full stop could be misread.
+    is_measured = is_measured or (groups_with_stops(languages[1]) and COUNTED.match(string, digits))
+    # The "rd" of "3rd" is English, but without other words there is no model to translate it.
+    has_words = match["ending"] and (LETTER.search(string, 0, digits) or LETTER.search(string, match.end()))
+    text = match[0].removesuffix(match["ending"]) if has_words else match[0]
     numerals = JOIN.split(match["digits"])
     is_quantity = match["currency"] or match["unit"] or is_measured
     is_label = not is_quantity and all(may_be_label(numeral, languages) for numeral in numerals)

@@ -22,6 +22,8 @@ IP_ADDRESS = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)(?:\.(?=\d)|$)){
 # Any of these may be right in a language that is not named, or that Babel lacks.
 USUAL_NOTATIONS = [Notation(*marks) for marks in (",.", ".,", " ,", " .", "'.")]
 MAX_SPELLED = 15  # digits
+MAX_NUMERAL = 40  # characters; a longer one is a row of data
+START, END = f"(?<!{SPACED})", f"(?<!{SPACED}(?={SPACED}))"  # of a word, in a script that spaces its words
 # English words that another language may well translate with a number.
 IMPLIED = {
     r"(?<=t)ies\b": "y",
@@ -30,8 +32,6 @@ IMPLIED = {
     r"\b(?:dozens?|noon|midday)\b": "twelve",
     r"\bfortnight": "fourteen fifteen ",
     r"\b(?:clock|midnight)\b": "twenty-four",
-    r"\bhalf\b": "thirty fifty",
-    r"\bquarters?\b": "fifteen twenty-five forty-five",
     r"\bcentur(?:y|ies)\b": "one hundred",
 }
 
@@ -56,6 +56,8 @@ def western_digits(text: str) -> str:
 def read(numeral: str, decimal: str) -> Value | None:
     """What a reader with this decimal mark takes the numeral for. Any other mark must set thousands apart."""
     text = plain(western_digits(numeral)).replace("٫", decimal)
+    if len(text) > MAX_NUMERAL:
+        return None
     whole, _, fraction = text.partition(decimal)
     # In India the groups before the last have two digits.
     is_grouped = bool(re.fullmatch(r"[1-9](?:\d{0,2}(\D)(?:\d{3}\1)*|\d?([,٬])(?:\d\d\2)*)\d{3}", whole))
@@ -83,9 +85,16 @@ def spellings(numeral: str, languages: Languages, *, may_group: bool = False) ->
 def may_be_label(numeral: str, languages: Languages) -> bool:
     """Whether it may be a version, a time or a phone number, and would keep its value if left as it is."""
     value, own = value_of(numeral, languages[0]), read(numeral, _decimal(languages[0]))
-    if value is None or read(numeral, _decimal(languages[1])) not in (None, value):
+    # A French reader takes no full stop for a thousands mark.
+    is_readable = "." not in numeral or _decimal(languages[1]) == "." or groups_with_stops(languages[1])
+    if value is None or (is_readable and read(numeral, _decimal(languages[1])) not in (None, value)):
         return value is None
     return own is None or bool(re.fullmatch(r"[\d\s]+" if value.is_grouped else r"[0-9.]+", numeral))
+
+
+def groups_with_stops(language: str) -> bool:
+    """Whether the language sets thousands apart with a full stop, as German does."""
+    return (marks := notation(language)) is not None and marks.group == "."
 
 
 def _decimal(language: str) -> str:
@@ -100,7 +109,10 @@ def without_spelled(translation: str, source: str, languages: Languages) -> str:
         if value is None or value.fraction or len(value.whole) > MAX_SPELLED:
             return match[0]
         words = "|".join(r"[\s,\-]*".join(form) for form in _in_words(int(value.whole), languages[0]))
-        found = words and _search(rf"(?:{words})(?<!{SPACED}(?={SPACED}))", source, languages[0])
+        # It must be the whole number: "twenty-five" is neither 20 nor 5. "Million" may stay a word.
+        before, after = ("|".join(sorted(_last_words(languages[0], most))) for most in (10**9, 10**3))
+        whole = rf"(?<!{START}(?:{before})[\s\-]*)(?:{words}){END}(?![\s\-]*(?:{after}){END})"
+        found = words and _search(whole, source, languages[0])
         return "\0" * len(match[0]) if found else match[0]
 
     return NUMERAL.sub(blank, translation)
@@ -116,14 +128,22 @@ def _search(pattern: str, source: str, language: str) -> bool:
     texts = [plain(source).lower()]
     if base_language(language or "en") == "en":
         texts += [re.sub(word, number, texts[0]) for word, number in IMPLIED.items()]
-    return bool(regex.search(rf"(?<!{SPACED})(?:{pattern})", "; ".join(texts), regex.V1))
+    return bool(regex.search(rf"{START}(?:{pattern})", "; ".join(texts), regex.V1))
 
 
 @lru_cache(maxsize=16)
 def _stems(language: str) -> str:
-    words = {form[-1] for n in [*range(2, 101), 10**3, 10**6, 10**9] for form in _in_words(n, language)}
-    words -= {form[-1] for form in _in_words(1, language)}  # it is also an article or a pronoun
+    words = _last_words(language, 10**9) - _last_words(language, 1)  # "one" is also an article or a pronoun
+    if base_language(language or "en") == "en":
+        return rf"(?:{'|'.join(sorted(words))}|half|quarter)s?\b"
     return "|".join(word[:-1] if len(word) > 4 else word for word in sorted(words))
+
+
+@lru_cache(maxsize=64)
+def _last_words(language: str, most: int) -> set[str]:
+    """The words in which the numbers up to `most` end."""
+    numbers = [n for n in (*range(1, 101), 10**3, 10**6, 10**9) if n <= most]
+    return {form[-1] for n in numbers for form in _in_words(n, language)}
 
 
 def _in_words(number: int, language: str) -> list[list[str]]:

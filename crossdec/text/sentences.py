@@ -22,7 +22,8 @@ WORD = "\u01c2"  # a letter that sentencex reads as a word, where it would take 
 MISREAD = regex.compile(
     r"[!?](?==)"  # an operator
     r"""|["'”’»›)\]}）」』\x01](?=\.\s)"""  # no abbreviation ends with a closing mark or a span
-    rf"|(?<=[\d{WORD}]\s?)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])"  # a unit
+    # A unit that is written without a full stop of its own.
+    rf"|(?<=[\d{WORD}]\s?)(?!oz|lb|ft)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])"
 )
 # In German and Finnish, sentencex would start no sentence with a number.
 FIRST_DIGIT = regex.compile(

@@ -37,6 +37,7 @@ LAYOUTS = {
         ("French", "English"),
         *[(fr, en) for en, fr in PAIRS],
     ],
+    "a title in two cells": [("Shop glossary", "March 2024"), ("English", "French"), *PAIRS],
     "labelled titles": [("Project:", "Shop"), ("Date", "2024-02-01"), ("English", "French"), *PAIRS],
     "narrow titles": [("Project", "Shop"), ("Author", "Ann"), ("English", "French", "Notes"), *PAIRS],
     "title and no header": [("Phrases", ""), ("", ""), *PAIRS],
@@ -160,6 +161,8 @@ def test_rows_that_name_their_own_languages(tmp_path):
             "Open,Ouvrir\nEnglish,Français\nYes,Oui\n",
             "line 2: 'English', 'Français' may be a header",
         ),
+        ("a.csv", "For,Shop\nBy,Ann\nIs,Draft\nFrench,English\nOui,Yes\n", "line 4: .* may be a header"),
+        ("a.csv", "For,Shop\nBy,Ann\nIs,Draft\nFrançais,English\nOui,Yes\n", "line 4: .* may be a header"),
         ("a.csv", "Open,Ouvrir\nSave,Sauver\nQuit,Quitter\nen,fr\nYes,Oui\n", "line 4: .* may be a header"),
         ("a.csv", "en,fr\n", "no pairs"),
         ("a.en", "Well, yes.\nOh, no.\n", "common prefix"),
@@ -244,6 +247,11 @@ def test_xlsx_cells_read_as_they_are_shown(tmp_path):
     assert read(tmp_path / "a.xlsx") == [("7", "0.1"), ("TRUE", "2024-02-01")]
 
 
+def test_language_names_below_labels_are_a_pair(tmp_path):
+    pairs = [("Name:", "Nom"), ("Age:", "Âge"), ("Town:", "Ville"), ("English", "Français"), ("Yes", "Oui")]
+    assert read(save(tmp_path / "a.tsv", plain_tsv(pairs))) == pairs
+
+
 def formatted(path, value, code, column):
     """A workbook whose second sheet has one cell with a number format, in its third row."""
     with xlsxwriter.Workbook(path) as book:
@@ -264,6 +272,9 @@ def formatted(path, value, code, column):
         (7, "000", "007"),
         (-7, "000", "-007"),
         (1.5, 2, "1.50"),
+        (-0.001, 2, "0.00"),
+        (42, "#,##0", "42"),
+        (42, "0_ ", "42"),
         (2.5, "0", "3"),
         (1234, "@", "1234"),
         ("50 %", "#,##0", "50 %"),

@@ -168,6 +168,8 @@ def test_a_full_stop_after_any_span_ends_a_sentence_whatever_starts_the_next(lan
     [
         ("en", "See No. %d, e.g. `x`, with Mr. {name}."),
         ("en", "It is 5 m. long."),
+        ("en", "Add 2 oz. Parmesan cheese."),
+        ("en", "The 30 ft. Christmas tree fell."),
         ("de", "Am %d. Tag kam er."),
         ("de", "Im 19. Jahrhundert kamen ca. 5 Leute."),
         ("pl", "Masz {n}. miejsce."),

@@ -77,12 +77,18 @@ def test_a_number_keeps_its_value_whatever_the_model_makes_of_it(
         ("en fr", "1,500", "1,500", "1 500"),
         ("en fr", "1,500", "1500", "1500"),
         ("en de", "3.141", "3.141", "3,141"),
+        ("en fr", "3.141", "3.141", "3.141"),  # which no French reader takes for thousands
+        ("en fr", "3.10", "3.10", "3.10"),
+        ("en de", "110.120.130", "110.120.130", "110.120.130"),
+        ("en fr", "110.120.130", "110.120.130", "110.120.130"),
+        ("en de", "12.5", "12.5", "12,5"),
+        ("en de", "only 12.5 dollars", "nur 12.5 Dollar", "nur 12,5 Dollar"),
         ("en fr", "1,500-2,500", "1,500 à 2 500", "1 500 à 2 500"),
         ("en fr", "$1,299.50", "1,299.50 $", "1 299,50 $"),
         ("en fr", "-12.5%", "-12.5 %", "-12,5 %"),
         ("en fr", ".5 kg", ".5 kg", "0,5 kg"),
         ("en fr", "USD1,500", "USD1,500", "USD1 500"),
-        ("en fr", "1.5 or 15", "1.5 ou 15", "1,5 ou 15"),
+        ("en de", "1.5 or 15", "1.5 ou 15", "1,5 ou 15"),
         ("en fr", "1,500", "1,700", "1 500"),
         ("en hi", "2,450,118", "2,450,118", "24,50,118"),
         ("en hi", "2,450,118", "२४,५०,११८", "२४,५०,११८"),
@@ -99,6 +105,7 @@ def test_a_number_keeps_its_value_whatever_the_model_makes_of_it(
         ("", "1,500.5", "1 500,5", "1 500,5"),  # a model that names no languages may be writing French
         ("", "2,450,118", "2 450,118", "2,450,118"),
         ("en de", "2019", "2.019", "2019"),
+        ("en de", "30s", "30 Sekunden", "30 Sekunden"),
         ("en de", "3.11.9", "3,11,9", "3.11.9"),
         ("en de", "iOS 17.2", "iOS 17,2", "iOS 17.2"),
         ("en de", "in Europe 2.5 million", "ici 2.5 Millionen", "ici 2,5 Millionen"),
@@ -109,6 +116,16 @@ def test_a_spoilt_number_is_written_from_its_value(translator_for, direction, nu
     translator = translator_for(direction)
     with_engine(translator, looking_up({f"The car is {number}.": f"Voici {written}."}))
     assert checked(translator, f"The car is {number}.") == (f"Voici {expected}.", [])
+
+
+@pytest.mark.parametrize(
+    ("number", "written"), [("6.022e23", "6.02 2 e 23"), ("1e-5", "1e 5"), ("30s", "30")]
+)
+def test_an_exponent_or_a_unit_that_the_model_spoils_comes_back(translator_for, number, written):
+    translator = translator_for("en fr")
+    table = {f"The car is {number}.": f"Voici {written}.", "The car is X.": "Voici X."}
+    with_engine(translator, looking_up(table))
+    assert checked(translator, f"The car is {number}.") == (f"Voici {number}.", [])
 
 
 def test_a_number_that_a_stand_in_carries_is_written_from_its_value(translator_for):
@@ -122,6 +139,9 @@ def test_a_number_that_a_stand_in_carries_is_written_from_its_value(translator_f
     [
         ("en fr", "1,500", "1 500"),
         ("en de", "| 3.141 | $1,299.50 | <b>2,500 kg</b>", "| 3,141 | $1.299,50 | <b>2.500 kg</b>"),
+        ("en fr", "1960s", "1960s"),
+        ("en fr", "3rd", "3rd"),
+        ("en fr", "1" + ",234" * 30, "1" + ",234" * 30),
         ("hi fr", "२४,५०,११८", "2 450 118"),
     ],
 )
@@ -152,6 +172,13 @@ def test_digits_that_have_no_value_stay_as_they_are(translator_for, direction, l
         "It is 10.30 now.",
         "The version is 2.5 now.",
         "Use rgb(255,255,255).",
+        "Use DECIMAL(18,100) or round(2.675, 2) now.",
+        "See [101,102] now.",
+        "See subsection 205.001(1), or sections 3.141 and 3.142 now.",
+        "The supported Python is 3.10 now.",
+        "The host is 10.100.200.x now.",
+        "Install foo==1.100 now.",
+        "Call +1 555.123.456 now.",
     ]
     for text, found in zip(texts, translator.translate(texts), strict=True):
         assert re.findall(r"\d(?:.*\d)?", found) == re.findall(r"\d(?:.*\d)?", text)
@@ -173,6 +200,7 @@ def test_a_number_on_another_scale_is_not_taken_for_a_spoilt_one(translator_for,
         ("en fr", "In the nineteenth century.", "Au 19e siècle."),
         ("en fr", "She is twenty.", "Elle a 20 ans."),
         ("en fr", "A hundred thousand came.", "100 000 sont venus."),
+        ("en fr", "Twenty million came.", "20 millions sont venus."),
         ("en fr", "In the eighties.", "Dans les années 80."),
         ("en fr", "Open around the clock.", "Ouvert 24h/24."),
         ("en fr", "The 2 cars are twenty-five.", "Les 2 voitures ont 25 ans."),
@@ -191,6 +219,11 @@ def test_digits_for_a_number_in_words_are_right(translator_for, direction, text,
     [
         ("en fr", "The car is here.", "La voiture 9 est ici.", True),
         ("de en", "Ein Auto ist hier.", "A car 9 is here.", True),
+        ("en fr", "The threat is severe.", "La menace 9 est grave.", True),
+        ("en fr", "She is twenty-five.", "Elle a 20 ans.", False),
+        ("en fr", "She is twenty-five.", "Elle a 5 ans.", False),
+        ("en fr", "Take two hundred units.", "Prenez 2 doses.", False),
+        ("en fr", "Take half a tablet.", "Prenez 50 doses.", False),
         ("en fr", "She is nineteen.", "Elle a 9 ans.", False),
         ("en fr", "At eight in the evening.", "Le soir, à 20 h.", False),
         ("gn es", "Mokõipa ary.", "Son 20 años.", False),  # whose number words are not known

@@ -30,9 +30,10 @@ def named_columns(request: Request) -> list[str]:
     return [flag for flag in (request.source_column, request.target_column) if flag and not flag.isdecimal()]
 
 
-def is_language_name(cell: str) -> bool:
-    """Whether a cell spells out a language, as `Français` and `中文` do and `fr-CA` does not."""
-    return parse_language(cell) is not None and not re.fullmatch(r"[A-Za-z]{2,3}([-_].+)?", cell)
+def are_own_names(cells: Sequence[str]) -> bool:
+    """Whether the cells name languages as their speakers do, as a menu's `English` and `Français` do."""
+    named = [(cell, language) for cell in cells if (language := parse_language(cell))]
+    return bool(named) and all(cell.casefold() == language.autonym().casefold() for cell, language in named)
 
 
 def is_header(cells: Sequence[str], request: Request, *, first: bool) -> bool:

@@ -8,6 +8,7 @@ from crossdec.data.readers import columns
 from crossdec.data.readers.report import OTHER_LANGUAGES, Report, listed
 from crossdec.data.readers.request import Pair, Request
 from crossdec.errors import InputError
+from crossdec.text.languages import find_language
 
 Row = tuple[int, list[str]]  # its line, and its cells
 SAMPLE_ROWS = 200
@@ -83,15 +84,16 @@ def find_header(sample: Sequence[Row], request: Request, name: str) -> int | Non
         names = [cell for column, cell in enumerate(cells) if cell and (column, cell) not in near]
         if not columns.is_header(names, request, first=cells is first):
             continue
-        pairs_above = sum(_is_like_a_pair(row, cells) for row in rows[:i])
+        # `English`, `Français` may well be a pair. `English`, `French` or `en`, `fr` hardly is.
+        may_be_pair = columns.are_own_names(names)
+        pairs_above = sum(_is_like_a_pair(row, cells, strictly=not may_be_pair) for row in rows[:i])
         gaps = [j for j, (row, below) in enumerate(pairwise(sample[: i + 2]), 1) if _has_gap(row, below)]
         if not pairs_above or gaps[-1:] == [i] or columns.named_columns(request):
             return i
-        # `English` may well be a text to translate. `en` or `source` under one row hardly is.
-        spelled_out = any(map(columns.is_language_name, names))
-        if pairs_above == 1 and not spelled_out:
+        if pairs_above == 1 and not may_be_pair:
             return i
-        if pairs_above < FEWEST_PAIRS_ABOVE or not spelled_out:
+        is_reversed = request.target_lang and find_language(request.target_lang, names[:1])
+        if pairs_above < FEWEST_PAIRS_ABOVE or not may_be_pair or is_reversed:
             raise InputError(
                 f"{name}, line {sample[i][0]}: {listed(names)} may be a header under titles or a pair under "
                 "pairs; put an empty row between the titles and the header, or a header above the pairs."
@@ -99,11 +101,13 @@ def find_header(sample: Sequence[Row], request: Request, name: str) -> int | Non
     return None
 
 
-def _is_like_a_pair(cells: list[str], header: list[str]) -> bool:
-    """Whether a row is as full as the header and holds two texts, the first not a label like `Author:`."""
+def _is_like_a_pair(cells: list[str], header: list[str], *, strictly: bool) -> bool:
+    """Whether a row holds two texts. `strictly`, it also fills the header and is no label like `Author:`."""
     texts = [cell for cell, name in zip(cells, header, strict=False) if name and any(map(str.isalpha, cell))]
     wide = sum(map(bool, cells)) >= sum(map(bool, header))
-    return wide and len(texts) > 1 and (texts[-1].endswith(":") or not texts[0].endswith(":"))
+    if len(texts) < 2:
+        return False
+    return not strictly or (wide and (texts[-1].endswith(":") or not texts[0].endswith(":")))
 
 
 def _has_gap(row: Row, below: Row) -> bool:

@@ -23,7 +23,16 @@ MAX_CELLS = 30_000_000
 FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]{0,200}?\br=["\']([A-Z]{1,3})(\d{1,10})[^<>]{0,200}(?<!/)>')
 
 # The number formats that are read. What any other shows depends on the viewer's regional settings.
-BUILT_IN_FORMATS = {"0": "general", "1": "0", "2": "0.00", "9": "0%", "10": "0.00%", "49": "@"}
+BUILT_IN_FORMATS = {
+    "0": "general",
+    "1": "0",
+    "2": "0.00",
+    "3": "#,##0",
+    "4": "#,##0.00",
+    "9": "0%",
+    "10": "0.00%",
+    "49": "@",
+}
 PLAIN_NUMBER = re.compile(r"(0+)(\.0+)?( ?%)?")
 ISO_DATES = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S"}
 
@@ -113,11 +122,15 @@ def _as_shown(cell: object, code: str, row: int, column: int) -> str:
         cell = f"{cell:.15g}"  # Excel's own precision, and 7 rather than 7.0
         if code in ("general", "@"):
             return cell
+        code = re.sub("_.", "", code)  # padding
+        if abs(float(cell)) < 999 and "%" not in code:  # too small for a thousands separator
+            code = code.removeprefix("#,##")
         if plain := PLAIN_NUMBER.fullmatch(code):
             digits, decimals, percent = plain.groups("")
             value = Decimal(cell) * (100 if percent else 1)
             with localcontext(rounding=ROUND_HALF_UP):
-                return f"{value:z0{len(digits + decimals) + (value < 0)}.{len(decimals[1:])}f}{percent}"
+                shown = f"{abs(value):0{len(digits + decimals)}.{len(decimals[1:])}f}"
+            return ("-" if value < 0 < Decimal(shown) else "") + shown + percent
     unshown = Unshown(cell)
     unshown.place = f"row {row}, column {column}"
     return unshown

@@ -80,7 +80,7 @@ def protect_shared_folder() -> None:
 
 
 def remove_unused(root: Path) -> None:
-    for entry in root.parent.glob("version-*/*"):
+    for entry in [*root.iterdir(), *root.parent.glob("version-*")]:
         if entry.is_dir() and entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
             shutil.rmtree(entry, ignore_errors=True)
 
