@@ -150,7 +150,8 @@ def _accepted(span: Span, languages: Languages) -> tuple[re.Pattern[str], list[l
     elif parts["unit"] == "%":
         number = rf"(?:{number}\s?[%％]|%{number})"
     elif unit := parts["unit"]:  # "5 g" may become "5 grammes", but not "5 gal"
-        number += r"\s?" + r"\s?".join(map(re.escape, "".join(unit.split()))).replace("µ", "[µμ]")
+        letters = r"\s?".join(map(re.escape, "".join(unit.split()))).replace("µ", "[µμ]")
+        number += r"\s?" + ("[sS]" if unit == "s" else letters)  # German has "Sekunden"
         after = r"(?:(?![a-zA-Z])|(?=[^\W\d]{4}))" if len(unit) == 1 else "(?![a-zA-Z])"
     elif currency := parts["currency"]:
         sign = re.escape(currency)
