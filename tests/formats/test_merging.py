@@ -23,6 +23,14 @@ CASES = Path(__file__).parent / "cases" / "updates"
 needs_gettext = pytest.mark.skipif(not shutil.which("msgmerge"), reason="gettext is not installed")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def own_cache(tmp_path_factory):
+    """Each output leaves a record, and these tests write thousands."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 def update(folder, suffix, source, previous, /, **options):
     """The docs' command, on files with this content. Returns the new content and the warnings."""
     (new := folder / f"en{suffix}").write_text(source, "utf-8")
