@@ -55,6 +55,7 @@ class Document(ABC):
     def __init__(self, source: Source, languages: Languages) -> None:
         self.source, self.languages = source, languages
         self.segments: list[Segment] = []
+        self.probes: list[Segment] = []  # translated only to be compared with an earlier translation
         self.warnings: list[FileWarning] = []
         self.parse()
 

@@ -29,9 +29,8 @@ class Json(Catalogue):
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
         self._categories = plurals.categories(self.languages.target_tag)
         self._segments: list[tuple[Entry, Segment]] = []
-        self._plurals: list[
-            tuple[Entry, list[str], str | Segment]
-        ] = []  # `_other`, the keys to add, its text
+        # Each `_other`, with the keys to add before it and its text.
+        self._plurals: list[tuple[Entry, list[str], str | Segment]] = []
         self._kept: list[Edit] = []
         self._lists: list[tuple[Entry, list[tuple[str, Segment]]]] = []  # kept items, each beside the model's
         earlier = json_parser.values(self.previous.text, self.previous.name) if self.previous else []
@@ -64,36 +63,23 @@ class Json(Catalogue):
         line, tag = self.source.line_at(entry.span.start), self.languages.target_tag
         old = None if old is None or _is_blank(old) else old
         if old and (misfit := self._misfit(entry, old)):
-            self.misfits.append(f"the previous translation of {_name(entry)!r} does not fit, since {misfit}")
-            self.warn(line, "previous", f"T{self.misfits[-1][1:]}. It is replaced.")
+            cause = f"previous translation of {_name(entry)!r} does not fit, since {misfit}"
+            self.misfits.append(f"the {cause}")
+            self.warn(line, "previous", f"The {cause}. It is replaced.")
             old = None
         if entry.kind == "list":
             for i, member in enumerate(entry.members):
                 self._merge(member, old.members[i] if old else None)
             if old and 1 < len(entry.members) <= MAX_COMPARED:
-                strings = [
-                    new for new in map(self._longest, entry.members) if new and new.keys in self._earlier
-                ]
-                self._lists.append(
-                    (
-                        entry,
-                        [
-                            (self._earlier[new.keys].text, self.add(line, string_tokens(new.text)))
-                            for new in strings
-                        ],
-                    )
-                )
+                self._probe(entry, line)
         elif entry.kind == "object":
             self._merge_object(entry, old.members if old else [])
         elif entry.keys == LOCALE and tag and not (old and self.declared_target(None, old.text)):
             self._kept.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
         elif old:
             self._kept.append(Edit(entry.span, [self._earlier_text(old.span)]))
-            is_setting = entry.span.start not in self._messages and entry.keys[-1:] not in (
-                LOCALE,
-                ("description",),
-            )
-            if is_setting and old.text != entry.text:
+            is_free = entry.span.start in self._messages or entry.keys[-1:] in (LOCALE, ("description",))
+            if old.text != entry.text and not is_free:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
             return old.text
         elif entry.span.start in self._messages:
@@ -152,10 +138,16 @@ class Json(Catalogue):
             return f"its source lacks the placeholder {min(shown - allowed)!r}"
         return None
 
-    def _longest(self, item: Entry) -> Entry | None:
-        """The string that best stands for a list's item: the item itself, or its longest member."""
-        strings = [one for one in (item, *item.members) if one.span.start in self._messages]
-        return max(strings, key=lambda one: len(one.text), default=None)
+    def _probe(self, entry: Entry, line: int) -> None:
+        """Have the model translate a kept list's items too, or the longest string of each object."""
+        items = []
+        for item in entry.members:
+            strings = [one for one in (item, *item.members) if one.span.start in self._messages]
+            longest = max(strings, key=lambda one: len(one.text), default=None)
+            if longest and longest.keys in self._earlier:
+                self.probes.append(Segment(line, string_tokens(longest.text)))
+                items.append((self._earlier[longest.keys].text, self.probes[-1]))
+        self._lists.append((entry, items))
 
     def _check_order(self, entry: Entry, items: list[tuple[str, Segment]]) -> None:
         """Warn if a kept item is unlike the model's translation of its source, but like that of another item.

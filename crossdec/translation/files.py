@@ -134,7 +134,9 @@ def _translate(document: Document, translator: Translates, options: dict[str, An
         for warning in result.warnings:
             document.warn(segment.line, warning.kind, segment.with_markup(warning.message))
 
-    wholes, failed = results(segment.text for segment in document.segments), []
+    wholes, failed = results(segment.text for segment in [*document.segments, *document.probes]), []
+    for probe in document.probes:
+        probe.accept(wholes[probe.text].text)
     for segment in document.segments:
         if segment.accept(wholes[segment.text].text):
             report(segment, wholes[segment.text])

@@ -423,7 +423,8 @@ def test_json_that_fits_is_kept(source, previous, tmp_path):
 
 
 def test_json_items_that_moved_are_noticed(tmp_path):
-    french = answering({"Black": "Noir", "Red": "Rouge", "Green": "Vert", "Blue": "Bleu"})
+    # The empty answer is never written, so it gets no warning.
+    french = answering({"Black": "Noir", "Red": "Rouge", "Green": "Vert", "Blue": ""})
     (previous := tmp_path / "fr.json").write_text('["Rouge", "Vert", "Azur"]')
     for items, count in ((["Red", "Green", "Blue"], 0), (["Black", "Red", "Green"], 1)):
         (source := tmp_path / "en.json").write_text(json.dumps(items))
