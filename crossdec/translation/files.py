@@ -90,7 +90,7 @@ def translate_string(
 
 def _languages(translator: Translates) -> Languages:
     own = getattr(translator, "source_lang", None), getattr(translator, "target_lang", None)
-    return Languages(*getattr(translator, "_named", own))
+    return Languages(*getattr(translator, "language_tags", own))
 
 
 def _merge(catalogue: Catalogue, is_in_place: bool) -> Merge:

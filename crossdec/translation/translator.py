@@ -94,7 +94,7 @@ class Translator:
                     f"A text2text model takes no glossary and protects nothing; leave out `{name}`."
                 )
         self.source_lang, self.target_lang = direction.source_lang, direction.target_lang
-        self._named = _named_languages(direction, source_lang, target_lang)
+        self.language_tags = _language_tags(direction, source_lang, target_lang)
         self._terms = _glossary_entries(glossary, self.source_lang, self.target_lang)
         self._prepare()
 
@@ -107,14 +107,14 @@ class Translator:
         """A translator for another direction, which shares the loaded model."""
         direction = choose_direction(self._model.config, source_lang, target_lang)
         languages = direction.source_lang, direction.target_lang
-        named = _named_languages(direction, source_lang, target_lang)
-        if (languages, named) == ((self.source_lang, self.target_lang), self._named):
+        tags = _language_tags(direction, source_lang, target_lang)
+        if (languages, tags) == ((self.source_lang, self.target_lang), self.language_tags):
             return self
         if self._terms and languages != (self.source_lang, self.target_lang):
             raise InputError("A glossary is for one direction; make a Translator for the other with its own.")
         other = copy.copy(self)
         other.source_lang, other.target_lang = languages
-        other._named = named
+        other.language_tags = tags
         other._prepare()
         return other
 
@@ -211,7 +211,7 @@ class Translator:
 
     def _prepare(self) -> None:
         direction = choose_direction(self._model.config, self.source_lang, self.target_lang)
-        searcher = Searcher(self._model, direction, self._named)
+        searcher = Searcher(self._model, direction, self.language_tags)
         self._texts = TextTranslator(searcher, Glossary(self._terms), self._protected)
 
     def _run(self, texts: Iterable[str], options: SearchOptions) -> Iterator[list[Translation]]:
@@ -220,7 +220,7 @@ class Translator:
         )
 
 
-def _named_languages(
+def _language_tags(
     direction: "Direction", source_lang: str | None, target_lang: str | None
 ) -> tuple[str | None, str | None]:
     """The direction as language tags, with any region, script or variant that the user named."""
