@@ -94,7 +94,8 @@ def translated_file(service: Service, asked: Upload) -> tuple[str, bytes, Reply]
         except CrossDecError as error:
             raise InputError(str(error).replace(str(path), "the file")) from None
     suffix = ".po" if extension == ".pot" else extension
-    return f"{name.stem[:200]}.{translator.target_lang}{suffix}", output.getvalue(), reply
+    _, target = translator.language_tags
+    return f"{name.stem[:200]}.{target}{suffix}", output.getvalue(), reply
 
 
 def _words_of(path: Path) -> str:

@@ -41,8 +41,7 @@ class QueuedTranslator:
     translator: Translator
     beams: int
     batcher: Batcher
-    source_lang: str
-    target_lang: str
+    language_tags: tuple[str, str]
 
     def candidates(self, texts: Sequence[str], n: int, align: bool) -> list[list[Translation]]:
         return self.batcher.run(Candidates(self.translator, self.beams, n, align), texts)
@@ -86,7 +85,7 @@ class Service:
         translator, own_source, own_target = self._routes[source, target]
         is_narrower = wanted != target and not implies(target, wanted)
         translator = translator.for_languages(own_source, wanted if is_narrower else own_target)
-        return QueuedTranslator(translator, self._beams, self._batcher, source, wanted)
+        return QueuedTranslator(translator, self._beams, self._batcher, (source, wanted))
 
     def languages(self) -> list[dict[str, Any]]:
         return [{**described(code), "targets": self._targets(code)} for code in self.codes]

@@ -23,7 +23,10 @@ Location = str | os.PathLike[str]
 
 
 class Translates(Protocol):
-    """Each result has `text` and `warnings`. The languages are used if they are there."""
+    """What a file's translation needs of a translator. Each result has `text` and `warnings`."""
+
+    @property
+    def language_tags(self) -> tuple[str | None, str | None]: ...
 
     def details(self, texts: list[str], /) -> Sequence[Any]: ...
 
@@ -62,15 +65,16 @@ def translate_file(
             "give it the source's extension."
         )
     text = Source.read(source, encoding=encoding, declaration=kind.declaration)
+    languages = Languages(*translator.language_tags)
     if not overwrite and name not in BILINGUAL:
         check_apart(path, source)
     if issubclass(kind, Catalogue):
         earlier = None if previous is None else Source.read(previous, declaration=kind.declaration)
         earlier = earlier if earlier and earlier.text.strip() else None
-        catalogue = kind(text, _languages(translator), earlier, is_same_file(path, previous))
+        catalogue = kind(text, languages, earlier, is_same_file(path, previous))
         document, merge = catalogue, _merge(catalogue, is_same_file(path, source))
     else:
-        document, merge = kind(text, _languages(translator)), None  # type: ignore[assignment]
+        document, merge = kind(text, languages), None  # type: ignore[assignment]
     # The output is opened first, so that a refusal comes before the work.
     with new_output(path, overwrite=overwrite, merge=merge) if path else nullcontext(target) as file:
         _translate(document, translator, options, progress)
@@ -83,14 +87,9 @@ def translate_string(
 ) -> tuple[str, list[FileWarning]]:
     """As `translate_file`, for a document or a fragment that is already in memory."""
     source = Source(text.removeprefix(BOM), "The text", bom=text.startswith(BOM))
-    document = DOCUMENTS[format_named(format)](source, _languages(translator))
+    document = DOCUMENTS[format_named(format)](source, Languages(*translator.language_tags))
     _translate(document, translator, options, progress=False)
     return document.to_text(), _warnings(document)
-
-
-def _languages(translator: Translates) -> Languages:
-    own = getattr(translator, "source_lang", None), getattr(translator, "target_lang", None)
-    return Languages(*getattr(translator, "language_tags", own))
 
 
 def _merge(catalogue: Catalogue, is_in_place: bool) -> Merge:

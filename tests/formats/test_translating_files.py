@@ -165,7 +165,8 @@ def test_a_repeated_text_is_translated_once_and_warned_of_on_each_line():
         batches.append(texts)
         return [SimpleNamespace(text=text, warnings=[warning] * ("Run" in text)) for text in texts]
 
-    _, warnings = translate_string(SimpleNamespace(details=details), "Run `a`\n\nStop\n\nRun `b`\n", "md")
+    translator = SimpleNamespace(details=details, language_tags=(None, None))
+    _, warnings = translate_string(translator, "Run `a`\n\nStop\n\nRun `b`\n", "md")
     assert batches == [["Run {x1}", "Stop"]]
     assert list(map(str, warnings)) == ["line 1: `a` is doubtful.", "line 5: `b` is doubtful."]
 

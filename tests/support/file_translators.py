@@ -39,7 +39,7 @@ class Rewriter:
     """A translator that applies a function, and remembers what it was given."""
 
     def __init__(self, rewrite, source_lang="en", target_lang="fr"):
-        self.rewrite, self.source_lang, self.target_lang = rewrite, source_lang, target_lang
+        self.rewrite, self.language_tags = rewrite, (source_lang, target_lang)
         self.seen = []
 
     def details(self, texts):
