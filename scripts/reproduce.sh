@@ -31,6 +31,10 @@ every() { # N PREFIX CORPUS... writes every Nth pair of the aligned files, from 
     for corpus in "${@:3}"; do gzip -dcf "$corpus.$language"*; done | sed -n "1~$1p" > "$2.$language"
   done
 }
+sample_general() {
+  local sources=("$data"/general-en-fr/*.en.gz)
+  every 25 "$out/general" "${sources[@]%.en.gz}"
+}
 finetune() {
   every 6 "$out/news-sixth" "$data/news-en-fr/valid"
   train "$data/tico19/train" --valid "$data/tico19/valid" --from starter --minutes 5 --threads 1 "$@"
@@ -115,9 +119,19 @@ for row in "$@"; do
       crossdec evaluate "$data/tatoeba-en-fr/test.tsv" --model "$out/student" --model "$out/distilled" --threads 1 \
         --json | tee "$out/$row.test.json"
       ;;
+    mbr)
+      sed -n 1~2p "$data/tatoeba-en-fr/valid.tsv" > "$out/tatoeba-half.tsv"
+      for search in --beams=4 --mbr=16; do
+        time crossdec evaluate "$out/tatoeba-half.tsv" --model starter-tatoeba --threads 1 $search --json |
+          tee "$out/$row$search.json"
+      done
+      ;;
+    t5-en-fr)
+      sample_general
+      crossdec convert google-t5/t5-small "$out/$row" "${en_fr[@]}" --shortlist "$out/general"
+      ;;
     cut-t5)
-      sources=("$data"/general-en-fr/*.en.gz)
-      every 25 "$out/general" "${sources[@]%.en.gz}"
+      sample_general
       every 30 "$out/news-valid" "$data/news-en-fr/valid"
       every 6 "$out/news-test" "$data/news-en-fr/test"
       train "$out/general" --valid "$out/news-valid" "${en_fr[@]}" --from google-t5/t5-small --decoder-layers 2 \
