@@ -6,7 +6,6 @@ The audit's settings were chosen with `--seed 0`, so the default here is another
 flag on a pair that this script left alone, though Multi30k has some faults of its own.
 """
 
-import argparse
 import random
 import re
 import time
@@ -15,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import datasets
+import harness
 
 from crossdec.data.audit import Reason, audit
 from crossdec.data.cleaning import Pairs
-from crossdec.system.text_files import read_lines
 
 Pair = tuple[str, str]
 
@@ -31,7 +30,7 @@ STRETCH = (10, 100)  # the fewest and the most pairs in a shifted stretch
 def spoil(
     pairs: list[Pair], foreign: list[str], valid: list[Pair], share: float, rng: random.Random
 ) -> tuple[list[Pair], dict[int, Reason]]:
-    """The corpus with `share` of it spoiled, equally in each way, and the way for each spoiled row."""
+    """Return the corpus with `share` of it spoiled, equally in each way, and each spoiled row's way."""
 
     def insert(text: str, word: object) -> str:
         words = text.split(" ")
@@ -84,42 +83,41 @@ def measure(pairs: list[Pair]) -> Pairs:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = harness.new_parser(__doc__, target_lang="de")
     parser.add_argument("folder", type=Path, help="holds train.LANG and valid.LANG")
-    parser.add_argument("--source-lang", default="en")
-    parser.add_argument("--target-lang", default="de")
     parser.add_argument("--foreign-lang", default="fr", help="the wrong language")
     parser.add_argument("--share", type=float, default=0.1, help="of the pairs to spoil")
     parser.add_argument("--pairs", type=int, help="use only the first so many")
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
 
-    def lines(split: str, language: str) -> list[str]:
-        return list(read_lines(args.folder / f"{split}.{language}", encoding="utf-8"))[: args.pairs]
+    def read(split: str, language: str) -> list[Pair]:
+        return harness.read_pairs(args.folder / split, args.source_lang, language)[: args.pairs]
 
-    pairs, valid = (
-        list(zip(lines(split, args.source_lang), lines(split, args.target_lang), strict=True))
-        for split in ("train", "valid")
-    )
-    foreign = lines("train", args.foreign_lang)
+    pairs, valid = read("train", args.target_lang), read("valid", args.target_lang)
+    foreign = [target for _, target in read("train", args.foreign_lang)]
     spoiled, truth = spoil(pairs, foreign, valid, args.share, random.Random(args.seed))
 
-    wall, cpu = time.perf_counter(), time.process_time()
+    start = time.process_time()
     reasons = audit(measure(spoiled), validation=[measure(valid)]).reasons.tolist()
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    cpu_seconds = time.process_time() - start
 
-    print("| spoiled by | pairs | found | with that reason |\n| --- | --- | --- | --- |")
-    for name, kinds in [*((kind.label, [kind]) for kind in KINDS), ("any", KINDS)]:
+    def summary(name: str, kinds: list[Reason]) -> dict[str, object]:
         rows = [row for row, kind in truth.items() if kind in kinds]
-        found = sum(reasons[row] != Reason.NONE for row in rows) / len(rows)
-        named = sum(reasons[row] == truth[row] for row in rows) / len(rows)
-        print(f"| {name} | {len(rows):,} | {found:.1%} | {named:.1%} |")
+        return {
+            "spoiled by": name,
+            "pairs": len(rows),
+            "found": f"{sum(reasons[row] != Reason.NONE for row in rows) / len(rows):.1%}",
+            "with that reason": f"{sum(reasons[row] == truth[row] for row in rows) / len(rows):.1%}",
+        }
+
+    harness.print_table([*(summary(kind.label, [kind]) for kind in KINDS), summary("any", KINDS)])
     alarms = Counter(
         Reason(reason).label for row, reason in enumerate(reasons) if reason and row not in truth
     )
-    rest = len(pairs) - len(truth)
-    print(f"\nFalse alarms: {alarms.total():,} of {rest:,} ({alarms.total() / rest:.2%}): {dict(alarms)}")
-    print(f"Time: {wall:.1f} s, and {cpu:.1f} s of CPU")
+    share = f"{alarms.total() / (len(pairs) - len(truth)):.2%}"
+    harness.print_table([{"false alarms": share, "reasons": dict(alarms), "CPU seconds": cpu_seconds}])
+    harness.print_machine()
 
 
 if __name__ == "__main__":

@@ -1,27 +1,24 @@
 """Time crossdec's decoding against transformers, CTranslate2 and an earlier crossdec, and its start.
 
 Each system stays loaded in its own process, and they take turns on the same sentences and cores.
-Writes decoding.json and decoding.md into the output folder, again after each row.
 """
 
 import argparse
-import json
 import multiprocessing
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
-from importlib.metadata import version
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import decoding_systems as systems
+import harness
 import sacrebleu
 from decoding_systems import Engine, Generate, Peer, Translate, Work
 
@@ -59,24 +56,26 @@ class Group:
 
 
 def new_process(with_torch: bool = True) -> ProcessPoolExecutor:
-    """A fork server imports the libraries once for all the processes that use them."""
+    """Start a worker process. A fork server imports the libraries once for all that use them."""
     multiprocessing.set_forkserver_preload(LIBRARIES)
     return ProcessPoolExecutor(1, multiprocessing.get_context("forkserver" if with_torch else "spawn"))
 
 
 class Plan:
-    """The first word of a row's name is the method that prepares its models and returns its systems."""
+    """Prepares the models and the work of each row, in the method that the row's first word names."""
 
     def __init__(self, args: argparse.Namespace, scratch: str, call: Callable[..., Any]) -> None:
         self.args, self.scratch, self.call = args, scratch, call
         self.languages = [args.source_lang, args.target_lang]
-        self.flags = ["--source-lang", args.source_lang, "--target-lang", args.target_lang]
+        self.flags = harness.language_flags(args)
         self.name, self.is_ours, self.has_shortlist = call(systems.locate, args.model)
         self.model = self.name
         if not self.is_ours:
             self.model = self.write("convert", self.name, *self.flags) or sys.exit(1)
-        self.texts, self.references = call(systems.read_pairs, args.corpus, self.languages)
-        self.sources, self.first_tokens = call(systems.encode, self.model, self.languages, self.texts)
+        self.texts, self.references = zip(
+            *call(harness.read_pairs, args.corpus, *self.languages), strict=True
+        )
+        self.sources, self.first_tokens = call(systems.encode, self.model, self.languages, list(self.texts))
 
     def write(self, command: str, model: str, *flags: str) -> str | None:
         folder = tempfile.mkdtemp(dir=self.scratch)
@@ -85,7 +84,9 @@ class Plan:
     def work(self, row: str, beams: int, batch: int | None = None) -> Work | None:
         if row not in self.args.rows:
             return None
-        chosen = sample(list(map(len, self.sources)), self.args.rows[row], batch or BATCH)
+        # Whole batches of the sorted corpus: a few sentences of all lengths would pad more than a real run.
+        order = sorted(range(len(self.sources)), key=lambda index: len(self.sources[index]))
+        chosen = harness.spread(order, self.args.rows[row], batch or BATCH)
         texts, sources, references = (
             [each[index] for index in chosen] for each in (self.texts, self.sources, self.references)
         )
@@ -93,7 +94,7 @@ class Plan:
         return Work(texts, sources, beams, limit, batch, references, self.first_tokens)
 
     def searches(self, model: str, stock: str | None, rows: dict[str, Work | None]) -> Group:
-        """Against transformers' own class with the same weights, or else its search on our class."""
+        """Set `generate()` against transformers' own class, or else against its search on our class."""
         other = "transformers' class" if stock else "fast_search=False"
         found = {
             "generate()": System(Generate, model, {}),
@@ -109,7 +110,7 @@ class Plan:
         return self.searches(self.model, stock, {row: self.work(row, *each) for row, each in shapes.items()})
 
     def base(self) -> Group:
-        """Random weights never end a sentence, so all have one length, and none leaves its batch early."""
+        """Take the paper's base model. Its random weights end no sentence, so none leaves its batch."""
         model = tempfile.mkdtemp(dir=self.scratch)
         self.call(systems.save_base_model, model)
         work = self.work("base-beam4-batch32", 4, 32)
@@ -120,7 +121,7 @@ class Plan:
         return self.searches(model, stock, {"base-beam4-batch32": work})
 
     def engines(self) -> Group:
-        """CTranslate2 cannot prune beams, so neither side does."""
+        """Set the torch engine against CTranslate2, which cannot prune beams, so neither side does."""
         found = {
             "torch engine, no pruning": self.ours(Engine, beam_threshold=None),
             "CTranslate2 float32": self.peer("float32"),
@@ -129,8 +130,8 @@ class Plan:
         return Group(self.model, found, [("torch engine, no pruning", "CTranslate2 float32")], rows)
 
     def fastest(self) -> Group:
-        """Which of the two engines is the faster depends on the CPU's int8 instructions."""
-        listed, suffix = {"shortlist": self.has_shortlist}, ", shortlist" * self.has_shortlist
+        """Set both engines at their fastest against CTranslate2, since the winner depends on the CPU."""
+        listed, suffix = {"shortlist": self.has_shortlist}, ", shortlist" if self.has_shortlist else ""
         found = {
             f"int8 engine{suffix}": self.ours(Engine, engine="ctranslate2", int8=True, **listed),
             f"torch engine, pruning{suffix}": self.ours(Engine, **listed),
@@ -140,7 +141,7 @@ class Plan:
         return Group(self.model, found, pairs, {"fastest-beam4": self.work("fastest-beam4", 4)})
 
     def translator(self) -> Group:
-        """Text in and out with the defaults, so protecting spans and checking the result count too."""
+        """Set `Translator` against the baseline's, so that protecting spans and checking count too."""
         found = dict.fromkeys(["Translator", BASELINE], self.ours(Translate))
         rows = {"translator-beam4": self.work("translator-beam4", 4)}
         return Group(self.model, found, [("Translator", BASELINE)], rows)
@@ -151,13 +152,16 @@ class Plan:
         sources, _ = self.call(systems.encode, model, [None, None], article)
         return self.searches(model, self.args.bart, {"bart": Work(article, sources, None, None, 1)})
 
-    def start(self) -> dict[str, list[float]]:
-        """Seconds to the first translation. The first run with CTranslate2 converts the model."""
+    def start(self) -> list[dict[str, Any]]:
+        """Time the command on one sentence. The first run with CTranslate2 converts the model."""
         command = ["translate", "I am good.", "--model", self.name, *self.flags, "--engine"]
-        times = {"ctranslate2, first use": [systems.first_output(*command, "ctranslate2")]}
-        for engine in ["ctranslate2", "torch"] * self.args.rounds:
-            times.setdefault(engine, []).append(systems.first_output(*command, engine))
-        return times
+
+        def seconds(engine: str, _: int) -> float:
+            return harness.run_crossdec(*command, engine).seconds
+
+        times = {"ctranslate2, first use": [seconds("ctranslate2", 0)]}
+        times |= harness.take_turns(["ctranslate2", "torch"], self.args.rounds, seconds)
+        return [{"engine": name, "seconds": median(each)} for name, each in times.items()]
 
     def ours(self, kind: type, **options: Any) -> System:
         return System(kind, self.model, {"languages": self.languages, **options})
@@ -171,21 +175,10 @@ class Plan:
         return self.write("export", self.model, "--format", "ctranslate2") or sys.exit(1)
 
 
-def sample(lengths: list[int], count: int | None, batch: int) -> list[int]:
-    """About `count` sentences: some of the batches of the whole corpus sorted by length, evenly spread.
-
-    A few sentences of all lengths would pad far more than a real run does.
-    """
-    order = sorted(range(len(lengths)), key=lengths.__getitem__)
-    if count is None or count >= len(order):
-        return order
-    batch = min(batch, count)
-    pieces = count // batch
-    starts = [(2 * piece + 1) * len(order) // (2 * pieces) - batch // 2 for piece in range(pieces)]
-    return [index for start in starts for index in order[start : start + batch]]
-
-
-def measure(args: argparse.Namespace, group: Group, call: Callable[..., Any]) -> Iterator[dict[str, Any]]:
+def measure(
+    args: argparse.Namespace, group: Group, call: Callable[..., Any], peak: float
+) -> Iterator[dict[str, Any]]:
+    """Load the group's systems, and yield the table's row for each piece of work and each pair of them."""
     with ExitStack() as stack:
         processes, loading = {}, []
         for name, each in group.systems.items():
@@ -195,98 +188,51 @@ def measure(args: argparse.Namespace, group: Group, call: Callable[..., Any]) ->
             loading.append(processes[name].submit(systems.load, *arguments, **each.options))
         for future in loading:
             future.result()
+
+        def run(work: Work, name: str, _: int) -> dict[str, Any]:
+            return processes[name].submit(systems.run, work).result()
+
         for row, work in group.rows.items():
             if work is None:
                 continue
-            names = list(group.systems)
-            for name in names:
-                processes[name].submit(systems.warm_up, work).result()
-            runs: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
-            for turn in range(args.rounds):
-                for name in names[:: -1 if turn % 2 else 1]:
-                    runs[name].append(processes[name].submit(systems.run, work).result())
-            yield {
-                "row": row,
-                "texts": len(work.texts),
-                "systems": {name: summarise(group, work, runs[name], call) for name in names},
-                "comparisons": [compare(*pair, runs) for pair in group.pairs],
-            }
+            for process in processes.values():
+                process.submit(systems.warm_up, work).result()
+            runs = harness.take_turns(list(processes), args.rounds, partial(run, work))
+            for last in (each[-1] for each in runs.values()):
+                last["texts"], last["operations"] = call(systems.judge, group.model, work, last["outputs"])
+            for ours, other in group.pairs:
+                yield compare(row, work, {name: runs[name] for name in (ours, other)}, peak)
 
 
-def summarise(
-    group: Group, work: Work, runs: list[dict[str, Any]], call: Callable[..., Any]
-) -> dict[str, Any]:
-    last = runs[-1]
-    last["texts"], operations = call(systems.judge, group.model, work, last["outputs"])
+def compare(row: str, work: Work, runs: dict[str, list[dict[str, Any]]], peak: float) -> dict[str, Any]:
+    """Return the table's row for two systems, ours first. Pairs of figures are ours / theirs."""
+    ours, other = runs
+    seconds = [[run["seconds"] for run in each] for each in runs.values()]
+    last = [each[-1] for each in runs.values()]
+    identical = sum(a == b for a, b in zip(last[0]["outputs"], last[1]["outputs"], strict=True))
+    scores = [sacrebleu.corpus_bleu(run["texts"], [work.references]) for run in last if work.references]
+    shares = [run["operations"] / median(each) / peak for run, each in zip(last, seconds, strict=True)]
     return {
-        "description": last["description"],
-        "seconds": [run["seconds"] for run in runs],
-        "peak_mb": last["peak_mb"],
-        "bleu": work.references and sacrebleu.corpus_bleu(last["texts"], [work.references]).score,
-        "operations": operations,
-    }
-
-
-def compare(ours: str, other: str, runs: dict[str, Any]) -> dict[str, Any]:
-    kind = "texts" if isinstance(runs[ours][-1]["outputs"][0], str) else "outputs"
-    return {
+        "row": row,
         "ours": ours,
-        "against": other,
-        "ratios": [b["seconds"] / a["seconds"] for a, b in zip(runs[ours], runs[other], strict=True)],
-        "identical": sum(a == b for a, b in zip(runs[ours][-1][kind], runs[other][-1][kind], strict=True)),
+        "against": last[1]["description"] if other == "transformers' class" else other,
+        "speed ratio": harness.speed_ratio(*seconds),
+        "aim": 1 if other == BASELINE else ROWS[row][1] or "",
+        "same output": f"{identical} of {len(work.texts)}",
+        "seconds": " / ".join(f"{median(each):.2f}" for each in seconds),
+        "BLEU": " / ".join(f"{bleu.score:.2f}" for bleu in scores),
+        "peak MB": " / ".join(f"{run['peak_mb']:.0f}" for run in last),
+        "of matmul peak": " / ".join(f"{share:.0%}" for share in shares),
     }
-
-
-def table(results: dict[str, Any]) -> str:
-    lines = [
-        "| row | ours | against | speed ratio | target | same output | seconds | BLEU | peak MB "
-        "| of matmul peak |",
-        "|" + " --- |" * 10,
-    ]
-    for row in results["rows"]:
-        for each in row["comparisons"]:
-            both, ratios = [row["systems"][each[side]] for side in ("ours", "against")], each["ratios"]
-            shares = [one["operations"] / median(one["seconds"]) / results["matmul_peak"] for one in both]
-            cells = [
-                row["row"],
-                each["ours"],
-                both[1]["description"] if each["against"] == "transformers' class" else each["against"],
-                f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-                str(1 if each["against"] == BASELINE else ROWS[row["row"]][1] or ""),
-                f"{each['identical']} of {row['texts']}",
-                " / ".join(f"{median(one['seconds']):.2f}" for one in both),
-                " / ".join(f"{one['bleu']:.2f}" for one in both if one["bleu"] is not None),
-                " / ".join(f"{one['peak_mb']:.0f}" for one in both),
-                " / ".join(f"{share:.0%}" for share in shares),
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    note = (
-        f"Pairs of figures are ours / theirs. Ratios are the median and range of {results['rounds']} rounds, "
-        f"on {results['device']} with {results['threads']} threads. Peak memory is the process's so far, "
-        "which for plain CTranslate2 includes trying its batch sizes. Only `Translator` also tokenizes. "
-        f"The matmul peak is {results['matmul_peak'] / 1e9:.0f} GFLOPS in float32. The work set against it "
-        "is that of the linear layers with the whole vocabulary and every beam run to the output's length, "
-        "so pruning, a shortlist and int8 raise the share, and can take it past 100%."
-    )
-    lines = [*lines, "", note, ""] if results["rows"] else []
-    if starts := results.get("start"):
-        lines += [
-            "| engine | seconds to the first translation | of the torch engine's |",
-            "| --- | --- | --- |",
-        ]
-        for name, times in starts.items():
-            lines.append(f"| {name} | {median(times):.2f} | {median(times) / median(starts['torch']):.2f} |")
-    return "\n".join([*lines, ""])
 
 
 def parse_arguments() -> argparse.Namespace:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser = harness.new_parser(__doc__)
     parser.add_argument("--model", default="starter", help="a folder, a Hub name or a starter")
     parser.add_argument(
         "--corpus", required=True, help="the pairs to translate, as `crossdec evaluate` takes"
     )
-    parser.add_argument("--baseline", help="a checkout of an earlier crossdec that can load the model")
+    parser.add_argument("--baseline", type=harness.checkout, help="a checkout of an earlier crossdec")
     parser.add_argument(
         "--peer-batches",
         nargs="+",
@@ -295,9 +241,6 @@ def parse_arguments() -> argparse.Namespace:
         metavar="TOKENS",
         help="plain CTranslate2 gets the fastest of these batch sizes",
     )
-    parser.add_argument("--source-lang", default="en")
-    parser.add_argument("--target-lang", default="fr")
-    parser.add_argument("--output", type=Path, required=True, help="folder for the results")
     parser.add_argument("--bart", default="facebook/bart-large-cnn")
     parser.add_argument(
         "--rows",
@@ -307,7 +250,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    parser.add_argument("--threads", type=int, default=cores)
+    parser.add_argument("--threads", type=int, default=harness.CORES)
     args = parser.parse_args()
     if min(args.rounds, args.threads, *args.peer_batches) < 1:
         parser.error("--rounds, --threads and --peer-batches must be at least 1")
@@ -321,8 +264,6 @@ def parse_arguments() -> argparse.Namespace:
     args.rows = rows
     if "translator-beam4" in rows and not args.baseline:
         parser.error("the translator row needs --baseline")
-    if args.baseline and not Path(args.baseline, "crossdec", "__init__.py").is_file():
-        parser.error(f"--baseline {args.baseline} holds no crossdec package")
     return args
 
 
@@ -338,31 +279,16 @@ def main() -> None:
         def call(function: Callable[..., Any], *arguments: Any) -> Any:
             return helper.submit(function, *arguments).result()
 
-        def save() -> None:
-            (args.output / "decoding.json").write_text(json.dumps(results, indent=1) + "\n", "utf-8")
-            (args.output / "decoding.md").write_text(table(results), "utf-8")
-
         if not call(systems.has_device, args.device):
             print("Skipped: there is no CUDA device.")
             return
         plan = Plan(args, scratch, call)
-        results = {name: getattr(args, name) for name in ("model", "baseline", "device", "threads", "rounds")}
-        results |= {"machine": platform.platform(), "rows": [], "matmul_peak": 0}
-        results["versions"] = {
-            name: version(name) for name in ("crossdec", "torch", "transformers", "ctranslate2")
-        }
-        args.output.mkdir(parents=True, exist_ok=True)
-        for group in dict.fromkeys(row.split("-")[0] for row in args.rows):
-            if group == "start":
-                results["start"] = plan.start()
-                save()
-                continue
-            for result in measure(args, getattr(plan, group)(), call):
-                results["rows"].append(result)
-                peak = call(systems.matmul_peak, args.device, args.threads)
-                results["matmul_peak"] = max(results["matmul_peak"], peak)
-                save()
-        print(table(results))
+        peak = call(systems.matmul_peak, args.device, args.threads)
+        for name in dict.fromkeys(row.split("-")[0] for row in args.rows):
+            group = getattr(plan, name)()
+            harness.print_table(group if name == "start" else list(measure(args, group, call, peak)))
+        print(f"The matmul peak on {args.device} is {peak / 1e9:.0f} GFLOPS in float32.")
+        call(harness.print_machine)
 
 
 if __name__ == "__main__":

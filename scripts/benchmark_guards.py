@@ -1,4 +1,4 @@
-"""What the guards on numbers, spans and form catch, and what they cost in BLEU and speed.
+"""Measure what the checks on translations catch, and what they cost in BLEU and speed.
 
     python scripts/benchmark_guards.py $DATA/news-en-fr/valid --engine ctranslate2
     python scripts/benchmark_guards.py $DATA/news-en-fr/valid --model google-t5/t5-small --limit 300
@@ -7,28 +7,26 @@ The same loaded model translates each segment twice: bare, from the tokenizer st
 through `Translator`. Numbers are compared by the values that Babel's strict parser reads, in each language.
 """
 
-import argparse
 import json
 import re
-import time
 from collections import Counter
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
 
+import harness
 from babel.numbers import NumberFormatError, parse_decimal
 from sacrebleu import corpus_bleu
 
 from crossdec import Translator
-from crossdec.system.text_files import read_lines
 from crossdec.translation.attempts import GROWTH, SLACK
 
 NUMERAL = re.compile(r"(?<!\d)\d{1,3}(?:\s\d{3}(?!\d))+(?:[.,]\d+)*|\d+(?:[.,]\d+)*")
-ROUNDS = 4  # the two take turns, so that a change in the machine's load falls on both
+ROUNDS = 6  # each takes another part of the corpus
 
 
 def numbers(text: str, *languages: str) -> Counter[Decimal]:
-    """Each number's value in the first of the languages that can read it, or else its runs of digits."""
+    """Count each number's value in the first language that can read it, or else its runs of digits."""
     found: Counter[Decimal] = Counter()
     for numeral in NUMERAL.findall(text):
         values = []
@@ -49,73 +47,52 @@ def bare(translator: Translator, texts: list[str], beams: int) -> list[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", help="the common prefix of two aligned files")
-    parser.add_argument("--model", default="starter")
-    parser.add_argument("--source-lang", default="en")
-    parser.add_argument("--target-lang", default="fr")
-    parser.add_argument("--engine", default="torch")
-    parser.add_argument("--int8", action="store_true")
-    parser.add_argument("--threads", type=int)
+    parser = harness.new_parser(__doc__)
+    parser.add_argument("corpus")
     parser.add_argument("--beams", type=int, default=4)
-    parser.add_argument(
-        "--limit", type=int, metavar="N", help="take N segments, spread evenly over the corpus"
-    )
+    parser.add_argument("--limit", type=int, metavar="N", help="take N pairs, spread over the corpus")
     parser.add_argument("--output", type=Path, metavar="FILE", help="save every segment, as JSON Lines")
+    harness.add_model(parser)
     args = parser.parse_args()
-
-    sides = (read_lines(Path(f"{args.corpus}.{lang}")) for lang in (args.source_lang, args.target_lang))
-    pairs = list(zip(*sides, strict=True))
-    count = min(args.limit or len(pairs), len(pairs))
-    sources, references = map(list, zip(*(pairs[n * len(pairs) // count] for n in range(count)), strict=True))
-    names = ("source_lang", "target_lang", "engine", "int8", "threads")
-    translator = Translator(args.model, **{name: getattr(args, name) for name in names})
-    translator.details(["Pay <b>1,500</b> to Zoë 東京."])  # what is loaded only once is not timed
-
-    plain, guarded, seconds = [], [], [0.0, 0.0]
-    size = -(-count // ROUNDS)
-    for at in range(0, count, size):
-        texts, start = sources[at : at + size], time.perf_counter()
-        plain += bare(translator, texts, args.beams)
-        middle = time.perf_counter()
-        guarded += translator.details(texts, beams=args.beams, split=False, align=False)
-        seconds = [seconds[0] + middle - start, seconds[1] + time.perf_counter() - middle]
-
-    kinds = [{warning.kind for warning in one.warnings} for one in guarded]
-    print(f"{args.model}, {args.engine}{' int8' * args.int8}, {args.beams} beams, {count:,} segments")
-    print(
-        "| | BLEU | segments a second | numbers changed | without a warning |", "| --- " * 5 + "|", sep="\n"
+    pairs = harness.spread(harness.read_pairs(args.corpus, args.source_lang, args.target_lang), args.limit)
+    sources, references = map(list, zip(*pairs, strict=True))
+    translator = harness.open_translator(args)
+    systems = {
+        "the bare search": lambda texts: [(text, []) for text in bare(translator, texts, args.beams)],
+        "`Translator`": lambda texts: [
+            (one.text, [warning.kind for warning in one.warnings])
+            for one in translator.details(texts, beams=args.beams, split=False, align=False)
+        ],
+    }
+    size = -(-len(sources) // ROUNDS)
+    runs = harness.take_turns(
+        list(systems), ROUNDS, lambda name, turn: harness.timed(systems[name], sources[turn * size :][:size])
     )
-    systems = [("bare", plain, [set()] * count), ("guarded", [one.text for one in guarded], kinds)]
-    for (name, texts, warned), taken in zip(systems, seconds, strict=True):
+    results = {name: [one for _, part in runs[name] for one in part] for name in runs}
+
+    def summary(name: str) -> dict[str, object]:
         changed = [
-            row
-            for row in range(count)
-            if numbers(sources[row], args.source_lang)
-            != numbers(texts[row], args.target_lang, args.source_lang)
+            kinds
+            for source, (text, kinds) in zip(sources, results[name], strict=True)
+            if numbers(source, args.source_lang) != numbers(text, args.target_lang, args.source_lang)
         ]
-        silent = [row for row in changed if "number" not in warned[row]]
-        bleu = corpus_bleu(texts, [references]).score
-        print(f"| {name} | {bleu:.2f} | {count / taken:.1f} | {len(changed)} | {len(silent)} |")
-    shares = Counter(kind for own in kinds for kind in own).most_common()
-    print("Segments with a warning:", ", ".join(f"{kind} {n / count:.2%}" for kind, n in shares) or "none")
-    for row in silent:
-        print(f"No warning: {sources[row]!r} → {guarded[row].text!r}")
+        return {
+            "": name,
+            "BLEU": corpus_bleu([text for text, _ in results[name]], [references]).score,
+            "sentences a second": len(sources) / sum(seconds for seconds, _ in runs[name]),
+            "with a changed number": len(changed),
+            "of those, without a warning": sum("number" not in kinds for kinds in changed),
+            "with a warning": f"{sum(bool(kinds) for _, kinds in results[name]) / len(sources):.1%}",
+            "kinds": dict(Counter(kind for _, kinds in results[name] for kind in set(kinds))),
+        }
+
+    harness.print_table([summary(name) for name in systems])
+    harness.print_machine()
     if args.output:
-        rows = zip(sources, references, plain, guarded, strict=True)
-        records = (
-            {
-                "source": a,
-                "reference": b,
-                "bare": c,
-                "guarded": d.text,
-                "warnings": list(map(vars, d.warnings)),
-            }
-            for a, b, c, d in rows
-        )
-        args.output.write_text(
-            "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in records), "utf-8"
-        )
+        with args.output.open("w", encoding="utf-8") as file:
+            for pair, (plain, _), (text, kinds) in zip(pairs, *results.values(), strict=True):
+                record = {"pair": pair, "bare": plain, "checked": text, "warnings": kinds}
+                print(json.dumps(record, ensure_ascii=False), file=file)
 
 
 if __name__ == "__main__":

@@ -1,43 +1,25 @@
-"""The time to the first step of `crossdec train`, with an empty cache and with a full one (Linux only).
+"""Time `crossdec train` until its first step, with an empty cache and with a full one.
 
-    python scripts/benchmark_preparation.py $DATA/general-en-fr/europarl --source-lang en --target-lang fr
+    python scripts/benchmark_preparation.py $DATA/general-en-fr/europarl --minutes 60
 
-The arguments are those of the command, without --output. The time runs until the first step's checkpoint
-appears. Memory is the peak resident size, which includes the memory-mapped Arrow files.
+The other arguments go to the command.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from pathlib import Path
 
-
-def first_step(arguments: list[str], output: Path, cache: Path) -> str:
-    command = [sys.executable, "-m", "crossdec", "train", *arguments, "--save-steps", "1", "--output", output]
-    started = time.monotonic()
-    # A killed run leaves its temporary files, so they go beside the output.
-    environment = os.environ | {"HF_ASSETS_CACHE": str(cache), "TMPDIR": str(output.parent)}
-    with subprocess.Popen(command, env=environment) as process:
-        while not any(output.glob("checkpoint-*")):
-            if process.poll() is not None:
-                sys.exit("The command ended before its first step.")
-            time.sleep(0.1)
-        seconds = time.monotonic() - started
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        process.kill()
-    kilobytes = int(status.partition("VmHWM:")[2].split()[0])
-    return f"first step after {seconds:.0f} s, peak {kilobytes * 1024 / 1e9:.2f} GB"
+import harness
 
 
 def main() -> None:
-    if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
-        sys.exit(__doc__)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for run in ("first", "second"):
-            print(f"{run} run: {first_step(sys.argv[1:], folder / run, folder / 'cache')}", flush=True)
+    args, others = harness.new_parser(__doc__).parse_known_args()
+    rows = []
+    with tempfile.TemporaryDirectory() as cache:
+        for state in ("empty", "full"):
+            run = harness.first_step(*others, *harness.language_flags(args), HF_ASSETS_CACHE=cache)
+            memory = {"peak MB": round(run.resident_mb), "without mapped files": round(run.private_mb)}
+            rows.append({"cache": state, "seconds to the first step": run.seconds, **memory})
+    harness.print_table(rows)
+    harness.print_machine()
 
 
 if __name__ == "__main__":

@@ -1,18 +1,16 @@
-"""What Title Case, capitals, a missing full stop and curly typography cost a model in BLEU.
+"""Measure what Title Case, capitals, a missing full stop and curly typography cost a model in BLEU.
 
     python scripts/benchmark_robustness.py $DATA/news-en-fr/valid --engine ctranslate2
 
 Translations and references are scored in lower case, with straight quotes and no final punctuation.
 """
 
-import argparse
 import re
 import string
 from collections.abc import Callable
 
+import harness
 from sacrebleu import corpus_bleu
-
-from crossdec import Translator, load_corpus
 
 
 def without_stop(text: str) -> str:
@@ -37,19 +35,20 @@ FORMS: dict[str, Callable[[str], str]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", help="English and French")
-    parser.add_argument("--model", default="starter")
-    parser.add_argument("--engine", default="torch")
-    parser.add_argument("--every", type=int, default=1, help="take one pair in this many")
+    parser = harness.new_parser(__doc__)
+    parser.add_argument("corpus")
+    parser.add_argument("--limit", type=int, metavar="N", help="take N pairs, spread over the corpus")
+    harness.add_model(parser)
     args = parser.parse_args()
-    pairs = list(load_corpus(args.corpus, source_lang="en", target_lang="fr")["translation"])[:: args.every]
-    references = [as_scored(pair["fr"]) for pair in pairs]
-    translator = Translator(args.model, engine=args.engine, source_lang="en", target_lang="fr")
-    for name, change in FORMS.items():
-        found = translator.details([change(pair["en"]) for pair in pairs], align=False)
-        bleu = corpus_bleu([as_scored(one.text) for one in found], [references])
-        print(f"{name:22}{bleu.score:5.1f}", flush=True)
+    pairs = harness.spread(harness.read_pairs(args.corpus, args.source_lang, args.target_lang), args.limit)
+    references = [as_scored(target) for _, target in pairs]
+    translator = harness.open_translator(args)
+
+    def bleu(change: Callable[[str], str]) -> float:
+        found = translator.details([change(source) for source, _ in pairs], align=False)
+        return corpus_bleu([as_scored(one.text) for one in found], [references]).score
+
+    harness.print_table([{name: bleu(change) for name, change in FORMS.items()}])
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Throughput, latency and memory of `crossdec serve` under clients that each send single sentences.
+"""Measure the throughput, latency and memory of `crossdec serve` under clients that send single sentences.
 
-    python scripts/benchmark_serving.py $DATA/news-en-fr/valid.en --engine ctranslate2 --int8
+    python scripts/benchmark_serving.py $DATA/news-en-fr/valid --engine ctranslate2 --int8
 
 The clients share the server's cores. Each reply is compared with the offline translation of its own sentence.
 Run nothing else meanwhile.
@@ -12,69 +12,63 @@ import json
 import re
 import statistics
 import subprocess
-import sys
 import threading
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from itertools import cycle, islice
-from pathlib import Path
 
+import harness
 import psutil
-
-from crossdec import Translator
 
 
 class Client(threading.local):
-    def __init__(self, port: int) -> None:
-        self.connection = http.client.HTTPConnection("127.0.0.1", port)
+    """A connection to the server for each thread."""
 
-    def ask(self, text: str) -> tuple[str, float]:
-        """The translation, and the seconds that it took."""
-        started = time.perf_counter()
-        body = json.dumps({"q": text, "source": "en", "target": "fr"})
+    def __init__(self, port: int, source: str, target: str) -> None:
+        self.connection = http.client.HTTPConnection("127.0.0.1", port)
+        self.languages = {"source": source, "target": target}
+
+    def translate(self, text: str) -> str:
+        body = json.dumps({"q": text, **self.languages})
         self.connection.request("POST", "/translate", body.encode(), {"Content-Type": "application/json"})
-        return json.load(self.connection.getresponse())["translatedText"], time.perf_counter() - started
+        return json.load(self.connection.getresponse())["translatedText"]
 
 
 def offline(args: argparse.Namespace, lines: list[str]) -> tuple[dict[str, str], float]:
-    """Each line's translation, and the sentences a second."""
-    translator = Translator(args.model, engine=args.engine, int8=args.int8)
-    translator.details(["Warm up."], align=False)
-    started = time.perf_counter()
-    found = translator.details(lines, align=False)
-    speed = len(lines) / (time.perf_counter() - started)
-    return {line: one.text for line, one in zip(lines, found, strict=True)}, speed
+    """Return each line's translation without a server, and the sentences a second."""
+    translator = harness.open_translator(args)
+    seconds, found = harness.timed(lambda: translator.details(lines, align=False))
+    return {line: one.text for line, one in zip(lines, found, strict=True)}, len(lines) / seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("text", type=Path, help="English, a sentence a line")
-    parser.add_argument("--model", default="starter")
-    parser.add_argument("--engine", default="torch")
-    parser.add_argument("--int8", action="store_true")
+    parser = harness.new_parser(__doc__)
+    parser.add_argument("corpus")
     parser.add_argument("--clients", type=int, default=32)
     parser.add_argument("--sentences", type=int, default=1000, help="the requests go through these in turn")
     parser.add_argument("--requests", type=int, default=10_000)
+    harness.add_model(parser)
     args = parser.parse_args()
-    lines = list(dict.fromkeys(args.text.read_text("utf-8").splitlines()))[: args.sentences]
+    pairs = harness.read_pairs(args.corpus, args.source_lang, args.target_lang)
+    lines = harness.spread(list(dict.fromkeys(source for source, _ in pairs)), args.sentences)
     expected, offline_speed = offline(args, lines)
     asked = list(islice(cycle(lines), args.requests))
+    replies, megabytes = [], []
 
-    flags = ["--model", args.model, "--engine", args.engine, *["--int8"] * args.int8, "--port", "0"]
-    command = [Path(sys.executable).with_name("crossdec"), "serve", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+    def ask_all() -> None:
+        with ThreadPoolExecutor(args.clients) as clients:
+            for reply in clients.map(lambda line: harness.timed(client.translate, line), asked):
+                replies.append(reply)
+                if len(replies) % max(1, len(asked) // 5) == 0:
+                    megabytes.append(round(server.memory_info().rss / 1e6))
+
+    command = harness.command("serve", *harness.model_flags(args), "--port", 0)
+    with psutil.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             addresses = (re.search(r"127.0.0.1:(\d+)", line) for line in server.stderr)
-            client = Client(int(next(filter(None, addresses))[1]))
-            client.ask("Warm up.")
-            replies, megabytes, started = [], [], time.perf_counter()
-            with ThreadPoolExecutor(args.clients) as clients:
-                for reply in clients.map(client.ask, asked):
-                    replies.append(reply)
-                    if len(replies) % max(1, len(asked) // 5) == 0:
-                        megabytes.append(round(psutil.Process(server.pid).memory_info().rss / 1e6))
-            speed = len(asked) / (time.perf_counter() - started)
+            client = Client(int(next(filter(None, addresses))[1]), args.source_lang, args.target_lang)
+            client.translate("Warm up.")
+            speed = len(asked) / harness.timed(ask_all)[0]
         finally:
             server.terminate()
 
@@ -82,14 +76,20 @@ def main() -> None:
     known = set(expected.values())
     kinds = Counter(
         "same" if text == expected[line] else "another request's" if text in known else "reworded"
-        for line, (text, _) in zip(asked, replies, strict=True)
+        for line, (_, text) in zip(asked, replies, strict=True)
     )
-    percentiles = statistics.quantiles([seconds for _, seconds in replies], n=100)
-    print(f"offline  {offline_speed:.1f} sentences/s")
-    print(f"served   {speed:.1f} sentences/s, {speed / offline_speed:.0%} of offline")
-    print(f"latency  median {percentiles[49]:.2f} s, 99th percentile {percentiles[98]:.2f} s")
-    print(f"replies  {dict(kinds)}")
-    print(f"memory   {megabytes} MB, after each fifth of the requests")
+    percentiles = statistics.quantiles([seconds for seconds, _ in replies], n=100)
+    row = {
+        "sentences a second": speed,
+        "offline": offline_speed,
+        "share": f"{speed / offline_speed:.0%}",
+        "median latency": percentiles[49],
+        "99th percentile": percentiles[98],
+        "replies": dict(kinds),
+        "MB after each fifth": megabytes,
+    }
+    harness.print_table([row])
+    harness.print_machine()
 
 
 if __name__ == "__main__":

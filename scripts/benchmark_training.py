@@ -1,4 +1,4 @@
-"""BLEU for the minutes spent, beside a stock Marian of the same size under `Seq2SeqTrainer`.
+"""Measure BLEU for the minutes spent, beside a stock Marian of the same size under `Seq2SeqTrainer`.
 
     python scripts/benchmark_training.py $DATA runs --minutes 15 --seed 0
     python scripts/benchmark_training.py $DATA runs --minutes 15 --stock runs/multi30k-15-seed0
@@ -15,16 +15,13 @@ import json
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
+import harness
 
-HERE = Path(__file__).parent
-CROSSDEC = Path(sys.executable).with_name("crossdec")
 STOCK_MINUTES = 0.4  # of each run that measures the baseline's speed
 TITLES = {"multi30k": "Multi30k English→German", "general": "General text, English→French news"}
 
@@ -50,34 +47,30 @@ def choose_task(name: str, data: Path) -> Task:
     return Task(train, news / "valid", news / "test", ["--source-lang", "en", "--target-lang", "fr"], [])
 
 
-def output(*arguments: Any) -> str:
-    command = list(map(str, arguments))
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def stock(task: Task, like: Path, minutes: float, *runs: list[str]) -> list[dict[str, Any]]:
-    """The figures of a run for each list of flags."""
+    """Train the baseline once for each list of flags, and return its figures."""
     with tempfile.TemporaryDirectory() as folder:
         for split, corpora in {"train": task.train, "valid": [task.valid], "test": [task.test]}.items():
-            with Path(folder, f"{split}.jsonl").open("wb") as file:
-                subprocess.run([CROSSDEC, "corpus", *corpora, *task.languages], check=True, stdout=file)
-        command = [sys.executable, HERE / "stock_training.py", folder, like, "--minutes", minutes]
-        return [json.loads(output(*command, *task.scoring, *flags).splitlines()[-1]) for flags in runs]
+            pairs = harness.run_crossdec("corpus", *corpora, *task.languages).output
+            Path(folder, f"{split}.jsonl").write_text(pairs, "utf-8")
+        script = Path(__file__).with_name("stock_training.py")
+        command = [sys.executable, script, folder, like, "--minutes", str(minutes), *task.scoring]
+        return [json.loads(subprocess.check_output([*command, *flags]).splitlines()[-1]) for flags in runs]
 
 
 def ours(task: Task, model: Path, minutes: float, seed: int, *, compare_speed: bool) -> dict[str, Any]:
     corpora = [*task.train, "--valid", task.valid, *task.languages]
-    started = time.monotonic()
-    output(CROSSDEC, "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model)
-    seconds = time.monotonic() - started
-
-    test = json.loads(output(CROSSDEC, "evaluate", task.test, "--model", model, *task.scoring, "--json"))
+    training = harness.run_crossdec(
+        "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model
+    )
+    scoring = harness.run_crossdec("evaluate", task.test, "--model", model, *task.scoring, "--json")
+    test = json.loads(scoring.output)
     formats = {"float32": [], "bfloat16": ["--bfloat16"]} if compare_speed else {}
     speeds = stock(task, model, STOCK_MINUTES, *formats.values()) if formats else []
     results = json.loads((model / "train_results.json").read_text("utf-8"))
     log = [json.loads(line) for line in (model / "log.jsonl").read_text("utf-8").splitlines()]
     return {
-        "wall_seconds": round(seconds),
+        "wall_seconds": round(training.seconds),
         "target_tokens": results["target_tokens"],
         "tokens_per_second": round(results["target_tokens"] / results["train_runtime"]),
         "stock_tokens_per_second": {
@@ -95,7 +88,7 @@ def ours(task: Task, model: Path, minutes: float, seed: int, *, compare_speed: b
 
 
 def draw(rows: list[dict[str, Any]], picture: Path) -> None:
-    """Only the budgets that both systems were given, so that each curve has its like beside it."""
+    """Plot validation BLEU against time, for each budget that both systems were given."""
     from matplotlib.figure import Figure
 
     first_seeds = {(row["corpus"], row["cpu"], row["minutes"], row["system"]): row for row in rows[::-1]}
@@ -144,9 +137,18 @@ def main() -> None:
     else:
         model = args.runs / f"{args.corpus}-{args.minutes:g}-seed{args.seed}"
         row = key | ours(task, model, args.minutes, args.seed, compare_speed=args.corpus == "multi30k")
-    row["cpu"] = torch.cpu.get_capabilities()["cpu_name"]
+    row["cpu"] = harness.cpu_name()
     row["versions"] = {name: version(name) for name in ("torch", "transformers")}
-    print(json.dumps(row))
+    shown = (
+        "system",
+        "minutes",
+        "target_tokens",
+        "tokens_per_second",
+        "stock_tokens_per_second",
+        "test_bleu",
+    )
+    harness.print_table([{name.replace("_", " "): row[name] for name in shown if name in row}])
+    harness.print_machine()
 
     earlier = json.loads(results.read_text("utf-8")) if results.exists() else []
     rows = [row, *(each for each in earlier if any(each[name] != key[name] for name in key))]

@@ -4,12 +4,12 @@ import json
 import math
 import os
 import resource
-import subprocess
 import sys
-import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+from harness import timed
 
 Ids = list[list[int]]
 
@@ -127,7 +127,7 @@ class Peer:
         return f"CTranslate2 with {self.best} tokens in a batch"
 
     def tune(self, work: Work) -> None:
-        """Tuning on the timed sentences themselves can only favour this side. No worker is left idle."""
+        """Choose the fastest batch size on the timed sentences, which can only favour this side."""
         share = math.ceil(len(work.sources) / self.workers) * max(map(len, work.sources))
         sizes = sorted({min(tokens, share) for tokens in self.batches})
         self.best = min(sizes, key=lambda size: timed(self.search, work, size)[0]) if sizes[1:] else sizes[0]
@@ -147,20 +147,14 @@ class Peer:
         return [[self.ids[token] for token in result.hypotheses[0]] for result in results]
 
 
-def timed(function: Any, *args: Any) -> tuple[float, Any]:
-    start = time.perf_counter()
-    result = function(*args)
-    return time.perf_counter() - start, result
-
-
 system: Any = None  # this process's
 
 
-def load(code: str | None, kind: type, *args: Any, **options: Any) -> None:
-    """`code` is the checkout to import crossdec from, if not the usual one."""
+def load(code: Path | None, kind: type, *args: Any, **options: Any) -> None:
+    """Make this process's system. `code` is the checkout to import crossdec from, if not the usual one."""
     global system
     if code:
-        sys.path.insert(0, code)
+        sys.path.insert(0, str(code))
         import crossdec
 
         assert Path(crossdec.__file__).parents[1].samefile(code)
@@ -179,19 +173,6 @@ def run(work: Work) -> dict[str, Any]:
     seconds, outputs = timed(system.run, work)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {"seconds": seconds, "outputs": outputs, "peak_mb": peak / 1e6, "description": system.describe()}
-
-
-def first_output(*arguments: str) -> float:
-    """Seconds from starting the `crossdec` command to its first line of output."""
-    launch = "import sys, crossdec_launcher; sys.exit(crossdec_launcher.main())"
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-c", launch, *arguments], stdout=subprocess.PIPE) as process:
-        assert process.stdout is not None
-        process.stdout.readline()
-        seconds = time.perf_counter() - start
-    if process.returncode:
-        raise RuntimeError(f"crossdec {' '.join(arguments)} failed.")
-    return seconds
 
 
 # Preparation, which has a process of its own too.
@@ -224,21 +205,13 @@ def has_device(device: str) -> bool:
 
 
 def locate(name: str) -> tuple[str, bool, bool]:
-    """A starter's folder for its name, whether the model is crossdec's, and whether it has a shortlist."""
+    """Return the model's folder or Hub name, whether it is crossdec's, and whether it has a shortlist."""
     from crossdec.storage import folder
     from crossdec.storage.starter import resolve_starter
 
     name = os.fspath(resolve_starter(name))
     is_ours = folder.read_config(name)["model_type"] == "crossdec"
     return name, is_ours, is_ours and Path(folder.local_folder(name) or "", "shortlist.safetensors").is_file()
-
-
-def read_pairs(corpus: str, languages: list[str]) -> tuple[list[str], list[str]]:
-    import crossdec
-
-    source, target = languages
-    pairs = crossdec.load_corpus(corpus, source_lang=source, target_lang=target)["translation"]
-    return [pair[source] for pair in pairs], [pair[target] for pair in pairs]
 
 
 def encode(folder: str, languages: list[Any], texts: list[str]) -> tuple[Ids, dict[str, int]]:
