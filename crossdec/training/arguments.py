@@ -9,10 +9,10 @@ from typing import Any
 from transformers import SchedulerType, Seq2SeqTrainingArguments
 
 from crossdec.errors import InputError
+from crossdec.training import AVERAGE_LAST, DECAY_SHARE, LABEL_SMOOTHING, WARMUP_STEPS
 
 UNLIMITED_STEPS = 10**9
 BATCH_TOKENS = 2048
-DECAY_SHARE = 0.7
 
 STOCK = {name: each.default for name, each in Seq2SeqTrainingArguments.__dataclass_fields__.items()}
 # These set up Trainer's own data loader, which makes batches of a fixed number of rows.
@@ -64,7 +64,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     consistency_after: float | None = option(
         None, "Epochs after which each pair goes through twice, and the two passes learn to agree."
     )
-    average_last: float = option(0.0, "Validate and end on the mean weights of this last share of the run.")
+    average_last: float = option(AVERAGE_LAST, "End on the mean weights of this last share of the run.")
     retain: float = option(0.0, "Validate and end on weights with this share of the initial ones mixed in.")
     shard: bool = option(False, "Share the weights and the optimizer's state among processes, with FSDP2.")
 
@@ -76,10 +76,10 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
         0.005, "The peak rate. It suits a width of 128; halve it for each doubling."
     )
     lr_scheduler_type: str = option("warmup_stable_decay", "The learning rate's schedule.")
-    warmup_steps: float = option(100, "Steps of warm-up, or if below 1 their share of the budget.")
+    warmup_steps: float = option(WARMUP_STEPS, "Steps of warm-up, or if below 1 their share of the budget.")
     weight_decay: float = option(0.1, "Decoupled weight decay, for matrices and embeddings.")
     adam_beta2: float = option(0.98, "AdamW's second beta.")
-    label_smoothing_factor: float = option(0.1, "Label smoothing, in training only.")
+    label_smoothing_factor: float = option(LABEL_SMOOTHING, "Label smoothing, in training only.")
     per_device_eval_batch_size: int = option(64, "Pairs in an evaluation batch.")
     use_cache: bool = option(True, "The model's `use_cache`, which is saved with it. Training uses no cache.")
     logging_nan_inf_filter: bool = option(False, "Unneeded, since a loss that is not finite stops training.")
