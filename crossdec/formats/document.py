@@ -1,19 +1,96 @@
 """What every format offers: its segments out, and the file with their translations in."""
 
+import codecs
+import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from crossdec.errors import InputError
-from crossdec.formats.segment import Segment
-from crossdec.formats.source import Edit, Source
-from crossdec.formats.tokens import Token
-from crossdec.system.text_files import MAX_SEGMENT
-from crossdec.text.languages import are_different, implies, language_tag, parse_language
+from crossdec.formats.inline import Kind, Part, Segment, Token, plain
+from crossdec.system.text_files import BOM, MAX_SEGMENT, open_text
+from crossdec.text.languages import are_different, language_tag, parse_language
 
-EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
+MAX_DOCUMENT = 50_000_000  # characters; a document is held in memory
+
+
+@dataclass(frozen=True)
+class Edit:
+    """What takes the place of `span`. Edits may nest: a slice among the parts gets the edits inside it."""
+
+    span: slice
+    parts: Sequence[Part]
+
+
+class Source:
+    """Parsers see `text`, whose lines end in LF, and all positions are positions in it."""
+
+    def __init__(self, raw: str, name: str, *, encoding: str = "utf-8", bom: bool = False) -> None:
+        if len(raw) > MAX_DOCUMENT:
+            raise InputError(f"{name} is over {MAX_DOCUMENT:,} characters; split it.")
+        self.name, self.encoding, self.bom = name, encoding, bom
+        self._raw = raw
+        first_end = re.search(r"\r\n?|\n", raw)
+        self._newline = first_end[0] if first_end else "\n"
+        self._crlfs = [match.start() - i for i, match in enumerate(re.finditer("\r\n", raw))]
+        self.text = raw.replace("\r\n", "\n").replace(self._newline, "\n")
+
+    @classmethod
+    def read(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        encoding: str | None = None,
+        declaration: re.Pattern[bytes] | None = None,
+    ) -> "Source":
+        chunks, size = [], 0
+        with open_text(path, encoding=encoding, declaration=declaration) as text:
+            for chunk in text.chunks():
+                chunks.append(chunk)
+                if (size := size + len(chunk)) > MAX_DOCUMENT:
+                    break
+        raw = "".join(chunks)
+        if "\0" in raw:
+            raise InputError(f"{text.name} holds NUL bytes; give a text file, or name its `encoding`.")
+        return cls(raw, text.name, encoding=codecs.lookup(text.encoding).name, bom=text.bom)
+
+    @cached_property
+    def line_starts(self) -> list[int]:
+        """Where each line starts, and where one after the last would."""
+        return [0, *(match.end() for match in re.finditer("\n", self.text)), len(self.text) + 1]
+
+    def line_at(self, position: int) -> int:
+        return bisect_left(self.line_starts, position + 1)
+
+    def edited(self, edits: Iterable[Edit], span: slice | None = None) -> str:
+        """The file with its byte-order mark and its own line ends, or only the stretch `span` of it."""
+        # At one position, insertions come first, and then the outermost edit.
+        ordered = sorted(edits, key=lambda e: (e.span.start, e.span.stop > e.span.start, -e.span.stop))
+        starts = [edit.span.start for edit in ordered]
+
+        def write(start: int, stop: int) -> str:
+            written = []
+            for edit in ordered[bisect_left(starts, start) : bisect_left(starts, stop)]:
+                if edit.span.start < start or edit.span.stop > stop:
+                    continue  # inside the edit before it, or around this stretch
+                written.append(self._verbatim(start, edit.span.start))
+                written += [
+                    part.replace("\n", self._newline)
+                    if isinstance(part, str)
+                    else write(part.start, part.stop)
+                    for part in edit.parts
+                ]
+                start = edit.span.stop
+            return "".join(written) + self._verbatim(start, stop)
+
+        return write(span.start, span.stop) if span else BOM * self.bom + write(0, len(self.text) + 1)
+
+    def _verbatim(self, start: int, stop: int) -> str:
+        return self._raw[start + bisect_left(self._crlfs, start) : stop + bisect_left(self._crlfs, stop)]
 
 
 @dataclass(frozen=True)
@@ -106,60 +183,15 @@ class Document(ABC):
         return content
 
 
-class Catalogue(Document):
-    """A file of strings, into which an earlier translation is merged with all that people wrote there.
-
-    Where both files translate a string, the source's translation stays, unless `previous_wins`. Even then a
-    draft does not take the place of a reviewed translation.
-    """
-
-    def __init__(
-        self,
-        source: Source,
-        languages: Languages,
-        previous: Source | None = None,
-        previous_wins: bool = False,
-    ) -> None:
-        self.previous, self.previous_wins = previous, previous_wins
-        self.has_translations = False  # whether the source itself holds any
-        self.misfits: list[str] = []  # why earlier translations could not be kept
-        super().__init__(source, languages)
-
-    @classmethod
-    @abstractmethod
-    def texts(cls, source: Source) -> set[str]:
-        """All that people may have written in a translated file: translations, comments and notes."""
-
-    @classmethod
-    def reviewed(cls, source: Source) -> set[str]:
-        """The translations that a file marks as reviewed, each with its source. That mark is work too."""
-        return set()
-
-    def declared_target(self, own: str | None, earlier: str | None) -> str | None:
-        """The source's or the earlier file's code for the target, if it says all that the user's tag does.
-
-        A region that the source or the output already names is never changed.
-        """
-        tag = self.languages.target_tag
-        for code, is_fixed in ((own, True), (earlier, self.previous_wins)):
-            language = parse_language(code or "")
-            if code and (tag is None or implies(code, tag) or (is_fixed and language and language.territory)):
-                return code
-        return None
-
-    def add(self, line: int, tokens: Sequence[Token]) -> Segment:
-        segment = super().add(line, tokens)
-        segment.is_message = True
-        return segment
-
-    def check_target(self, declared: str | None, source: Source) -> None:
-        if self.languages.is_other(declared, self.languages.target):
-            raise InputError(
-                f"{source.name} is a catalogue for {declared!r}, but the model writes "
-                f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
-            )
+LINE = re.compile(r"\S(?:[^\n]*\S)?")
 
 
-def wording(text: str) -> tuple[str, ...]:
-    """A source's words and signs. While they stay the same, its earlier translation is worth reviewing."""
-    return tuple(re.findall(r"\w+|[%${}<>@#]", re.sub("[&_]", "", text).casefold())) or (text,)
+class Text(Document):
+    def parse(self) -> None:
+        self._lines = [
+            (slice(*line.span()), self.add(self.source.line_at(line.start()), [Token(Kind.TEXT, line[0])]))
+            for line in LINE.finditer(self.source.text)
+        ]
+
+    def edits(self) -> Iterator[Edit]:
+        return (Edit(span, [plain(line.translation)]) for span, line in self._lines if line.changed)

@@ -1,17 +1,105 @@
 """JSON catalogues: the strings are translated and the keys stay. An earlier translation is merged by key."""
 
 import json
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from functools import partial
+from typing import Any
 
-from crossdec.formats import json_parser, plurals
-from crossdec.formats.directives import variables, with_count
-from crossdec.formats.document import Catalogue
-from crossdec.formats.json_parser import Entry, Keys
-from crossdec.formats.segment import Segment
-from crossdec.formats.source import Edit, Source
-from crossdec.formats.tokens import plain, string_tokens
+from crossdec.errors import InputError
+from crossdec.formats import catalogue
+from crossdec.formats.catalogue import Catalogue, variables, with_count
+from crossdec.formats.document import Edit, Source
+from crossdec.formats.inline import Segment, plain, string_tokens
+
+MAX_DEPTH = 100
+# Numbers keep their spelling, and NaN is how pandas writes a missing cell.
+DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
+# In a document that is known to be valid, this finds every key, value, bracket and comma.
+TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<key>\s*:)?|[{}\[\],]|[^\s{}\[\],]+')
+SURROGATE = re.compile("[\ud800-\udfff]")
+# An address, a path, a colour or an identifier is a setting among the messages.
+SETTING = re.compile(
+    r"(?:[a-z][\w+.-]*://|mailto:|data:|\.{0,2}/|#)\S*|[\w.+-]+@[\w.-]+|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+",
+    re.ASCII,
+)
+MESSAGE_FIELDS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
+NOTE_FIELDS = {"description", "placeholders", "id"}
+
+Keys = tuple[str | int, ...]
+
+
+@dataclass
+class Entry:
+    keys: Keys
+    kind: str  # "string", "object", "list", or "scalar" for a number, a boolean or null
+    text: str  # a string's value, or a scalar's spelling
+    span: slice  # of the value, with its quotes or brackets
+    key_span: slice | None  # None in a list
+    members: list["Entry"] = field(default_factory=list)
+
+
+def parse(source: str, name: str, line: int = 1) -> Any:
+    """`line` is the one that `source` starts on."""
+    try:
+        return DECODER.decode(source)
+    except json.JSONDecodeError as error:
+        raise InputError(
+            f"{name}, line {line + error.lineno - 1}: "
+            f"not valid JSON ({error.msg}, column {error.colno}); mend it."
+        ) from None
+    except RecursionError:
+        raise InputError(f"{name}, line {line}: nested too deeply; save it with fewer levels.") from None
+
+
+def values(source: str, name: str) -> list[Entry]:
+    """Every value in the file's order, the outermost first."""
+    parse(source, name)
+    found: list[Entry] = []
+    unclosed: list[Entry] = []
+    key, key_span = "", None
+    for token in TOKEN.finditer(source):
+        text = DECODER.decode(token["string"]) if token["string"] else token[0]
+        if SURROGATE.search(text):
+            line = source.count("\n", 0, token.start()) + 1
+            raise InputError(f"{name}, line {line}: half of a surrogate pair; mend its \\u escape.")
+        if token["key"]:
+            key, key_span = text, slice(*token.span("string"))
+        elif token[0] in "}]":
+            closed = unclosed.pop()
+            closed.span = slice(closed.span.start, token.end())
+        elif token[0] != ",":
+            kind = "string" if token["string"] else {"{": "object", "[": "list"}.get(token[0], "scalar")
+            entry = Entry((), kind, text, slice(*token.span()), key_span)
+            if unclosed:
+                entry.keys = (*unclosed[-1].keys, key if key_span else len(unclosed[-1].members))
+                unclosed[-1].members.append(entry)
+            found.append(entry)
+            key_span = None
+            if kind in ("object", "list"):
+                unclosed.append(entry)
+            if len(unclosed) > MAX_DEPTH:
+                raise InputError(f"{name} is nested over {MAX_DEPTH} levels deep; save it with fewer levels.")
+    return found
+
+
+def is_note(entry: Entry) -> bool:
+    """Whether the value describes the file or a message, as ARB's `@` entries do."""
+    return any(str(key).startswith(("@", "$schema")) for key in entry.keys)
+
+
+def messages(entries: list[Entry]) -> list[Entry]:
+    """The strings that are shown to people, without settings and notes for translators."""
+    entries = [entry for entry in entries if entry.kind == "string" and not is_note(entry)]
+    wrapped = [entry for entry in entries if len(entry.keys) == 2 and entry.keys[1] in MESSAGE_FIELDS]
+    if {entry.keys[:1] for entry in wrapped} == {entry.keys[:1] for entry in entries} and all(
+        len(entry.keys) > 1 and entry.keys[1] in (*MESSAGE_FIELDS, *NOTE_FIELDS) for entry in entries
+    ):
+        entries = wrapped
+    return [entry for entry in entries if not SETTING.fullmatch(entry.text)]
+
 
 LOCALE = ("@@locale",)  # ARB's
 ID_KEYS = ("id", "key")  # of the objects in a list
@@ -23,17 +111,17 @@ class Json(Catalogue):
     respells_numbers = False  # a string without letters is more likely a setting
 
     def parse(self) -> None:
-        entries = json_parser.values(self.source.text, self.source.name)
+        entries = values(self.source.text, self.source.name)
         self._entries = {entry.keys: entry for entry in entries}
-        self._messages = {entry.span.start for entry in json_parser.messages(entries)}
+        self._messages = {entry.span.start for entry in messages(entries)}
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
-        self._categories = plurals.categories(self.languages.target_tag)
+        self._categories = catalogue.categories(self.languages.target_tag)
         self._segments: list[tuple[Entry, Segment]] = []
         # Each `_other`, with the keys to add before it and its text.
         self._plurals: list[tuple[Entry, list[str], str | Segment]] = []
         self._kept: list[Edit] = []
         self._lists: list[tuple[Entry, list[tuple[str, Segment]]]] = []  # kept items, each beside the model's
-        earlier = json_parser.values(self.previous.text, self.previous.name) if self.previous else []
+        earlier = values(self.previous.text, self.previous.name) if self.previous else []
         self._earlier = {entry.keys: entry for entry in earlier}
         if self.previous and LOCALE in self._earlier:
             self.check_target(self._earlier[LOCALE].text, self.previous)
@@ -54,7 +142,7 @@ class Json(Catalogue):
     def texts(cls, source: Source) -> set[str]:
         return {
             f"{_name(entry)}: {entry.text}"
-            for entry in json_parser.values(source.text, source.name)
+            for entry in values(source.text, source.name)
             if entry.kind in ("string", "scalar") and not _is_blank(entry) and entry.keys != LOCALE
         }
 
@@ -171,13 +259,13 @@ class Json(Catalogue):
     def _is_plural(self, entry: Entry) -> bool:
         stem, category = _plural_key(entry.keys)
         forms = [self._sibling(entry, category) for category in ("one", "other")]
-        return category in plurals.CATEGORIES and "ordinal" not in stem and all(forms)
+        return category in catalogue.CATEGORIES and "ordinal" not in stem and all(forms)
 
     def _with_count(self, entry: Entry) -> str:
         """The text to translate. A plural form that serves for several counts must show the count."""
         if self._is_plural(entry):
             has_zero = self._sibling(entry, "zero") is not None
-            if plurals.is_shared(_plural_key(entry.keys)[1], self.languages.target_tag, has_zero=has_zero):
+            if catalogue.is_shared(_plural_key(entry.keys)[1], self.languages.target_tag, has_zero=has_zero):
                 return with_count(entry.text, self._sibling(entry, "other") or "")
         return entry.text
 

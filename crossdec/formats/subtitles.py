@@ -6,11 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from crossdec.formats.document import Document
-from crossdec.formats.segment import Segment
-from crossdec.formats.source import Edit, Part
-from crossdec.formats.tokens import Kind, Piece, Token, has_letters, pair_up, spell, string_tokens, words
-from crossdec.formats.wrapping import share_out
+from crossdec.formats.document import Document, Edit
+from crossdec.formats.html import escape_text
+from crossdec.formats.inline import (
+    Kind,
+    Part,
+    Piece,
+    Segment,
+    Token,
+    has_letters,
+    pair_up,
+    share_out,
+    spell,
+    string_tokens,
+    words,
+)
 
 MAX_PAUSE = 2.0  # seconds between two cues of one sentence
 MAX_LINES = 12  # of one sentence
@@ -185,3 +195,56 @@ def _closed(shares: list[list[Piece]]) -> list[list[Piece]]:
                 unclosed = [*unclosed, piece] if piece.kind is Kind.OPEN else unclosed[:-1]
         closed.append([*reopened, *share, *(tag.partner for tag in reversed(unclosed) if tag.partner)])
     return closed
+
+
+# SubRip has no escapes, so a character that would be read as markup or a time gives way to its like.
+SRT_SYNTAX = re.compile(r"-+ ?>|<(?= */? *[a-zA-Z]|\Z)|\{|:(?=\d\d?:\d\d?[,.]\d)")
+LOOKALIKES = {">": "→", "<": "‹", "{": "｛", ":": "∶"}
+
+
+class Srt(Subtitles):
+    def cues(self, lines: list[str]) -> Iterator[Cue]:
+        cue = None
+        for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
+            if _is_timing(line):
+                yield from filter(None, [cue])
+                cue = self.cue(number, line)
+            elif line.strip() and not (line.strip("\ufeff \t").isdecimal() and _is_timing(following)):
+                if cue is None:
+                    raise self.error(
+                        number, "not a cue's number or its times; give a SubRip file, or set `format`"
+                    )
+                cue.lines.append(number)  # players also show the text after a stray blank line
+        yield from filter(None, [cue])
+
+    def escape(self, text: str, source: str) -> str:
+        own = set(SRT_SYNTAX.findall(source))
+        return SRT_SYNTAX.sub(lambda found: found[0] if found[0] in own else LOOKALIKES[found[0][-1]], text)
+
+
+def _is_timing(line: str) -> bool:
+    """Also a damaged one, which must be refused and not translated."""
+    return bool(TIMING.fullmatch(line) or ("-->" in line and re.match(r"\s*-?\d+:\d", line)))
+
+
+class Vtt(Subtitles):
+    def cues(self, lines: list[str]) -> Iterator[Cue]:
+        if not lines[0].startswith("WEBVTT"):
+            raise self.error(1, "a WebVTT file starts with WEBVTT; add that line, or set `format`")
+        cue, is_prose = None, False
+        for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
+            starts_block = number == 1 or not lines[number - 2].strip()
+            if starts_block and not cue:
+                is_prose = bool(re.match(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)", line))
+            if not line or "-->" in line:
+                yield from filter(None, [cue])
+                cue = self.cue(number, line) if line and not (is_prose and not line[0].isdigit()) else None
+            elif cue and line.strip():
+                # After a line of spaces, a line before the times is the next cue's name.
+                cue.lines += [] if starts_block and "-->" in following else [number]
+            elif line.strip() and not is_prose and "-->" not in following:
+                self.warn(number, "skipped", "This text is outside any cue, so it is not translated.")
+        yield from filter(None, [cue])
+
+    def escape(self, text: str, source: str) -> str:
+        return escape_text(text, source).replace(">", "&gt;")

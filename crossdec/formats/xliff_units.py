@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from crossdec.formats import xml
-from crossdec.formats.source import Source
-from crossdec.formats.tokens import OUTER_SPACE, STRING_LAYOUT, Kind, Token, pair_up, string_tokens
+from crossdec.formats.document import Source
+from crossdec.formats.inline import OUTER_SPACE, STRING_LAYOUT, Kind, Token, pair_up, string_tokens
 
 UNITS = ("trans-unit", "segment")  # in XLIFF 1.2, and in 2
 UNTRANSLATED = ("new", "needs-translation", "initial")
@@ -173,3 +173,7 @@ def code_kind(code: xml.Element) -> tuple[Kind, str]:
         return Kind.OPEN if tag[1] == "START" else Kind.CLOSE, tag[2]
     is_markup = FORMATTING.fullmatch(code.get("ctype") or code.get("type", "")) or is_line_break(code)
     return Kind.MARK if is_markup or re.match(r"\s*<(?!%)|\{?\\", spelling(code)) else Kind.WORD, ""
+
+
+def is_variable(code: xml.Element) -> bool:
+    return code_kind(code)[0] is Kind.WORD

@@ -9,11 +9,10 @@ from typing import IO, Any, Protocol
 from tqdm import tqdm
 
 from crossdec.errors import InputError
-from crossdec.formats.document import Catalogue, Document, FileWarning, Languages
-from crossdec.formats.names import BILINGUAL, choose_format, format_named, format_of
-from crossdec.formats.registry import DOCUMENTS
-from crossdec.formats.segment import Segment
-from crossdec.formats.source import Source
+from crossdec.formats import BILINGUAL, choose_format, document_class, format_named, format_of
+from crossdec.formats.catalogue import Catalogue
+from crossdec.formats.document import Document, FileWarning, Languages, Source
+from crossdec.formats.inline import Segment, words
 from crossdec.system.overwriting import Merge, check_apart, is_same_file, new_output
 from crossdec.system.text_files import BOM
 
@@ -47,7 +46,7 @@ def translate_file(
 
     Args:
         target: a path, which is replaced only once the translation is whole, or a binary stream.
-        format: a name from `formats.names.FORMATS`. By default the extension of `source` decides.
+        format: a name from `formats.FORMATS`. By default the extension of `source` decides.
         previous: an earlier translation of a catalogue, whose unchanged strings are kept.
         encoding: that of `source`, by default declared in it or detected.
         overwrite: replace `target` even if that loses text that crossdec did not write.
@@ -55,7 +54,7 @@ def translate_file(
         options: for `translator.details`.
     """
     name = choose_format(source, format)
-    kind = DOCUMENTS[name]
+    kind = document_class(name)
     if previous is not None and not issubclass(kind, Catalogue):
         raise InputError(f"Only PO, XLIFF and JSON catalogues take `previous`, not {name}; leave it out.")
     path = Path(target) if isinstance(target, str | os.PathLike) else None
@@ -87,9 +86,16 @@ def translate_string(
 ) -> tuple[str, list[FileWarning]]:
     """As `translate_file`, for a document or a fragment that is already in memory."""
     source = Source(text.removeprefix(BOM), "The text", bom=text.startswith(BOM))
-    document = DOCUMENTS[format_named(format)](source, Languages(*translator.language_tags))
+    document = document_class(format_named(format))(source, Languages(*translator.language_tags))
     _translate(document, translator, options, progress=False)
     return document.to_text(), _warnings(document)
+
+
+def file_text(path: Location) -> str:
+    """Return the text that a file has to translate, without its keys and markup."""
+    kind = document_class(choose_format(path))
+    document = kind(Source.read(path, declaration=kind.declaration), Languages())
+    return "\n".join(words(segment.tokens) for segment in document.segments)
 
 
 def _merge(catalogue: Catalogue, is_in_place: bool) -> Merge:

@@ -7,7 +7,7 @@ import pytest
 from file_parts import PARTS
 
 from crossdec import Translator
-from crossdec.formats.names import format_of
+from crossdec.formats import format_of
 
 CASES = Path(__file__).parent / "cases"
 # For each sample: what its translation must hold, and words that must be gone from its text.

@@ -8,7 +8,7 @@ import pytest
 from file_translators import Rewriter, answering, shouting, through_file, translated
 
 from crossdec import CrossDecError
-from crossdec.formats import source
+from crossdec.formats import document
 from crossdec.translation.files import translate_file, translate_string
 
 CASES = Path(__file__).parent / "cases"
@@ -137,7 +137,7 @@ def test_a_refusal_names_its_cause(name, content, options, message, tmp_path):
 
 
 def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(source, "MAX_DOCUMENT", 100)
+    monkeypatch.setattr(document, "MAX_DOCUMENT", 100)
     with pytest.raises(CrossDecError, match="over 100 characters"):
         through_file(shouting(), tmp_path / "a.md", "word " * 21)
 
