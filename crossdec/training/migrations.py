@@ -1,0 +1,38 @@
+"""Brings what an earlier release stored about a run up to today's format, as it is read.
+
+No other code knows an old format. Nothing here imports the trainer or the recipe, since both call it.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Stored = dict[str, Any]  # parsed JSON
+
+
+def migrate_checkpoint(state: Stored) -> Stored:
+    """Returns the content of a checkpoint.json in today's format."""
+    # Format 1 does not say whether the rate had begun to fall, so such a run's budget cannot grow.
+    state = {"decayed": True, "max_minutes": None} | state
+    state.pop("round_rows", None)  # batches are no longer rounded to a few sizes
+    return state
+
+
+def migrate_recipe(settings: Stored, defaults: Stored) -> Stored:
+    """Returns the options in a settings.json by flag. One that did not exist then has its default."""
+    recipe = defaults | settings["recipe"]
+    if "format_version" not in settings and recipe["--from"] == "starter":  # there was only one starter
+        recipe["--from"] = "starter-tatoeba"
+    return recipe
+
+
+def migrate_plan(settings: Stored, weigh: Callable[[list[float]], list[float]]) -> Stored:
+    """Returns the plan in a settings.json in today's format.
+
+    `weigh` turns a weight for each corpus into one for each corpus in each of its directions.
+    """
+    plan = settings["plan"]
+    if not plan.get("stages"):  # format 1 had one stage, which drew from all pairs by the given weights
+        weights = weigh(settings["recipe"]["--weights"] or [1.0] * len(settings["corpora"]))
+        stage = {"share": 1.0, "weights": weights, "chosen": [1.0] * len(weights), "passes": []}
+        plan = plan | {"stages": [stage]}
+    return plan
