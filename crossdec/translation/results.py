@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from crossdec.text.segment import Segment
+
 Link = list[int]  # source_start, source_end, target_start, target_end, in characters
 
 
@@ -27,6 +29,13 @@ class Translation(Record):
     score: float = 0.0  # log-probability per token
     alignment: list[Link] = field(default_factory=list)
     warnings: list[TranslationWarning] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SegmentTranslation(Translation):
+    """The translation of a `Segment`, with each of its spans once."""
+
+    segment: Segment = field(default_factory=Segment)
 
 
 def joined(sources: list[str], parts: list[Translation | str]) -> Translation:

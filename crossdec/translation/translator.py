@@ -15,12 +15,13 @@ from crossdec.errors import InputError, InputTypeError
 from crossdec.text.glossary import Glossary
 from crossdec.text.languages import language_tag
 from crossdec.text.masking import compile_patterns
+from crossdec.text.segment import Kind, Segment, Span
 from crossdec.translation.alignment_heads import choose_heads
 from crossdec.translation.attempts import Searcher
 from crossdec.translation.checks import excerpt
 from crossdec.translation.language_choice import choose_direction
 from crossdec.translation.options import DEFAULT_BEAMS, MAX_BEAMS, SearchOptions, check_count
-from crossdec.translation.results import Translation
+from crossdec.translation.results import SegmentTranslation, Translation
 from crossdec.translation.texts import TextTranslator
 from crossdec.translation.windows import windows
 
@@ -215,9 +216,34 @@ class Translator:
         self._texts = TextTranslator(searcher, Glossary(self._terms), self._protected)
 
     def _run(self, texts: Iterable[str], options: SearchOptions) -> Iterator[list[Translation]]:
+        if isinstance(texts, list | tuple) and any(isinstance(text, Segment) for text in texts):
+            spelled = [_spelled(text) if isinstance(text, Segment) else text for text in texts]
+            return (
+                [_parsed(text, one) for one in own] if isinstance(text, Segment) else own
+                for text, own in zip(texts, self._run(spelled, options), strict=True)
+            )
         return chain.from_iterable(
             self._texts.translate(window, options) for window in windows(_texts(texts))
         )
+
+
+def _stand_ins(segment: Segment) -> dict[Span, str]:
+    forms = {Kind.OPEN: "<9{}>", Kind.CLOSE: "</9{}>", Kind.WORD: "{{x9{}}}"}
+    numbers = {span: at for at, span in enumerate(segment.spans)}
+    return {
+        span: forms.get(span.kind, "<9{}/>").format(min(at, numbers[segment.partners.get(span, span)]))
+        for span, at in numbers.items()
+    }
+
+
+def _spelled(segment: Segment) -> str:
+    return segment.fill(_stand_ins(segment).values())
+
+
+def _parsed(source: Segment, found: Translation) -> Translation:
+    spans = {text: span for span, text in _stand_ins(source).items()}
+    segment = Segment.of(spans.get(part, part) for part in re.split(r"(</?9\d+/?>|\{x9\d+\})", found.text))
+    return SegmentTranslation(str(segment), found.score, [], found.warnings, segment)
 
 
 def _language_tags(
