@@ -1,11 +1,14 @@
 """A lossless subword tokenizer: byte-level BPE over NFC text."""
 
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
 from crossdec.configuration import CrossDecConfig
+from crossdec.direction import adds_tags
 from crossdec.errors import InputError, InputTypeError
 
 SOS, PAD, EOS = "<sos>", "<pad>", "<eos>"
@@ -66,6 +69,23 @@ def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int
     """The ids of those of `tokens` that this tokenizer has: other people's tokenizers have none."""
     added = tokenizer.get_added_vocab()
     return [added[token] for token in tokens if token in added]
+
+
+def unknown_characters(
+    tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], sides: Iterable[str] = ("text", "text_target")
+) -> Counter[str]:
+    """How often `texts` hold each character that becomes `<unk>` in a source (`text`) or a `text_target`."""
+    counts: Counter[str] = Counter()
+    if tokenizer.unk_token_id is not None:
+        for text in texts:
+            counts.update(unicodedata.normalize("NFC", text))
+    unknown: Counter[str] = Counter()
+    # Those that add tags tokenize both sides alike, and may refuse a target until they know its language.
+    for side in () if not counts else ["text"] if adds_tags(tokenizer) else sides:
+        encoded = tokenizer(**{side: list(counts)}, add_special_tokens=False)["input_ids"]
+        found = zip(counts.items(), encoded, strict=True)
+        unknown |= Counter(dict(entry for entry, ids in found if tokenizer.unk_token_id in ids))
+    return unknown
 
 
 def adopt_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:

@@ -1,89 +1,34 @@
-"""Turning a model of another family into a crossdec model that computes the same function."""
+"""Turning a model of one of transformers' own families into an equal crossdec model, and back."""
 
 import copy
 import logging
-import os
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
-from crossdec.errors import InputError, InputTypeError
+from crossdec.errors import InputError
 from crossdec.modeling import CrossDecForConditionalGeneration
-from crossdec.storage import bart_layout, folder, reading, t5_layout
-from crossdec.storage.families import (
-    DECODER_TABLE,
-    ENCODER_TABLE,
-    HEAD,
-    SHARED_TABLE,
-    Family,
-    T5Family,
-    find_family,
-)
+from crossdec.storage.families import DECODER_TABLE, ENCODER_TABLE, FAMILIES, HEAD, Family, T5Family, Weights
+from crossdec.storage.folder import quiet
 from crossdec.storage.language_tags import language_fields
 
 logger = logging.getLogger(__name__)
 
 
-def convert(
-    model_or_name: PreTrainedModel | str | os.PathLike[str],
-    *,
-    tokenizer: PreTrainedTokenizerBase | None = None,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
-) -> CrossDecForConditionalGeneration:
-    """A Marian, BART, mBART, M2M100/NLLB, Pegasus or T5-family model as a crossdec model, in evaluation mode.
-
-    It goes on using the original's tokenizer. The language codes are read from `tokenizer`, which for a
-    folder or a Hub name is the one saved there. `source_lang` and `target_lang` fix one direction.
-    A loaded model is copied and left as it was.
-    """
-    if isinstance(model_or_name, str | os.PathLike):
-        check_family(folder.read_config(model_or_name))
-        if tokenizer is None and folder.has_tokenizer(model_or_name):
-            tokenizer = reading.read_tokenizer(model_or_name)
-        return convert_saved(model_or_name, tokenizer, torch.float32, source_lang, target_lang)
-    if not isinstance(model_or_name, PreTrainedModel):
-        raise InputTypeError(
-            f"convert takes a model, a folder or a Hub name, not a {type(model_or_name).__name__}; "
-            "an adapter must be merged first."
-        )
-    original, family = model_or_name, check_family(model_or_name.config.to_dict())
-    if not isinstance(original, family.model_class):
-        raise InputError(f"A {type(original).__name__} cannot be converted; load a {family.class_name}.")
-    if tokenizer is None and os.path.isdir(saved := original.name_or_path):  # noqa: PTH112 (Path("") is ".")
-        tokenizer = reading.read_tokenizer(saved) if folder.has_tokenizer(saved) else None
-    weights = {key: value.clone() for key, value in original.state_dict().items()}
-    return rebuild(original, weights, tokenizer, source_lang, target_lang)
-
-
-def convert_saved(
-    name: folder.Name,
-    tokenizer: PreTrainedTokenizerBase | None,
-    dtype: torch.dtype,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
-) -> CrossDecForConditionalGeneration:
-    config = folder.read_config(name)
-    with reading.quiet():
-        model_class = check_family(config).model_class
-    # Before transformers 5, an untied model still had one table for both stacks.
-    copies = dict.fromkeys((ENCODER_TABLE, DECODER_TABLE), SHARED_TABLE)
-    original = reading.read_model(model_class, name, dtype, copies)
-    original.config.tie_word_embeddings = config.get("tie_word_embeddings", True)  # T5's config overrides it
-    model = rebuild(original, original.state_dict(), tokenizer, source_lang, target_lang)
-    model.name_or_path = model.config.name_or_path = original.name_or_path
-    return model
-
-
 def check_family(config: dict[str, Any]) -> Family:
-    """The config's family, unless the config has an option that a crossdec model cannot express."""
+    """Return the config's family, and refuse an option that a crossdec model cannot express."""
     if config["model_type"] == CrossDecConfig.model_type:
         raise InputError("This is a crossdec model already; use it as it is.")
-    family = find_family(config["model_type"])
+    if (family := FAMILIES.get(config["model_type"])) is None:
+        names = ", ".join(known.name for known in FAMILIES.values())
+        raise InputError(
+            f"A {config['model_type']!r} model cannot be converted; choose one of the families {names}."
+        )
     unsupported = {
         "quantization_config": config.get("quantization_config") is not None,
         "is_encoder_decoder": config.get("is_encoder_decoder") is False,
@@ -99,31 +44,47 @@ def check_family(config: dict[str, Any]) -> Family:
     return family
 
 
-def layout_of(family: Family) -> Any:
-    """The module that has the family's `to_ours`, `obstacles` and `to_theirs`."""
-    return t5_layout if isinstance(family, T5Family) else bart_layout
-
-
-def rebuild(
+def from_stock(
     original: PreTrainedModel,
-    weights: dict[str, Tensor],
+    weights: Weights,
     tokenizer: PreTrainedTokenizerBase | None,
     source_lang: str | None,
     target_lang: str | None,
 ) -> CrossDecForConditionalGeneration:
-    family, config = find_family(original.config.model_type), copy.copy(original.config)
-    config.decoder_start_token_id = start_token(original, family)
-    fields, weights = layout_of(family).to_ours(family, config, weights)
-    fields |= tie_tables(weights, declared=fields["tie_word_embeddings"])
+    """Return a crossdec model that computes what `original` does. It takes over the tensors of `weights`."""
+    family, config = FAMILIES[original.config.model_type], copy.copy(original.config)
+    config.decoder_start_token_id = _start_token(original, family)
+    fields, weights = family.to_ours(config, weights)
+    fields |= _tie_tables(weights, declared=fields["tie_word_embeddings"])
     fields |= language_fields(tokenizer, fields, source_lang, target_lang)
-    model = assemble(CrossDecForConditionalGeneration, CrossDecConfig(**fields), weights)
-    model.generation_config = copy.deepcopy(original.generation_config)
-    set_default_direction(model, model.config)
+    model = _assemble(CrossDecForConditionalGeneration, CrossDecConfig(**fields), weights)
+    _copy_generation(original, model, model.config)
     return model
 
 
-def start_token(original: PreTrainedModel, family: Family) -> int:
-    """Where `generate()` finds the decoder's first token, in its order. A T5 starts from padding."""
+def to_stock(model: CrossDecForConditionalGeneration) -> PreTrainedModel:
+    """Return an equal model in the first family that can express it. It is for saving, not for running."""
+    config = model.config
+    own_first = sorted(FAMILIES, key=lambda name: name != config.original_model_type)
+    family = min((FAMILIES[name] for name in own_first), key=lambda family: len(family.obstacles(config)))
+    if settings := ", ".join(f"{name}={getattr(config, name)}" for name in family.obstacles(config)):
+        raise InputError(
+            f"No family in transformers has this model's settings: the nearest, {family.name}, cannot have "
+            f"{settings}. Publish the model as it is, or export it with `format=ctranslate2`."
+        )
+    stock = _assemble(family.model_class, *family.to_theirs(model))
+    _copy_generation(model, stock, config)
+    return stock
+
+
+def some_names(names: Iterable[str]) -> str:
+    """Return the first three names and the number of the others, for a message."""
+    ordered = sorted(names)
+    return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")
+
+
+def _start_token(original: PreTrainedModel, family: Family) -> int:
+    """Return the decoder's first token, looked for in `generate()`'s order. A T5 starts from padding."""
     config = original.config
     candidates = (
         original.generation_config.decoder_start_token_id,
@@ -135,8 +96,8 @@ def start_token(original: PreTrainedModel, family: Family) -> int:
     return start
 
 
-def tie_tables(weights: dict[str, Tensor], *, declared: bool) -> dict[str, Any]:
-    """Make one tensor of the tables that are equal or are declared tied. Returns the fields that say so."""
+def _tie_tables(weights: Weights, *, declared: bool) -> dict[str, Any]:
+    """Make one tensor of the tables that are equal or declared tied, and return the fields that say so."""
     encoder, decoder, head = (
         weights.get(key, torch.empty(0)) for key in (ENCODER_TABLE, DECODER_TABLE, HEAD)
     )
@@ -156,15 +117,15 @@ def tie_tables(weights: dict[str, Tensor], *, declared: bool) -> dict[str, Any]:
     }
 
 
-def assemble(model_class: Any, config: Any, weights: dict[str, Tensor]) -> Any:
-    """A model that holds exactly these tensors. One that stands under several names is tied."""
-    with reading.quiet(), torch.device("meta"):
+def _assemble(model_class: Any, config: Any, weights: Weights) -> Any:
+    """Return a model that holds exactly these tensors. One that stands under several names is tied."""
+    with quiet(), torch.device("meta"):
         model = model_class(config)
     shapes = {key: value.shape for key, value in model.state_dict().items()}
     unmatched = shapes.items() ^ {key: value.shape for key, value in weights.items()}.items()
     if unmatched:
         raise InputError(
-            f"The weights {reading.some({key for key, _ in unmatched})} do not match the model's config; "
+            f"The weights {some_names({key for key, _ in unmatched})} do not match the model's config; "
             "merge any adapter, and undo any other change to its layers."
         )
     parameters = {id(value): nn.Parameter(value) for value in weights.values()}
@@ -173,8 +134,9 @@ def assemble(model_class: Any, config: Any, weights: dict[str, Tensor]) -> Any:
     return model.eval()
 
 
-def set_default_direction(model: PreTrainedModel, config: CrossDecConfig) -> None:
-    """Make a plain `generate()` translate the first of the config's pairs."""
+def _copy_generation(original: PreTrainedModel, model: PreTrainedModel, config: CrossDecConfig) -> None:
+    """Give `model` the original's generation config, set to translate the first pair of `config`."""
+    model.generation_config = copy.deepcopy(original.generation_config)
     model.generation_config._from_model_config = False  # or loading may rebuild it from config.json
     if model.generation_config.decoder_start_token_id is None and not config.language_token_ids:
         model.generation_config.decoder_start_token_id = config.decoder_start_token_id
@@ -183,3 +145,9 @@ def set_default_direction(model: PreTrainedModel, config: CrossDecConfig) -> Non
         model.generation_config.update(**options)
         if "decoder_start_token_id" in options:
             model.config.decoder_start_token_id = options["decoder_start_token_id"]
+
+
+def __getattr__(name):
+    if name != "convert":
+        raise AttributeError(name)
+    return __import__("importlib").import_module("crossdec.storage.loading").convert

@@ -1,27 +1,27 @@
-"""The model folder: its files' names, where a model's name leads, and all that is read without torch."""
+"""The model folder: its files' names, where a model's name leads, and what is read from it without torch."""
 
 import json
 import os
 import re
+import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import xxhash
-
-from crossdec.data.shortlist import Shortlist
 from crossdec.errors import FileError, InputError, MissingError, NetworkError, NotAFolderError
-from crossdec.storage.starter import resolve_starter
-from crossdec.system.outputs import Kind, checksum
-
-if TYPE_CHECKING:
-    from crossdec.configuration import CrossDecConfig
+from crossdec.system.outputs import FolderKind
 
 Name = str | os.PathLike[str]
 
 HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+
+# The English→French models in the package. Adapters name these folders as their base, so neither moves.
+PACKAGE = Path(__file__).resolve().parent.parent
+STARTER_MODEL, TATOEBA_STARTER = str(PACKAGE / "starter_general"), str(PACKAGE / "starter")
+STARTERS = {"starter": STARTER_MODEL, "starter-tatoeba": TATOEBA_STARTER}
 
 CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 CARD, LICENSES = "README.md", ("LICENSE", "LICENSE.md", "LICENSE.txt")
@@ -34,15 +34,10 @@ CTRANSLATE2_WEIGHTS = "model.bin"
 TOKENIZER, TOKENIZER_CONFIG, PIECE_IDS = "tokenizer.json", "tokenizer_config.json", "vocab.json"
 ADDED_TOKENS = ("added_tokens.json", "special_tokens_map.json")  # from older releases of transformers
 SENTENCEPIECE_MODELS = ("sentencepiece.bpe.model", "spiece.model", "source.spm", "target.spm")
-VOCABULARIES = (
-    TOKENIZER,
-    PIECE_IDS,
-    "sentencepiece.bpe.model",
-    "spiece.model",
-    "vocab.txt",
-)  # any one will do
+# A folder that has any of these has a tokenizer.
+VOCABULARIES = (TOKENIZER, PIECE_IDS, "sentencepiece.bpe.model", "spiece.model", "vocab.txt")
 
-MODEL = Kind(
+MODEL = FolderKind(
     "model",
     marks=(*SAFETENSORS, CTRANSLATE2_WEIGHTS),
     last=CONFIG,
@@ -57,20 +52,29 @@ MODEL = Kind(
     ),
 )
 
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock, or the patches, of another thread
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
-def resolve(name: Name | None) -> Name:
-    """A folder or a Hub name. None and the starters' names lead to the models in the package."""
-    return resolve_starter(name)
+
+def resolve_starter(name: Name | None) -> Name:
+    """Return the folder that None or a starter's name stands for. Any other name is returned as it is.
+
+    A folder of the user's that has a starter's name comes first.
+    """
+    if name is None:
+        return STARTER_MODEL
+    return STARTERS[name] if isinstance(name, str) and name in STARTERS and not Path(name).is_dir() else name
 
 
 def is_hub_name(name: Name) -> bool:
-    """`owner/name`, unless `owner` is here on disk: a mistyped path should not become a request."""
+    """Whether `name` is `owner/name` with no folder `owner`: a mistyped path must not become a request."""
     return isinstance(name, str) and bool(HUB_NAME.fullmatch(name)) and not Path(name).parent.exists()
 
 
 def local_folder(name: Name | None) -> Path | None:
-    """The folder that holds a model, if it is on disk or in the Hub's cache. It makes no request."""
-    if not is_hub_name(name := resolve(name)):
+    """Return the folder that holds a model, if it is on disk or in the Hub's cache. It makes no request."""
+    if not is_hub_name(name := resolve_starter(name)):
         return Path(name) if Path(name, CONFIG).is_file() else None
     from huggingface_hub import try_to_load_from_cache
 
@@ -79,9 +83,9 @@ def local_folder(name: Name | None) -> Path | None:
 
 
 def find_file(name: Name, file: str) -> Path | None:
-    """The local copy of one of a model's files, if it has that file."""
-    if is_hub_name(name := resolve(name)):
-        return download(str(name), file)
+    """Return the local copy of one of a model's files, or None if the model has no such file."""
+    if is_hub_name(name := resolve_starter(name)):
+        return _download(str(name), file)
     if Path(name).is_file():
         raise NotAFolderError(f"{name} is a file; name the model's folder.")
     if not os.fspath(name) or not Path(name).is_dir():
@@ -89,8 +93,8 @@ def find_file(name: Name, file: str) -> Path | None:
     return Path(name, file) if Path(name, file).is_file() else None
 
 
-def download(repo: str, file: str, commit: str | None = None) -> Path | None:
-    """The Hub's client shows its progress if standard error is a terminal."""
+def _download(repo: str, file: str, commit: str | None = None) -> Path | None:
+    """Fetch a file into the Hub's cache and return its path, or None if the repository lacks it."""
     from huggingface_hub import errors, hf_hub_download
 
     unknown = MissingError(
@@ -112,15 +116,15 @@ def download(repo: str, file: str, commit: str | None = None) -> Path | None:
 
 
 def weights_folder(name: Name) -> Path:
-    """A local folder with the model's configs and weights. One format is downloaded, from one commit."""
-    if not is_hub_name(name := resolve(name)):
+    """Return a local folder with the model's configs and weights. One format is fetched, from one commit."""
+    if not is_hub_name(name := resolve_starter(name)):
         return Path(name)
-    repo, snapshot = str(name), config_file(name).parent
-    download(repo, GENERATION_CONFIG, snapshot.name)
+    repo, snapshot = str(name), _config_file(name).parent
+    _download(repo, GENERATION_CONFIG, snapshot.name)
     for file in sorted(WEIGHTS, key=lambda file: not (snapshot / file).exists()):
-        if found := download(repo, file, snapshot.name):
-            shards = shard_names(found) if found.suffix == ".json" else []
-            if all(download(repo, shard, snapshot.name) for shard in shards):
+        if found := _download(repo, file, snapshot.name):
+            shards = _shard_names(found) if found.suffix == ".json" else []
+            if all(_download(repo, shard, snapshot.name) for shard in shards):
                 return snapshot
     raise MissingError(
         f"The Hub gave no {WEIGHTS[0]} or {WEIGHTS[2]} for {repo}; check the connection, "
@@ -128,27 +132,28 @@ def weights_folder(name: Name) -> Path:
     )
 
 
-def shard_names(index: Path) -> list[str]:
+def _shard_names(index: Path) -> list[str]:
     with reading(index.parent, index.name):
         return sorted({Path(shard).name for shard in json.loads(index.read_bytes())["weight_map"].values()})
 
 
 def safetensors_files(folder: Path) -> list[Path]:
-    """The files that hold the weights, which leaves out any shard of an earlier model."""
+    """Return the files that hold the weights, which leaves out any shard of an earlier model."""
     whole, index = (folder / file for file in SAFETENSORS)
     if whole.is_file():
         return [whole]
-    return [index, *(folder / shard for shard in shard_names(index))] if index.is_file() else []
+    return [index, *(folder / shard for shard in _shard_names(index))] if index.is_file() else []
 
 
-def config_file(name: Name) -> Path:
+def _config_file(name: Name) -> Path:
     if (file := find_file(name, CONFIG)) is None:
         raise MissingError(f"{name} is not a model, since it has no {CONFIG}; name a model's folder.")
     return file
 
 
 def read_config(name: Name) -> dict[str, Any]:
-    file = config_file(name)
+    """Return the fields of the model's config.json."""
+    file = _config_file(name)
     with reading(name, CONFIG):
         config = dict(json.loads(file.read_bytes()))
     if not isinstance(config.get("model_type"), str):
@@ -160,7 +165,7 @@ def read_config(name: Name) -> dict[str, Any]:
 
 
 def read_json(name: Name, file: str) -> dict[str, Any]:
-    """One of the model's optional JSON files. An absent one is empty, and a damaged one is refused."""
+    """Return one of the model's optional JSON files. An absent one is empty, and a damaged one is refused."""
     found = find_file(name, file)
     with reading(name, file):
         return dict(json.loads(found.read_bytes())) if found else {}
@@ -172,28 +177,12 @@ def has_tokenizer(name: Name) -> bool:
     return read_json(name, TOKENIZER_CONFIG).get("tokenizer_class") == "ByT5Tokenizer"  # it needs no file
 
 
-def read_shortlist(name: Name, config: "CrossDecConfig") -> Shortlist | None:
-    """The model's shortlist, unless it has none or the weights have changed since it was learnt."""
-    if (file := find_file(name, SHORTLIST)) is None:
-        return None
-    with reading(name, SHORTLIST):
-        shortlist, learnt_for = Shortlist.load(file, config.vocab_size)
-    # The first release recorded no checksum.
-    return shortlist if not learnt_for or learnt_for == weights_checksum(weights_folder(name)) else None
-
-
-def write_shortlist(folder: Path, shortlist: Shortlist) -> None:
-    """Call it after the weights are written, since it belongs to those alone."""
-    (folder / SHORTLIST).write_bytes(shortlist.to_bytes(weights_checksum(folder)))
-
-
-def weights_checksum(folder: Path) -> str:
-    return xxhash.xxh3_128_hexdigest(" ".join(map(checksum, safetensors_files(folder))).encode())
-
-
 @contextmanager
 def reading(name: Name, part: str) -> Iterator[None]:
-    """Each parser has exceptions of its own for a damaged file, and `tokenizers` raises plain ones."""
+    """Turn any error inside the block into one that names the damaged `part` of the model.
+
+    Each parser has exceptions of its own, and `tokenizers` raises plain ones.
+    """
     try:
         yield
     except UnpicklingError as error:
@@ -207,5 +196,38 @@ def reading(name: Name, part: str) -> Iterator[None]:
         ) from error
 
 
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Hold back transformers' progress bars and advice; what matters in them is raised instead.
+
+    One thread enters at a time. While transformers builds a model it patches its own classes and torch's
+    functions, and two threads would restore each other's patches for good.
+    """
+    from transformers.utils import logging
+
+    with _lock, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        verbosity = logging.get_verbosity()
+        logging.set_verbosity(logging.CRITICAL)
+        # Unlike `disable_progress_bar`, a hook leaves the bars of the Hub's downloads alone.
+        hook = logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))
+        try:
+            yield
+        finally:
+            logging.set_verbosity(verbosity)
+            logging.set_tqdm_hook(hook)
+
+
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(". ")
+
+
+resolve = resolve_starter
+
+
+def __getattr__(name):
+    if name not in ("read_shortlist", "write_shortlist"):
+        raise AttributeError(name)
+    from crossdec.storage import shortlist
+
+    return getattr(shortlist, name)

@@ -16,7 +16,7 @@ from crossdec.text.languages import base_language, find_language, is_variety, la
 logger = logging.getLogger(__name__)
 
 MARIAN_TAG = re.compile(r">>(.+)<<")
-# Its other tags name scripts, regions and tasks, as <2Latn>, <2CA> and <2translate> do.
+# MADLAD's other tags name scripts, regions and tasks, as <2Latn>, <2CA> and <2translate> do.
 MADLAD_TAG = re.compile(r"<2([a-z]{2,3}(?:_[A-Z][A-Za-z]+)*)>")
 FAIRSEQ_TAG = re.compile(r"__(.+)__|([a-z]{2,3}_[A-Za-z]{2,4})")  # __fr__, fr_XX, fra_Latn
 
@@ -24,23 +24,26 @@ FAIRSEQ_TAG = re.compile(r"__(.+)__|([a-z]{2,3}_[A-Za-z]{2,4})")  # __fr__, fr_X
 def language_fields(
     tokenizer: PreTrainedTokenizerBase | None, config: dict[str, Any], source: str | None, target: str | None
 ) -> dict[str, Any]:
-    """`source` and `target` fix the direction. Without them a model with many targets keeps them all."""
+    """Return the config fields that say which languages a converted model reads and writes.
+
+    `source` and `target` fix the direction. Without them a model with many targets keeps them all.
+    """
     tags_source = adds_tags(tokenizer)
     own_source, own_target = (
-        one_language(getattr(tokenizer, side, None)) for side in ("source_lang", "target_lang")
+        _one_language(getattr(tokenizer, side, None)) for side in ("source_lang", "target_lang")
     )
-    tags = {code: index for code, index in find_tags(tokenizer).items() if index < config["vocab_size"]}
+    tags = {code: index for code, index in _find_tags(tokenizer).items() if index < config["vocab_size"]}
     # OPUS-MT's zh→en may share a vocabulary, and so its tags, with en→zh.
     if own_target and not any(is_variety(code, own_target) for code in tags):
         tags = {}
 
     prompted = [] if tags else config.get("source_prefixes", [])
     sources = list(tags) if tags_source else [own_source] if own_source else [row[0] for row in prompted]
-    pair = [own_code(source, sources) if source or target or not prompted else None]
+    pair = [_own_code(source, sources) if source or target or not prompted else None]
     targets = list(tags) or (
         [own_target] if own_target else [row[1] for row in prompted if row[0] == pair[0]]
     )
-    pair.append(own_code(target, targets))
+    pair.append(_own_code(target, targets))
     if (source or target) and not all(pair):
         raise InputError("This model does not fix the other language: give `source_lang` and `target_lang`.")
 
@@ -82,36 +85,35 @@ def set_default_languages(tokenizer: PreTrainedTokenizerBase, config: CrossDecCo
             logger.warning("This tokenizer cannot tag %s by itself; use Translator or the pipeline.", code)
 
 
-def find_tags(tokenizer: PreTrainedTokenizerBase | None) -> dict[str, int]:
-    """Each language's code, and its tag's id."""
+def _find_tags(tokenizer: PreTrainedTokenizerBase | None) -> dict[str, int]:
+    """Return the id of each language's tag, by the language's code."""
     if tokenizer is None:
         return {}
     if adds_tags(tokenizer):
         pattern, tokens = FAIRSEQ_TAG, tokenizer.get_added_vocab()
     else:
-        pattern, tokens = (
-            MARIAN_TAG if hasattr(tokenizer, "spm_source") else MADLAD_TAG,
-            tokenizer.get_vocab(),
-        )
+        pattern = MARIAN_TAG if hasattr(tokenizer, "spm_source") else MADLAD_TAG
+        tokens = tokenizer.get_vocab()
     matches = ((pattern.fullmatch(token), index) for token, index in tokens.items())
     tags = {match[match.lastindex or 0]: index for match, index in matches if match}
     tags |= getattr(tokenizer, "lang_code_to_id", {})
     return {code: tags[code] for code in sorted(tags) if tags[code] != tokenizer.unk_token_id}
 
 
-def one_language(code: str | None) -> str | None:
-    """OPUS-MT also names groups, such as `ROMANCE`, `gem` and `mul`, which no text is written in."""
+def _one_language(code: str | None) -> str | None:
+    """Return `code` if it is one language's. OPUS-MT also names groups, such as `ROMANCE` and `mul`."""
     if not code or not re.fullmatch(r"[a-z]{2,3}(_\w+)?", code) or base_language(code) is None:
         return None
-    return None if code in group_codes() else code
+    return None if code in _group_codes() else code
 
 
 @functools.cache
-def group_codes() -> set[str]:
+def _group_codes() -> set[str]:
     return {entry["Subtag"] for entry in parse_registry() if entry.get("Scope") in ("collection", "special")}
 
 
-def own_code(wanted: str | None, offered: list[str]) -> str | None:
+def _own_code(wanted: str | None, offered: list[str]) -> str | None:
+    """Return the model's own code for the `wanted` language, or its only language if none is wanted."""
     offered = list(dict.fromkeys(offered))
     if wanted is None or not offered:
         return wanted or (offered[0] if len(offered) == 1 else None)

@@ -12,25 +12,24 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from crossdec.data.characters import unknown_characters
+from crossdec.data.tokenizer import unknown_characters
 from crossdec.errors import InputError
-from crossdec.storage.folder import ADDED_TOKENS, PIECE_IDS, SENTENCEPIECE_MODELS, TOKENIZER, TOKENIZER_CONFIG
+from crossdec.storage import folder
 from crossdec.storage.language_tags import FAIRSEQ_TAG
-from crossdec.storage.reading import quiet
 
 
 def can_add_characters(tokenizer: PreTrainedTokenizerBase) -> bool:
+    """Whether `add_characters` can extend this kind of tokenizer."""
     if tokenizer.is_fast:
         return type(tokenizer.backend_tokenizer.model).__name__ in ("BPE", "Unigram")
-    return PIECE_IDS in tokenizer.vocab_files_names.values() and not getattr(
-        tokenizer, "separate_vocabs", False
-    )
+    has_one_vocabulary = not getattr(tokenizer, "separate_vocabs", False)
+    return has_one_vocabulary and folder.PIECE_IDS in tokenizer.vocab_files_names.values()
 
 
 def add_characters(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, characters: Iterable[str]
 ) -> PreTrainedTokenizerBase:
-    """Give the model a row for each unknown character. Returns the tokenizer to use from now on.
+    """Give the model a row for each unknown character, and return the tokenizer to use from now on.
 
     `add_tokens` would make each one a word of its own, with spaces around it when decoded. So they go
     into the subword model itself, through its files.
@@ -42,21 +41,21 @@ def add_characters(
         raise InputError(
             f"Characters cannot be added to this {type(tokenizer).__name__}; train without adding them."
         )
-    folder = Path(tempfile.mkdtemp(prefix="crossdec-tokenizer-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)  # copies of the tokenizer reopen its files
-    tokenizer.save_pretrained(folder)
-    extend = extend_tokenizer_json if tokenizer.is_fast else extend_sentencepiece
-    first_id, count = extend(tokenizer, folder, unknown)
-    with quiet():
-        extended = type(tokenizer).from_pretrained(folder)
-    insert_rows(model, first_id, count)
+    place = Path(tempfile.mkdtemp(prefix="crossdec-tokenizer-"))
+    atexit.register(shutil.rmtree, place, ignore_errors=True)  # copies of the tokenizer reopen its files
+    tokenizer.save_pretrained(place)
+    extend = _extend_tokenizer_json if tokenizer.is_fast else _extend_sentencepiece
+    first_id, count = extend(tokenizer, place, unknown)
+    with folder.quiet():
+        extended = type(tokenizer).from_pretrained(place)
+    _insert_rows(model, first_id, count)
     return extended
 
 
 def add_language(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, code: str
 ) -> PreTrainedTokenizerBase:
-    """Give a model that has language tags one for `code`. Returns the tokenizer to use from now on."""
+    """Give a model that has language tags one for `code`, and return the tokenizer to use from now on."""
     tags = model.config.language_token_ids
     if not tags:
         raise InputError(f"This model has no language tags, so it needs none for {code}.")
@@ -72,18 +71,18 @@ def add_language(
     tokenizer.add_special_tokens({"extra_special_tokens": [token]}, replace_extra_special_tokens=False)
     token_id = tokenizer.convert_tokens_to_ids(token)
     if len(tokenizer.get_vocab()) > size:
-        insert_rows(model, token_id, 1, like=list(tags.values()))
+        _insert_rows(model, token_id, 1, like=list(tags.values()))
     model.config.language_token_ids[code] = token_id
     return tokenizer
 
 
-def extend_tokenizer_json(tokenizer: Any, folder: Path, characters: list[str]) -> tuple[int, int]:
-    """Returns the first new id and the number of new ids."""
+def _extend_tokenizer_json(tokenizer: Any, place: Path, characters: list[str]) -> tuple[int, int]:
+    """Add the characters to the saved tokenizer.json, and return the first new id and their number."""
     normalizer, known = tokenizer.backend_tokenizer.normalizer, tokenizer.get_vocab()
     seen = "".join(normalizer.normalize_str(c) if normalizer else c for c in characters)
     new = [c for c in dict.fromkeys(seen) if c not in known and not c.isspace()]
 
-    saved = read_json(folder / TOKENIZER)
+    saved = folder.read_json(place, folder.TOKENIZER)
     kind, vocab = saved["model"]["type"], saved["model"]["vocab"]
     # Added tokens are numbered from the end of the subwords. As subwords they keep their ids.
     pieces = [token for token in sorted(known, key=known.get) if known[token] >= len(vocab)] + new
@@ -92,16 +91,16 @@ def extend_tokenizer_json(tokenizer: Any, folder: Path, characters: list[str]) -
     else:
         rarest = min(score for _, score in vocab)
         vocab += [[piece, rarest] for piece in pieces]
-    write_json(folder / TOKENIZER, saved)
+    _write_json(place / folder.TOKENIZER, saved)
     return len(vocab) - len(new), len(new)
 
 
-def extend_sentencepiece(tokenizer: Any, folder: Path, characters: list[str]) -> tuple[int, int]:
-    """Marian and M2M100 cut text with SentencePiece models, and number the pieces in vocab.json."""
+def _extend_sentencepiece(tokenizer: Any, place: Path, characters: list[str]) -> tuple[int, int]:
+    """The same for Marian and M2M100, which cut text with SentencePiece and number it by vocab.json."""
     from sentencepiece import SentencePieceProcessor
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 
-    files = [folder / name for name in SENTENCEPIECE_MODELS if (folder / name).exists()]
+    files = [place / name for name in folder.SENTENCEPIECE_MODELS if (place / name).exists()]
     needed: set[str] = set()
     for file in files:
         proto = ModelProto.FromString(file.read_bytes())
@@ -113,24 +112,27 @@ def extend_sentencepiece(tokenizer: Any, folder: Path, characters: list[str]) ->
         cut = SentencePieceProcessor(model_proto=file.read_bytes()).encode(characters, out_type=str)
         needed.update(*cut, *normalized)
 
-    vocab = read_json(folder / PIECE_IDS)
+    vocab = folder.read_json(place, folder.PIECE_IDS)
     first_id, new = len(vocab), sorted(needed - vocab.keys())
-    write_json(folder / PIECE_IDS, vocab | {piece: index for index, piece in enumerate(new, first_id)})
+    _write_json(place / folder.PIECE_IDS, vocab | {piece: index for index, piece in enumerate(new, first_id)})
     # M2M100's tags are numbered from the end of vocab.json, so all that follows it moves up.
-    config = read_json(folder / TOKENIZER_CONFIG)
+    config = folder.read_json(place, folder.TOKENIZER_CONFIG)
     config["added_tokens_decoder"] = {
-        moved(int(index), first_id, len(new)): token
+        _moved(int(index), first_id, len(new)): token
         for index, token in config["added_tokens_decoder"].items()
     }
-    write_json(folder / TOKENIZER_CONFIG, config)
-    (folder / ADDED_TOKENS[0]).unlink(missing_ok=True)  # an older copy of the same list
+    _write_json(place / folder.TOKENIZER_CONFIG, config)
+    (place / folder.ADDED_TOKENS[0]).unlink(missing_ok=True)  # an older copy of the same list
     return first_id, len(new)
 
 
-def insert_rows(model: PreTrainedModel, first_id: int, count: int, like: list[int] | None = None) -> None:
-    """New rows start near the mean of the rows `like`, or of all, so that none becomes a likely output."""
+def _insert_rows(model: PreTrainedModel, first_id: int, count: int, like: list[int] | None = None) -> None:
+    """Insert `count` rows at `first_id` into the embeddings and the output layer.
+
+    New rows start near the mean of the rows `like`, or of all, so that none becomes a likely output.
+    """
     size = model.config.vocab_size
-    with quiet():
+    with folder.quiet():
         model.resize_token_embeddings(max(size, first_id) + count, mean_resizing=False)
     stacks = (model.get_encoder(), model.get_decoder())
     generator = torch.Generator().manual_seed(0)
@@ -145,21 +147,17 @@ def insert_rows(model: PreTrainedModel, first_id: int, count: int, like: list[in
     for config in (model.config, model.generation_config):
         for name, value in vars(config).items():
             if name.endswith(("_token_id", "_token_ids", "_words_ids", "suppress_tokens")):
-                setattr(config, name, moved(value, first_id, count))
+                setattr(config, name, _moved(value, first_id, count))
 
 
-def moved(ids: Any, first_id: int, count: int) -> Any:
-    """An id, or a list or dict of them, once `count` ids have been inserted at `first_id`."""
+def _moved(ids: Any, first_id: int, count: int) -> Any:
+    """Return what an id, or a list or dict of them, becomes when `count` ids are inserted at `first_id`."""
     if isinstance(ids, dict):
-        return {key: moved(value, first_id, count) for key, value in ids.items()}
+        return {key: _moved(value, first_id, count) for key, value in ids.items()}
     if isinstance(ids, list):
-        return [moved(value, first_id, count) for value in ids]
+        return [_moved(value, first_id, count) for value in ids]
     return ids + count if ids is not None and ids >= first_id else ids
 
 
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes())
-
-
-def write_json(path: Path, content: Any) -> None:
+def _write_json(path: Path, content: Any) -> None:
     path.write_text(json.dumps(content), encoding="utf-8")

@@ -1,1 +1,1 @@
-"""Text files, atomic writes, devices and processes: nothing about translation."""
+"""Text files, safe outputs, devices and processes: nothing about translation."""

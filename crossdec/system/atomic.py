@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and keep the mode and the links of the file that they replace."""
+"""Writing files and folders whole or not at all. A replaced file keeps its mode, its owner and its links."""
 
 import errno
 import io
@@ -19,22 +19,20 @@ MAX_LINKS = 40  # symbolic links in a chain, as on Linux
 
 
 @contextmanager
-def new_text_file(path: Path, *, encoding: str = "utf-8", newline: str = "\n") -> Iterator[TextIO]:
-    """`new_file` for text."""
-    with new_file(path) as binary, io.TextIOWrapper(binary, encoding, newline=newline) as file:
+def new_text_file(path: Path) -> Iterator[TextIO]:
+    """Like `new_file`, but yield a UTF-8 text file."""
+    with new_file(path) as binary, io.TextIOWrapper(binary, "utf-8", newline="\n") as file:
         yield file
 
 
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file whose content becomes that of `path` when the block ends without an error.
-
-    A device, a pipe or an open descriptor such as /dev/stdout is written to directly.
-    """
+    """Yield a file that replaces `path` if the block ends without an error. A stream is written directly."""
     if path.is_dir():
         raise NotAFileError(f"{path} is a folder; name a file for the output.")
-    # Opening /dev/stdout by name would truncate the file that the shell opened for appending.
-    if (descriptor := open_descriptor(path)) is not None or (path.exists() and not path.is_file()):
+    if is_stream(path):
+        descriptor = _descriptor(path)
+        # Opening /dev/stdout by name would truncate the file that the shell opened for appending.
         with path.open("wb") if descriptor is None else os.fdopen(os.dup(descriptor), "wb") as file:
             yield file
         return
@@ -51,7 +49,7 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
                 if target.exists():  # now, so that private text is never readable by others
                     shutil.copymode(target, fresh)
                 yield file
-            sync(fresh)
+            _sync(fresh)
             move_into_place(fresh, target)
         finally:
             fresh.unlink(missing_ok=True)
@@ -74,7 +72,10 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
-    # Not from `tempfile`, whose folders are private: on Windows a file stays so after it moves out.
+    """Yield a new folder in `parent`, and delete it after the block.
+
+    `tempfile` would make a private one, and on Windows a file stays private after it moves out.
+    """
     scratch = parent / f"{prefix}{secrets.token_hex(4)}"
     scratch.mkdir()
     try:
@@ -84,19 +85,20 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
 
 
 def finish_files(scratch: Path) -> list[str]:
-    """Flush a scratch folder's files to disk and apply the umask, which safetensors ignores. Names them."""
+    """Flush a scratch folder's files, apply the umask (safetensors ignores it) and return their names."""
     names = file_names(scratch)
     for name in names:
         (scratch / name).chmod(scratch.stat().st_mode & 0o666)
-        sync(scratch / name)
+        _sync(scratch / name)
     return names
 
 
 def file_names(folder: Path) -> list[str]:
+    """Return the paths of all files under `folder`, relative to it and with forward slashes."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
-def sync(file: Path) -> None:
+def _sync(file: Path) -> None:
     with file.open("r+b") as opened:  # Windows flushes only a file that is open for writing
         os.fsync(opened.fileno())
 
@@ -108,7 +110,7 @@ def move_into_place(fresh: Path, path: Path) -> None:
     if target.exists():
         status = target.stat()
         if status.st_nlink > 1 or not target.is_file():  # a rename would cut it off from its other names
-            return copy_over(fresh, target)
+            return _copy_over(fresh, target)
         if hasattr(os, "chown"):
             with suppress(OSError):  # only root may give a file to another owner
                 os.chown(fresh, -1, status.st_gid)
@@ -119,10 +121,10 @@ def move_into_place(fresh: Path, path: Path) -> None:
     except OSError as error:
         if error.errno not in (errno.EXDEV, errno.EBUSY):  # a link to another disk, or a mounted file
             raise
-        copy_over(fresh, target)
+        _copy_over(fresh, target)
 
 
-def copy_over(fresh: Path, target: Path) -> None:
+def _copy_over(fresh: Path, target: Path) -> None:
     """Rewrite a file where it is. It grows first, so that a full disk leaves the old content whole."""
     if not target.is_file():
         with fresh.open("rb") as source, target.open("wb") as file:
@@ -162,6 +164,7 @@ def locked(lock_file: Path, output: Path) -> Iterator[None]:
 
 
 def check_writable(folder: Path) -> None:
+    """Raise an error unless `folder` can be written to, or created."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise AccessError(
@@ -169,8 +172,13 @@ def check_writable(folder: Path) -> None:
         )
 
 
-def open_descriptor(path: Path) -> int | None:
-    """The descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
+def is_stream(path: Path) -> bool:
+    """Whether `path` is a device, a pipe or an open descriptor such as /dev/stdout, and not a file."""
+    return _descriptor(path) is not None or (path.exists() and not path.is_file())
+
+
+def _descriptor(path: Path) -> int | None:
+    """Return the descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
     for _ in range(MAX_LINKS):
         if path.name.isdecimal() and real_path(path.parent) == real_path(Path("/dev/fd")):
             return int(path.name)

@@ -11,7 +11,7 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device, or else the best one present. Apple's MPS is used only if it is named."""
+    """Return the named device, or else the best one present. Apple's MPS is used only if it is named."""
     best = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
     if name is None:
         return best if best and best.type != "mps" else torch.device("cpu")
@@ -42,7 +42,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN builds an execution plan for each new shape, and nearly every batch of sentences has one.
+    """Keep SDPA from choosing cuDNN, which builds an execution plan for each new shape of batch.
 
     The switch is global, so of several threads only one that found it on turns it back on.
     """

@@ -1,24 +1,31 @@
-"""Sharing a command's input among the processes that `accelerate launch` starts.
+"""The cores that a process may use, and sharing input among the processes that `accelerate launch` starts.
 
-torch is imported only when there are several, since a single process may run without it.
+torch is imported only when there are several processes, since a single one may run without it.
 """
 
 import logging
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
-
-from crossdec.system.cores import allowed_cores
 
 Result = TypeVar("Result")
 
 
+def allowed_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:
+    """Return the number of cores that this process may use, within its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota, period = quota_file.read_text().split() if quota_file.is_file() else ("max", "")
+    return cores if quota == "max" else min(cores, math.ceil(int(quota) / int(period)))
+
+
 @dataclass(frozen=True)
 class Processes:
-    """The first process reads and writes; all of them translate. Alone, it does everything."""
+    """This process's place among those that run one command. All translate; the first reads and writes."""
 
     rank: int = 0
     count: int = 1
@@ -28,6 +35,7 @@ class Processes:
         return self.rank == 0
 
     def device(self, name: str | None) -> str | None:
+        """Return this process's device. Each of several processes takes its own accelerator."""
         if self.count == 1:
             return name
         from crossdec.system.devices import choose_device
@@ -38,13 +46,14 @@ class Processes:
         return str(device)
 
     def threads(self, count: int | None) -> int:
+        """Return `count`, or else this process's share of the machine's cores."""
         neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if self.count > 1 else 1
         return count or max(1, allowed_cores() // neighbours)
 
     def map(
         self, work: Callable[[list[str]], list[Result]], windows: Iterable[list[str]]
     ) -> Iterator[list[Result]]:
-        """Each window's results, in order. Only the first process reads `windows` or gets results."""
+        """Yield each window's results, in order. Only the first process reads `windows` or gets results."""
         if self.count == 1:
             yield from map(work, windows)
         elif self.is_first:
@@ -65,6 +74,7 @@ class Processes:
 
 @contextmanager
 def join_processes() -> Iterator[Processes]:
+    """Connect to the command's other processes, if it has any, until the block ends."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield Processes()
         return

@@ -4,7 +4,7 @@ import pytest
 import torch
 from originals import ENGLISH, FRENCH, KINDS, save_original, save_ours
 
-from crossdec.data.characters import unknown_characters
+from crossdec.data.tokenizer import unknown_characters
 from crossdec.direction import Direction
 from crossdec.storage.loading import load_model
 from crossdec.storage.vocabulary import add_characters, add_language

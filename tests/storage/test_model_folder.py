@@ -11,17 +11,15 @@ from transformers import PreTrainedModel
 from transformers.utils import logging
 
 from crossdec import CrossDecConfig
-from crossdec.data.shortlist import Shortlist
 from crossdec.storage.folder import (
     SHORTLIST,
+    STARTERS,
     local_folder,
     read_config,
     read_json,
-    read_shortlist,
 )
-from crossdec.storage.loading import load_model
-from crossdec.storage.saving import save_model
-from crossdec.storage.starter import STARTERS
+from crossdec.storage.loading import load_model, save_model
+from crossdec.storage.shortlist import Shortlist, read_shortlist
 
 
 @pytest.fixture(scope="module", params=["ours", "opus"])

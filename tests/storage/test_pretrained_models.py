@@ -4,9 +4,8 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from crossdec.data.characters import unknown_characters
-from crossdec.storage.loading import load_model
-from crossdec.storage.saving import save_model
+from crossdec.data.tokenizer import unknown_characters
+from crossdec.storage.loading import load_model, save_model
 from crossdec.storage.vocabulary import add_characters
 from crossdec.translation.language_choice import choose_direction
 

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from crossdec import Translator, trace
 from crossdec.pretrained import core_files
-from crossdec.storage.starter import STARTERS, TATOEBA_STARTER
+from crossdec.storage.folder import STARTERS, TATOEBA_STARTER
 
 
 @pytest.mark.heavy

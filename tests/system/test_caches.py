@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import constants
 from running import DEMO, EN_FR, SMALL, run
 
-from crossdec.system.caches import private_cache
+from crossdec.system.outputs import private_cache
 from crossdec.training.recipe import cache
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes")

@@ -13,9 +13,9 @@ import pytest
 from crossdec.errors import CrossDecError
 from crossdec.system import atomic
 from crossdec.system.atomic import new_folder, new_text_file
-from crossdec.system.outputs import RECORD, Kind, claim_folder
+from crossdec.system.outputs import RECORD, FolderKind, claim_folder
 
-KIND = Kind("model", marks=("weights",), last="config", conflicts=("extra",))
+KIND = FolderKind("model", marks=("weights",), last="config", conflicts=("extra",))
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes, links and devices")
 
 
@@ -68,7 +68,7 @@ def test_a_folder_without_a_record_loses_nothing(tmp_path):
 
 def test_only_an_output_of_the_same_kind_or_a_new_clone_is_overwritten(tmp_path):
     fill(tmp_path, {"mine/config": "mine", "clone/.git/HEAD": "mine"})
-    write(tmp_path / "scores", {"weights": "1"}, Kind("scores", ()))
+    write(tmp_path / "scores", {"weights": "1"}, FolderKind("scores", ()))
     for name in ("mine", "scores"):
         with pytest.raises(FileExistsError, match="not an earlier output"):
             write(tmp_path / name, {"config": "2"})
