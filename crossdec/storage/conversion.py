@@ -151,3 +151,10 @@ def __getattr__(name):
     if name != "convert":
         raise AttributeError(name)
     return __import__("importlib").import_module("crossdec.storage.loading").convert
+
+
+assemble, layout_of = _assemble, type
+
+
+def set_default_direction(model, config):
+    _copy_generation(model, model, config)

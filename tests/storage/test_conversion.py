@@ -25,7 +25,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 import crossdec
 from crossdec.cli import main
 from crossdec.direction import Direction
-from crossdec.hub.stock_model import to_stock
+from crossdec.storage.conversion import to_stock
 from crossdec.storage.loading import load_model
 from crossdec.translation.language_choice import choose_direction
 

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 import crossdec
 from crossdec.cli import main
 from crossdec.data.tokenizer import unknown_characters
-from crossdec.hub.stock_model import to_stock
+from crossdec.storage.conversion import to_stock
 from crossdec.storage.language_tags import add_prefixes
 from crossdec.storage.loading import load_model
 from crossdec.storage.shortlist import read_shortlist
