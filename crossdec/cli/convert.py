@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     )
 
 
-def shortlist_for(args: argparse.Namespace, model: Any, tokenizer: Any) -> Any:
+def shortlist_for(args: argparse.Namespace, config: Any, tokenizer: Any) -> Any:
     from crossdec.training.recipe.shortlist import learn_from_corpus
 
-    return learn_from_corpus(args.shortlist, model.config, tokenizer, args.source_lang, args.target_lang)
+    return learn_from_corpus(args.shortlist, config, tokenizer, args.source_lang, args.target_lang)

@@ -21,7 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.hub.export import write_ctranslate2, write_transformers
+    from crossdec.hub.export import export
 
-    write = write_transformers if args.format == "transformers" else write_ctranslate2
-    write(args.model, args.folder, overwrite=args.overwrite)
+    export(args.model, args.folder, args.format, overwrite=args.overwrite)

@@ -1,16 +1,21 @@
-"""Writing a converted or exported model into a folder, whole or not at all."""
+"""Converting a model into a crossdec folder, and exporting one. A folder is written whole or not at all."""
 
+import copy
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from transformers import PreTrainedModel
+
 from crossdec.data.shortlist import Shortlist
+from crossdec.engines.ctranslate2_export import export_ctranslate2
 from crossdec.errors import ExistsError, InputError
-from crossdec.hub import card
-from crossdec.hub.stock_model import to_stock
-from crossdec.storage.conversion import check_family, convert
+from crossdec.hub.card import Card
+from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.storage.conversion import assemble, check_family, convert, layout_of, set_default_direction
+from crossdec.storage.families import FAMILIES
 from crossdec.storage.folder import MODEL, has_tokenizer, local_folder, read_config, read_shortlist
 from crossdec.storage.language_tags import set_default_languages
 from crossdec.storage.loading import load_model
@@ -28,9 +33,10 @@ def write_converted(
     source_lang: str | None,
     target_lang: str | None,
     overwrite: bool,
-    learn_shortlist: Callable[[Any, Any], Shortlist] | None = None,  # from the model and its tokenizer
+    learn_shortlist: Callable[[Any, Any], Shortlist] | None = None,  # from the config and the tokenizer
 ) -> None:
-    with model_folder(source, folder, overwrite) as fresh:
+    """Write another family's model as a crossdec model, with its tokenizer and a card."""
+    with _new_model_folder(source, folder, overwrite) as scratch:
         check_family(read_config(source))
         tokenizer = read_tokenizer(source) if learn_shortlist or has_tokenizer(source) else None
         if learn_shortlist and getattr(tokenizer, "separate_vocabs", False):
@@ -40,33 +46,50 @@ def write_converted(
             logger.warning("%s has no tokenizer; save one into %s before translating.", source, folder)
         else:
             set_default_languages(tokenizer, model.config)
-        save_model(fresh, model, tokenizer, learn_shortlist(model, tokenizer) if learn_shortlist else None)
-        card.write_card(fresh, card.facts_of(model, source), earlier=folder)
+        shortlist = learn_shortlist(model.config, tokenizer) if learn_shortlist else None
+        save_model(scratch, model, tokenizer, shortlist)
+        Card.of(model, source).write(scratch, folder)
     logger.info("Wrote %s: %s parameters.", folder, f"{model.num_parameters():,}")
 
 
-def write_transformers(name: str, folder: Path, *, overwrite: bool) -> None:
-    with model_folder(name, folder, overwrite) as fresh:
+def export(name: str, folder: Path, format: str, *, overwrite: bool) -> None:
+    """Write a model for "ctranslate2", or else as one of transformers' own families."""
+    with _new_model_folder(name, folder, overwrite) as scratch:
         model, tokenizer = load_model(name, device="cpu")
-        stock = to_stock(model)
-        set_default_languages(tokenizer, model.config)
-        save_model(fresh, stock, tokenizer)
-        card.write_card(fresh, card.facts_of(model, name), model.config, earlier=folder)
-    logger.info("Wrote %s as a %s.", folder, type(stock).__name__)
+        if format == "ctranslate2":
+            export_ctranslate2(model, tokenizer, scratch, read_shortlist(name, model.config))
+            kind = "for CTranslate2"
+        else:
+            stock = to_stock(model)
+            set_default_languages(tokenizer, model.config)
+            save_model(scratch, stock, tokenizer)
+            Card.of(model, name, is_stock=True).write(scratch, folder)
+            kind = f"as a {type(stock).__name__}"
+    logger.info("Wrote %s %s.", folder, kind)
 
 
-def write_ctranslate2(name: str, folder: Path, *, overwrite: bool) -> None:
-    from crossdec.engines.ctranslate2_export import export_ctranslate2
-
-    with model_folder(name, folder, overwrite) as fresh:
-        model, tokenizer = load_model(name, device="cpu")
-        export_ctranslate2(model, tokenizer, fresh, read_shortlist(name, model.config))
-    logger.info("Wrote %s for CTranslate2.", folder)
+def to_stock(model: CrossDecForConditionalGeneration) -> PreTrainedModel:
+    """The model in the first family of transformers that can express it. It is to be saved, not run."""
+    config = model.config
+    names = sorted(FAMILIES, key=lambda name: name != config.original_model_type)
+    families = [FAMILIES[name] for name in names]
+    obstacles = {family: layout_of(family).obstacles(family, config) for family in families}
+    family = min(families, key=lambda family: len(obstacles[family]))
+    if settings := ", ".join(f"{name}={getattr(config, name)}" for name in obstacles[family]):
+        raise InputError(
+            f"No family in transformers has this model's settings: the nearest, {family.name}, cannot have "
+            f"{settings}. Publish the model as it is, or export it with `format=ctranslate2`."
+        )
+    stock = assemble(family.model_class, *layout_of(family).to_theirs(family, model))
+    stock.generation_config = copy.deepcopy(model.generation_config)
+    set_default_direction(stock, config)
+    return stock
 
 
 @contextmanager
-def model_folder(source: str, folder: Path, overwrite: bool) -> Iterator[Path]:
+def _new_model_folder(source: str, folder: Path, overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder, whose files move into `folder` when the block ends."""
     if (original := local_folder(source)) and folder.exists() and folder.samefile(original):
         raise ExistsError(f"Writing {folder} would replace {source} itself; choose another folder.")
-    with claim_folder(folder, MODEL, overwrite=overwrite) as output, output.replacing() as fresh:
-        yield fresh
+    with claim_folder(folder, MODEL, overwrite=overwrite) as output, output.replacing() as scratch:
+        yield scratch

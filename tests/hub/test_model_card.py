@@ -10,22 +10,26 @@ from markdown_it import MarkdownIt
 from packaging.specifiers import SpecifierSet
 
 from crossdec import CrossDecConfig, TranslationMetrics
-from crossdec.hub.card import CardFacts, inherited, render, write_card
+from crossdec.hub.card import Card, inherited
+
+
+def write_card(folder, config=None, **facts):
+    Card(config or CrossDecConfig(), **facts).write(folder, folder)
 
 
 def test_the_hub_client_reads_back_the_facts(tmp_path):
     scores = TranslationMetrics().compute(
         predictions=["le chat dort ici bien"], references=["le chat dort ici"]
     )
-    facts = CardFacts(
-        language_pairs=[["eng_Latn", "nob_Latn"], ["en", "no"], ["en", "pirate-speak"]],
+    write_card(
+        tmp_path,
+        CrossDecConfig(language_pairs=[["eng_Latn", "nob_Latn"], ["en", "no"], ["en", "pirate-speak"]]),
         train_pairs=2358,
         scores={"en-no": scores},
         license="CC-BY-4.0",
         base_model="lab/base",
         max_tokens=256,
     )
-    write_card(tmp_path, facts)
     card = ModelCard.load(tmp_path / "README.md")
     assert (card.data.pipeline_tag, card.data.license) == ("translation", "cc-by-4.0")
     assert (card.data.language[0], card.data.language[-1]) == ("en", "no")  # not YAML's `false`
@@ -37,18 +41,18 @@ def test_the_hub_client_reads_back_the_facts(tmp_path):
 
 
 def test_a_text_to_text_model_is_not_filed_under_text_generation():
-    card = ModelCard(render(CardFacts(task="text2text"), CrossDecConfig(task="text2text"), stock=False))
+    card = ModelCard(Card(CrossDecConfig(task="text2text")).text())
     assert (card.data.pipeline_tag, card.data.tags) == (None, ["crossdec", "text2text-generation"])
 
 
 @pytest.mark.parametrize("stock", [False, True])
 def test_the_card_names_releases_of_transformers_that_include_this_one(stock):
-    (needed,) = re.findall(r"`transformers([<>=][^`]*)`", render(CardFacts(), CrossDecConfig(), stock=stock))
+    (needed,) = re.findall(r"`transformers([<>=][^`]*)`", Card(CrossDecConfig(), is_stock=stock).text())
     assert transformers.__version__ in SpecifierSet(needed) and "4.57" not in SpecifierSet(needed)
 
 
 def test_a_licence_that_the_hub_does_not_list_is_filed_under_other(tmp_path):
-    write_card(tmp_path, CardFacts(license="Acme Internal 2"))
+    write_card(tmp_path, license="Acme Internal 2")
     assert ModelCard.load(tmp_path / "README.md").data.license == "other"
     assert inherited(tmp_path) == (None, "acme-internal-2")
 
@@ -64,13 +68,13 @@ def test_a_local_path_is_never_inherited(base, tmp_path, monkeypatch):
 
 def test_only_an_untouched_card_is_replaced(tmp_path):
     path = tmp_path / "README.md"
-    write_card(tmp_path, CardFacts(train_pairs=111))
-    write_card(tmp_path, CardFacts(train_pairs=222))
+    write_card(tmp_path, train_pairs=111)
+    write_card(tmp_path, train_pairs=222)
     card = path.read_bytes()
     assert b"pairs: 222" in card
     for own in (card.replace(b"222", b"223"), card + b"More.\n", b"Mine \xff"):
         path.write_bytes(own)
-        write_card(tmp_path, CardFacts())
+        write_card(tmp_path)
         assert path.read_bytes() == own
 
 
@@ -78,8 +82,7 @@ def structure(text):
     """The kinds of Markdown element, and of Python node, in a card whose every free field is `text`."""
     config = CrossDecConfig(language_pairs=[[text, text]], language_token_ids={text: 5})
     scores = {text: {"bleu": 1.0, "chrf": 2.0, "signature": text}}
-    facts = CardFacts(config.language_pairs, scores=scores, license=text, base_model=f"/{text}")
-    card = ModelCard(render(facts, config, stock=False))
+    card = ModelCard(Card(config, scores=scores, license=text, base_model=f"/{text}").text())
     assert card.data.eval_results[0].dataset_name.endswith(text)
     blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(card.text)
     code = next(block.content for block in blocks if block.type == "fence")

@@ -8,10 +8,11 @@ from loopback import TOKEN, Hub, Python, Repository
 from originals import save_original, save_ours
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
+from crossdec import CrossDecConfig
 from crossdec.cli import main
 from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
-from crossdec.hub.card import CardFacts, write_card
+from crossdec.hub.card import Card
 from crossdec.storage.folder import SHORTLIST, write_shortlist
 from crossdec.storage.loading import load_model
 from crossdec.storage.starter import TATOEBA_STARTER
@@ -47,8 +48,12 @@ def stranger(hub, tmp_path_factory):
 @pytest.fixture
 def folder(tmp_path):
     save_ours(tmp_path / "model")
-    write_card(tmp_path / "model", CardFacts(language_pairs=[["en", "fr"]]))
+    write_card(tmp_path / "model")
     return tmp_path / "model"
+
+
+def write_card(folder, **facts):
+    Card(CrossDecConfig.from_pretrained(folder), **facts).write(folder, folder)
 
 
 def translation(folder, source_lang=None, target_lang=None):
@@ -154,7 +159,7 @@ def test_a_hub_model_is_converted_and_published_with_its_origin(kind, hub, autho
 def test_the_example_runs_inside_the_folder(exported, stranger, tmp_path):
     languages = {"language_pairs": [["en", "fr"], ["en", "de"]], "language_token_ids": {"fr": 19, "de": 20}}
     folder = save_ours(tmp_path / "model", **languages)
-    write_card(folder, CardFacts())
+    write_card(folder)
     expected = translation(folder)
     if exported:
         folder = tmp_path / "stock"
@@ -263,7 +268,7 @@ def test_a_card_edited_on_the_hub_is_kept_unless_the_folder_has_an_edited_one(hu
     (folder / "README.md").unlink()
     author.crossdec("push", folder, "me/edited")
     files = hub.repos["me/edited"].files
-    write_card(folder, CardFacts(train_pairs=1234))
+    write_card(folder, train_pairs=1234)
     author.crossdec("push", folder, "me/edited")
     assert b"1,234" in files["README.md"]
 
