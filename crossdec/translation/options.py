@@ -1,27 +1,75 @@
-"""The options of one call to a `Translator`."""
+"""The options of a `Translator` and of one call to it. Each is also a flag of the commands."""
 
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from crossdec.engines.options import EngineOptions
 from crossdec.errors import InputError
+from crossdec.system.options import LanguageOptions, OptionSet, Several, Whole, option, switch, text
 
 DEFAULT_BEAMS = 4
 MAX_BEAMS = 256
-MAX_SAMPLES = 256
 
 
-@dataclass(frozen=True)
-class SearchOptions:
-    beams: int = DEFAULT_BEAMS
-    n_best: int = 1
-    mbr: int | None = None
-    split: bool = True
+def terms(value: Any) -> Mapping[str, str] | str:
+    """Parses a glossary, which is a mapping or the name of a corpus."""
+    return value if isinstance(value, Mapping) else text(value)
+
+
+def pattern(value: Any) -> re.Pattern[str]:
+    """Parses a regular expression."""
+    try:
+        return re.compile(value)
+    except (re.error, TypeError) as error:
+        raise InputError(f"takes regular expressions, and {value!r} is none: {error}") from None
+
+
+class AnyNumber(Several):
+    """Parses one value, or any collection of them, into a list that may be empty."""
+
+    def __call__(self, value: Any) -> list[Any]:
+        is_collection = isinstance(value, Iterable) and not isinstance(value, str)
+        return [self.parse(each) for each in (value if is_collection else [value])]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TranslatorOptions(EngineOptions, LanguageOptions):
+    """The keywords of `Translator`."""
+
+    glossary: Mapping[str, str] | str | None = option(
+        None, terms, "terms and their translations, read as a corpus", metavar="FILE", once=True
+    )
+    protect: list[re.Pattern[str]] | None = option(
+        None, AnyNumber(pattern), "keep what this matches as it is; may be repeated", metavar="REGEX"
+    )
+
+    def engine_keywords(self) -> dict[str, Any]:
+        """Returns the values of those options that `EngineOptions` declares."""
+        return {name: getattr(self, name) for name in EngineOptions.declared()}
+
+
+@dataclass(frozen=True)  # FORWARD: kw_only, once translator.py passes keywords
+class SearchOptions(OptionSet):
+    """The keywords of a `Translator`'s methods. Without `beams` there are enough for `n_best`."""
+
+    beams: int = option(None, Whole(1, MAX_BEAMS), f"beam width; 1 is greedy (default: {DEFAULT_BEAMS})")
+    n_best: int = option(
+        None, Whole(1, MAX_BEAMS), "print each line's N best translations and their scores, as JSON Lines"
+    )
+    mbr: int | None = option(
+        None, Whole(2, 256), "draw N samples, and prefer the translation that is most like them by chrF"
+    )
+    split: bool = option(True, switch, "translate each line whole, not by sentence")
     align: bool = False
 
     def __post_init__(self) -> None:
-        check_count("n_best", self.n_best, 1, MAX_BEAMS)
-        check_count("beams", self.beams, 1, MAX_BEAMS)
-        if self.mbr is not None:
-            check_count("mbr", self.mbr, 2, MAX_SAMPLES)
+        super().__post_init__()
+        object.__setattr__(self, "n_best", self.n_best or 1)
+        object.__setattr__(self, "beams", self.beams or max(DEFAULT_BEAMS, self.n_best))
+        if self.n_best > 1 and self.mbr:
+            raise InputError("`n_best` and `mbr` do not go together; give one.")
         if self.n_best > self.beams:
             raise InputError(
                 f"The {self.n_best} best translations need at least {self.n_best} beams, not {self.beams}; "
@@ -29,6 +77,5 @@ class SearchOptions:
             )
 
 
-def check_count(name: str, value: int, least: int, most: int) -> None:
-    if not isinstance(value, int) or not least <= value <= most:
-        raise InputError(f"`{name}={value!r}` must be a whole number of at least {least} and at most {most}.")
+def check_count(name: str, value: int, least: int, most: int) -> None:  # FORWARD
+    SearchOptions(n_best=value)

@@ -1,0 +1,39 @@
+"""The options that say how a model is run. Each is a keyword of `Translator` and a flag of the commands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from crossdec.errors import InputError
+from crossdec.system.options import Choice, HardwareOptions, Number, OptionSet, OrOff, option, switch
+
+DEFAULT_BEAM_THRESHOLD = 1.5  # kept BLEU on the validation set of Multi30k
+
+
+@dataclass(frozen=True, kw_only=True)
+class PruningOption(OptionSet):
+    """How far behind the best a beam may fall."""
+
+    beam_threshold: float | None = option(
+        DEFAULT_BEAM_THRESHOLD,
+        OrOff(Number(0)),
+        "drop beams this far behind the best in log-probability; `off` keeps them all",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineOptions(PruningOption, HardwareOptions):
+    """Which engine runs a model, on what, and with which shortcuts."""
+
+    engine: str = option(
+        "torch", Choice("torch", "ctranslate2", "auto"), "what runs the model; auto is the fastest that can"
+    )
+    int8: bool = option(False, switch, "8-bit weights, with --engine ctranslate2")
+    shortlist: bool = option(False, switch, "faster: consider only the tokens that a batch calls for")
+    # Returns the alignment heads of a loaded model whose config names none.
+    choose_heads: Callable[[Any], list[list[int]]] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.int8 and self.engine == "torch":
+            raise InputError("`int8` belongs to the ctranslate2 engine; add `engine=ctranslate2`.")
