@@ -15,7 +15,8 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from pathlib import Path
+from typing import Any, Self
 
 from crossdec.errors import InputError, InputTypeError
 
@@ -34,6 +35,7 @@ class Option:
     help: str  # the default is added to it, unless that is None or the option is a switch
     flag: str | None = None  # by default the field's name; a word without dashes is a positional argument
     metavar: str | None = None
+    group: str | None = None  # a heading in the help, for this option and those that follow
     once: bool = False  # refuse a second flag, where argparse would drop the first
     needs: Mapping[str, str] = field(default_factory=dict)  # other options that must be given, and why
     excludes: Mapping[str, str] = field(default_factory=dict)  # other options that must not be, and why
@@ -52,8 +54,6 @@ class OptionSet:
 
     A set may inherit from several others. A subclass adds checks of its own in `__post_init__`.
     """
-
-    title: ClassVar[str | None] = None  # the heading in the help, for the options of this very class
 
     def __post_init__(self) -> None:
         declared = self.declared()
@@ -90,24 +90,22 @@ class OptionSet:
     @classmethod
     def add_flags(cls, parser: argparse.ArgumentParser, *, skip: Collection[str] = ()) -> None:
         """Adds a flag for each option but those in `skip`."""
-        groups: dict[str | None, Any] = {None: parser}
+        section: Any = parser
         for name, each in cls.declared().items():
-            if name in skip:
-                continue
-            owner = next(base for base in cls.__mro__ if name in base.__annotations__)
-            title = vars(owner).get("title")
-            if title not in groups:
-                groups[title] = parser.add_argument_group(title)
-            flag, keywords = flag_arguments(name, each)
-            groups[title].add_argument(flag, **keywords)
+            if each.group:
+                section = parser.add_argument_group(each.group)
+            if name not in skip:
+                flag, keywords = flag_arguments(name, each)
+                section.add_argument(flag, **keywords)
 
     def is_given(self, name: str) -> bool:
         """Whether the option differs from its default."""
         return getattr(self, name) != self.declared()[name].default
 
-    def keywords(self) -> dict[str, Any]:
-        """Returns the options' values by name."""
-        return {name: getattr(self, name) for name in self.declared()}
+    def keywords(self, tag: str | None = None) -> dict[str, Any]:
+        """Returns the values by name, of all options or of those with this tag."""
+        names = [name for name, each in self.declared().items() if tag is None or tag in each.tags]
+        return {name: getattr(self, name) for name in names}
 
 
 def parse_keyword(name: str, option: Option, value: Any) -> Any:
@@ -129,7 +127,7 @@ def flag_arguments(name: str, option: Option) -> tuple[str, dict[str, Any]]:
         actions = {False: "store_true", True: "store_false", None: argparse.BooleanOptionalAction}
         return flag, keywords | {"dest": name, "action": actions[option.default]}
 
-    metavar = option.metavar or getattr(option.parse, "metavar", "NAME")
+    metavar = option.metavar or getattr(option.parse, "metavar", None) or name.upper()
     keywords |= {"action": ParseFlag, "option": option, "metavar": metavar}
     if not flag.startswith("-"):
         return name, keywords | {"nargs": "+" if isinstance(option.parse, Several) else None}
@@ -176,6 +174,11 @@ def text(value: Any) -> str:
     return os.fspath(value)
 
 
+def path(value: Any) -> Path:
+    """Parses a path, in which `~` is the home folder."""
+    return Path(text(value)).expanduser()
+
+
 def items(value: Any) -> list[Any]:
     """Parses a list, or text with commas between its items."""
     if not isinstance(value, Iterable):
@@ -191,7 +194,7 @@ class Number:
     high: float = math.inf
     above: float | None = None
     below: float | None = None
-    metavar: ClassVar[str] = "X"
+    metavar: str = "X"
 
     def __call__(self, value: Any) -> Any:
         number = self.convert(value)
@@ -207,10 +210,11 @@ class Number:
         return to_number(value, Real, float, "a number")
 
 
+@dataclass(frozen=True)
 class Whole(Number):
     """Parses a whole number from `low` to `high`."""
 
-    metavar = "N"
+    metavar: str = "N"
 
     def convert(self, value: Any) -> Any:
         return to_number(value, Integral, int, "a whole number")
@@ -244,6 +248,7 @@ class Several:
     """Parses one value or a list of them into a list. The flag may be repeated."""
 
     parse: Parser
+    metavar: str | None = None
 
     def __call__(self, value: Any) -> list[Any]:
         values = value if isinstance(value, list | tuple) else [value]
@@ -258,7 +263,7 @@ class OrOff:
 
     parse: Parser
     off: Any = None
-    metavar: ClassVar[str] = "X"
+    metavar: str = "X"
 
     def __call__(self, value: Any) -> Any:
         if value is None:

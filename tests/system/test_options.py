@@ -22,10 +22,8 @@ from crossdec.system.options import (
 
 @dataclass(frozen=True, kw_only=True)
 class Example(HardwareOptions):
-    title = "example"
-
     files: list[str] = option(REQUIRED, Several(text), "what to read", flag="files", metavar="FILE")
-    beams: int = option(4, Whole(1, 256), "beam width")
+    beams: int = option(4, Whole(1, 256), "beam width", group="example")
     share: float | None = option(None, Number(0, below=1), "a share", needs={"base": "it mixes two models"})
     threshold: float | None = option(1.5, OrOff(Number(0)), "a threshold")
     engine: str = option("torch", Choice("torch", "auto"), "an engine")
