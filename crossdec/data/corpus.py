@@ -1,4 +1,4 @@
-"""Any corpus as a `datasets.Dataset` of pairs."""
+"""`load_corpus`: choosing the reader for each corpus, and storing its pairs as a `datasets.Dataset`."""
 
 import logging
 import os
@@ -12,16 +12,29 @@ from pathlib import Path
 import datasets
 import pyarrow as pa
 
-from crossdec.data.readers import aligned, dataset, find_catalogues, read_pairs
-from crossdec.data.readers.report import OTHER_LANGUAGES, Report
-from crossdec.data.readers.request import LanguagesAbsent, Pair, Request
+from crossdec.data.readers import OTHER_LANGUAGES, LanguagesAbsent, Pair, Reading
+from crossdec.data.readers.aligned import aligned_files, find_catalogues, read_aligned, read_catalogues
+from crossdec.data.readers.localisation import read_po, read_tmx, read_xliff
+from crossdec.data.readers.records import read_dataset, read_json, read_parquet
+from crossdec.data.readers.tables import read_delimited
+from crossdec.data.readers.xlsx import read_xlsx
 from crossdec.errors import InputError
 from crossdec.system.text_files import MAX_SEGMENT
+from crossdec.text.languages import parse_language
 
 logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
+
 BATCH_CHARACTERS = 1_000_000
+TEXT_READERS = {
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
+    **dict.fromkeys([".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"], read_xliff),
+    **dict.fromkeys([".po", ".pot"], read_po),
+    ".tmx": read_tmx,
+}
+BINARY_READERS = {".xlsx": read_xlsx, ".xlsm": read_xlsx, ".parquet": read_parquet}
+UNREAD = {".xls", ".ods", ".xml", ".mo", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"}
 
 
 def load_corpus(
@@ -46,59 +59,91 @@ def load_corpus(
         A dataset with the column "translation": `{source_lang: text, target_lang: text}` in NFC, or
         `{"source": text, "target": text}` without languages. Its file lasts as long as the process.
     """
-    request = Request(
-        source_lang=source_lang,
-        target_lang=target_lang,
-        encoding=encoding,
-        source_column=None if source_column is None else str(source_column),
-        target_column=None if target_column is None else str(target_column),
-    )
+    if bool(source_lang) != bool(target_lang):
+        raise InputError("Only one language was given; give both `source_lang` and `target_lang`.")
+    languages = (source_lang, target_lang) if source_lang and target_lang else None
+    if languages and len({parse_language(code) or code.casefold() for code in languages}) == 1:
+        raise InputError(
+            f"The source and target language are both {source_lang!r}; give two different ones, "
+            "or none and choose the sides with `source_column` and `target_column`."
+        )
+    source, target = ("" if column is None else str(column) for column in (source_column, target_column))
     given = [os.fspath(one) for one in ([path] if isinstance(path, str | os.PathLike) else path)]
-    locations = given if source_column or target_column else distinct_corpora(given, encoding=encoding)
+    locations = given if source or target else distinct_corpora(given, encoding=encoding)
     if not locations:
         raise InputError("No corpus was given; name at least one.")
-    pairs = (pair for location in locations for pair in _read(location, request))
-    return _store(pairs, keys=(source_lang or "source", target_lang or "target"))
+    readings = [Reading(location, languages, encoding, (source, target)) for location in locations]
+    return _store((pair for one in readings for pair in _read(one)), keys=languages or ("source", "target"))
 
 
 def distinct_corpora(locations: Sequence[str], *, encoding: str | None = None) -> list[str]:
-    """Without `fr.json` after `en.json`: either one stands for the catalogue in all its languages."""
+    """Drop `fr.json` after `en.json`, since either stands for the catalogue in all its languages."""
     distinct = []
     covered: set[Path] = set()
     for location in locations:
-        if Path(location).expanduser().absolute() not in covered:
+        path = Path(location).expanduser()
+        if path.absolute() not in covered:
             distinct.append(location)
-            families = find_catalogues(location, encoding) if len(locations) > 1 else []
-            covered.update(file for family in families for file in family.values())
+            covered.update(_catalogue_files(path, encoding) if len(locations) > 1 else [])
     return distinct
 
 
 def corpus_files(location: str, *, encoding: str | None = None) -> list[Path]:
-    """Every local file that reading `location` might open."""
+    """Return every local file that reading `location` might open."""
     path = Path(location).expanduser()
     if location.startswith("hf:"):
         return []
-    if dataset.is_saved(path):
+    if _is_saved_dataset(path):
         return sorted(file for file in path.rglob("*") if file.is_file())
-    files = [path] if path.exists() and not path.is_dir() else aligned.candidates(path).values()
-    return sorted(
-        {*files, *(file for family in find_catalogues(location, encoding) for file in family.values())}
-    )
+    files = [path] if path.exists() and not path.is_dir() else aligned_files(path).values()
+    return sorted({*files, *_catalogue_files(path, encoding)})
 
 
-def _read(location: str, request: Request) -> Iterator[Pair]:
-    report = Report(location)
-    for source, target in read_pairs(location, request, report):
-        report.pairs += 1
+def _catalogue_files(path: Path, encoding: str | None) -> list[Path]:
+    return [file for catalogue in find_catalogues(path, encoding) for file in catalogue.values()]
+
+
+def _is_saved_dataset(path: Path) -> bool:
+    return (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
+
+
+def _start_reader(reading: Reading) -> Iterator[Pair]:
+    if reading.name.startswith("hf:"):
+        return read_dataset(None, reading)
+    path = Path(reading.name).expanduser()
+    if _is_saved_dataset(path):
+        return read_dataset(path, reading)
+    if not any(reading.columns) and (found := find_catalogues(path, reading.encoding)):
+        return read_catalogues(path, found, reading)
+    if path.is_dir() or not path.exists():
+        return read_aligned(path, reading)
+    if reader := BINARY_READERS.get(path.suffix.lower()):
+        return reader(path, reading)
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in UNREAD or suffix in BINARY_READERS:
+        raise InputError(
+            f"{reading.name} is not in a format that is read; unpack it, or save it as "
+            ".tsv, .csv, .xlsx, .json, .jsonl, .parquet, .tmx, .xlf or .po."
+        )
+    return TEXT_READERS.get(suffix, read_delimited)(path, reading)
+
+
+def _read(reading: Reading) -> Iterator[Pair]:
+    """Yield one corpus's pairs in NFC, and then log its report."""
+    name, count = reading.name, 0
+    for count, (source, target) in enumerate(_start_reader(reading), 1):
         if max(len(source), len(target)) > MAX_SEGMENT:
-            raise InputError(
-                f"{location}, pair {report.pairs:,}: longer than {MAX_SEGMENT:,} characters; split it."
-            )
-        report.half_empty += not (source.strip() and target.strip())
+            raise InputError(f"{name}, pair {count:,}: longer than {MAX_SEGMENT:,} characters; split it.")
+        reading.half_empty += not (source.strip() and target.strip())
         yield unicodedata.normalize("NFC", source), unicodedata.normalize("NFC", target)
-    if not report.pairs:
-        raise (LanguagesAbsent if report.skipped[OTHER_LANGUAGES] else InputError)(report.why_empty())
-    logger.info("%s", report)
+    if not count:
+        problem = f"{name} has no pairs ({reading.details()})"
+        if reading.skipped[OTHER_LANGUAGES]:
+            raise LanguagesAbsent(
+                f"{problem}; choose among its languages with `source_lang` and `target_lang`."
+            )
+        raise InputError(f"{problem}; give a corpus that holds translated text.")
+    logger.info("%s: %s %s (%s)", name, f"{count:,}", "pair" if count == 1 else "pairs", reading.details())
 
 
 def _store(pairs: Iterable[Pair], keys: tuple[str, str]) -> datasets.Dataset:
@@ -129,5 +174,5 @@ def _batches(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
 
 @cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """Not a cache, so nothing goes stale. It is removed at exit, with the files that `Dataset.map` adds."""
+    """Return the folder for this process's corpora. It goes at exit, with any files that `map` adds."""
     return tempfile.TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True)

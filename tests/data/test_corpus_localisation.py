@@ -87,7 +87,7 @@ def test_broken_xml(text, message, tmp_path):
 
 
 def test_an_endless_unit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("crossdec.data.readers.xml_segments.MAX_UNIT", 100_000)
+    monkeypatch.setattr("crossdec.data.readers.localisation.MAX_UNIT", 100_000)
     with pytest.raises(ValueError, match="without ending a unit"):
         read(save(tmp_path / "a.tmx", tmx_units([{"en": "<ph/>" * 50_000, "fr": "x"}])))
 

@@ -193,7 +193,7 @@ def test_a_header_that_mentions_other_languages_is_not_a_pair(tmp_path):
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
 def test_the_column_limit_comes_before_the_search_for_a_dialect(delimiter, tmp_path, monkeypatch):
-    monkeypatch.delattr("crossdec.data.readers.delimited._find_dialect")
+    monkeypatch.delattr("crossdec.data.readers.tables._find_dialect")
     with pytest.raises(ValueError, match="line 2: over 16,384 cells"):
         read(save(tmp_path / "a.csv", f"a{delimiter}b\n" + f"a{delimiter}" * 20_000))
 
@@ -234,7 +234,7 @@ def test_json_numbers_keep_their_spelling_and_null_is_empty(tmp_path):
 
 
 def test_a_json_document_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("crossdec.data.readers.json.MAX_DOCUMENT", 100)
+    monkeypatch.setattr("crossdec.data.readers.records.MAX_DOCUMENT", 100)
     with pytest.raises(ValueError, match="JSON Lines"):
         read(save(tmp_path / "a.json", json.dumps(FLAT)))
 

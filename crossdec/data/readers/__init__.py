@@ -1,48 +1,106 @@
-"""One reader a format. Each is a generator of pairs, `read(path, request, report)`."""
+"""The corpus readers. Each is a generator of pairs that takes a path and a `Reading`."""
 
-from collections.abc import Iterator
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from crossdec.data.readers import aligned, catalogues, dataset, delimited, json, parquet, po, tmx, xliff, xlsx
-from crossdec.data.readers.report import Report
-from crossdec.data.readers.request import Pair, Request
 from crossdec.errors import InputError
+from crossdec.system.text_files import Text, open_text
+from crossdec.text.languages import find_language
 
-TEXT_READERS = {
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], json.read),
-    **dict.fromkeys([".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"], xliff.read),
-    **dict.fromkeys([".po", ".pot"], po.read),
-    ".tmx": tmx.read,
-}
-BINARY_READERS = {".xlsx": xlsx.read, ".xlsm": xlsx.read, ".parquet": parquet.read}
-UNREAD = {".xls", ".ods", ".xml", ".mo", ".docx", ".pdf", ".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst"}
+Pair = tuple[str, str]
+
+MAX_LISTED = 20
+OTHER_LANGUAGES = "in other languages"
 
 
-def find_catalogues(location: str, encoding: str | None = None) -> list[catalogues.Family]:
-    path = Path(location).expanduser()
-    if location.startswith("hf:") or (not path.is_file() and len(aligned.candidates(path)) > 1):
-        return []
-    return catalogues.families(path, encoding)
+class LanguagesAbsent(InputError):
+    """The corpus may be sound, but it is not in the languages asked for."""
 
 
-def read_pairs(location: str, request: Request, report: Report) -> Iterator[Pair]:
-    if location.startswith("hf:"):
-        return dataset.read_hub(location.removeprefix("hf:"), request, report)
-    path = Path(location).expanduser()
-    if dataset.is_saved(path):
-        return dataset.read_saved(path, request, report)
-    if not (request.source_column or request.target_column) and (
-        found := find_catalogues(location, request.encoding)
-    ):
-        return catalogues.read(path, found, request, report)
-    if path.is_dir() or not path.exists():
-        return aligned.read(path, request, report)
-    if reader := BINARY_READERS.get(path.suffix.lower()):
-        return reader(path, request, report)
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in UNREAD or suffix in BINARY_READERS:
-        raise InputError(
-            f"{location} is not in a format that is read; unpack it, or save it as "
-            ".tsv, .csv, .xlsx, .json, .jsonl, .parquet, .tmx, .xlf or .po."
-        )
-    return TEXT_READERS.get(suffix, delimited.read)(path, request, report)
+@dataclass
+class Reading:
+    """One reading of a corpus: what the caller asks for, and the report of what was found and skipped."""
+
+    name: str
+    languages: tuple[str, str] | None = None
+    encoding: str | None = None
+    columns: tuple[str, str] = ("", "")  # the source's and the target's name or number, where given
+
+    facts: list[str] = field(default_factory=list)
+    declared: set[str] = field(default_factory=set)  # the languages that the corpus names
+    half_empty: int = 0
+    skipped: Counter[str] = field(default_factory=Counter)
+
+    def open(self, path: Path, declaration: re.Pattern[bytes] | None = None) -> AbstractContextManager[Text]:
+        return open_text(path, encoding=self.encoding, declaration=declaration)
+
+    def note(self, *facts: str) -> None:
+        self.facts += [fact for fact in facts if fact not in self.facts]
+
+    def note_languages(self, codes: Iterable[str | None]) -> None:
+        if len(self.declared) <= MAX_LISTED:
+            self.declared.update(code.lower() for code in codes if code)
+
+    def oriented(self, pair: Pair, declared: tuple[str | None, str | None]) -> Iterator[Pair]:
+        """Yield `pair` in the direction asked for, or skip it if its `declared` languages are others."""
+        if self.languages is None or _could_be(declared, self.languages):
+            yield pair
+        elif _could_be(declared[::-1], self.languages):
+            yield pair[1], pair[0]
+        else:
+            self.skipped[OTHER_LANGUAGES] += 1
+
+    def details(self) -> str:
+        """Return the report: the format, the encoding, the languages and what was skipped."""
+        details = list(self.facts)
+        if self.declared:
+            details.append(f"languages {listed(sorted(self.declared))}")
+        if self.half_empty:
+            details.append(f"{self.half_empty:,} with an empty side")
+        if skipped := +self.skipped:
+            details.append("skipped: " + ", ".join(f"{count:,} {why}" for why, count in skipped.items()))
+        return "; ".join(details)
+
+
+def find_both(wanted: tuple[str, str], offered: list[str]) -> tuple[str, str] | None:
+    """Return two different codes of `offered` for the two `wanted` languages, or None.
+
+    A code with several variants is ambiguous only if the other language is there too.
+    """
+    source, target = ([code for code in offered if find_language(one, [code])] for one in wanted)
+    if not source or not target:
+        return None
+    # For `en` to `en-GB`, the narrower request takes its code first.
+    if len(target) < len(source):
+        second = find_language(wanted[1], target)
+        first = find_language(wanted[0], (code for code in source if code != second))
+    else:
+        first = find_language(wanted[0], source)
+        second = find_language(wanted[1], (code for code in target if code != first))
+    return (first, second) if first and second else None
+
+
+def _could_be(declared: tuple[str | None, str | None], wanted: tuple[str, str]) -> bool:
+    """Whether a pair's declared languages, which may be unknown, are the `wanted` ones in that order."""
+    if declared[0] and declared[1]:
+        return find_both(wanted, [declared[0], declared[1]]) == declared
+    return all(not code or find_language(one, [code]) for one, code in zip(wanted, declared, strict=True))
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Put `place` before the message of an `InputError` that the block raises."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+
+
+def listed(names: Iterable[str]) -> str:
+    """Return names for a message, which stays short whatever the file holds."""
+    shown = [repr(name if len(name) <= 40 else name[:39] + "…") for name in names]
+    return ", ".join(shown if len(shown) <= MAX_LISTED else [*shown[:MAX_LISTED], "…"])

@@ -1,24 +1,28 @@
-"""Two text files whose lines correspond, named by their common prefix."""
+"""Reading a corpus that has one file for each language: aligned lines, or JSON catalogues with equal keys."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from glob import escape
 from itertools import zip_longest
 from pathlib import Path
 
+from crossdec.data.readers import LanguagesAbsent, Pair, Reading, find_both, listed
 from crossdec.data.readers.columns import role
-from crossdec.data.readers.report import Report, listed
-from crossdec.data.readers.request import LanguagesAbsent, Pair, Request, find_both
+from crossdec.data.readers.records import holds_pairs
 from crossdec.errors import InputError, MissingError, NotAFileError
-from crossdec.system.text_files import open_text
+from crossdec.formats import json as json_format
+from crossdec.formats.document import Source
+from crossdec.text.languages import base_language
+
+Files = dict[str, Path]  # by the languages in their names
 
 
-def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
-    source_path, target_path = _find_files(prefix, request)
-    with (
-        open_text(source_path, encoding=request.encoding) as sources,
-        open_text(target_path, encoding=request.encoding) as targets,
-    ):
-        report.note(
+def read_aligned(prefix: Path, reading: Reading) -> Iterator[Pair]:
+    """Yield the lines of two text files side by side. The files are named by their common prefix."""
+    source_path, target_path = _choose_files(prefix, reading)
+    with reading.open(source_path) as sources, reading.open(target_path) as targets:
+        reading.note(
             f"aligned files {source_path.name} in {sources.encoding} "
             f"and {target_path.name} in {targets.encoding}"
         )
@@ -32,7 +36,7 @@ def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
             elif (source or target or "").strip():
                 unmatched = True
             else:
-                report.skipped["blank lines at the end of one file"] += 1
+                reading.skipped["blank lines at the end of one file"] += 1
     if unmatched:
         raise InputError(
             f"{source_path} has {source_count:,} lines and {target_path} has {target_count:,}; "
@@ -40,10 +44,10 @@ def read(prefix: Path, request: Request, report: Report) -> Iterator[Pair]:
         )
 
 
-def candidates(prefix: Path) -> dict[str, Path]:
-    """The files with this prefix, by their endings."""
+def aligned_files(prefix: Path) -> Files:
+    """Return the files that have this prefix, by their endings."""
     pattern = re.compile(re.escape(prefix.name.rstrip("._-")) + r"[._-]([^.]+)(\.txt)?(\.gz)?", re.IGNORECASE)
-    files: dict[str, Path] = {}
+    files: Files = {}
     for path in sorted(prefix.parent.glob("*")):  # sorted, `train.en` wins over `train.en.gz`
         match = pattern.fullmatch(path.name)
         if match and path.name.startswith(prefix.name) and not path.is_dir():
@@ -51,8 +55,8 @@ def candidates(prefix: Path) -> dict[str, Path]:
     return files
 
 
-def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
-    files = candidates(prefix)
+def _choose_files(prefix: Path, reading: Reading) -> tuple[Path, Path]:
+    files = aligned_files(prefix)
     if not files and prefix.is_dir():
         raise NotAFileError(
             f"{prefix} is a folder but not a saved dataset or one of catalogues; "
@@ -63,14 +67,92 @@ def _find_files(prefix: Path, request: Request) -> tuple[Path, Path]:
             f"{prefix} is neither a file nor the prefix of two aligned files; "
             "check the path, or write a Hub dataset as hf:owner/name."
         )
-    if request.languages and (codes := find_both(request.languages, list(files))):
+    if reading.languages and (codes := find_both(reading.languages, list(files))):
         return files[codes[0]], files[codes[1]]
     sides = {role(label): path for label, path in files.items()}
     if "source" in sides and "target" in sides:
         return sides["source"], sides["target"]
-    wanted = "for {!r} and {!r}".format(*request.languages) if request.languages else "to read"
+    wanted = "for {!r} and {!r}".format(*reading.languages) if reading.languages else "to read"
     raise LanguagesAbsent(
         f"{prefix} does not name two files {wanted}: "
         f"there are {listed(path.name for path in files.values())}; "
         "choose two endings with `source_lang` and `target_lang`."
     )
+
+
+def read_catalogues(path: Path, found: list[Files], reading: Reading) -> Iterator[Pair]:
+    """Yield the messages that have the same keys in two languages of the `found` catalogues."""
+    offered = list(dict.fromkeys(code for catalogue in found for code in catalogue))
+    codes = find_both(reading.languages, offered) if reading.languages else None
+    if not reading.languages and len(offered) == 2 and path.is_file():
+        named = next(code for code, file in found[0].items() if file == path.absolute())
+        codes = named, next(code for code in offered if code != named)
+    if codes is None:
+        raise LanguagesAbsent(
+            f"{path} stands for catalogues in {listed(offered)}; "
+            "choose two with `source_lang` and `target_lang`."
+        )
+    reading.note("JSON catalogues, {} to {}".format(*codes))
+    for catalogue in found:
+        sources, targets = (_messages(catalogue.get(code), code, reading) for code in codes)
+        # Items of a list are known only by their places, which say nothing if one list is shorter.
+        sizes = [
+            Counter(keys[:-1] for keys in side if isinstance(keys[-1], int)) for side in (sources, targets)
+        ]
+        for keys, source in sources.items():
+            if sizes[0][keys[:-1]] != sizes[1][keys[:-1]]:
+                reading.skipped["in lists of different lengths"] += 1
+            elif source.strip() and targets.get(keys, "").strip():
+                yield source, targets[keys]
+            else:
+                reading.skipped["untranslated"] += 1
+        reading.skipped["obsolete"] += len(targets.keys() - sources.keys())
+
+
+def find_catalogues(path: Path, encoding: str | None = None) -> list[Files]:
+    """Return the JSON catalogues that `path` names: one of their files, their folder or their prefix."""
+    if path.is_file():
+        files = [path]
+    elif len(aligned_files(path)) > 1:
+        return []
+    elif path.is_dir():
+        files = [*path.glob("*"), *path.glob("*/*")]
+    else:
+        files = list(path.parent.glob(f"{escape(path.name.rstrip('._-'))}[._-]*"))
+    found: list[Files] = []
+    seen: set[Path] = set()
+    for file in sorted(file.absolute() for file in files if file.suffix.lower() in (".json", ".arb")):
+        if file not in seen and file.is_file() and len(catalogue := _in_all_languages(file)) > 1:
+            seen.update(catalogue.values())
+            if not holds_pairs(file, encoding):
+                found.append(catalogue)
+    return found
+
+
+def _in_all_languages(file: Path) -> Files:
+    """Return the files that differ from this one only in a language, in their names or their folder's."""
+    choices = []
+    for start in [0, *(mark.end() for mark in re.finditer(r"[._-]", file.stem))]:
+        siblings = file.parent.glob(f"{escape(file.stem[:start])}*{escape(file.suffix)}")
+        choices.append({sibling.stem[start:]: sibling for sibling in sorted(siblings)})
+    if base_language(file.parent.name):
+        choices.append(
+            {one.parent.name: one for one in sorted(file.parent.parent.glob(f"*/{escape(file.name)}"))}
+        )
+    choices = [{code: one for code, one in choice.items() if base_language(code)} for choice in choices]
+    return max((choice for choice in choices if file in choice.values()), key=_likelihood, default={})
+
+
+def _likelihood(catalogue: Files) -> tuple[int, int]:
+    """Rate files as one catalogue. Three letters, as in `app` and `nav`, are a language only by chance."""
+    sure = (code for code in catalogue if not re.match(r"[a-z]{3}(\b|_[a-z])", code))
+    return len(set(map(base_language, sure))), len(catalogue)
+
+
+def _messages(file: Path | None, code: str, reading: Reading) -> dict[json_format.Keys, str]:
+    if file is None:
+        return {}
+    source = Source.read(file, encoding=reading.encoding)
+    entries = json_format.messages(json_format.values(source.text, source.name))
+    wrapped = all(len(entry.keys) > 1 and entry.keys[0] == code for entry in entries)  # as in {"en": {...}}
+    return {entry.keys[wrapped:]: entry.text for entry in entries if entry.keys}

@@ -1,64 +1,204 @@
-"""Pairs from records with named fields, as JSON, Parquet and datasets hold them."""
+"""Reading records with named fields: JSON, JSON Lines, Parquet, and datasets on disk or on the Hub."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
-from crossdec.data.readers import columns
-from crossdec.data.readers.report import Report
-from crossdec.data.readers.request import Pair, Request
-from crossdec.data.readers.table import MAX_COLUMNS, SAMPLE_ROWS, select
+import datasets
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from crossdec.data.readers import Pair, Reading, columns, errors_at, listed
+from crossdec.data.readers.tables import MAX_COLUMNS, SAMPLE_ROWS, pairs_in_columns, read_rows
 from crossdec.errors import InputError
-from crossdec.formats.json_parser import SURROGATE
+from crossdec.formats import json as json_format
+from crossdec.system.text_files import MAX_SEGMENT, Text, open_text
 
-Record = tuple[str, Any]  # where it is ("line 3"), and its fields
+Record = tuple[str, Any]  # where it is ("a.jsonl, line 3"), and its content
+
 MAX_FIELD_DEPTH = 4
+MAX_DOCUMENT = 250_000_000  # characters; a JSON document is held in memory
+HUB_DATASET = re.compile(r"hf:(?P<name>[^:@]*/[^:@]+)(:(?P<config>[^@]+))?(@(?P<split>.+))?")
 
 
-def read_records(records: Iterable[Record], request: Request, report: Report) -> Iterator[Pair]:
-    flat = ((place, fields(record, f"{report.name}, {place}")) for place, record in records)
+def read_json(path: Path, reading: Reading) -> Iterator[Pair]:
+    """Yield the pairs of a JSON or JSON Lines file. The content tells which, since both are called .json."""
+    with reading.open(path) as text:
+        if _is_json_lines(text):
+            reading.note("JSON Lines", text.encoding)
+            records = (
+                (f"{text.name}, line {number}", json_format.parse(line, text.name, number))
+                for number, line in enumerate(text.bare_lines(), 1)
+                if line.strip()
+            )
+        else:
+            reading.note("JSON", text.encoding)
+            records = _numbered(_unwrap(_parse_whole(text), text.name), f"{text.name}, record")
+        first = list(islice(records, 1))
+        if first and isinstance(first[0][1], list):
+            rows = (_cells(row, place) for place, row in chain(first, records))
+            yield from read_rows(enumerate(rows, 1), reading)
+        else:
+            yield from _read_records(chain(first, records), reading)
+
+
+def read_parquet(path: Path, reading: Reading) -> Iterator[Pair]:
+    reading.note("Parquet")
+    try:
+        # Without a buffer size, or with pre-buffering, a whole row group is read at once.
+        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+            yield from _read_batches(file.iter_batches(batch_size=1000), reading)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"{path} cannot be read as Parquet ({cause}); fetch or save it again.") from None
+
+
+def read_dataset(path: Path | None, reading: Reading) -> Iterator[Pair]:
+    """Yield the pairs of a `save_to_disk` folder, or with no `path` those of a dataset on the Hub."""
+    hub = HUB_DATASET.fullmatch(reading.name)
+    if not (path or hub):
+        raise InputError(f"{reading.name} is not a dataset's name; write hf:owner/name[:config][@split].")
+    reading.note("Hub dataset" if hub else "saved dataset")
+    try:
+        if hub:  # streamed, to fetch only the split that is asked for and cache nothing
+            dataset, split = datasets.load_dataset(hub["name"], hub["config"], streaming=True), hub["split"]
+        else:
+            dataset, split = datasets.load_from_disk(str(path)), None
+        if isinstance(dataset, dict):
+            split = split or (next(iter(dataset)) if len(dataset) == 1 else "train")
+            if split not in dataset:
+                raise LookupError(f"it has no split {split!r}, only {listed(map(str, dataset))}")
+            reading.note(f"split {split}")
+            dataset = dataset[split]
+        # As Arrow, so that no image or sound beside the text is decoded.
+        yield from _read_batches(dataset.with_format("arrow").iter(1000), reading)
+    except InputError:
+        raise
+    except Exception as error:  # datasets, the Hub client and their parsers share no base class
+        cause = " ".join(str(error).partition("Example of usage")[0].split())[:400].rstrip(".")
+        form = "hf:owner/name[:config]@SPLIT" if hub else f"{path}/SPLIT"
+        raise InputError(f"{reading.name} cannot be loaded ({cause}); check it against {form}.") from error
+
+
+def holds_pairs(path: Path, encoding: str | None) -> bool:
+    """Whether a file is a corpus by itself, and not one language's catalogue."""
+    with open_text(path, encoding=encoding) as text:
+        if _is_json_lines(text):
+            return True
+        document = _parse_whole(text)
+    try:
+        records = _unwrap(document, text.name)
+    except InputError:
+        return False
+    if not isinstance(document, dict) or (records and isinstance(records[0], list)):
+        return True
+    names = list(_fields(records[0], text.name)) if len(records) > 1 else []
+    return columns.is_header(names, Reading(text.name), first=True)
+
+
+def _read_batches(batches: Iterable[pa.RecordBatch], reading: Reading) -> Iterator[Pair]:
+    rows = (row for batch in batches for row in batch.to_pylist())
+    return _read_records(_numbered(rows, f"{reading.name}, row"), reading)
+
+
+def _numbered(records: Iterable[Any], place: str) -> Iterator[Record]:
+    return ((f"{place} {number}", record) for number, record in enumerate(records, 1))
+
+
+def _read_records(records: Iterable[Record], reading: Reading) -> Iterator[Pair]:
+    """Read records as a table whose header is the names of their fields."""
+    flat = ((place, _fields(record, place)) for place, record in records)
     sample = list(islice(flat, SAMPLE_ROWS))
     names = list(dict.fromkeys(name for _, record in sample for name in record))
     if not names:
         return
     if len(names) > MAX_COLUMNS:
-        raise InputError(f"{report.name} has over {MAX_COLUMNS:,} fields; give each pair its own record.")
-    try:
-        sides = columns.by_header(names, request)
-    except ValueError as error:
-        error.args = (f"{report.name}: {error}",)
-        raise
+        raise InputError(f"{reading.name} has over {MAX_COLUMNS:,} fields; give each pair its own record.")
+    with errors_at(reading.name):
+        sides = columns.by_header(names, reading)
     used = {*sides, *(columns.language_columns(names) or ())}  # other fields may hold anything
+    rows = (
+        [_as_text(record.get(name), place) if i in used else "" for i, name in enumerate(names)]
+        for place, record in chain(sample, flat)
+    )
+    yield from pairs_in_columns(rows, names, sides, reading)
 
-    def cells(place: str, record: dict[str, Any]) -> list[str]:
-        where = f"{report.name}, {place}"
-        return [as_text(record.get(name), where) if i in used else "" for i, name in enumerate(names)]
 
-    yield from select((cells(*record) for record in chain(sample, flat)), names, sides, request, report)
+def _fields(record: object, place: str, prefix: str = "", depth: int = 1) -> dict[str, Any]:
+    """Return a record's fields by flat names: `{"translation": {"en": ...}}` has `translation.en`."""
+    if not isinstance(record, dict):
+        raise InputError(f'{place}: not a record; write each pair like {{"en": "Yes", "fr": "Oui"}}.')
+    fields: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict) and depth < MAX_FIELD_DEPTH:
+            fields |= _fields(value, place, f"{prefix}{key}.", depth + 1)
+        else:
+            fields[prefix + key] = value
+    return fields
 
 
-def as_text(value: object, where: str) -> str:
+def _cells(row: object, place: str) -> list[str]:
+    if not isinstance(row, list):
+        raise InputError(f"{place}: not a list like the rows before it; write every pair the same way.")
+    return [_as_text(cell, place) for cell in row]
+
+
+def _as_text(value: object, place: str) -> str:
     if value is None:
         return ""
     if isinstance(value, int | float):
         return str(value).lower()  # `true`, as JSON spells it
     if not isinstance(value, str):
-        raise InputError(f"{where}: a {type(value).__name__} stands where text should; {columns.FLAGS}.")
-    if SURROGATE.search(value):
-        raise InputError(f"{where}: the text holds half of a surrogate pair; mend its \\u escape.")
+        raise InputError(f"{place}: a {type(value).__name__} stands where text should; {columns.REMEDY}.")
+    if json_format.SURROGATE.search(value):
+        raise InputError(f"{place}: the text holds half of a surrogate pair; mend its \\u escape.")
     return value
 
 
-def fields(record: object, where: str) -> dict[str, Any]:
-    if not isinstance(record, dict):
-        raise InputError(f'{where}: not a record; write each pair like {{"en": "Yes", "fr": "Oui"}}.')
-    return dict(_flatten(record, "", MAX_FIELD_DEPTH))
+def _is_json_lines(text: Text) -> bool:
+    """Whether the first line is a whole value, and more follows."""
+    head = "".join(islice(text.chunks(), MAX_SEGMENT // 2**16 + 2)).strip()
+    text.rewind()
+    try:
+        _, end = json_format.DECODER.raw_decode(head)
+    except (ValueError, RecursionError):
+        return not head
+    return end < len(head) and "\n" not in head[:end]
 
 
-def _flatten(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
-    """`{"translation": {"en": ...}}` has the field `translation.en`."""
-    for key, value in record.items():
-        if isinstance(value, dict) and depth > 1:
-            yield from _flatten(value, f"{prefix}{key}.", depth - 1)
-        else:
-            yield prefix + key, value
+def _parse_whole(text: Text) -> Any:
+    chunks, size = [], 0
+    for chunk in text.chunks():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > MAX_DOCUMENT:
+            raise InputError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
+    return json_format.parse("".join(chunks), text.name)
+
+
+def _unwrap(document: Any, name: str) -> list[Any]:
+    """Return the records of a list, of a wrapper such as `{"data": [...]}`, or of one list a column."""
+    if isinstance(document, list):
+        return document
+    if not isinstance(document, dict):
+        return [document]
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    tables = [key for key, value in lists.items() if isinstance(value[0], dict | list)]
+    if len(tables) > 1:
+        raise InputError(f"{name} holds several lists ({', '.join(tables[:20])}); save each in its own file.")
+    if tables:
+        header = [lists["columns"]] if "columns" in lists and tables != ["columns"] else []  # pandas' "split"
+        return header + lists[tables[0]]
+    if len(lists) > 1:
+        if len({len(column) for column in lists.values()}) > 1:
+            raise InputError(f"{name} has columns of different lengths; give each one entry for every pair.")
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    if len(document) > 1 and all(isinstance(value, dict) for value in document.values()):
+        keys = dict.fromkeys(key for value in document.values() for key in value)
+        if all(key.isdecimal() for key in keys):  # pandas' default: each column by row number
+            return [{column: cells.get(key) for column, cells in document.items()} for key in keys]
+        if len(keys) <= max(map(len, document.values())):  # records by their identifiers
+            return list(document.values())
+    return [document]

@@ -1,20 +1,20 @@
-"""Excel workbooks."""
+"""Reading Excel workbooks, with each cell as the spreadsheet shows it."""
 
 import datetime
 import re
-import zipfile
 import zlib
 from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 from lxml import etree
+from lxml.etree import LxmlError
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from crossdec.data.readers.report import Report, listed
-from crossdec.data.readers.request import Pair, Request
-from crossdec.data.readers.table import SAMPLE_ROWS, find_header, read_rows
+from crossdec.data.readers import Pair, Reading, listed
+from crossdec.data.readers.tables import SAMPLE_ROWS, find_header, read_rows
 from crossdec.errors import InputError
 
 # A workbook is held in memory, each sheet as a full grid from A1 to its furthest cell.
@@ -35,6 +35,8 @@ BUILT_IN_FORMATS = {
 }
 PLAIN_NUMBER = re.compile(r"(0+)(\.0+)?( ?%)?")
 ISO_DATES = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S"}
+# What calamine, zipfile and lxml raise for a damaged or encrypted workbook.
+DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, LxmlError)
 
 Sheet = list[list[str]]
 
@@ -48,52 +50,45 @@ class Unshown(str):
         return self  # the table strips each cell, and `str.strip` would lose the class
 
 
-def read(path: Path, request: Request, report: Report) -> Iterator[Pair]:
-    report.note("xlsx")
+def read_xlsx(path: Path, reading: Reading) -> Iterator[Pair]:
+    """Yield the pairs of every visible sheet that has a header, or else of the only one with two columns."""
+    reading.note("xlsx")
     try:
-        _check_size(path)
-        sheets = _sheets(path, report)
-    except (
-        CalamineError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        RuntimeError,
-        LookupError,
-        etree.LxmlError,
-    ) as error:
+        with ZipFile(path) as archive:
+            _check_size(archive, path)
+            sheets = _sheets(archive, path, reading)
+    except DAMAGE as error:
         raise InputError(
             f"{path} cannot be read as xlsx ({error}); save it again, with no password."
         ) from None
-    chosen = [name for name, rows in sheets.items() if _has_header(rows, request, report)]
+    chosen = [name for name, rows in sheets.items() if _has_header(rows, reading)]
     if not chosen:
         chosen = [name for name, rows in sheets.items() if len(rows[0]) > 1] or list(sheets)[:1]
-        if len(chosen) > 1 and not request.source_column:
+        if len(chosen) > 1 and not reading.columns[0]:
             raise InputError(
                 f"{path} has the sheets {listed(chosen)} and no header to choose by; add headers, "
                 "or read them all with `source_column` and `target_column`."
             )
     for name, rows in sheets.items():
-        if name in chosen:
-            report.note(f"sheet {name!r}")
-            for pair in read_rows(enumerate(rows, 1), request, report):
-                if cell := next((cell for cell in pair if isinstance(cell, Unshown)), None):
-                    raise InputError(
-                        f"{path}, sheet {name!r}, {cell.place}: the text that its format makes of {cell} "
-                        "is not stored in the file; type it as text, or save the sheet as CSV."
-                    )
-                yield pair
-        else:
-            report.note(f"sheet {name!r} left out")
+        if name not in chosen:
+            reading.note(f"sheet {name!r} left out")
+            continue
+        reading.note(f"sheet {name!r}")
+        for pair in read_rows(enumerate(rows, 1), reading):
+            if cell := next((cell for cell in pair if isinstance(cell, Unshown)), None):
+                raise InputError(
+                    f"{path}, sheet {name!r}, {cell.place}: the text that its format makes of {cell} "
+                    "is not stored in the file; type it as text, or save the sheet as CSV."
+                )
+            yield pair
 
 
-def _sheets(path: Path, report: Report) -> dict[str, Sheet]:
+def _sheets(archive: ZipFile, path: Path, reading: Reading) -> dict[str, Sheet]:
     sheets = {}
-    with CalamineWorkbook.from_path(path) as workbook, zipfile.ZipFile(path) as archive:
+    with CalamineWorkbook.from_path(path) as workbook:
         for sheet in workbook.sheets_metadata:
             if sheet.visible != SheetVisibleEnum.Visible:
-                report.skipped["hidden sheets"] += 1
+                reading.skipped["hidden sheets"] += 1
             elif sheet.typ == SheetTypeEnum.WorkSheet:
                 grid = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
                 rows = grid.to_python(skip_empty_area=False)
@@ -105,13 +100,13 @@ def _sheets(path: Path, report: Report) -> dict[str, Sheet]:
     return {name: rows for name, rows in sheets.items() if rows}
 
 
-def _has_header(rows: Sheet, request: Request, report: Report) -> bool:
+def _has_header(rows: Sheet, reading: Reading) -> bool:
     sample = islice((row for row in enumerate(rows, 1) if any(row[1])), SAMPLE_ROWS)
-    return find_header(list(sample), request, report.name) is not None
+    return find_header(list(sample), reading) is not None
 
 
 def _as_shown(cell: object, code: str, row: int, column: int) -> str:
-    """The text of a cell with the number format `code`."""
+    """Return the text of a cell with the number format `code`."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bool):
@@ -136,15 +131,12 @@ def _as_shown(cell: object, code: str, row: int, column: int) -> str:
     return unshown
 
 
-def _number_formats(archive: zipfile.ZipFile, sheet: str) -> dict[tuple[int, int], str]:
-    """The format of each styled number by its row and column, from 1. calamine does not report it."""
+def _number_formats(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
+    """Return each styled number's format by its row and column, from 1. calamine does not report it."""
 
     def elements(part: str, path: str) -> list[etree._Element]:
-        if f"xl/{part}" not in archive.namelist():
-            return []
-        return etree.fromstring(archive.read(f"xl/{part}"), etree.XMLParser(resolve_entities=False)).findall(
-            path
-        )
+        content = archive.read(f"xl/{part}") if f"xl/{part}" in archive.namelist() else b"<absent/>"
+        return etree.fromstring(content, etree.XMLParser(resolve_entities=False)).findall(path)
 
     codes = BUILT_IN_FORMATS | {
         custom.get("numFmtId"): custom.get("formatCode", "").lower().replace("\\", "").removesuffix(";@")
@@ -168,24 +160,23 @@ def _number_formats(archive: zipfile.ZipFile, sheet: str) -> dict[tuple[int, int
     return formats
 
 
-def _check_size(path: Path) -> None:
-    """One stray cell in the far corner would make calamine allocate billions, and abort the process."""
-    with zipfile.ZipFile(path) as archive:
-        parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
-        if sum(part.file_size for part in parts) > MAX_UNPACKED:
-            raise InputError(f"{path} unpacks to over {MAX_UNPACKED:,} bytes; save it as CSV.")
-        cells = 0
-        for part in parts:
-            height, width, tail = 0, 0, b""
-            with archive.open(part) as xml:
-                while chunk := xml.read(2**20):
-                    if found := FILLED_CELL.findall(tail + chunk):
-                        height = max(height, *(int(row) for _, row in found))
-                        width = max(width, *map(_column_number, {letters for letters, _ in found}))
-                    tail = chunk[-512:]
-            cells += height * width
-        if cells > MAX_CELLS:
-            raise InputError(f"{path} spans over {MAX_CELLS:,} cells; delete stray cells, or save it as CSV.")
+def _check_size(archive: ZipFile, path: Path) -> None:
+    """Refuse a workbook that is too large. For a cell in the far corner calamine would abort the process."""
+    parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
+    if sum(part.file_size for part in parts) > MAX_UNPACKED:
+        raise InputError(f"{path} unpacks to over {MAX_UNPACKED:,} bytes; save it as CSV.")
+    cells = 0
+    for part in parts:
+        height, width, tail = 0, 0, b""
+        with archive.open(part) as xml:
+            while chunk := xml.read(2**20):
+                if found := FILLED_CELL.findall(tail + chunk):
+                    height = max(height, *(int(row) for _, row in found))
+                    width = max(width, *map(_column_number, {letters for letters, _ in found}))
+                tail = chunk[-512:]
+        cells += height * width
+    if cells > MAX_CELLS:
+        raise InputError(f"{path} spans over {MAX_CELLS:,} cells; delete stray cells, or save it as CSV.")
 
 
 def _column_number(letters: bytes) -> int:
