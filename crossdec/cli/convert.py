@@ -1,11 +1,10 @@
 """Turn a Marian (OPUS-MT), BART, mBART, M2M100, NLLB, Pegasus or T5-family model into a crossdec folder."""
 
 import argparse
-import functools
 from pathlib import Path
 from typing import Any
 
-from crossdec.cli import options
+from crossdec.system.options import LanguageOptions, OverwriteOption
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,24 +13,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--shortlist", metavar="CORPUS", help="learn a shortlist from these pairs, in the languages given"
     )
-    options.add_languages(parser)
-    options.add_overwrite(parser)
+    LanguageOptions.add_flags(parser)
+    OverwriteOption.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
     from crossdec.hub.export import write_converted
 
-    write_converted(
-        args.source,
-        args.folder,
-        source_lang=args.source_lang,
-        target_lang=args.target_lang,
-        overwrite=args.overwrite,
-        learn_shortlist=None if args.shortlist is None else functools.partial(shortlist_for, args),
-    )
+    def learn_shortlist(config: Any, tokenizer: Any) -> Any:
+        from crossdec.training.recipe.shortlist import learn_from_corpus
 
+        return learn_from_corpus(args.shortlist, config, tokenizer, args.source_lang, args.target_lang)
 
-def shortlist_for(args: argparse.Namespace, config: Any, tokenizer: Any) -> Any:
-    from crossdec.training.recipe.shortlist import learn_from_corpus
-
-    return learn_from_corpus(args.shortlist, config, tokenizer, args.source_lang, args.target_lang)
+    learn = None if args.shortlist is None else learn_shortlist
+    languages = LanguageOptions.from_flags(args)
+    write_converted(args.source, args.folder, languages, overwrite=args.overwrite, learn_shortlist=learn)

@@ -10,49 +10,42 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crossdec.cli import options, running
+from crossdec.cli import shared
 from crossdec.errors import InputError
+from crossdec.system.options import OverwriteOption, ReadingOptions, Whole
+from crossdec.system.outputs import FolderKind, claim_folder
+from crossdec.system.processes import Processes, join_processes
+from crossdec.system.text_files import read_lines
+from crossdec.translation.options import SearchOptions, TranslatorOptions
 
 if TYPE_CHECKING:
-    from crossdec.system.processes import Processes
     from crossdec.translation.translator import Translator
 
 logger = logging.getLogger(__name__)
 
-DEFAULT_WORST = 5
+SCORES = FolderKind("scores", marks=("hypotheses.txt",))
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")  # a terminal would obey these
-
-Sides = dict[str, list[str]]  # each is saved as NAME.txt
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    running.add_corpus(parser)
-    running.add_model(parser)
-    running.add_search(parser)
+    parser.add_argument("corpus", metavar="CORPUS", help=shared.CORPUS_HELP)
     parser.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's tokenizer (default: by language)")
+    shared.add_flag(parser, "worst", 5, Whole(0), "list the translations with the lowest chrF")
     parser.add_argument(
-        "--worst",
-        type=options.at_least(0),
-        default=DEFAULT_WORST,
-        metavar="N",
-        help=f"list the translations with the lowest chrF (default: {DEFAULT_WORST})",
-    )
-    parser.add_argument(
-        "--baseline",
-        type=options.model,
-        metavar="MODEL",
-        help="test the difference from this model, or from the folder of an earlier --output",
+        "--baseline", metavar="MODEL", help="test the difference from this model, or from an earlier --output"
     )
     parser.add_argument(
         "--output", type=Path, metavar="DIR", help="save the sources, hypotheses, references and scores here"
     )
-    options.add_overwrite(parser)
+    OverwriteOption.add_flags(parser)
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    ReadingOptions.add_flags(parser)
+    shared.add_models(parser)
+    TranslatorOptions.add_flags(parser)
+    SearchOptions.add_flags(parser, skip=["n_best", "split"])
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.system.outputs import Kind, claim_folder
-    from crossdec.system.processes import join_processes
     from crossdec.translation.evaluation import paired_bootstrap, worst_translations
     from crossdec.translation.metrics import TranslationMetrics
 
@@ -60,94 +53,80 @@ def run(args: argparse.Namespace) -> None:
         with join_processes() as processes:
             output = None
             if args.output and processes.is_first:
-                kind = Kind("scores", marks=("hypotheses.txt",))
-                output = stack.enter_context(claim_folder(args.output, kind, overwrite=args.overwrite))
-            translator = running.open_translator(args, processes)
+                output = stack.enter_context(claim_folder(args.output, SCORES, overwrite=args.overwrite))
+            translator = shared.open_translator(args, processes)
             language = translator.target_lang or args.target_lang
             metrics = TranslationMetrics(target_lang=language, tokenize=args.tokenize)
-            corpus = running.open_corpus(args, translator)[:]
-            sides = {
-                "sources": _one_line_each(corpus["source"]),
-                "references": _one_line_each(corpus["target"]),
-            }
+            corpus = shared.open_corpus(args, translator)[:]
+            sources, references = _one_line_each(corpus["source"]), _one_line_each(corpus["target"])
+            texts = {"sources": sources, "references": references}  # each is saved as NAME.txt
             if args.baseline is not None:
-                sides["baseline"] = _baseline(args, translator, corpus["source"], processes)
-            sides["hypotheses"] = _translate(args, translator, corpus["source"], processes, "model")
+                texts["baseline"] = _baseline(args, translator, corpus["source"], processes)
+            texts["hypotheses"] = _translate(args, translator, corpus["source"], processes, "model")
         if not processes.is_first:
             return
 
-        hypotheses, references = sides["hypotheses"], sides["references"]
-        scores = metrics.compute(predictions=hypotheses, references=references)
-        scores["segments"] = len(hypotheses)
-        if "baseline" in sides:
-            scores["baseline"] = paired_bootstrap(hypotheses, sides["baseline"], references, metrics.bleu)
-        worst = worst_translations(sides["sources"], hypotheses, references, args.worst) if args.worst else []
+        hypotheses = texts["hypotheses"]
+        scores = metrics.compute(predictions=hypotheses, references=references) | {"segments": len(sources)}
+        if "baseline" in texts:
+            scores["baseline"] = paired_bootstrap(hypotheses, texts["baseline"], references, metrics.bleu)
+        worst = worst_translations(sources, hypotheses, references, args.worst)
         try:
             if output:
                 with output.replacing() as folder:
-                    _save(folder, sides, scores)
-        finally:
+                    (folder / "scores.json").write_bytes(f"{json.dumps(scores, indent=2)}\n".encode())
+                    for name, lines in texts.items():
+                        (folder / f"{name}.txt").write_bytes("".join(f"{line}\n" for line in lines).encode())
+        finally:  # the scores are worth having even if they cannot be saved
             print(json.dumps(scores | {"worst": worst}) if args.json else _report(scores, worst))
 
 
 def _translate(
-    args: argparse.Namespace, translator: "Translator", sources: list[str], processes: "Processes", whose: str
+    args: argparse.Namespace, translator: "Translator", sources: list[str], processes: Processes, whose: str
 ) -> list[str]:
+    """The translations, each on one line. Their warnings are logged as a count of each kind."""
     from tqdm import tqdm
 
     from crossdec.translation.windows import windows
 
-    hypotheses: list[str] = []
-    kinds: Counter[str] = Counter()
+    search = SearchOptions.from_flags(args).keywords() | {"split": False, "align": False}
+    del search["n_best"]  # FORWARD
+    found = []
     hide = None if processes.is_first else True
     with tqdm(total=len(sources), unit=" segments", disable=hide, leave=False) as bar:
-        translate = partial(translator.details, **running.search_options(args), split=False, align=False)
-        for found in processes.map(translate, windows(sources)):
-            hypotheses += [translation.text for translation in found]
-            kinds.update(warning.kind for translation in found for warning in translation.warnings)
-            bar.update(len(found))
-    if kinds:
+        for window in processes.map(partial(translator.details, **search), windows(sources)):
+            found += window
+            bar.update(len(window))
+    if kinds := Counter(warning.kind for translation in found for warning in translation.warnings):
         counts = ", ".join(f"{kind} {count:,}" for kind, count in kinds.most_common())
-        logger.info(
-            "The %s's translations have warnings (%s); crossdec translate prints each.", whose, counts
-        )
-    return _one_line_each(hypotheses)
+        logger.info("The %s's translations have warnings (%s); crossdec translate lists them.", whose, counts)
+    return _one_line_each([translation.text for translation in found])
 
 
 def _baseline(
-    args: argparse.Namespace, translator: "Translator", sources: list[str], processes: "Processes"
+    args: argparse.Namespace, translator: "Translator", sources: list[str], processes: Processes
 ) -> list[str]:
     """The baseline's translations: those that an earlier run saved, or else new ones with the same flags."""
-    from crossdec.system.text_files import read_lines
     from crossdec.translation.evaluation import MAX_COMPARED
 
     if len(sources) > MAX_COMPARED:
-        raise InputError(
-            f"`baseline` compares at most {MAX_COMPARED:,} segments, and the corpus has {len(sources):,}; "
-            "use a part of it."
-        )
+        raise InputError(f"`baseline` compares at most {MAX_COMPARED:,} segments; use a part of the corpus.")
     folder = Path(args.baseline)
     if not (folder / "hypotheses.txt").is_file():
-        baseline = running.open_translator(
-            args,
-            processes,
-            model=args.baseline,
-            source_lang=args.source_lang or translator.source_lang,
-            target_lang=args.target_lang or translator.target_lang,
+        source, target = shared.languages(args, translator)
+        other = shared.open_translator(
+            args, processes, model=args.baseline, source_lang=source, target_lang=target
         )
-        return _translate(args, baseline, sources, processes, "baseline")
-    saved, hypotheses = (
-        list(read_lines(folder / f"{name}.txt", encoding="utf-8")) for name in ("sources", "hypotheses")
-    )
-    if saved != _one_line_each(sources) or len(hypotheses) != len(saved):
-        raise InputError(
-            f"{folder} holds the translations of another corpus; give `baseline` a run on this one."
-        )
+        return _translate(args, other, sources, processes, "baseline")
+    saved_sources = list(read_lines(folder / "sources.txt", encoding="utf-8"))
+    hypotheses = list(read_lines(folder / "hypotheses.txt", encoding="utf-8"))
+    if saved_sources != _one_line_each(sources) or len(hypotheses) != len(sources):
+        raise InputError(f"{folder} holds a run on another corpus; give `baseline` a run on this one.")
     return hypotheses
 
 
 def _one_line_each(texts: list[str]) -> list[str]:
-    """So that sacreBLEU's own command gives the same scores on the saved files."""
+    """The texts without line breaks, so that sacreBLEU's command gives the same scores on the saved files."""
     return [" ".join(text.splitlines()) for text in texts]
 
 
@@ -161,12 +140,8 @@ def _report(scores: dict[str, Any], worst: list[dict[str, Any]]) -> str:
     ]
     if baseline := scores.get("baseline"):
         lines += ["", "Against the baseline, by paired bootstrap resampling:"]
-        for name in ("BLEU", "chrF"):
-            ours, theirs, p_value = (
-                scores[name.lower()],
-                baseline[name.lower()],
-                baseline[f"{name.lower()}_p_value"],
-            )
+        for name, key in (("BLEU", "bleu"), ("chrF", "chrf")):
+            ours, theirs, p_value = scores[key], baseline[key], baseline[f"{key}_p_value"]
             verdict = "may be chance" if p_value >= SIGNIFICANT else "better" if ours > theirs else "worse"
             lines.append(f"  {name} {ours - theirs:+6.2f} from {theirs:.2f}, p = {p_value:.3f}: {verdict}")
     if worst:
@@ -177,10 +152,3 @@ def _report(scores: dict[str, Any], worst: list[dict[str, Any]]) -> str:
             text = CONTROL.sub(lambda match: ascii(match[0])[1:-1], segment[name])
             lines.append(f"    {name:<10}  {text}")
     return "\n".join(lines)
-
-
-def _save(folder: Path, sides: Sides, scores: dict[str, Any]) -> None:
-    files = {f"{name}.txt": lines for name, lines in sides.items()}
-    files["scores.json"] = [json.dumps(scores, indent=2)]
-    for name, lines in files.items():
-        (folder / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", newline="\n")

@@ -3,13 +3,11 @@
 import argparse
 from pathlib import Path
 
-from crossdec.cli import options
+from crossdec.system.options import OverwriteOption
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "model", metavar="MODEL", type=options.model, help="a model's folder or Hub name, or `starter`"
-    )
+    parser.add_argument("model", metavar="MODEL", help="a model's folder or Hub name, or `starter`")
     parser.add_argument("folder", metavar="DIR", type=Path, help="the folder to write")
     parser.add_argument(
         "--format",
@@ -17,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="transformers",
         help="one of transformers' own architectures (the default), or a CTranslate2 model",
     )
-    options.add_overwrite(parser)
+    OverwriteOption.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:

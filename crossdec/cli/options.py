@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""FORWARD: until train.py has moved."""
 
 import argparse
 import math

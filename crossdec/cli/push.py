@@ -2,11 +2,9 @@
 
 import argparse
 
-from crossdec.cli import options
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", type=options.model, help="the model's folder, or `starter`")
+    parser.add_argument("model", metavar="MODEL", help="the model's folder, or `starter`")
     parser.add_argument("repo", metavar="REPO", help="the repository, as owner/name; created if need be")
     parser.add_argument("--private", action="store_true", help="publish only into a private repository")
 

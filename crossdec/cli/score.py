@@ -1,29 +1,28 @@
 """Print the log-probability that a model gives to each pair of a corpus, one number a line."""
 
 import argparse
-import os
 import sys
 
-from crossdec.cli import running
-from crossdec.errors import InputError
+from crossdec.cli import shared
+from crossdec.system.options import HardwareOptions, LanguageOptions, ReadingOptions
+from crossdec.system.processes import Processes
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    running.add_corpus(parser)
-    running.add_model(parser)
+    parser.add_argument("corpus", metavar="CORPUS", help=shared.CORPUS_HELP)
+    shared.add_models(parser)
+    for options in (LanguageOptions, ReadingOptions, HardwareOptions):
+        options.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError("Every process would print every score; run this command without a launcher.")
-
     from tqdm import tqdm
 
-    from crossdec.system.processes import Processes
     from crossdec.translation.windows import WINDOW_LINES
 
-    translator = running.open_translator(args, Processes())
-    corpus = running.open_corpus(args, translator)
+    shared.refuse_launcher("Every process would print every score")
+    translator = shared.open_translator(args, Processes())
+    corpus = shared.open_corpus(args, translator)
     with tqdm(total=len(corpus), unit=" pairs", disable=sys.stdout.isatty() or None, leave=False) as bar:
         for pairs in corpus.iter(batch_size=WINDOW_LINES):
             scores = translator.score(pairs["source"], pairs["target"])

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -25,7 +26,10 @@ Fate = Literal[
 ]
 
 
-class Choice(NamedTuple):
+@dataclass(frozen=True)
+class Choice:
+    """A token that may come next."""
+
     id: int
     token: str
     log_probability: float
@@ -44,6 +48,8 @@ class Beam:
 
 @dataclass(frozen=True)
 class Candidate:
+    """A beam with one more token, and what the search did with it."""
+
     beam: int  # the index of the beam that it continues
     choice: Choice
     total: float
@@ -61,6 +67,8 @@ class SearchStep:
 
 @dataclass(frozen=True)
 class Finished:
+    """A translation that has ended."""
+
     ids: list[int]
     tokens: list[str]
     text: str
@@ -89,19 +97,15 @@ def trace_search(
     spelling: Spelling,
     decode: Callable[[list[int]], str],
 ) -> SearchTrace:
+    """Search for the source's translation, and return every step of that search."""
     history: list[Tensor] = []
     ((best,),), options, (limit,), forced = engine.run([source], [limit], direction, beams, 1, history)
-
-    def spell(prefix: Sequence[int], token: int) -> str:
-        return spelling.next_token(prefix, token, best.tokens)
 
     def text(ids: Sequence[int]) -> str:
         return decode(list(ids[forced:])).strip()
 
-    sentence = Sentence(limit, options)
+    sentence, spell = Sentence(limit, options), partial(spelling.next_token, sequence=best.tokens)
     steps = [_replay(sentence, scores[0], spell, text) for scores in history]
-    if not sentence.closed or sentence.finished[0].tokens != best.tokens:
-        raise RuntimeError("The replay of the search differs from the search.")
     finished = [
         Finished(list(ids), spelling(ids), text(ids), ids[-1] not in options.eos, score, list(path))
         for score, ids, path in sentence.finished
@@ -112,18 +116,14 @@ def trace_search(
 
 
 def likeliest(log_probabilities: Tensor, prefix: Sequence[int], spell: Spell) -> list[Choice]:
+    """The likeliest tokens to follow `prefix`, without those that are forbidden."""
     values, ids = log_probabilities.topk(min(LIKELIEST, len(log_probabilities)))
     pairs = zip(ids.tolist(), values.tolist(), strict=True)
     return [Choice(token, spell(prefix, token), value) for token, value in pairs if value > -math.inf]
 
 
-def _replay(
-    sentence: Sentence,
-    scores: Tensor,  # (beams, vocab)
-    spell: Spell,
-    text: Callable[[Sequence[int]], str],
-) -> SearchStep:
-    """Advance the sentence on the scores that the search saw, and note what became of each candidate."""
+def _replay(sentence: Sentence, scores: Tensor, spell: Spell, text: Callable[[Any], str]) -> SearchStep:
+    """Advance the sentence on one step's scores, (beams, vocab), and note what became of each candidate."""
     before = sentence.running
     scale = (len(before[0].tokens) + 1) ** sentence.options.length_penalty
     finished_total = sentence.finished[0].score * scale if sentence.finished else None
@@ -165,6 +165,8 @@ def _top_candidates(sentence: Sentence, scores: Tensor) -> list[tuple[float, int
 
 
 def _fate(tokens: tuple[int, ...], rank: int, considered: int, sentence: Sentence) -> Fate:
+    """What became of a candidate, once `sentence` has advanced past the first `considered` of them."""
+
     def among(hypotheses: list[Hypothesis]) -> bool:
         return any(hypothesis.tokens == tokens for hypothesis in hypotheses)
 

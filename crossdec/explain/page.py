@@ -1,4 +1,4 @@
-"""A trace as one HTML file: the files in assets/, with the numbers as JSON."""
+"""A trace as one HTML file: the files in assets/, with the trace's fields as JSON."""
 
 import base64
 import dataclasses
@@ -10,15 +10,11 @@ import math
 from collections.abc import Iterable
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
 from crossdec.errors import InputError
-
-if TYPE_CHECKING:
-    from crossdec.explain.stages import StackTrace
-    from crossdec.explain.tracing import Trace
 
 logger = logging.getLogger(__name__)
 
@@ -28,62 +24,38 @@ SCRIPTS = (
     *("trace", "address", "controls", "heatmap", "theme"),
     *("stack", "decoding", "teacher_forcing", "embedding", "attention", "output"),
 )
-# The page holds these alone: the rest of a config can name local paths.
-CONFIG_FIELDS = (
-    "activation_function",
-    "d_model",
-    "decoder_attention_heads",
-    "decoder_ffn_dim",
-    "decoder_key_value_heads",
-    "decoder_layers",
-    "encoder_attention_heads",
-    "encoder_key_value_heads",
-    "encoder_layers",
-    "gated_ffn",
-    "norm_type",
-    "normalize_before",
-    "normalize_embedding",
-    "output_bias",
-    "position_embedding_type",
-    "position_offset",
-    "scale_attention",
-    "scale_decoder_outputs",
-    "scale_embedding",
-    "share_relative_attention_bias",
-    "sinusoid_layout",
-    "target_vocab_size",
-    "tie_word_embeddings",
-    "use_bias",
-)
+# The page holds a config's numbers and switches, and these words. Any other text may name a local path.
+CONFIG_WORDS = ("activation_function", "norm_type", "position_embedding_type", "sinusoid_layout")
 
 
-def render(trace: "Trace", layers: Iterable[int] | None) -> str:
-    depth = max(len(trace.encoder.layers), len(trace.decoder.layers))
-    if layers is not None:
-        chosen = _checked(list(layers), depth, len(trace.decoder.layers))
-        if _size(page := _page(trace, chosen)) >= MAX_BYTES:
-            remedy = "name fewer `layers`" if len(chosen) > 1 else "give a shorter sentence"
-            raise InputError(f"{_too_large(page)} with layers {_listed(chosen)}; {remedy}.")
-        return page
+def render(trace: dict[str, Any], layers: Iterable[int] | None) -> str:
+    """The page for the fields of a `Trace`, with these layers, or else with as many as fit."""
+    decoder_depth = len(trace["decoder"].layers)
+    depth = max(len(trace["encoder"].layers), decoder_depth)
+    if layers is None:
+        # The decoder's last layer decides the output, and its first reads X. The others follow from the top.
+        last, *optional = dict.fromkeys([decoder_depth, 1, *range(depth, 0, -1)])
+        chosen = [last]
+    else:
+        chosen, optional = _checked(list(layers), depth, decoder_depth), []
 
-    # The decoder's last layer decides the output, and its first reads X. The others follow from the top.
-    order = list(dict.fromkeys([len(trace.decoder.layers), 1, *range(depth, 0, -1)]))
-    page, chosen = _page(trace, order[:1]), order[:1]
-    if _size(page) >= MAX_BYTES:
-        raise InputError(f"{_too_large(page)} even with one layer; give a shorter sentence.")
-    for number in order[1:]:
-        if _size(larger := _page(trace, [*chosen, number])) >= MAX_BYTES:
-            logger.warning(
-                "To stay under %g MB the page holds layers %s of %d; choose others with `layers`.",
-                *(MAX_BYTES / 1e6, _listed(chosen), depth),
-            )
+    page = _page(trace, chosen)
+    if (size := len(page.encode())) >= MAX_BYTES:
+        remedy = "; name fewer `layers`" if len(chosen) > 1 else " even with one layer; shorten the sentence"
+        problem = f"The page would take {size / 1e6:.1f} MB, over its limit of {MAX_BYTES / 1e6:g} MB"
+        raise InputError(f"{problem}{remedy}.")
+    for number in optional:
+        larger = _page(trace, [*chosen, number])
+        if len(larger.encode()) >= MAX_BYTES:
+            message = "To stay under %g MB the page holds layers %s of %d; choose others with `layers`."
+            logger.warning(message, MAX_BYTES / 1e6, ",".join(map(str, sorted(chosen))), depth)
             break
         page, chosen = larger, [*chosen, number]
     return page
 
 
 def framed(page: str) -> str:
-    """For a notebook, whose own styles and scripts must not meet the page's."""
+    """The page in a sandboxed frame, so that a notebook's styles and scripts do not meet its own."""
     return (
         '<iframe title="crossdec explain" sandbox="allow-scripts" style="width:100%;height:800px;border:0" '
         f'srcdoc="{html.escape(page)}"></iframe>'
@@ -99,21 +71,29 @@ def _checked(layers: list[int], depth: int, decoder_depth: int) -> list[int]:
     return sorted(set(layers))
 
 
-def _page(trace: "Trace", layers: list[int]) -> str:
+def _page(trace: dict[str, Any], layers: list[int]) -> str:
     assets = files(__package__) / "assets"
-    style = (assets / "page.css").read_text("utf-8")
     script = "\n".join((assets / f"{name}.js").read_text("utf-8") for name in SCRIPTS)
     data = json.dumps(_data(trace, layers), ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     return Template((assets / "page.html").read_text("utf-8")).substitute(
-        title=html.escape(trace.source),
-        style=style,
+        title=html.escape(trace["source"]),
+        style=(assets / "page.css").read_text("utf-8"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         data=data.replace("<", "\\u003c"),  # so that no text can close the element
     )
 
 
-def _data(trace: "Trace", layers: list[int]) -> dict[str, Any]:
+def _data(trace: dict[str, Any], layers: list[int]) -> dict[str, Any]:
+    """What the page's scripts read, as plain values. A layer that is left out is None."""
+    shown, config = dict(trace), trace["config"]
+    shown["log_sums"] = shown.pop("logits").logsumexp(dim=-1).tolist()  # a logit less its log-probability
+    numbers = [name for name, value in vars(config).items() if isinstance(value, int | float | None)]
+    shown["config"] = {name: getattr(config, name) for name in (*numbers, "target_vocab_size", *CONFIG_WORDS)}
+    for name in ("encoder", "decoder"):
+        kept = [layer if number in layers else None for number, layer in enumerate(trace[name].layers, 1)]
+        shown[name] = vars(trace[name]) | {"layers": kept}
+
     blobs: dict[str, int] = {}  # many stages are another's input, and are stored once
 
     def plain(value: Any) -> Any:
@@ -122,38 +102,13 @@ def _data(trace: "Trace", layers: list[int]) -> dict[str, Any]:
             return {"blob": blobs.setdefault(blob, len(blobs)), "scale": scale, "shape": list(value.shape)}
         if dataclasses.is_dataclass(value):
             return plain(vars(value))
-        if hasattr(value, "_asdict"):
-            return plain(value._asdict())
         if isinstance(value, dict):
             return {name: plain(each) for name, each in value.items()}
         if isinstance(value, list):
             return [plain(each) for each in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    def chosen(stack: "StackTrace") -> dict[str, Any]:
-        kept = [layer if number in layers else None for number, layer in enumerate(stack.layers, start=1)]
-        return {**vars(stack), "layers": kept}
-
-    names = (
-        "source",
-        "translation",
-        "unknown",
-        "target",
-        "source_lang",
-        "target_lang",
-        "search",
-        "predictions",
-    )
-    data = plain(
-        {
-            **{name: getattr(trace, name) for name in names},
-            "config": {name: getattr(trace.config, name) for name in CONFIG_FIELDS},
-            "encoder": chosen(trace.encoder),
-            "decoder": chosen(trace.decoder),
-            "log_sums": trace.logits.logsumexp(dim=-1).tolist(),  # a logit is its log-probability plus this
-        }
-    )
-    return {**data, "blobs": list(blobs)}
+    return {**plain(shown), "blobs": list(blobs)}
 
 
 def _half_precision(tensor: Tensor) -> tuple[str, float]:
@@ -161,15 +116,3 @@ def _half_precision(tensor: Tensor) -> tuple[str, float]:
     largest = float(tensor.nan_to_num(0, 0, 0).abs().max())
     scale = 2.0 ** (math.frexp(largest)[1] - 15)
     return base64.b64encode((tensor.double() / scale).numpy().astype("<f2").tobytes()).decode(), scale
-
-
-def _size(page: str) -> int:
-    return len(page.encode())
-
-
-def _too_large(page: str) -> str:
-    return f"The page would take {_size(page) / 1e6:.1f} MB, over its limit of {MAX_BYTES / 1e6:g} MB,"
-
-
-def _listed(layers: list[int]) -> str:
-    return ",".join(map(str, sorted(layers)))

@@ -16,6 +16,8 @@ CONTEXT = 3  # tokens on either side that can share a character with a token
 
 
 class Spelling:
+    """Spells the tokens of a source, or of a `target`. `tags` has the id of each language's tag."""
+
     def __init__(
         self, tokenizer: PreTrainedTokenizerBase, tags: dict[str, int], *, target: bool = False
     ) -> None:

@@ -1,26 +1,20 @@
 """Converting a model into a crossdec folder, and exporting one. A folder is written whole or not at all."""
 
-import copy
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedModel
-
-from crossdec.data.shortlist import Shortlist
 from crossdec.engines.ctranslate2_export import export_ctranslate2
 from crossdec.errors import ExistsError, InputError
 from crossdec.hub.card import Card
-from crossdec.modeling import CrossDecForConditionalGeneration
-from crossdec.storage.conversion import assemble, check_family, convert, layout_of, set_default_direction
-from crossdec.storage.families import FAMILIES
-from crossdec.storage.folder import MODEL, has_tokenizer, local_folder, read_config, read_shortlist
+from crossdec.storage.conversion import check_family, to_stock
+from crossdec.storage.folder import MODEL, has_tokenizer, local_folder, read_config
 from crossdec.storage.language_tags import set_default_languages
-from crossdec.storage.loading import load_model
-from crossdec.storage.reading import read_tokenizer
-from crossdec.storage.saving import save_model
+from crossdec.storage.loading import convert, load_model, read_tokenizer, save_model
+from crossdec.storage.shortlist import Shortlist, read_shortlist
+from crossdec.system.options import LanguageOptions
 from crossdec.system.outputs import claim_folder
 
 logger = logging.getLogger(__name__)
@@ -29,9 +23,8 @@ logger = logging.getLogger(__name__)
 def write_converted(
     source: str,
     folder: Path,
+    languages: LanguageOptions,
     *,
-    source_lang: str | None,
-    target_lang: str | None,
     overwrite: bool,
     learn_shortlist: Callable[[Any, Any], Shortlist] | None = None,  # from the config and the tokenizer
 ) -> None:
@@ -41,7 +34,7 @@ def write_converted(
         tokenizer = read_tokenizer(source) if learn_shortlist or has_tokenizer(source) else None
         if learn_shortlist and getattr(tokenizer, "separate_vocabs", False):
             raise InputError("A shortlist needs one vocabulary for both languages; leave out `shortlist`.")
-        model = convert(source, tokenizer=tokenizer, source_lang=source_lang, target_lang=target_lang)
+        model = convert(source, tokenizer=tokenizer, **languages.keywords())
         if tokenizer is None:
             logger.warning("%s has no tokenizer; save one into %s before translating.", source, folder)
         else:
@@ -66,24 +59,6 @@ def export(name: str, folder: Path, format: str, *, overwrite: bool) -> None:
             Card.of(model, name, is_stock=True).write(scratch, folder)
             kind = f"as a {type(stock).__name__}"
     logger.info("Wrote %s %s.", folder, kind)
-
-
-def to_stock(model: CrossDecForConditionalGeneration) -> PreTrainedModel:
-    """The model in the first family of transformers that can express it. It is to be saved, not run."""
-    config = model.config
-    names = sorted(FAMILIES, key=lambda name: name != config.original_model_type)
-    families = [FAMILIES[name] for name in names]
-    obstacles = {family: layout_of(family).obstacles(family, config) for family in families}
-    family = min(families, key=lambda family: len(obstacles[family]))
-    if settings := ", ".join(f"{name}={getattr(config, name)}" for name in obstacles[family]):
-        raise InputError(
-            f"No family in transformers has this model's settings: the nearest, {family.name}, cannot have "
-            f"{settings}. Publish the model as it is, or export it with `format=ctranslate2`."
-        )
-    stock = assemble(family.model_class, *layout_of(family).to_theirs(family, model))
-    stock.generation_config = copy.deepcopy(model.generation_config)
-    set_default_direction(stock, config)
-    return stock
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from crossdec.pretrained import AUTO_MAP, CORE_MARK, PIPELINES, core_files
 from crossdec.storage import folder as stored
 from crossdec.storage.folder import CARD, CONFIG, SHORTLIST
 from crossdec.storage.loading import load_model
+from crossdec.storage.shortlist import read_shortlist
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ def push(name: stored.Name, repo: str, *, private: bool = False) -> str:
         raise InputError(f"{repo!r} is not a repository's name; write it as owner/name.") from error
     if get_token() is None:
         raise AccessError("There is no Hub token; run `hf auth login`, or set HF_TOKEN to a write token.")
-    files = files_to_push(Path(stored.resolve(name)))
+    files = files_to_push(Path(stored.resolve_starter(name)))
 
     api = HfApi()
     try:
@@ -54,7 +55,7 @@ def files_to_push(folder: Path) -> Files:
             "`crossdec train`, `convert` or `export --format transformers` wrote."
         )
     names = [*tokenizer.vocab_files_names.values(), stored.TOKENIZER, *stored.ADDED_TOKENS, *stored.LICENSES]
-    if stored.read_shortlist(folder, model.config):
+    if read_shortlist(folder, model.config):
         names.append(SHORTLIST)
     elif (folder / SHORTLIST).exists():
         logger.warning("The shortlist is not sent, since the weights have changed since it was learnt.")

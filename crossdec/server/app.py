@@ -1,59 +1,75 @@
-"""The routes: who may ask, how many may wait, and how a mistake is answered."""
+"""The HTTP side of the server: the routes, the limits on what is admitted, and listening on a port."""
 
 import hmac
+import json
 import logging
+import secrets
+import signal
+import socket
 import traceback
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from time import monotonic
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
+import uvicorn
 from anyio import CapacityLimiter, to_thread
-from fastapi import FastAPI, HTTPException, Request
+from fastapi import FastAPI, Request
 from fastapi.responses import FileResponse, JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
-from starlette.exceptions import HTTPException as AnyHTTPException
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import Message
 
-from crossdec.errors import CrossDecError
-from crossdec.formats.names import EXTENSIONS
-from crossdec.server import replies, requests
-from crossdec.server.downloads import LIFETIME, Downloads
-from crossdec.server.service import Service, described
+from crossdec.errors import CrossDecError, NetworkError
+from crossdec.formats import EXTENSIONS
+from crossdec.server import api
+from crossdec.server.service import Service
+from crossdec.text.languages import parse_language
 
 logger = logging.getLogger(__name__)
 
-MAX_TEXT_REQUESTS = 256  # accepted and not yet answered
-MAX_FILE_REQUESTS = 8
+MAX_TEXT_REQUESTS, MAX_FILE_REQUESTS = 256, 8  # accepted and not yet answered
+MAX_TEXT_BODY, MAX_FILE_BODY = 2 * 2**20, 10 * 2**20  # bytes; percent-encoding takes up to 12 a character
+DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES = 600, 256 * 2**20  # how long files are held, and how much of them
 ASSETS = Path(__file__).parent / "assets"
 PAGE_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
 
-Result = TypeVar("Result")
+
+class Download(NamedTuple):
+    """A translated file, which is held in memory until it expires."""
+
+    name: str
+    content: bytes
+    expires: float
 
 
 class Entrance:
-    """Admits requests of one kind, and gives each a thread in which to wait for its batches."""
+    """Admits a limited number of requests, and gives each a thread in which to wait for its batches."""
 
     def __init__(self, service: Service, api_key: str | None, places: int, max_bytes: int) -> None:
         self._service, self._api_key, self._max_bytes = service, api_key, max_bytes
         self._free = places
         self._threads = CapacityLimiter(places)
 
-    async def answer(
-        self,
-        request: Request,
-        kind: type[requests.Fields],
-        work: Callable[[Service, requests.Fields], Result],
-    ) -> Result:
+    async def answer(self, request: Request, kind: type[api.Detect | api.TranslateFile]) -> Any:
+        """Read the request as one of this kind, and return its answer."""
         # A request takes a place only once it has arrived whole, so a stalled upload holds none.
-        async with requests.read_fields(request, self._max_bytes) as fields:
+        async with _read_fields(_limited(request, self._max_bytes), self._max_bytes) as fields:
             self._check_key(fields.get("api_key"))
-            asked = requests.checked(kind, fields)
+            try:
+                asked = kind.model_validate({name: each for name, each in fields.items() if each is not None})
+            except ValidationError as error:
+                first = error.errors()[0]
+                problem = f"{first['loc'][0]} ({first['msg']})"
+                raise HTTPException(400, f"Invalid request: check the parameter {problem}.") from None
             if not self._free:
-                raise too_busy()
+                raise _too_busy()
             self._free -= 1
             try:
-                return await to_thread.run_sync(work, self._service, asked, limiter=self._threads)
+                return await to_thread.run_sync(asked.answer, self._service, limiter=self._threads)
             except CrossDecError as error:
                 raise HTTPException(400, str(error)) from None
             except Exception as error:
@@ -73,46 +89,87 @@ class Entrance:
             raise HTTPException(403, "Invalid API key.")
 
 
-def too_busy() -> HTTPException:
+def _too_busy() -> HTTPException:
     return HTTPException(429, "The server is busy; try again in a moment.", headers={"Retry-After": "1"})
 
 
-def create_app(service: Service, *, api_key: str | None = None) -> FastAPI:
-    @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        yield
-        service.close()
+def _limited(request: Request, max_bytes: int) -> Request:
+    """The request with a limit on its body. Starlette's own limit does not answer in JSON."""
+    refusal = HTTPException(413, f"This request may take at most {max_bytes // 2**20} MB; split it.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise refusal
+    received = 0
 
-    # FastAPI's own documentation pages load scripts from elsewhere.
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
-    texts = Entrance(service, api_key, MAX_TEXT_REQUESTS, requests.MAX_TEXT_BODY)
-    files = Entrance(service, api_key, MAX_FILE_REQUESTS, requests.MAX_FILE_BODY)
-    downloads, languages = Downloads(), service.languages()
+    async def receive() -> Message:
+        nonlocal received
+        message = await request.receive()
+        received += len(message.get("body", b""))
+        if received > max_bytes:
+            raise refusal
+        return message
 
-    @app.exception_handler(AnyHTTPException)
-    async def refuse(_: Request, error: AnyHTTPException) -> Response:
+    return Request(request.scope, receive)
+
+
+@asynccontextmanager
+async def _read_fields(request: Request, max_bytes: int) -> AsyncIterator[dict[str, Any]]:
+    """Yield the query's fields and those of the JSON or form. An upload is open until the block ends."""
+    fields: dict[str, Any] = dict(request.query_params)
+    if "json" in request.headers.get("content-type", ""):
+        try:
+            body = json.loads(await request.body())
+        except (ValueError, RecursionError):
+            body = None
+        if not isinstance(body, dict):
+            raise HTTPException(400, "Invalid request: the body is not a JSON object.")
+        yield fields | body
+        return
+    async with request.form(max_files=1, max_fields=api.MAX_TEXTS + 10, max_part_size=max_bytes) as form:
+        fields |= form
+        if len(texts := form.getlist("q")) > 1:
+            fields["q"] = texts
+        yield fields
+
+
+def create_server(service: Service, api_key: str | None = None) -> uvicorn.Server:
+    """A server with LibreTranslate's routes and the page. `run([listener])` starts it."""
+    app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
+    texts = Entrance(service, api_key, MAX_TEXT_REQUESTS, MAX_TEXT_BODY)
+    files = Entrance(service, api_key, MAX_FILE_REQUESTS, MAX_FILE_BODY)
+    languages = [{**_described(code), "targets": service.targets(code)} for code in service.codes]
+    downloads: dict[str, Download] = {}  # only the event loop's thread uses it, so it needs no lock
+
+    def drop_expired() -> None:
+        for token in [token for token, held in downloads.items() if held.expires <= monotonic()]:
+            del downloads[token]
+
+    @app.exception_handler(HTTPException)
+    async def refuse(_: Request, error: HTTPException) -> Response:
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
 
     @app.post("/translate")
     async def translate(request: Request) -> Response:
-        return JSONResponse(await texts.answer(request, requests.Translation, replies.translation))
+        return JSONResponse(await texts.answer(request, api.Translate))
 
     @app.post("/detect")
     async def detect(request: Request) -> Response:
-        return JSONResponse(await texts.answer(request, requests.Detection, replies.detections))
+        return JSONResponse(await texts.answer(request, api.Detect))
 
     @app.post("/translate_file")
     async def translate_file(request: Request) -> Response:
-        if downloads.is_full():
-            raise too_busy()
-        name, content, reply = await files.answer(request, requests.Upload, replies.translated_file)
-        address = request.url_for("download_file", token=downloads.add(name, content))
-        return JSONResponse({"translatedFileUrl": str(address), **reply})
+        drop_expired()
+        if sum(len(held.content) for held in downloads.values()) >= MAX_DOWNLOAD_BYTES:
+            raise _too_busy()
+        name, content, reply = await files.answer(request, api.TranslateFile)
+        token = secrets.token_urlsafe(24)
+        downloads[token] = Download(name, content, monotonic() + DOWNLOAD_SECONDS)
+        return JSONResponse({"translatedFileUrl": str(request.url_for("download", token=token)), **reply})
 
     @app.get("/download_file/{token}")
-    async def download_file(token: str) -> Response:
+    async def download(token: str) -> Response:
+        drop_expired()
         if (found := downloads.get(token)) is None:
-            raise HTTPException(404, f"There is no such file; each is kept for {LIFETIME // 60} minutes.")
+            raise HTTPException(404, f"No such file; each is kept for {DOWNLOAD_SECONDS // 60} minutes.")
         name = quote(found.name, safe="", errors="replace")
         headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
         return Response(found.content, headers=headers, media_type="application/octet-stream")
@@ -127,11 +184,11 @@ def create_app(service: Service, *, api_key: str | None = None) -> FastAPI:
         return {
             "apiKeys": api_key is not None,
             "keyRequired": api_key is not None,
-            "charLimit": requests.MAX_CHARACTERS,
+            "charLimit": api.MAX_CHARACTERS,
             "filesTranslation": True,
             "supportedFilesFormat": list(EXTENSIONS),
             "suggestions": False,
-            "language": {"source": described(source), "target": described(target)},
+            "language": {"source": _described(source), "target": _described(target)},
         }
 
     @app.get("/health")
@@ -143,4 +200,34 @@ def create_app(service: Service, *, api_key: str | None = None) -> FastAPI:
         return FileResponse(ASSETS / "page.html", headers={"Content-Security-Policy": PAGE_POLICY})
 
     app.mount("/assets", StaticFiles(directory=ASSETS))
-    return app
+    # There is no access log, since an address may hold the user's text.
+    return uvicorn.Server(uvicorn.Config(app, access_log=False, log_level="warning", server_header=False))
+
+
+def _described(code: str) -> dict[str, str]:
+    language = parse_language(code)
+    return {"code": code, "name": language.display_name() if language else code}
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """A socket that listens on the port. Clients wait there until a server runs on it."""
+    try:
+        family, *_ = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, UnicodeError) as error:
+        raise NetworkError(
+            f"Cannot listen on {host}, port {port} ({error}); choose another `host` or `port`."
+        ) from None
+    # Otherwise a reply's body waits 40 ms for the acknowledgement of its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def serve(service: Service, api_key: str | None, listener: socket.socket) -> None:
+    """Answer requests until SIGTERM, and return once every accepted one is answered."""
+    server = create_server(service, api_key)
+    # uvicorn raises the signal again when it has finished, which by default would end in a failure status.
+    signal.signal(signal.SIGTERM, lambda *_: setattr(server, "should_exit", True))
+    host, port, *_ = listener.getsockname()
+    logger.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+    server.run([listener])

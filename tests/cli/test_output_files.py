@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from crossdec.cli import main
-from crossdec.system.overwriting import new_text_output
+from crossdec.system.outputs import new_text_output
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "formats" / "cases"

@@ -12,6 +12,7 @@ import pytest
 from fake_models import SENTENCES
 
 from crossdec import Translator
+from crossdec.cli import main
 
 LINES = ["The car. A dog.", "", "  42", "The café\u2028is here"]
 ANSWERS = "[The car.] [A dog.]\n\n  42\n[The café]\u2028[is here]\n"
@@ -75,7 +76,6 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (["--input", source, "--output", source], "replace its source"),
         (["dog", "--output", tmp_path], "is a folder"),
         (["--input", source, "--encoding", "utf-8", "--output", old], "line 2"),
-        (["dog", "--protect", "("], "--protect takes regular expressions"),
         (["dog", "--previous", old], "take --previous"),
         (["dog", "--n-best", 2, "--mbr", 4], "do not go together"),
         (["dog", "--format", "po", "--json"], "is for lines of text"),
@@ -86,6 +86,25 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (message,) = run("translate", *arguments, status=1).splitlines()
         assert words in message
     assert old.read_text() == "kept"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["translate", "--protect", "("], "--protect takes regular expressions"),
+        (["translate", "--beam-threshold", "nan"], "--beam-threshold must be at least 0"),
+        (["serve", "--beams", "257"], "--beams must be at least 1 and at most 256"),
+        (["serve", "--port", "65536"], "at most 65,535"),
+        (["explain", "dog", "--beams", "17"], "--beams must be at least 1 and at most 16"),
+        (["explain", "dog", "--layers", "1-3"], "--layers must be a whole number"),
+        (["evaluate", "corpus", "--engine", "onnx"], "--engine must be one of torch, ctranslate2, auto"),
+    ],
+)
+def test_a_bad_value_gets_one_line_that_names_its_flag(arguments, words, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    (message,) = capsys.readouterr().err.splitlines()
+    assert words in message
 
 
 def test_score_prints_a_number_for_each_pair(run, model, corpus):

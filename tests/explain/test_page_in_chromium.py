@@ -8,7 +8,7 @@ from PIL import Image
 from tokenizers import AddedToken
 
 from crossdec import trace, train_tokenizer
-from crossdec.storage.starter import TATOEBA_STARTER
+from crossdec.storage.folder import TATOEBA_STARTER
 
 pytestmark = pytest.mark.heavy
 

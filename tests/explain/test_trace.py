@@ -230,7 +230,7 @@ def test_characters_that_the_tokenizer_lacks_are_reported(tmp_path, caplog):
         ({"text": "the " * 40}, ValueError, "at most 32"),
         ({"target": "le " * 40}, ValueError, "target has .* at most 32"),
         ({"target": ""}, ValueError, "target is empty"),
-        ({"beams": 17}, ValueError, "from 1 to 16"),
+        ({"beams": 17}, ValueError, "at least 1 and at most 16"),
         ({"beam_threshold": -1}, ValueError, "at least 0"),
         ({"target_lang": "de"}, ValueError, "translates en→fr"),
         ({"tokenizer": None}, ValueError, "give its tokenizer"),

@@ -10,12 +10,11 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from crossdec import CrossDecConfig
 from crossdec.cli import main
-from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.hub.card import Card
-from crossdec.storage.folder import SHORTLIST, write_shortlist
+from crossdec.storage.folder import SHORTLIST, TATOEBA_STARTER
 from crossdec.storage.loading import load_model
-from crossdec.storage.starter import TATOEBA_STARTER
+from crossdec.storage.shortlist import Shortlist, write_shortlist
 
 pytestmark = pytest.mark.heavy
 

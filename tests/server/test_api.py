@@ -9,9 +9,8 @@ from libretranslatepy import LibreTranslateAPI
 from serving import Shouting, serving
 
 from crossdec import CrossDecError
-from crossdec.server import app, downloads
-from crossdec.server.detection import detect
-from crossdec.server.service import Service
+from crossdec.server import app
+from crossdec.server.service import Service, detect
 
 EN_FR = {"source": "en", "target": "fr"}
 ENGLISH, GERMAN = "The weather is very nice this morning.", "Das Wetter ist heute Morgen sehr schön."
@@ -164,12 +163,12 @@ def test_a_bad_file_is_refused(client, name, size, status, words):
 
 
 def test_held_files_are_bounded_and_expire(monkeypatch):
-    monkeypatch.setattr(downloads, "CAPACITY", 3)
+    monkeypatch.setattr(app, "MAX_DOWNLOAD_BYTES", 3)
     with serving(Shouting()) as client:
         address = upload(client, "a.txt", "text").json()["translatedFileUrl"]
         assert upload(client, "b.txt", "text").status_code == 429
-        later = downloads.monotonic() + downloads.LIFETIME
-        monkeypatch.setattr(downloads, "monotonic", lambda: later)
+        later = app.monotonic() + app.DOWNLOAD_SECONDS
+        monkeypatch.setattr(app, "monotonic", lambda: later)
         assert client.get(address).status_code == 404
         assert upload(client, "b.txt", "text").status_code == 200
 
@@ -212,5 +211,4 @@ def test_a_model_that_would_serve_nothing_is_refused(models, words):
 def test_a_one_way_service_has_only_the_translators_own_direction():
     model = Shouting([("en", "fr"), ("en", "de")], source_lang="en", target_lang="de")
     service = Service([("model", model)], one_way=True)
-    service.close()
     assert service.pairs == [("en", "de")]

@@ -1,12 +1,12 @@
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossdec.server.batching import BATCH, SHORT, Batcher, Job, Queue
+from crossdec.server.service import BATCH, SHORT, Batcher, Job, Queue
 
 
 def run_together(*jobs):
@@ -16,7 +16,7 @@ def run_together(*jobs):
     for job in jobs:
         queue.put(job)
     queued.set()
-    queue.close()
+    wait([job.results for job in jobs], 60)
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.lists(st.integers(0, BATCH // 3), min_size=1, max_size=2))))
@@ -64,4 +64,3 @@ def test_a_long_request_goes_in_turns_and_holds_up_no_short_one():
         released.set()
         assert long.result() == texts
     assert sizes == [8, 8, 4]
-    batcher.close()

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import httpx2
 
-from crossdec.server.app import create_app
-from crossdec.server.listening import address, create_server, listen
+from crossdec.server.app import create_server, listen
 from crossdec.server.service import Service
 from crossdec.translation.results import Translation, TranslationWarning
 
@@ -47,10 +46,11 @@ class Shouting:
 def serving(*translators, api_key=None):
     """Yields a client of the server."""
     service = Service([(f"model {number}", one) for number, one in enumerate(translators, start=1)])
-    server = create_server(create_app(service, api_key=api_key))
+    server = create_server(service, api_key)
     with listen("127.0.0.1", 0) as listener:
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))
-        with httpx2.Client(base_url=address(listener), timeout=60, trust_env=False, verify=False) as client:
+        with httpx2.Client(base_url=address, timeout=60, trust_env=False, verify=False) as client:
             thread.start()
             try:
                 yield client

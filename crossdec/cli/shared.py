@@ -1,0 +1,76 @@
+"""What several commands share: flags, the translator and the corpus that those name, and JSON output."""
+
+import argparse
+import json
+import logging
+import os
+from typing import TYPE_CHECKING, Any
+
+from crossdec.errors import InputError
+from crossdec.system.options import Option, ReadingOptions, flag_arguments
+from crossdec.system.processes import Processes
+from crossdec.translation.options import TranslatorOptions
+
+if TYPE_CHECKING:
+    from datasets import Dataset
+
+    from crossdec.translation.translator import Translator
+
+logger = logging.getLogger(__name__)
+
+MODEL_HELP = "a model's folder or Hub name (default: starter, for en→fr)"
+CORPUS_HELP = "a file, the common prefix of two aligned files, or hf:owner/name[:config][@split]"
+# JSON allows these unescaped, but many programs would break the line at them.
+LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+
+
+def add_flag(parser: argparse.ArgumentParser, name: str, *declaration: Any, **details: Any) -> None:
+    """Add a flag of one command alone, which is declared and checked as an `Option` is."""
+    flag, keywords = flag_arguments(name, Option(*declaration, **details))
+    parser.add_argument(flag, **keywords)
+
+
+def add_models(parser: argparse.ArgumentParser, purpose: str = "for an ensemble") -> None:
+    """Add --model, which may be repeated for this purpose."""
+    parser.add_argument("--model", action="append", help=f"{MODEL_HELP}; repeat {purpose}")
+
+
+def open_translator(args: argparse.Namespace, processes: Processes, **changes: Any) -> "Translator":
+    """The translator that the flags describe. `changes` take the place of the flags of the same names."""
+    from crossdec.translation.translator import Translator
+
+    keywords = {"model": args.model, **TranslatorOptions.from_flags(args).keywords(), **changes}
+    keywords |= {"device": processes.device(args.device), "threads": processes.threads(args.threads)}
+    return Translator(**keywords)
+
+
+def languages(args: argparse.Namespace, translator: "Translator") -> tuple[str | None, str | None]:
+    """The source and the target language: those that the flags name, or else the model's."""
+    return args.source_lang or translator.source_lang, args.target_lang or translator.target_lang
+
+
+def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset":
+    """The corpus as columns "source" and "target"."""
+    from crossdec.data.audit import refuse_swapped
+    from crossdec.data.corpus import load_corpus
+
+    if args.model is None:  # a score does not show whose it is
+        logger.info("Using the starter model, since --model names no other.")
+    source, target = languages(args, translator)
+    reading = ReadingOptions.from_flags(args).keywords()
+    corpus = load_corpus(args.corpus, source_lang=source, target_lang=target, **reading)
+    if source and target:
+        refuse_swapped(args.corpus, corpus, (source, target))
+    return corpus.flatten().rename_columns(
+        {f"translation.{source or 'source'}": "source", f"translation.{target or 'target'}": "target"}
+    )
+
+
+def refuse_launcher(reason: str) -> None:
+    """Raise an error that gives this reason, if the command runs in several processes."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        raise InputError(f"{reason}; run this command without a launcher.")
+
+
+def json_line(**record: object) -> str:
+    return json.dumps(record, ensure_ascii=False).translate(LINE_BREAKS)

@@ -1,1 +1,0 @@
-from crossdec.hub.export import to_stock  # noqa  FORWARD
