@@ -1,1 +1,1 @@
-"""Corpus readers, cleaning, the tokenizer and batches."""
+"""Corpus readers, cleaning, the audit, the tokenizer, augmentation and batches."""

@@ -1,7 +1,7 @@
 """Choosing the pairs of a corpus that are worth training on, with a report of the rest."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +22,7 @@ SIDE_FACTORS = np.array([0x9E3779B97F4A7C15, 1], np.uint64)  # they join two has
 
 @dataclass(frozen=True)
 class Measures:
-    """What cleaning needs to know of every row of a corpus. The arrays may be memory-mapped."""
+    """The hashes and sizes of a corpus's rows, which are all that cleaning reads. They may be on disk."""
 
     hashes: np.ndarray  # (rows, 2): source and target, less the spaces around the text
     sizes: np.ndarray  # (rows, 2): UTF-8 bytes of the same
@@ -53,10 +53,12 @@ class Pairs:
     def whole(
         cls, name: str, dataset: datasets.Dataset, languages: tuple[str, str], measures: Measures
     ) -> "Pairs":
+        """Return all the rows of a corpus that has been measured."""
         return cls(name, dataset, languages, np.arange(len(dataset), dtype=np.uint32), measures)
 
     @classmethod
     def measure(cls, name: str, dataset: datasets.Dataset, languages: tuple[str, str]) -> "Pairs":
+        """Return all the rows of a corpus, after one pass over its text."""
         hashes, sizes = np.empty((len(dataset), 2), np.uint64), np.empty((len(dataset), 2), np.int32)
         pairs = cls.whole(name, dataset, languages, Measures(hashes, sizes, ""))
         digest, done = xxh3_128(), 0
@@ -86,20 +88,16 @@ class Pairs:
 
     @cached_property
     def size(self) -> int:
-        """Bytes on both sides."""
-        return sum(int(block.sizes.sum()) for block in self.blocks())
+        """The number of bytes on both sides."""
+        return int(self.sizes.sum())
 
     @cached_property
     def key(self) -> str:
-        """Equal only for the same texts in the same order."""
+        """A cache key, which is equal only for the same texts in the same order."""
         return f"{self.measures.digest} {xxh3_128(self.rows.tobytes()).hexdigest()} {self.languages}"
 
     def blocks(self, size: int = BLOCK) -> Iterator["Pairs"]:
         return (self[start : start + size] for start in range(0, len(self), size))
-
-    def each(self, function: Callable[["Pairs"], np.ndarray]) -> np.ndarray:
-        """A value for each pair, worked out a block at a time so that temporary arrays stay small."""
-        return np.concatenate([function(block) for block in self.blocks()] or [function(self)])
 
     def reversed(self) -> "Pairs":
         swapped = replace(
@@ -108,7 +106,7 @@ class Pairs:
         return replace(self, languages=self.languages[::-1], measures=swapped)
 
     def texts(self, chunk: int = 2000) -> Iterator[tuple[list[str], list[str]]]:
-        """The sources and the targets, a chunk at a time."""
+        """Yield the sources and the targets, a chunk at a time."""
         table = self.dataset.with_format("arrow")
         for block in self.blocks(chunk):
             first, end = int(block.rows.min()), int(block.rows.max()) + 1
@@ -119,45 +117,42 @@ class Pairs:
             yield rows.field(self.languages[0]).to_pylist(), rows.field(self.languages[1]).to_pylist()
 
     def drop(self, unwanted: np.ndarray, reason: str) -> "Pairs":
+        """Return the pairs that are not `unwanted`, and log how many were, with an example."""
         if unwanted.any():
-            sources, targets = next(self[unwanted].texts(chunk=1))
-            example = " → ".join(
-                repr(text[:60] + "…" * (len(text) > 60)) for text in (sources[0], targets[0])
-            )
+            sides = (texts[0] for texts in next(self[unwanted].texts(chunk=1)))
+            example = " → ".join(repr(text if len(text) <= 60 else text[:60] + "…") for text in sides)
             count, number = f"{unwanted.sum():,}", f"{self.rows[unwanted][0] + 1:,}"
             logger.info("%s: dropped %s %s, such as pair %s: %s", self.name, count, reason, number, example)
         return self[~unwanted]
 
 
 def clean(pairs: Pairs, *, check_ratio: bool) -> Pairs:
-    pairs = pairs.drop(pairs.each(lambda block: (block.sizes == 0).any(axis=1)), "with an empty side")
-    pairs = pairs.drop(repeats(pairs.each(lambda block: block.hashes @ SIDE_FACTORS)), "as duplicates")
+    """Drop pairs with an empty side, duplicates, and with `check_ratio` those of an absurd length ratio."""
+    pairs = pairs.drop((pairs.sizes == 0).any(axis=1), "with an empty side")
+    pairs = pairs.drop(repeats(pairs.hashes @ SIDE_FACTORS), "as duplicates")
     if check_ratio and len(pairs):
         # Against the median, so that the rule holds for Chinese, or any script that is denser than the other.
-        ratios = pairs.each(lambda block: np.log(np.divide(*(block.sizes.T + RATIO_SLACK))))
+        ratios = np.log(np.divide(*(pairs.sizes.T + RATIO_SLACK)))
         pairs = pairs.drop(abs(ratios - np.median(ratios)) > np.log(MAX_RATIO), "for an absurd length ratio")
     return pairs
 
 
 def repeats(hashes: np.ndarray) -> np.ndarray:
-    """Whether each hash has come before. It sorts a part of them at a time, to need little memory."""
-    repeated, parts = np.ones(len(hashes), bool), len(hashes) // BLOCK + 1
-    part_of = (hashes % np.uint64(parts)).astype(np.uint16)
-    for part in range(parts):
-        places = np.flatnonzero(part_of == part)
-        repeated[places[np.unique(hashes[places], return_index=True)[1]]] = False
+    """Return whether each hash has come before."""
+    repeated = np.ones(len(hashes), bool)
+    repeated[np.unique(hashes, return_index=True)[1]] = False
     return repeated
 
 
 def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
-    """Training and validation pairs. The choice follows the text, not the seed or the direction."""
+    """Return training and validation pairs. The choice follows the text, not the seed or the direction."""
     if len(pairs) < FEWEST_TO_HOLD_OUT:
         logger.warning(
             "%s: too few pairs to hold any out, so validation scores the training pairs.", pairs.name
         )
         return pairs, pairs
     held = np.zeros(len(pairs), bool)
-    order = np.argsort(pairs.each(lambda block: block.hashes.sum(axis=1)), kind="stable")
+    order = np.argsort(pairs.hashes.sum(axis=1), kind="stable")
     held[order[: min(MAX_HELD_OUT, len(pairs) // 20)]] = True
     logger.info("%s: held out %s pairs for validation.", pairs.name, f"{held.sum():,}")
     return pairs[~held], pairs[held]
@@ -167,7 +162,7 @@ def drop_overlap(pairs: Pairs, validation: list[Pairs], *, either_side: bool) ->
     """Drop pairs whose source is in the validation set, or with `either_side` whose target is, too."""
     sides = slice(None) if either_side else slice(1)
     known = np.concatenate([valid.hashes[:, sides].ravel() for valid in validation])
-    overlap = pairs.each(lambda block: np.isin(block.hashes[:, sides], known).max(axis=1))
+    overlap = np.isin(pairs.hashes[:, sides], known).any(axis=1)
     if overlap.all():
         logger.warning("%s: every pair is in the validation set too, so its scores will flatter.", pairs.name)
         return pairs

@@ -15,7 +15,7 @@ SMOOTHING = 0.5  # the corpus's share in the model of the validation set, which 
 
 
 def usefulness(pairs: datasets.Dataset, like: datasets.Dataset | None, vocab_size: int) -> np.ndarray:
-    """Each pair's place from 0, the best, to 1, among pairs of about its length.
+    """Return each pair's place from 0, the best, to 1, among pairs of about its length.
 
     Near-duplicates of an earlier pair come last. The others are ordered by how much likelier their tokens are
     in `like` than in the corpus (Moore and Lewis, 2010, with unigrams), or else at random. Comparing only
@@ -23,13 +23,13 @@ def usefulness(pairs: datasets.Dataset, like: datasets.Dataset | None, vocab_siz
     """
     scores = np.random.default_rng(0).random(len(pairs), np.float32) * 1e-6
     for side in SIDES if like is not None else ():
-        ours, wanted = (frequencies(each, side, vocab_size) for each in (pairs, like))
+        ours, wanted = (_frequencies(each, side, vocab_size) for each in (pairs, like))
         gains = np.log(SMOOTHING + (1 - SMOOTHING) * wanted / ours.clip(min=1e-12)).astype(np.float32)
         scores += np.concatenate(
-            [np.add.reduceat(gains[ids], starts) / lengths for ids, starts, lengths in chunks(pairs, side)]
+            [np.add.reduceat(gains[ids], starts) / lengths for ids, starts, lengths in _chunks(pairs, side)]
         )
-    repeated = repeats(signatures(pairs))
-    lengths = np.concatenate([lengths for *_, lengths in chunks(pairs, "labels")])
+    repeated = repeats(_signatures(pairs))
+    lengths = np.concatenate([lengths for *_, lengths in _chunks(pairs, "labels")])
     buckets = (2 * np.log2(lengths)).astype(np.int8)
 
     order = np.lexsort((-scores, repeated, buckets))
@@ -39,10 +39,10 @@ def usefulness(pairs: datasets.Dataset, like: datasets.Dataset | None, vocab_siz
     return places
 
 
-def signatures(pairs: datasets.Dataset) -> np.ndarray:
-    """MinHash over each source's token trigrams."""
+def _signatures(pairs: datasets.Dataset) -> np.ndarray:
+    """Return a MinHash of each source's token trigrams."""
     found = []
-    for ids, starts, lengths in chunks(pairs, "input_ids"):
+    for ids, starts, lengths in _chunks(pairs, "input_ids"):
         tokens = ids.astype(np.uint64) + np.uint64(1)
         trigrams = tokens.copy()
         for back in (1, 2):
@@ -57,13 +57,13 @@ def signatures(pairs: datasets.Dataset) -> np.ndarray:
     return np.concatenate(found)
 
 
-def frequencies(pairs: datasets.Dataset, side: str, vocab_size: int) -> np.ndarray:
-    counts = np.sum([np.bincount(ids, minlength=vocab_size) for ids, *_ in chunks(pairs, side)], axis=0)
+def _frequencies(pairs: datasets.Dataset, side: str, vocab_size: int) -> np.ndarray:
+    counts = np.sum([np.bincount(ids, minlength=vocab_size) for ids, *_ in _chunks(pairs, side)], axis=0)
     return counts / counts.sum()
 
 
-def chunks(pairs: datasets.Dataset, side: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """One side's ids end to end, with each pair's start and length."""
+def _chunks(pairs: datasets.Dataset, side: str) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield one side's ids end to end, with each pair's start and length."""
     for rows in pairs.select_columns([side]).with_format("arrow").iter(CHUNK):
         column = rows[side].combine_chunks()
         lengths = column.value_lengths().to_numpy()

@@ -1,4 +1,4 @@
-"""A lossless subword tokenizer: byte-level BPE over NFC text."""
+"""Our lossless tokenizer, byte-level BPE over NFC text, and what other people's tokenizers need."""
 
 import unicodedata
 from collections import Counter
@@ -52,8 +52,8 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedT
         show_progress=False,
     )
     tokenizer.train_from_iterator(texts, trainer)
-    tokenizer.post_processor = ending_with(EOS, tokenizer)
-    wrapped = wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
+    tokenizer.post_processor = _ending_with(EOS, tokenizer)
+    wrapped = _wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
     wrapped.model_max_length = CrossDecConfig.max_position_embeddings
     return wrapped
 
@@ -66,7 +66,7 @@ def limit_length(tokenizer: PreTrainedTokenizerBase, positions: int) -> None:
 
 
 def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int]:
-    """The ids of those of `tokens` that this tokenizer has: other people's tokenizers have none."""
+    """Return the ids of those of `tokens` that this tokenizer has. Other people's tokenizers have none."""
     added = tokenizer.get_added_vocab()
     return [added[token] for token in tokens if token in added]
 
@@ -74,14 +74,19 @@ def spare_ids(tokenizer: PreTrainedTokenizerBase, tokens: list[str]) -> list[int
 def unknown_characters(
     tokenizer: PreTrainedTokenizerBase, texts: Iterable[str], sides: Iterable[str] = ("text", "text_target")
 ) -> Counter[str]:
-    """How often `texts` hold each character that becomes `<unk>` in a source (`text`) or a `text_target`."""
+    """Count the characters of `texts` that become `<unk>`, as í, ñ, { and all of Cyrillic do in T5's.
+
+    `sides` names the tokenizer's arguments to try, since Marian tokenizes sources and targets differently.
+    """
     counts: Counter[str] = Counter()
     if tokenizer.unk_token_id is not None:
         for text in texts:
             counts.update(unicodedata.normalize("NFC", text))
     unknown: Counter[str] = Counter()
+    if not counts:
+        return unknown
     # Those that add tags tokenize both sides alike, and may refuse a target until they know its language.
-    for side in () if not counts else ["text"] if adds_tags(tokenizer) else sides:
+    for side in ["text"] if adds_tags(tokenizer) else sides:
         encoded = tokenizer(**{side: list(counts)}, add_special_tokens=False)["input_ids"]
         found = zip(counts.items(), encoded, strict=True)
         unknown |= Counter(dict(entry for entry, ids in found if tokenizer.unk_token_id in ids))
@@ -89,7 +94,7 @@ def unknown_characters(
 
 
 def adopt_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
-    """Someone else's tokenizer, made to end each text with an end token and to pad with another."""
+    """Return someone else's tokenizer, made to end each text with an end token and to pad with another."""
     eos = tokenizer.eos_token or tokenizer.sep_token or EOS
     pad = PAD if tokenizer.pad_token in (None, eos) else tokenizer.pad_token
     ends_texts = tokenizer.convert_ids_to_tokens(tokenizer(text_target="a")["input_ids"])[-1:] == [eos]
@@ -103,17 +108,17 @@ def adopt_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBa
     backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     backend.add_special_tokens([eos, pad])
     if not ends_texts:
-        backend.post_processor = ending_with(eos, backend)
-    return wrap(backend, bos=tokenizer.bos_token, pad=pad, eos=eos, unk=tokenizer.unk_token)
+        backend.post_processor = _ending_with(eos, backend)
+    return _wrap(backend, bos=tokenizer.bos_token, pad=pad, eos=eos, unk=tokenizer.unk_token)
 
 
-def ending_with(eos: str, backend: Tokenizer) -> processors.TemplateProcessing:
+def _ending_with(eos: str, backend: Tokenizer) -> processors.TemplateProcessing:
     return processors.TemplateProcessing(
         single=["$A", eos], pair=["$A", eos, "$B", eos], special_tokens=[(eos, backend.token_to_id(eos))]
     )
 
 
-def wrap(
+def _wrap(
     backend: Tokenizer, *, bos: str | None, pad: str, eos: str, unk: str | None = None
 ) -> TokenizersBackend:
     return TokenizersBackend(

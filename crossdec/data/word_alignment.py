@@ -20,7 +20,7 @@ class Alignment(NamedTuple):
 
 
 class Links:
-    """The links of as many (source, target) pairs as MAX_LINKS allows. Token ids are below `size`."""
+    """Every pairing of a source token with a target token, in as many pairs as MAX_LINKS allows."""
 
     def __init__(self, pairs: Iterable[tuple[Ids, Ids]], size: int) -> None:
         links, shapes, total = [], [], 0
@@ -51,4 +51,5 @@ class Links:
 
 
 def align(pairs: Iterable[tuple[Ids, Ids]], size: int) -> Alignment:
+    """Return the translation table of (source, target) pairs whose token ids are below `size`."""
     return Links(pairs, size).align()

@@ -3,8 +3,6 @@
 No piece of such a tokenizer crosses a space, so a text's ids are those of its words end to end.
 """
 
-from functools import cache
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,7 +16,7 @@ MAX_WORDS = 500_000  # that are remembered
 
 
 class WordEncoder:
-    """Threads may share one."""
+    """Encodes texts as its tokenizer does, from a table of the words that it has seen. For one thread."""
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -29,15 +27,16 @@ class WordEncoder:
 
     @staticmethod
     def suits(tokenizer: PreTrainedTokenizerBase) -> bool:
+        """Whether `tokenizer` splits text as ours do, and has no added word that could span a space."""
         return (
             tokenizer.is_fast
             and tokenizer.split_special_tokens
-            and splitting(tokenizer.backend_tokenizer) == own_splitting()
+            and _splitting(tokenizer.backend_tokenizer) == _splitting(train_tokenizer([]).backend_tokenizer)
             and all(token.special for token in tokenizer.added_tokens_decoder.values())
         )
 
     def __call__(self, texts: list[str], before: list[int], after: list[int]) -> pa.ListArray:
-        """Each text's ids, between the ids `before` and `after`."""
+        """Return each text's ids, between the ids `before` and `after`."""
         # White space that runs on over a space is one piece, so such a text goes in whole, as one long word.
         whole = pa.array(texts, pa.large_string())
         split = pc.split_pattern(whole, " ")
@@ -45,7 +44,7 @@ class WordEncoder:
         if uneven.any():
             split = pc.if_else(uneven, pa.ListArray.from_arrays(np.arange(len(texts) + 1), whole), split)
         words = split.flatten().dictionary_encode()
-        table = pa.array([*self.encode(words.dictionary.to_pylist()), before, after], IDS)
+        table = pa.array([*self._encode(words.dictionary.to_pylist()), before, after], IDS)
 
         counts = split.value_lengths().to_numpy() + 2
         ends = np.cumsum(counts)
@@ -55,22 +54,16 @@ class WordEncoder:
         pieces = table.take(rows)
         return pa.ListArray.from_arrays(pieces.offsets.take(np.concatenate([[0], ends])), pieces.flatten())
 
-    def encode(self, words: list[str]) -> list[list[int]]:
-        known = self.known
-        new = [word for word in words if word not in known]
-        found = (each.ids for each in self.backend.encode_batch_fast(new, add_special_tokens=False))
-        known.update(zip(new, list(found), strict=True))
-        if len(known) > MAX_WORDS:
-            self.known = {}
-        return [known[word] for word in words]
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        if len(self.known) > MAX_WORDS:
+            self.known.clear()
+        new = [word for word in words if word not in self.known]
+        encodings = self.backend.encode_batch_fast(new, add_special_tokens=False)
+        self.known |= {word: encoding.ids for word, encoding in zip(new, encodings, strict=True)}
+        return [self.known[word] for word in words]
 
 
-def splitting(backend: Tokenizer) -> list[bytes | None]:
+def _splitting(backend: Tokenizer) -> list[bytes | None]:
     return [
         None if step is None else step.__getstate__() for step in (backend.normalizer, backend.pre_tokenizer)
     ]
-
-
-@cache
-def own_splitting() -> list[bytes | None]:
-    return splitting(train_tokenizer([]).backend_tokenizer)

@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 from running import EN_FR, demo_pairs, run
 
 from crossdec.data.audit import Reason, audit, rules, warn_if_suspect
-from crossdec.data.audit import run as auditing
+from crossdec.data.audit.alignment import Shift
 from crossdec.data.audit.languages import Column, NGrams
-from crossdec.data.audit.mojibake import Mojibake
-from crossdec.data.audit.shifts import Shift
+from crossdec.data.audit.rules import Mojibake
 from crossdec.data.word_alignment import ITERATIONS, Links
 from crossdec.system.text_files import read_lines
 
@@ -83,7 +82,7 @@ def test_a_small_second_language_is_told_from_the_rare_topics_of_a_large_column(
 @pytest.mark.heavy
 @pytest.mark.parametrize("lost_from", ["source", "target"])
 def test_one_lost_line_is_located_across_chunks(lost_from, monkeypatch):
-    monkeypatch.setattr(auditing, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr("crossdec.data.audit.CHUNK_BYTES", 20_000)
     sides = (
         [SOURCES[:40] + SOURCES[41:], TARGETS]
         if lost_from == "source"
@@ -109,7 +108,7 @@ def test_a_fault_in_a_third_of_the_corpus_does_not_become_the_norm(reason):
 
 @pytest.mark.heavy
 def test_training_is_warned_of_a_bad_corpus_only(caplog, monkeypatch):
-    monkeypatch.setattr(auditing, "QUICK_BYTES", 1)
+    monkeypatch.setattr("crossdec.data.audit.QUICK_BYTES", 1)
     monkeypatch.setattr(logging.getLogger("crossdec"), "handlers", [])
     warn_if_suspect(measure(PAIRS))
     warn_if_suspect(measure(demo_pairs()))

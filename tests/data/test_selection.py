@@ -43,10 +43,8 @@ def test_the_best_share_keeps_the_mix_of_lengths():
 
 
 @given(st.lists(st.integers(0, 20), max_size=40))
-def test_repeats_are_found_across_blocks(numbers):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cleaning, "BLOCK", 6)
-        found = cleaning.repeats(np.array(numbers, np.uint64))
+def test_repeats_are_all_but_the_first(numbers):
+    found = cleaning.repeats(np.array(numbers, np.uint64))
     assert found.tolist() == [number in numbers[:at] for at, number in enumerate(numbers)]
 
 

@@ -6,7 +6,7 @@ from running import EN_FR
 
 import crossdec
 from crossdec.cli import main
-from crossdec.data.audit.swapped import is_swapped
+from crossdec.data.audit.languages import is_swapped
 from crossdec.system.text_files import read_lines
 
 pytestmark = pytest.mark.heavy  # the language identifier takes a while to load

@@ -1,9 +1,19 @@
-"""Language identification that is learned from the corpus: naive Bayes on byte n-grams."""
+"""Finding text in the wrong language.
 
+Single pairs are judged by naive Bayes on byte n-grams, learned from the corpus. A corpus cannot tell that all
+of it is swapped, so py3langid judges that.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import datasets
 import numpy as np
+import py3langid
+
+from crossdec.errors import InputError
+from crossdec.text.languages import base_language, language_name
 
 ORDER = 3  # bytes in an n-gram
 BUCKETS = 2**18
@@ -16,9 +26,16 @@ FEWEST_FOREIGN = 10  # texts; a few that share a rare word do not make a languag
 MARGIN, MARGIN_PER_NGRAM = 25.0, 1.2
 OUTLIER = 7.0  # robust standard deviations below the column's usual log-likelihood
 
+SAMPLE_PAIRS, SAMPLE_CHARACTERS = 200, 300
+# A language is on the wrong side if this many texts there, and this share of them, are in it,
+FEWEST_TEXTS, LEAST_SHARE = 3, 0.1
+MAJORITY = 10  # and if they are this many times as many as on its own side.
+
 
 @dataclass(frozen=True)
 class NGrams:
+    """The hashed byte n-grams of some texts, end to end."""
+
     buckets: np.ndarray  # (n-grams,)
     owners: np.ndarray  # (n-grams,): the index of the text that each comes from
     lengths: np.ndarray  # (texts,)
@@ -36,10 +53,11 @@ class NGrams:
         return cls(hashed[whole], owners[whole], np.maximum(sizes - ORDER + 1, 0))
 
     def count(self, chosen: np.ndarray) -> np.ndarray:
+        """Return how often each bucket occurs in the `chosen` texts."""
         return np.bincount(self.buckets[chosen[self.owners]], minlength=BUCKETS)
 
     def log_likelihood(self, counts: np.ndarray, counted: np.ndarray | None = None) -> np.ndarray:
-        """Of each text, under n-gram `counts`. The texts that were `counted` do not vouch for themselves."""
+        """Return each text's log-likelihood under `counts`, less its own share if it was `counted`."""
         total = counts.sum() + SMOOTHING * BUCKETS
         scores = np.log((counts + SMOOTHING) / total)[self.buckets]
         if counted is not None:
@@ -48,11 +66,12 @@ class NGrams:
         return np.bincount(self.owners, scores, minlength=len(self.lengths))
 
     def is_clear(self, lead: np.ndarray) -> np.ndarray:
+        """Whether each text's `lead` in log-likelihood is as large as that between two languages."""
         return lead > np.maximum(MARGIN, MARGIN_PER_NGRAM * self.lengths)
 
 
 class Column:
-    """One column's own language, and a second one if enough of its texts are in that."""
+    """A model of one column's own language, and of a second one if enough of its texts are in that."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         ngrams = NGrams.of(list(dict.fromkeys(texts)))
@@ -64,7 +83,7 @@ class Column:
         self.spread = 1.48 * float(np.median(abs(deviations))) if len(deviations) else np.inf
 
     def rejects(self, ngrams: NGrams, own: np.ndarray) -> np.ndarray:
-        """`own` is the texts' log-likelihood in the column's language."""
+        """Whether each text is in another language, given its log-likelihood in the column's `own`."""
         outliers = _deviations(own, ngrams, self.typical) < -OUTLIER * self.spread
         outliers &= ngrams.is_clear(self.typical * ngrams.lengths - own)
         return outliers | ngrams.is_clear(ngrams.log_likelihood(self.foreign) - own)
@@ -73,7 +92,7 @@ class Column:
 def wrong_languages(
     columns: Sequence[Column], sources: Sequence[str], targets: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which pairs have their sides swapped, and which have a side in the wrong language."""
+    """Return which pairs have their sides swapped, and which have a side in the wrong language."""
     leads, wrong = [], np.zeros(len(sources), bool)
     for column, other, texts in zip(columns, columns[::-1], (sources, targets), strict=True):
         ngrams = NGrams.of(texts)
@@ -83,8 +102,36 @@ def wrong_languages(
     return (np.minimum(*leads) > 0) & (np.add(*leads) > MARGIN), wrong
 
 
+def is_swapped(corpus: datasets.Dataset, languages: tuple[str, str]) -> bool:
+    """Whether each of the two languages that py3langid knows is clearly in the other's place."""
+    bases = [base_language(code) for code in languages]
+    if bases[0] == bases[1]:
+        return False
+    pairs = corpus[:: len(corpus) // SAMPLE_PAIRS + 1]["translation"]
+    sides = [{pair[code][:SAMPLE_CHARACTERS] for pair in pairs} for code in languages]
+    found = [Counter(base_language(py3langid.classify(text)[0]) for text in texts) for texts in sides]
+    known = {base_language(label) for label, _ in py3langid.rank("")} - {None}
+    misplaced = [
+        found[1 - side][base]
+        >= max(FEWEST_TEXTS, LEAST_SHARE * len(sides[1 - side]), MAJORITY * found[side][base])
+        for side, base in enumerate(bases)
+        if base in known
+    ]
+    return any(misplaced) and all(misplaced)
+
+
+def refuse_swapped(name: str, corpus: datasets.Dataset, languages: tuple[str, str]) -> None:
+    """Raise an error if a corpus from `load_corpus` has each side in the other's language."""
+    if is_swapped(corpus, languages):
+        source, target = map(language_name, languages)
+        raise InputError(
+            f"{name} has its sides swapped, with {target} as {languages[0]!r} and {source} as "
+            f"{languages[1]!r}; swap the files' names or the columns, or mend or add the header."
+        )
+
+
 def _second_language(ngrams: NGrams) -> np.ndarray:
-    """Split a column in two by hard EM, and keep of the smaller part what differs as a language does."""
+    """Return which texts are in a second language: the clearly foreign ones, after a split by hard EM."""
     everything = np.ones(len(ngrams.lengths), bool)
     total = ngrams.count(everything)
 
@@ -108,7 +155,7 @@ def _second_language(ngrams: NGrams) -> np.ndarray:
 
 
 def _typical(scores: np.ndarray, ngrams: NGrams) -> float:
-    """The log-likelihood of an n-gram in the median text."""
+    """Return the log-likelihood of an n-gram in the median text."""
     written = ngrams.lengths > 0
     return float(np.median(scores[written] / ngrams.lengths[written])) if written.any() else 0.0
 

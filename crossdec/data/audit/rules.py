@@ -1,7 +1,12 @@
-"""Checks that need only the pair itself: copies, numbers and placeholders."""
+"""The audit's rules for a single pair: copies, placeholders, numbers, and text in the wrong encoding."""
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from itertools import product
 
 import regex
 
@@ -23,6 +28,16 @@ YEARS = re.compile(r"(?<!\d)((\d\d)\d\d[-–/])(?=\d\d(?![-–/]?\d))")  # 2019-
 HAN_NUMERAL = re.compile("[〇一二三四五六七八九十百千万萬]{2}")
 AFTERNOON = re.compile(r"(?<!\d)(\d\d?)(?=(?:[:.]\d\d)? ?p\.?m\b)", re.IGNORECASE)
 
+WESTERN = ("cp1252", "latin-1", "mac-roman")
+MORE_COMMON = 10  # how many times as common the letters of another reading must be, for it to be believed
+DAMAGE = regex.compile(
+    r"[\ufffd\x00-\x08\x80-\x84\x86-\x9f]"  # the replacement character, and control codes
+    r"|[a-z][\p{Thai}\p{Cyrillic}\p{Hebrew}\p{Arabic}]{1,2}[a-z]"  # an accent read as another script
+    r"|(?<!\S)\p{L}*[a-z]\?{1,2}[a-z]+(?![\w=])"  # an accent saved as a question mark
+)
+NON_ASCII = regex.compile(r"[^\x00-\x7f]")
+IN_WORD = regex.compile(r"[a-z][^\x00-\x7f]|[^\x00-\x7f][a-z]")
+
 
 def words(text: str) -> list[str]:
     return WORD.findall(text[:MAX_CHARACTERS].casefold())
@@ -39,7 +54,7 @@ def placeholders_differ(source: str, target: str) -> bool:
 
 
 def _placeholders(text: str) -> list[str]:
-    """Links and a tag's attributes are left out, since a translator may localise them."""
+    """Return a text's variables and tags. Links and attributes are left out, since they may be localised."""
     return sorted(
         f"<{span.name}>" if span.is_tag else span.text
         for span in mask(text).spans
@@ -64,7 +79,7 @@ def _needs_digits(number: str) -> bool:
 
 
 def _unmatched(text: str, other: str) -> list[str]:
-    """The numbers of `text` that `other` has in none of their usual spellings."""
+    """Return the numbers of `text` that `other` has in none of their usual spellings."""
     known = {*_numbers(other), *_numbers(GROUP_SEPARATOR.sub("", other))}
     known |= {str(int(hour) + 12) for hour in AFTERNOON.findall(other)}
     text = AFTERNOON.sub(lambda hour: "" if str(int(hour[0]) + 12) in known else hour[0], text)
@@ -81,6 +96,45 @@ def _unmatched(text: str, other: str) -> list[str]:
 
 
 def _numbers(text: str) -> list[str]:
-    """The runs of digits in any script, as ASCII digits without leading zeros."""
+    """Return the runs of digits in any script, as ASCII digits without leading zeros."""
     runs = ("".join(str(unicodedata.decimal(digit)) for digit in run) for run in DIGITS.findall(text))
     return [number for run in runs if (number := run.lstrip("0"))]
+
+
+class Mojibake:
+    """Finds text that was decoded with the wrong encoding, from the characters that its column uses."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self.counts = Counter(character for text in texts for character in set(NON_ASCII.findall(text)))
+        self.better_readings = cache(self._better_readings)
+
+    def found_in(self, text: str) -> bool:
+        if text.isascii():
+            return "?" in text[:-1] and bool(DAMAGE.search(text))
+        return bool(DAMAGE.search(text)) or _was_utf8(text) or self._was_another_code_page(text)
+
+    def _was_another_code_page(self, text: str) -> bool:
+        """Whether one mix-up of two code pages explains every non-ASCII character, as in "MŠnner"."""
+        if not IN_WORD.search(text):
+            return False
+        return bool(set.intersection(*map(self.better_readings, set(NON_ASCII.findall(text)))))
+
+    def _better_readings(self, character: str) -> set[tuple[str, str]]:
+        """Return the (wrong, right) code pages by which `character` is a letter that is far more common."""
+        enough, mix_ups = MORE_COMMON * max(1, self.counts[character]), set()
+        for wrong, right in product(WESTERN, repeat=2):
+            with suppress(UnicodeError):
+                other = character.encode(wrong).decode(right)
+                if other.isalpha() and self.counts[other] >= enough and character not in "’‘“”–—…":
+                    mix_ups.add((wrong, right))
+        return mix_ups
+
+
+def _was_utf8(text: str) -> bool:
+    """Whether the text's bytes in a Western code page are valid UTF-8, as in "cafÃ©"."""
+    for wrong in WESTERN:
+        # In Mac Roman "’é" is valid UTF-8 by chance, whereas a misread accent starts with "√".
+        if wrong != "mac-roman" or "√" in text:
+            with suppress(UnicodeError):
+                return bool(text.encode(wrong).decode("utf-8"))
+    return False

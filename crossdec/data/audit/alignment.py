@@ -1,10 +1,11 @@
-"""The log-odds that two texts translate each other, learned from the corpus alone.
+"""Finding pairs that do not translate each other, and stretches whose translations lie a few lines away.
 
 IBM Model 1 says how well each subword is explained by the other side. A logistic regression then weighs that
 evidence and the lengths, by learning to tell the corpus's pairs from the same sentences paired at random.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
@@ -21,6 +22,13 @@ MAX_EXAMPLES = 8000  # pairs for the regression
 RATIO_BINS = np.array([0.1, 0.3, 1, 3, 10, 30, 100], np.float32)
 FREQUENCY_BINS = np.array([8, 64, 512])
 RIDGE = 1.0
+
+MAX_OFFSET = 3
+OFFSETS = [0, *(sign * distance for distance in range(1, MAX_OFFSET + 1) for sign in (1, -1))]
+BLOCK = 50  # pairs whose lengths are correlated at a time
+CLEAR_LEAD = 0.5  # of one offset's correlation over no offset's
+MAX_GAIN = 4.0  # nats; no single pair starts or ends a stretch
+SWITCH = 7.0  # nats that it costs to enter a stretch, and to leave it
 
 Sentences = list[np.ndarray]
 
@@ -51,7 +59,7 @@ class TranslationTable:
             self.ratios[1:, fold] = probabilities * uses.sum() / uses[links.targets[kept]]
 
     def evidence(self, sources: Sentences, targets: Sentences, folds: np.ndarray) -> np.ndarray:
-        """(pairs, bins): each pair's target tokens, counted by how well explained and how common they are."""
+        """Count each pair's target tokens by how well explained and how common they are: (pairs, bins)."""
         source_lengths, target_lengths = _lengths(sources), _lengths(targets)
         owners = np.arange(len(sources)).repeat(target_lengths)  # (target tokens,)
         tokens, widths = np.concatenate(targets), source_lengths[owners]
@@ -71,6 +79,8 @@ class TranslationTable:
 
 
 class Parallelism:
+    """Gives the log-odds that two texts translate each other. `noise` is the sample's share that do not."""
+
     def __init__(self, sources: Sequence[str], targets: Sequence[str]) -> None:
         """Learn from pairs in random order, most of which are translations."""
         self.tokenizer = _learn_subwords([text[:MAX_CHARACTERS] for text in (*sources, *targets)])
@@ -110,7 +120,7 @@ class Parallelism:
 
 
 def _learn_subwords(texts: list[str]) -> Tokenizer:
-    """One small vocabulary for both sides, so that a copied name has the same tokens in each."""
+    """Learn one small vocabulary for both sides, so that a copied name has the same tokens in each."""
     characters = "".join(texts)
     size = min(MAX_VOCABULARY, len(set(characters)) + 200 + len(characters) // CHARACTERS_PER_MERGE)
     tokenizer = Tokenizer(models.BPE(unk_token="?"))
@@ -124,7 +134,7 @@ def _learn_subwords(texts: list[str]) -> Tokenizer:
 
 
 def _regress(real: np.ndarray, random: np.ndarray, steps: int = 12) -> np.ndarray:
-    """Logistic regression by Newton's method, which comes to ignore the real pairs that look random."""
+    """Fit a logistic regression by Newton's method, and come to ignore the real pairs that look random."""
     features = np.vstack([real, random])
     labels = np.repeat([1.0, 0.0], len(real))
     weights, trust = np.zeros(features.shape[1]), np.ones(len(features))
@@ -140,7 +150,7 @@ def _regress(real: np.ndarray, random: np.ndarray, steps: int = 12) -> np.ndarra
 
 
 def _noise(real: np.ndarray, random: np.ndarray) -> float:
-    """The share of real pairs that are random, from how many score like the lowest quarter of those."""
+    """Estimate the share of real pairs that are random, from how many score like their lowest quarter."""
     return float(np.clip(4 * np.mean(real <= np.quantile(random, 0.25)), 0.001, 0.95))
 
 
@@ -153,6 +163,71 @@ def _lengths(sentences: Sentences) -> np.ndarray:
 
 
 def _folds(sources: Sentences) -> np.ndarray:
-    """The fold follows the text, so that a pair's duplicates cannot vouch for it."""
+    """Return each source's fold. It follows the text, so that a pair's duplicates cannot vouch for it."""
     lengths = _lengths(sources)
     return (np.add.reduceat(np.concatenate(sources), lengths.cumsum() - lengths) % FOLDS).astype(np.int32)
+
+
+class Shift(NamedTuple):
+    """The sources from `start` up to `stop` are translated by the targets `offset` rows further on."""
+
+    start: int
+    stop: int
+    offset: int
+
+    def __str__(self) -> str:
+        lines = "1 line" if abs(self.offset) == 1 else f"{abs(self.offset)} lines"
+        return (
+            f"In pairs {self.start + 1:,} to {self.stop:,}, each source's translation is {lines} "
+            f"{'below' if self.offset > 0 else 'above'} it."
+        )
+
+
+def offsets_by_length(sizes: np.ndarray) -> np.ndarray:
+    """Guess each row's offset from the (pairs, 2) lengths alone, as Gale and Church align text.
+
+    It lets the word alignment be learned even where one lost line has shifted nearly the whole corpus.
+    """
+    count = len(sizes) // BLOCK * BLOCK
+    lengths = np.log1p(sizes)
+
+    def standardised(column: np.ndarray) -> np.ndarray:
+        blocks = column[:count].reshape(-1, BLOCK)
+        return (blocks - blocks.mean(1, keepdims=True)) / (blocks.std(1, keepdims=True) + 1e-6)
+
+    sources = standardised(lengths[:, 0])
+    correlations = np.array(
+        [(sources * standardised(np.roll(lengths[:, 1], -offset))).mean(1) for offset in OFFSETS]
+    )
+    correlations[0] += CLEAR_LEAD
+    return np.pad(np.take(OFFSETS, correlations.argmax(0)).repeat(BLOCK), (0, len(sizes) - count))
+
+
+def find_shifts(log_odds: np.ndarray) -> list[Shift]:
+    """Return the shifted stretches, from the (pairs, OFFSETS) log-odds of each source and nearby target."""
+    unshifted = np.maximum(log_odds[:, 0], 0)  # a pair may also be misaligned, which has log-odds of 0
+    shifts = []
+    for column, offset in enumerate(OFFSETS[1:], 1):
+        gains = np.clip(log_odds[:, column] - unshifted, -MAX_GAIN, MAX_GAIN)
+        shifts += [Shift(start, stop, offset) for start, stop in _stretches(gains.tolist())]
+    # Where neighbouring lines are paraphrases, several offsets fit; the longest stretch is kept.
+    taken, kept = np.zeros(len(log_odds), bool), []
+    for shift in sorted(shifts, key=lambda shift: shift.start - shift.stop):
+        if taken[shift.start : shift.stop].mean() < 0.5:
+            taken[shift.start : shift.stop] = True
+            kept.append(shift)
+    return sorted(kept)
+
+
+def _stretches(gains: list[float]) -> Iterator[tuple[int, int]]:
+    """Yield the stretches whose gains repay entering and leaving them: a two-state model's Viterbi path."""
+    start = stop = 0
+    total = best = 0.0
+    for row, gain in enumerate([*gains, -np.inf]):
+        total += gain
+        if total > best:
+            best, stop = total, row + 1
+        elif total <= max(0, best - 2 * SWITCH):
+            if best > 2 * SWITCH:
+                yield start, stop
+            start, total, best = row + 1, 0.0, 0.0
