@@ -16,7 +16,7 @@ FORMATS = {
     "json": (".json", ".arb"),
     "srt": (".srt",),
     "vtt": (".vtt",),
-    "markdown": (".md", ".markdown"),
+    "markdown": (".md", ".markdown", ".mdx"),
     "html": (".html", ".htm", ".xhtml"),
     "text": (".txt",),
 }
@@ -29,14 +29,14 @@ UNHANDLED = {
     "save the text to translate with one segment a line": ".csv .xls .xlsx .ods .parquet .jsonl .ndjson",
     "convert it to PO, XLIFF or JSON": ".yaml .yml .toml .ini .properties .strings .stringsdict .xcstrings "
     ".resx .ftl .ts .mo .xml .tmx .json5 .jsonc",
-    "convert it to Markdown or HTML": ".rst .tex .adoc .mdx .ipynb",
+    "convert it to Markdown or HTML": ".rst .tex .adoc .ipynb",
     "convert it to SRT or WebVTT": ".ass .ssa .sbv .ttml .dfxp",
     "unpack it": ".zip .tar .tgz .bz2 .xz .zst .7z",
 }
 
 
 def choose_format(path: str | os.PathLike[str], format: str | None = None) -> str:
-    """The name of the format: the one given, or else the extension's. An unknown extension means text."""
+    """Return the format that is given, or else the extension's. An unknown extension means text."""
     if format is not None:
         return format_named(format)
     extension = _extension(path)
@@ -54,7 +54,7 @@ def format_of(path: str | os.PathLike[str]) -> str:
 
 
 def format_named(format: str) -> str:
-    """A format may also be called by one of its extensions, as in `md`."""
+    """Return the format that has this name or this extension, such as `md`."""
     wanted = str(format).lower().removeprefix(".")
     for name, extensions in FORMATS.items():
         if wanted == name or f".{wanted}" in extensions:

@@ -1,30 +1,46 @@
-"""What every format offers: its segments out, and the file with their translations in."""
+"""What PO, XLIFF and JSON catalogues share: the rules for merging an earlier translation, and plurals."""
 
 import gettext
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from babel import Locale, UnknownLocaleError
 from babel.messages.plurals import PLURALS
 
 from crossdec.errors import InputError
-from crossdec.formats.document import Document, Languages, Source
-from crossdec.formats.inline import Segment, Token
+from crossdec.formats.document import Document, Languages, Source, is_other_language
+from crossdec.formats.inline import Passage
+from crossdec.system.outputs import Merge
+from crossdec.system.text_files import BOM
 from crossdec.text import icu
 from crossdec.text.languages import base_language, implies, language_tag, parse_language
+from crossdec.text.segment import HOLE, Segment
 
 EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
+CATEGORIES = ("zero", "one", "two", "few", "many", "other")
+NAMED_COUNTS = {"zero": 0, "one": 1, "two": 2}
+COUNTS = range(200)  # enough to reach every form but those for fractions and millions
+# In a string of unknown syntax. Each named group is a variable's name.
+VARIABLE = re.compile(
+    r"%%|%(?P<symfony>[a-z]\w+)%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]"
+    r"|\$(?P<chrome>\w+)\$|(?<!\d)%(?:(?P<numbered>\d+)\$)?[-'.\d]*(?:ll?|z)?[sdiuf@]|%L?(?P<qt>\d|n\b)"
+    r"|(?<![^\s(]):(?P<laravel>[a-z]\w+)"
+)
+ONE = r"(?i)\b(?:one|a single|an?|1|this)(?={})"
 
 
 class Catalogue(Document):
-    """A file of strings, into which an earlier translation is merged with all that people wrote there.
+    """A file of strings, into which a `previous` translation is merged with all that people wrote there.
 
-    Where both files translate a string, the source's translation stays, unless `previous_wins`. Even then a
-    draft does not take the place of a reviewed translation.
+    `previous_wins` says that the previous file is also the output.
     """
+
+    has_translations = False  # whether the source itself holds any
+    remedy = "mend or remove them"  # for the texts that an update of the output would lose
 
     def __init__(
         self,
@@ -34,22 +50,48 @@ class Catalogue(Document):
         previous_wins: bool = False,
     ) -> None:
         self.previous, self.previous_wins = previous, previous_wins
-        self.has_translations = False  # whether the source itself holds any
-        self.misfits: list[str] = []  # why earlier translations could not be kept
         super().__init__(source, languages)
 
     @classmethod
     @abstractmethod
-    def texts(cls, source: Source) -> set[str]:
-        """All that people may have written in a translated file: translations, comments and notes."""
+    def texts(cls, source: Source) -> tuple[set[str], set[str]]:
+        """Return what people may have written in a file, and the translations that it marks as reviewed."""
 
-    @classmethod
-    def reviewed(cls, source: Source) -> set[str]:
-        """The translations that a file marks as reviewed, each with its source. That mark is work too."""
-        return set()
+    def accept(self, passage: Passage, translation: Segment, warnings: Iterable[tuple[str, str]]) -> None:
+        # A program may read the string as an ICU message, in which an apostrophe can open a quotation.
+        text = icu.without_quoting(translation.text, passage.segment.text, "{<" + HOLE)
+        super().accept(passage, Segment(text, translation.spans), warnings)
+
+    def prefers_previous(self, is_draft: bool, previous_is_draft: bool) -> bool:
+        """Whether the previous translation of a string replaces the one that the source has.
+
+        It does only if it is in the output, and a draft never replaces a reviewed translation.
+        """
+        return self.previous_wins and (is_draft or not previous_is_draft)
+
+    def merge(self, is_in_place: bool) -> Merge:
+        """Tell the rule for overwriting which of people's texts the translation keeps."""
+
+        def texts(source: Source) -> set[str]:
+            written, reviewed = self.texts(source)
+            # The output's own merge may ask for a new review, where a source changed. No other may undo one.
+            return written if self.previous_wins else written | reviewed
+
+        def read(path: Path) -> set[str]:
+            encoding = self.source.encoding if is_in_place else None
+            return texts(Source.read(path, encoding=encoding, declaration=self.declaration))
+
+        def kept() -> set[str]:
+            return copied and copied & texts(Source(self.to_text().removeprefix(BOM), "The translation"))
+
+        copied = texts(self.previous) if self.previous else set()
+        if self.previous or self.has_translations or is_in_place:  # a bare template holds nobody's texts
+            copied |= texts(self.source)
+        remedy = self.remedy if self.previous_wins else "keep them by also giving it as `previous`"
+        return Merge(read, kept, remedy)
 
     def declared_target(self, own: str | None, earlier: str | None) -> str | None:
-        """The source's or the earlier file's code for the target, if it says all that the user's tag does.
+        """Return the source's or the earlier file's code for the target, if it says all that the user's does.
 
         A region that the source or the output already names is never changed.
         """
@@ -60,13 +102,9 @@ class Catalogue(Document):
                 return code
         return None
 
-    def add(self, line: int, tokens: Sequence[Token]) -> Segment:
-        segment = super().add(line, tokens)
-        segment.is_message = True
-        return segment
-
     def check_target(self, declared: str | None, source: Source) -> None:
-        if self.languages.is_other(declared, self.languages.target):
+        """Refuse a catalogue for another language than the model writes."""
+        if is_other_language(declared, self.languages.target):
             raise InputError(
                 f"{source.name} is a catalogue for {declared!r}, but the model writes "
                 f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
@@ -74,17 +112,14 @@ class Catalogue(Document):
 
 
 def wording(text: str) -> tuple[str, ...]:
-    """A source's words and signs. While they stay the same, its earlier translation is worth reviewing."""
+    """Return a source's words and signs. While they stay, its earlier translation is worth reviewing."""
     return tuple(re.findall(r"\w+|[%${}<>@#]", re.sub("[&_]", "", text).casefold())) or (text,)
-
-
-CATEGORIES = ("zero", "one", "two", "few", "many", "other")
-NAMED_COUNTS = {"zero": 0, "one": 1, "two": 2}
-COUNTS = range(200)  # enough to reach every form but those for fractions and millions
 
 
 @dataclass(frozen=True)
 class PluralForms:
+    """A language's plural forms, as gettext counts them."""
+
     header: str  # as in `nplurals=2; plural=(n > 1);`
     count: int
     singular: int  # the form for one thing; it is not always the first, since Arabic starts with zero
@@ -92,7 +127,7 @@ class PluralForms:
 
     @classmethod
     def parse(cls, header: str) -> "PluralForms | None":
-        """None for a header that is missing, broken, or still a template's."""
+        """Read the rule of a PO header. Return None if it is missing, broken, or still a template's."""
         if found := re.search(r"nplurals\s*=\s*(\d)\s*;\s*plural\s*=([^;]+)", header):
             with suppress(ValueError, ArithmeticError):
                 form = gettext.c2py(found[2].strip())
@@ -102,7 +137,7 @@ class PluralForms:
 
     @classmethod
     def of(cls, language: str | None) -> "PluralForms | None":
-        """None for a language whose rule is not known."""
+        """Return a language's rule, or None if it is not known."""
         locale = _locale(language)
         if locale is None:
             return None
@@ -116,7 +151,7 @@ class PluralForms:
 
 
 def categories(language: str | None) -> list[str]:
-    """The language's CLDR categories, those for millions and fractions too. None for an unknown language."""
+    """Return a known language's CLDR categories, those for millions and fractions too."""
     locale = _locale(language)
     used = {*locale.plural_form.tags, "other"} if locale else set()
     return [category for category in CATEGORIES if category in used]
@@ -136,51 +171,8 @@ def _locale(language: str | None) -> Locale | None:
     return None
 
 
-_PRINTF = r"%(?:\([^()]*\)|\d+[$:])?[-+0#',]*[\d*]*(?:\.[\d*]+)?(?:hh?|ll?|[Lzjtq])?(?:<\w+>[a-z]?|[a-zA-Z@])"
-_BRACES = r"\{(?:[^{}]|\{[^{}]*\})*\}"
-# For each of gettext's format flags: its directives, and the characters that are doubled to stand for
-# themselves. A directive that is not understood runs to the end of its word, and must come back whole.
-_SYNTAXES = {
-    "c objc python php perl javascript awk lua go tcl ruby elisp librep java-printf object-pascal boost "
-    "gcc-internal gfc-internal d ocaml modula2": (rf"%\d+%|{_PRINTF}|%\{{\w+\}}|%[<>']|% ?[^\s%]*", "%"),
-    "smalltalk ycp": (r"%.?", "%"),
-    "qt qt-plural kde": (r"%L?(?:\d+|n)", ""),
-    "kde-kuit": (r"%\d+|</?\w[^<>]*>|<|&#\w*;?|\]\]>", ""),
-    "python-brace csharp c++ rust": (rf"{_BRACES}|[{{}}]", "{}"),
-    "perl-brace": (r"\{\w+\}", ""),
-    "java": (rf"'[^']+'?|{_BRACES}|[{{}}]", "'"),
-    "lisp scheme": (r"~(?:[-+\d,#vV:@]|'.)*.?", "~"),
-    "sh": (r"\$(?:\w+|\{\w+\}|\S?)", ""),
-}
-SYNTAXES = {f"{name}-format": syntax for names, syntax in _SYNTAXES.items() for name in names.split()}
-POSITIONAL = re.compile(r"%(?![({]|<\w+>|\d+[$:%]|L?\d+$)|\{[:!}]|~|</?\w")  # these keep their order
-# In a string of unknown syntax. Each named group is a variable's name.
-VARIABLE = re.compile(
-    r"%%|%(?P<symfony>[a-z]\w+)%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]"
-    r"|\$(?P<chrome>\w+)\$|(?<!\d)%(?:(?P<numbered>\d+)\$)?[-'.\d]*(?:ll?|z)?[sdiuf@]|%L?(?P<qt>\d|n\b)"
-    r"|(?<![^\s(]):(?P<laravel>[a-z]\w+)"
-)
-ONE = r"(?i)\b(?:one|a single|an?|1|this)(?={})"
-
-
-def as_format_string(text: str, source: str, flags: Iterable[str]) -> str | None:
-    """The translation with its stray signs escaped, or None if its directives are not the source's."""
-    for flag in flags:
-        if syntax := SYNTAXES.get(flag.removeprefix("possible-")):
-            directive, signs = syntax
-            escapes = [re.escape(2 * sign) for sign in signs]
-            own = _directives(source, directive, escapes)
-            if signs:
-                whole = [*escapes, *map(re.escape, sorted(set(own), key=len, reverse=True))]
-                either = "|".join([*whole, f"(?P<stray>[{signs}])"])
-                text = re.sub(either, lambda found: 2 * found[0] if found["stray"] else found[0], text)
-            if _arguments(_directives(text, directive, escapes)) != _arguments(own):
-                return None
-    return text
-
-
 def variables(text: str) -> set[str]:
-    """The names of the values that a string shows. One that takes its value in turn is named by its place."""
+    """Return the names of the values that a string shows. One without a name is known by its place."""
     if icu.SELECTOR.search(text):
         return icu.arguments(text)
     return {
@@ -190,7 +182,7 @@ def variables(text: str) -> set[str]:
 
 
 def with_count(singular: str, plural: str) -> str:
-    """The source for a plural form that several counts share, as French uses one form for 0 and 1.
+    """Return the source for a plural form that several counts share, as French uses one form for 0 and 1.
 
     `One file` beside `%d files` becomes `%d file`. Where the count's place is not plain, the plural serves.
     """
@@ -211,12 +203,3 @@ def with_count(singular: str, plural: str) -> str:
 
 def _variables(text: str) -> list[re.Match[str]]:
     return [found for found in VARIABLE.finditer(text) if found[0] != "%%"]
-
-
-def _directives(text: str, directive: str, escapes: list[str]) -> list[str]:
-    return list(filter(None, re.findall("|".join([*escapes, f"({directive})"]), text, re.DOTALL)))
-
-
-def _arguments(directives: list[str]) -> tuple[list[str], set[str]]:
-    """The directives that take their values in turn, and all of them."""
-    return [one for one in directives if POSITIONAL.match(one)], set(directives)

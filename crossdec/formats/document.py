@@ -1,4 +1,4 @@
-"""What every format offers: its segments out, and the file with their translations in."""
+"""What every format has: a file's text, its passages, and edits that leave every other byte as it was."""
 
 import codecs
 import os
@@ -11,9 +11,10 @@ from functools import cached_property
 from typing import ClassVar
 
 from crossdec.errors import InputError
-from crossdec.formats.inline import Kind, Part, Segment, Token, plain
+from crossdec.formats.inline import Part, Passage, has_letters
 from crossdec.system.text_files import BOM, MAX_SEGMENT, open_text
 from crossdec.text.languages import are_different, language_tag, parse_language
+from crossdec.text.segment import Segment
 
 MAX_DOCUMENT = 50_000_000  # characters; a document is held in memory
 
@@ -25,9 +26,13 @@ class Edit:
     span: slice
     parts: Sequence[Part]
 
+    @staticmethod
+    def insertion(position: int, *texts: str) -> "Edit":
+        return Edit(slice(position, position), texts)
+
 
 class Source:
-    """Parsers see `text`, whose lines end in LF, and all positions are positions in it."""
+    """A file's content. Parsers see `text`, whose lines end in LF, and all positions are positions in it."""
 
     def __init__(self, raw: str, name: str, *, encoding: str = "utf-8", bom: bool = False) -> None:
         if len(raw) > MAX_DOCUMENT:
@@ -47,13 +52,12 @@ class Source:
         encoding: str | None = None,
         declaration: re.Pattern[bytes] | None = None,
     ) -> "Source":
-        chunks, size = [], 0
+        raw = ""
         with open_text(path, encoding=encoding, declaration=declaration) as text:
             for chunk in text.chunks():
-                chunks.append(chunk)
-                if (size := size + len(chunk)) > MAX_DOCUMENT:
+                raw += chunk
+                if len(raw) > MAX_DOCUMENT:
                     break
-        raw = "".join(chunks)
         if "\0" in raw:
             raise InputError(f"{text.name} holds NUL bytes; give a text file, or name its `encoding`.")
         return cls(raw, text.name, encoding=codecs.lookup(text.encoding).name, bom=text.bom)
@@ -66,8 +70,13 @@ class Source:
     def line_at(self, position: int) -> int:
         return bisect_left(self.line_starts, position + 1)
 
+    def indent_at(self, position: int) -> str:
+        """Return the white space before a position, with its line break."""
+        before = self.text[max(0, position - 200) : position]
+        return before[len(before.rstrip()) :]
+
     def edited(self, edits: Iterable[Edit], span: slice | None = None) -> str:
-        """The file with its byte-order mark and its own line ends, or only the stretch `span` of it."""
+        """Return the edited file with its byte-order mark and its own line ends, or only its `span`."""
         # At one position, insertions come first, and then the outermost edit.
         ordered = sorted(edits, key=lambda e: (e.span.start, e.span.stop > e.span.start, -e.span.stop))
         starts = [edit.span.start for edit in ordered]
@@ -117,13 +126,9 @@ class Languages:
         """The target as a BCP 47 tag: `fr` for `fra_Latn` or `French`, and `sr-Latn` for `sr@latin`."""
         return language_tag(self.target) if parse_language(self.target or "") else None
 
-    def is_other(self, code: str | None, side: str | None) -> bool:
-        """Whether a file's code surely names another language or script than `side`, the source or target."""
-        return are_different(code or "", side or "")
-
 
 class Document(ABC):
-    """A parsed file. Give each of `segments` its translation, and then call `to_bytes` or `to_text`."""
+    """A parsed file. Give each of `passages` its translation, and then call `to_bytes` or `to_text`."""
 
     declaration: ClassVar[re.Pattern[bytes] | None] = None  # finds the charset that a file declares
     unencodable: ClassVar[str] = "strict"  # the codecs' error handler for characters outside that charset
@@ -131,8 +136,7 @@ class Document(ABC):
 
     def __init__(self, source: Source, languages: Languages) -> None:
         self.source, self.languages = source, languages
-        self.segments: list[Segment] = []
-        self.probes: list[Segment] = []  # translated only to be compared with an earlier translation
+        self.passages: list[Passage] = []
         self.warnings: list[FileWarning] = []
         self.parse()
 
@@ -142,15 +146,26 @@ class Document(ABC):
 
     @abstractmethod
     def edits(self) -> Iterable[Edit]:
-        """The changes that put the segments' translations into the source."""
+        """Return the changes that put the passages' translations into the source."""
 
-    def add(self, line: int, tokens: Sequence[Token]) -> Segment:
-        segment = Segment(line, tokens)
-        if len(segment.text) > MAX_SEGMENT:
+    def add(self, line: int, source: Segment, start: int | None = None) -> Passage:
+        """Return the passage of some text, which is translated if it has words or a number such as 1,500."""
+        if len(source.text) > MAX_SEGMENT:
             raise self.error(line, f"a text of over {MAX_SEGMENT:,} characters; split it")
-        if segment.has_words or (segment.has_separators and self.respells_numbers):
-            self.segments.append(segment)
-        return segment
+        passage = Passage(line, source, start)
+        text = passage.segment.text
+        if has_letters(text) or (self.respells_numbers and re.search(r"\d[.,]\d", text)):
+            self.passages.append(passage)
+        return passage
+
+    def accept(self, passage: Passage, translation: Segment, warnings: Iterable[tuple[str, str]]) -> None:
+        """Give a passage its translation, which comes with the kind and the message of each warning."""
+        if any(map(str.isalnum, translation.text)):
+            passage.accept(translation)
+        else:
+            warnings = [("empty", "The translation has no words, so the source text stays.")]
+        for kind, message in warnings if passage.is_written else ():
+            self.warn(passage.line, kind, message)
 
     def warn(self, line: int, kind: str, message: str) -> None:
         self.warnings.append(FileWarning(line, kind, message))
@@ -159,39 +174,41 @@ class Document(ABC):
         return InputError(f"{self.source.name}, line {line}: {message}.")
 
     def check_source(self, declared: str | None, line: int) -> None:
-        if self.languages.is_other(declared, self.languages.source):
-            message = (
-                f"The file says that it is in {declared!r}, but the model reads {self.languages.source!r}."
-            )
+        """Warn if the file declares another language than the model reads."""
+        read = self.languages.source
+        if is_other_language(declared, read):
+            message = f"The file says that it is in {declared!r}, but the model reads {read!r}."
             self.warn(line, "language", message)
 
     def to_text(self) -> str:
         return self.source.edited(self.edits())
 
     def to_bytes(self) -> bytes:
+        """Return the translation in the source's encoding, or in UTF-8 if it does not fit."""
         text, encoding = self.to_text(), self.source.encoding
         try:
             return text.encode(encoding, self.unencodable)
         except UnicodeEncodeError:
             if encoding != "ascii":  # which UTF-8 only extends
-                self.warn(
-                    1, "encoding", f"The translation does not fit in {encoding}, so it is saved as UTF-8."
-                )
+                message = f"The translation does not fit in {encoding}, so it is saved as UTF-8."
+                self.warn(1, "encoding", message)
         content = text.encode()
         if found := self.declaration and self.declaration.search(content):
             return content[: found.start(1)] + b"UTF-8" + content[found.end(1) :]
         return content
 
 
-LINE = re.compile(r"\S(?:[^\n]*\S)?")
-
-
 class Text(Document):
+    """Plain text, with one line out for each line in."""
+
     def parse(self) -> None:
-        self._lines = [
-            (slice(*line.span()), self.add(self.source.line_at(line.start()), [Token(Kind.TEXT, line[0])]))
-            for line in LINE.finditer(self.source.text)
-        ]
+        for number, line in enumerate(self.source.text.split("\n"), 1):
+            self.add(number, Segment.of([line]), self.source.line_starts[number - 1])
 
     def edits(self) -> Iterator[Edit]:
-        return (Edit(span, [plain(line.translation)]) for span, line in self._lines if line.changed)
+        return (Edit(line.place, line.spell(str)) for line in self.passages if line.is_changed)
+
+
+def is_other_language(code: str | None, language: str | None) -> bool:
+    """Whether both are known, and surely name different languages or scripts."""
+    return are_different(code or "", language or "")

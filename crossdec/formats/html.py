@@ -1,71 +1,21 @@
-"""HTML pages and fragments: the text, `alt` and `title` are translated."""
+"""HTML pages and fragments, whose text and readable attributes are translated. Markdown's HTML is too.
+
+The file is scanned for its tags, and no tree is built: one written back by lxml would differ from the file
+in its quotes, its entities, its addresses and the tags that it leaves implied.
+"""
 
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from html.parser import HTMLParser
 
-from crossdec.formats.document import Document, Edit
-from crossdec.formats.inline import (
-    ENTITY,
-    MAX_NESTING,
-    SEPARATOR,
-    Kind,
-    Segment,
-    Token,
-    extent,
-    runs,
-    spell,
-    words,
-)
+from langcodes import Language
 
-
-class Tokenizer(HTMLParser):
-    """`found` has the start of each tag, text or comment. `end` is that of one that never closes."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__()
-        self.found: list[tuple[int, str, str]] = []
-        self._line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        # `close` would retry each unclosed tag, in quadratic time. A last tag flushes the text before it.
-        # Browsers read `<![...>` as a comment, and some versions of the parser fail on it.
-        self.feed(re.sub(r"<!\[(?!CDATA\[)", "<!_", text) + "<")
-        self.end = min(self._position(), len(text))
-
-    def _position(self) -> int:
-        line, column = self.getpos()
-        return self._line_starts[line - 1] + column
-
-    def _note(self, kind: str, name: str = "") -> None:
-        if kind != "text" or not self.found or self.found[-1][1] != "text":
-            self.found.append((self._position(), kind, name))
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._note("start", tag)
-
-    def handle_startendtag(self, tag: str, attrs: object) -> None:
-        self._note("start", tag)
-
-    def handle_endtag(self, tag: str) -> None:
-        self._note("end", tag)
-
-    def handle_data(self, data: str) -> None:
-        self._note("text")
-
-    def handle_comment(self, data: str) -> None:
-        self._note("comment")
-
-    def handle_decl(self, decl: str) -> None:
-        self._note("other")
-
-    def handle_pi(self, data: str) -> None:
-        self._note("other")
-
-    def unknown_decl(self, data: str) -> None:
-        self._note("other")
-
+from crossdec.formats import xml
+from crossdec.formats.document import Document, Edit, is_other_language
+from crossdec.formats.inline import ESCAPE, MAX_NESTING, WRAP, Passage, passages, reading_of
+from crossdec.text.segment import Kind, Piece, Segment, Span
 
 BLOCKS = {
     "address", "article", "aside", "base", "blockquote", "body", "button", "caption", "center", "col",
@@ -75,207 +25,47 @@ BLOCKS = {
     "section", "select", "style", "summary", "table", "tbody", "td", "template", "textarea", "tfoot", "th",
     "thead", "title", "tr", "ul", "xmp",
 }  # fmt: skip
-VOID = {
-    "area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "param", "source", "track",
-    "wbr",
-}  # fmt: skip
-VERBATIM = {
-    "code", "kbd", "math", "pre", "samp", "script", "style", "svg", "textarea", "tt", "var", "xmp",
-}  # fmt: skip
+VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
+RAW_TEXT = {"script", "style", "textarea", "xmp"}  # these hold no tags
+VERBATIM = {"code", "kbd", "math", "pre", "samp", "tt", "var", *RAW_TEXT}
 # A start tag ends these elements, if one of them is the innermost.
 IMPLIED_ENDS = {
     **dict.fromkeys(["dd", "dt"], ("dd", "dt")),
     **dict.fromkeys(["td", "th"], ("td", "th")),
     **{"tr": ("td", "th", "tr"), "li": ("li",), "option": ("option",), "body": ("head",)},
 }
+# The name or the class of an element whose text is an icon's name.
+ICON = re.compile(
+    r"(?:svg|(?:mat|md|v|q)-icon)\s|.*\s(?:material-(?:icons|symbols)|google-symbols)", re.DOTALL
+)
+READABLE = re.compile(
+    r"alt|title|label|placeholder|aria-(?:label|(?:role)?description|placeholder|valuetext)"
+)
+READABLE_META = re.compile(r"(?i)description|(?:og|twitter):(?:title|description|image:alt)")
+RIGHT_TO_LEFT = ("Adlm", "Arab", "Hebr", "Nkoo", "Rohg", "Syrc", "Thaa")  # scripts
 LANGUAGE_TAG = re.compile(r"[a-zA-Z]{2,3}([-_]\w+)*")
-ATTRIBUTE = re.compile(r"""([^\s/>=]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+)))?""")
 
-# Before parsing, a template's code is blanked out with as many of these noncharacters.
-FILLERS = {Kind.WORD: "\ufdd0", Kind.MARK: "\ufdd1", Kind.BREAK: "\ufdd2"}
-KINDS = {filler: kind for kind, filler in FILLERS.items()}
-_CODE = r"(?:(?!</|\{[{%#]|<%|<\?)[^`\n]){0,500}?"
-TEMPLATE = re.compile(
-    rf"(?P<BREAK>\{{%{_CODE}%\}}|\{{#{_CODE}#\}}|\{{\{{[<%#/]{_CODE}\}}\}}|<%(?!=){_CODE}%>|<\?php{_CODE}\?>)"
+TOKEN = re.compile(
+    r"""(?P<tag><(?P<slash>/?)(?P<name>[a-zA-Z][^\s/>]*+)(?:=\s*"[^"]*"|=\s*'[^']*'|[^>])*+>)"""
+    r"|(?P<comment><!--(?:-?>|.*?--!?>))|<!\[CDATA\[.*?]]>|<(?!!--|!\[CDATA\[|/[a-zA-Z])[!?/][^>]*+>"
+    r"|(?P<unclosed><[a-zA-Z!?/].*)|(?P<text>.(?:[^<]++|<(?![a-zA-Z!?/]))*+)",
+    re.DOTALL,
+)
+ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
+QUOTES = {'"': "&quot;", "'": "&#39;"}
+# A template's code. Before the scan it is blanked out with the character of the kind that names its group.
+_CODE = r"(?:(?!</|\{[{%#]|<%|<\?|\n\n)[^`]){0,1000}?"
+TEMPLATE = (
+    r"(?P<BREAK>\{(?:%|\{[<%])-?\s*(?P<code>highlight|comment|schema|javascript|stylesheet)\s"
+    r"(?:(?!(?:\{%|\{[<%])-?\s*(?P=code))[\s\S])*?(?:end|/)(?P=code)\s*-?[%>]\}\}?|<\?php(?:(?!<\?php)[\s\S])*?\?>"
+    rf"|\{{%{_CODE}%\}}|\{{#{_CODE}#\}}|\{{\{{[<%#/]{_CODE}\}}\}}|<%(?!=){_CODE}%>)"
     rf"|(?P<WORD>\{{\{{\{{?{_CODE}\}}\}}\}}?|<%={_CODE}%>|<\?={_CODE}\?>)"
 )
-LAYOUT = re.compile(
-    rf"\A{SEPARATOR}(?=\S)|"
-    r"(?P<wrap>(?<![ \t])[ \t\r]*+\n[ \t\r\n]*)|\A[ \t]+|(?<![ \t])[ \t]++\Z|\ufdd0+|\ufdd1+|\ufdd2+"
+# What is no plain text between two tags. Markdown blanks out a container's fence as a heading.
+IN_TEXT = re.compile(
+    rf"(?P<WORD>{Kind.WORD}+)|(?P<SYMBOL>{Kind.SYMBOL}+)|(?P<BREAK>(?:# )?{Kind.BREAK}+|(?:&nbsp;){{2,}})"
+    r"|(?P<entity>&#?\w{1,32};)|(?P<space>[ \t\r\f\n]{2,}|[\t\r\f\n])"
 )
-
-Locate = Callable[[int], int]  # from a position in the text being parsed to one in the file
-
-
-@dataclass
-class Attribute:
-    """An attribute to translate, or Markdown's title of a link."""
-
-    tokens: list[Token]
-    quote: str
-
-
-@dataclass(eq=False)
-class _Element:
-    name: str
-    hidden: bool  # its text is not translated
-    first: int  # its start tag's index among the tokens
-    is_plain: bool = True  # it holds no block, and nothing that is translated
-
-
-def blank_out(text: str, pattern: re.Pattern[str] = TEMPLATE) -> str:
-    """Each group of `pattern` is named after the kind of token that its matches become."""
-    return pattern.sub(lambda found: FILLERS[Kind[found.lastgroup or ""]] * len(found[0]), text)
-
-
-def escape_text(text: str, source: str) -> str:
-    """`text` as HTML. It may use the entities that `source`, the HTML that it translates, has."""
-    own = {entity for entity in ENTITY.findall(source) if html.unescape(entity) != entity}
-    text = re.sub(
-        rf"{ENTITY.pattern}|&", lambda found: found[0] if found[0] in own else "&amp;" + found[0][1:], text
-    )
-    return text.replace("<", "&lt;")
-
-
-class Scanner:
-    """Collects tokens and attributes, and knows which elements are open and whether they are translated."""
-
-    def __init__(self, document: Document) -> None:
-        self.document = document
-        self.tokens: list[Token] = []
-        self.attributes: list[Attribute] = []
-        self.edits: list[Edit] = []
-        self._open: list[_Element] = []
-
-    @property
-    def hidden(self) -> bool:
-        return bool(self._open) and self._open[-1].hidden
-
-    def add(self, kind: Kind, span: slice, *, text: str | None = None, name: str = "") -> Token:
-        text = self.document.source.text[span] if text is None else text
-        self.tokens.append(Token(Kind.BREAK if self.hidden else kind, text, span, name))
-        return self.tokens[-1]
-
-    def add_text(self, text: str, start: int, locate: Locate) -> None:
-        for token in self.text_tokens(text, start, locate):
-            self.tokens.append(replace(token, kind=Kind.BREAK) if self.hidden else token)
-
-    def text_tokens(self, text: str, start: int, locate: Locate) -> Iterator[Token]:
-        cuts = [cut for match in LAYOUT.finditer(text) for cut in match.span()]
-        for i, (left, right) in enumerate(zip([0, *cuts], [*cuts, len(text)], strict=True)):
-            if piece := text[left:right]:
-                span = slice(locate(start + left), locate(start + right))
-                if kind := KINDS.get(piece[0]):
-                    yield Token(kind, self.document.source.text[span], span)
-                elif i % 2 and "\n" in piece:
-                    yield Token(Kind.WRAP, "\n", span)
-                else:
-                    yield Token(Kind.TEXT, re.sub(r"[ \t\r\f]+", " ", piece), span)
-
-    def scan(self, text: str, locate: Locate) -> None:
-        """Add the tokens of some HTML, whose templates are already blanked out."""
-        events = Tokenizer(text)
-        stops = [*(start for start, _, _ in events.found[1:]), events.end]
-        for (start, kind, name), stop in zip(events.found, stops, strict=False):
-            span = slice(locate(start), locate(stop))
-            if kind == "text":
-                self.add_text(text[start:stop], start, locate)
-            elif kind == "end":
-                self._end_tag(name, span)
-            elif kind == "start":
-                self._start_tag(name, span, text[start:stop], start, locate)
-            else:
-                self.add(Kind.MARK if kind == "comment" else Kind.BREAK, span)
-        if text[events.end :].strip() and not self.hidden:
-            line = self.document.source.line_at(locate(events.end))
-            self.document.warn(
-                line, "skipped", "A tag or comment is never closed, so what follows is not translated."
-            )
-
-    def take(self) -> list[Token]:
-        """The tokens so far. The elements that are open stay so."""
-        tokens, self.tokens = self.tokens, []
-        for element in self._open:
-            element.is_plain = False
-        for i, token in enumerate(tokens):
-            if token.name == "br" and token.kind is Kind.MARK:
-                # A sentence runs on over a line break only in lower case. Addresses and verses do not.
-                before, after = (
-                    words(tokens[max(0, i - 3) : i]).rstrip(),
-                    words(tokens[i + 1 : i + 4]).lstrip(),
-                )
-                if not (after[:1].islower() and (before[-1:].isalpha() or before.endswith(","))):
-                    token.kind = Kind.BREAK
-        return tokens
-
-    def _start_tag(self, name: str, span: slice, tag: str, start: int, locate: Locate) -> None:
-        ends = (
-            *IMPLIED_ENDS.get(name, ()),
-            *(["p"] if name in BLOCKS - {"button", "select", "script"} else []),
-        )
-        while (
-            block := next((e for e in reversed(self._open) if e.name in BLOCKS), None)
-        ) and block.name in ends:
-            del self._open[self._open.index(block) :]
-        found = {match[1].lower(): match for match in reversed(list(ATTRIBUTE.finditer(tag, 1 + len(name))))}
-        values = {key: match[match.lastindex or 1] for key, match in found.items() if match.lastindex != 1}
-        was_hidden, hidden = self.hidden, self._is_hidden(name, values)
-        if not hidden:
-            self._read_attributes(name, found, lambda at: locate(start + at))
-        if name in BLOCKS or (was_hidden and not hidden):
-            for element in self._open:
-                element.is_plain = False
-        is_empty = name in VOID or tag.endswith("/>")
-        kind = (
-            Kind.BREAK
-            if name in BLOCKS or (hidden and not is_empty)
-            else Kind.MARK
-            if is_empty
-            else Kind.OPEN
-        )
-        self.add(kind, span, name=name)
-        if not is_empty and (
-            name in BLOCKS or hidden != was_hidden or any(e.name == name for e in self._open)
-        ):
-            self._open.append(_Element(name, hidden, len(self.tokens) - 1))
-            if len(self._open) > MAX_NESTING:
-                line = self.document.source.line_at(span.start)
-                raise self.document.error(line, f"elements nested over {MAX_NESTING} deep; close them")
-
-    def _end_tag(self, name: str, span: slice) -> None:
-        self.add(Kind.BREAK if name in BLOCKS else Kind.CLOSE, span, name=name)
-        element = next((element for element in reversed(self._open) if element.name == name), None)
-        if element is None:
-            return
-        del self._open[self._open.index(element) :]
-        if element.hidden and element.is_plain and name not in BLOCKS and not self.hidden:
-            start = (self.tokens[element.first].span or span).start
-            del self.tokens[element.first :]
-            self.add(Kind.MARK if name == "svg" else Kind.WORD, slice(start, span.stop))
-
-    def _is_hidden(self, name: str, values: dict[str, str]) -> bool:
-        languages, wanted = self.document.languages, values.get("translate", "").lower()
-        if name in ("script", "style") or wanted in ("yes", "no"):
-            return wanted != "yes" or name in ("script", "style")
-        is_foreign = name not in ("html", "body") and languages.is_other(values.get("lang"), languages.source)
-        return (
-            self.hidden or is_foreign or name in VERBATIM or "notranslate" in values.get("class", "").split()
-        )
-
-    def _read_attributes(self, name: str, found: dict[str, re.Match[str]], locate: Locate) -> None:
-        target = self.document.languages.target_tag
-        for key, match in found.items():
-            group = match.lastindex or 1
-            value, start = match[group], match.start(group)
-            if group > 1 and key in ("alt", "title") and name != "link":  # a style sheet's title is its name
-                tokens = list(self.text_tokens(value, start, locate))
-                self.attributes.append(Attribute(tokens, {2: '"', 3: "'"}.get(group, "")))
-            elif group > 1 and key in ("lang", "xml:lang") and target and LANGUAGE_TAG.fullmatch(value):
-                self.document.check_source(value, self.document.source.line_at(locate(start)))
-                self.edits.append(Edit(slice(locate(start), locate(start + len(value))), [target]))
-
-
-QUOTES = {'"': "&quot;", "'": "&#39;"}
 
 
 class Html(Document):
@@ -287,45 +77,215 @@ class Html(Document):
     unencodable = "xmlcharrefreplace"
 
     def parse(self) -> None:
-        scanner = Scanner(self)
-        scanner.scan(blank_out(self.source.text), lambda position: position)
-        self._texts = HtmlTexts(self)
-        self._texts.collect(scanner)
+        self._scanner = Scanner(self)
+        self._scanner.add_html(re.sub(TEMPLATE, blanked, self.source.text))
+        self._scanner.finish_html()
 
     def edits(self) -> Iterator[Edit]:
-        return self._texts.edits()
+        return self._scanner.edits()
 
 
-class HtmlTexts:
-    """The segments that a scanner found, written back as HTML."""
+@dataclass(eq=False)
+class Element:
+    """An element that is open."""
+
+    name: str
+    is_hidden: bool  # its text is not translated
+    first: int  # its start tag's index among the scanner's pieces
+    kind: Kind  # of the one span that it becomes if it is hidden, or BREAK if it cannot be one
+
+
+class Scanner:
+    """Reads a page from `position` on into pieces, and knows which elements are open.
+
+    The methods that add a text are given the file's next characters, with templates blanked out.
+    """
 
     def __init__(self, document: Document) -> None:
-        self._document = document
-        self._segments: list[tuple[Segment, str | None]] = []  # each with its attribute's quote
-        self._languages: list[Edit] = []
+        self.document = document
+        self.position = 0
+        self.pieces: list[Piece] = []
+        self.elements: list[Element] = []
+        self._passages: list[tuple[Passage, str | None]] = []  # each with its attribute's quote
+        self._changes: list[Edit] = []
 
-    def collect(self, scanner: Scanner, *, only_attributes: bool = False) -> None:
-        groups: list[tuple[list[Token], str | None]] = [
-            (found.tokens, found.quote) for found in scanner.attributes
-        ]
-        groups += [] if only_attributes else [(scanner.take(), None)]
-        for tokens, quote in groups:
-            for run in runs(tokens) if quote != "" or len(tokens) == 1 else ():
-                line = self._document.source.line_at(extent(run).start)
-                self._segments.append((self._document.add(line, run), quote))
-        self._languages += scanner.edits
-        scanner.attributes, scanner.edits = [], []
+    @property
+    def is_hidden(self) -> bool:
+        return bool(self.elements) and self.elements[-1].is_hidden
+
+    def add(self, length: int, kind: Kind, name: str = "", reading: str = "") -> None:
+        """Add the next characters as one span."""
+        text = self.document.source.text[self.position : self.position + length]
+        self.pieces.append(Span(text, Kind.BREAK) if self.is_hidden else Span(text, kind, name, reading))
+        self.position += length
+
+    def add_text(self, text: str) -> None:
+        if self.is_hidden:
+            return self.add(len(text), Kind.BREAK)
+        self.pieces += self.read_text(text, self.position)
+        self.position += len(text)
+
+    def add_html(self, text: str) -> None:
+        end = 0
+        while token := TOKEN.match(text, end):
+            name, end = (token["name"] or "").lower(), token.end()
+            if token["text"]:
+                self.add_text(token[0])
+            elif token["slash"]:
+                self._end_tag(name, len(token[0]))
+            elif name:
+                self._start_tag(name, token[0])
+            else:
+                if token["unclosed"] and not self.is_hidden:
+                    message = "A tag or comment is never closed, so what follows is not translated."
+                    self.document.warn(self.document.source.line_at(self.position), "skipped", message)
+                self.add(len(token[0]), Kind.SYMBOL if token["comment"] else Kind.BREAK)
+            if name in RAW_TEXT and not (token["slash"] or token[0].endswith("/>")):
+                closing = re.compile(rf"(?i)</{name}\b").search(text, end)
+                end = closing.start() if closing else len(text)
+                self.add_text(text[token.end() : end])
+
+    def read_text(self, text: str, start: int) -> list[Piece]:
+        """Return the pieces of some text without tags, which is at `start` in the file."""
+        own = self.document.source.text[start : start + len(text)]
+        pieces: list[Piece] = []
+        end = 0
+        for found in IN_TEXT.finditer(text):
+            spelling = own[found.start() : found.end()]
+            if found["space"]:
+                span = Span(spelling, Kind.SYMBOL, WRAP if "\n" in spelling else "", " ")
+            else:
+                span = entity(spelling) if found["entity"] else Span(spelling, Kind[found.lastgroup or ""])
+            pieces += [own[end : found.start()], span]
+            end = found.end()
+        return [piece for piece in (*pieces, own[end:]) if piece]
+
+    def take(self) -> list[Passage]:
+        """Add the pieces so far to the document, and return their passages. Open elements stay open."""
+        pieces, self.pieces = self.pieces, []
+        for element in self.elements:
+            element.kind = Kind.BREAK
+        for i, piece in enumerate(pieces):
+            if isinstance(piece, Span) and piece.name == "br":
+                # A sentence runs on over a line break only in lower case. Addresses and verses do not.
+                before = reading_of(Segment.of(pieces[max(0, i - 3) : i])).rstrip(f" {Kind.CLOSE}")
+                after = reading_of(Segment.of(pieces[i + 1 : i + 4])).lstrip(f" {Kind.OPEN}")
+                if not (after[:1].islower() and (before[-1:].isalpha() or before.endswith(","))):
+                    pieces[i] = replace(piece, kind=Kind.BREAK)
+        return self.add_passages(pieces, self.position - len(str(Segment.of(pieces))))
+
+    def add_passages(self, pieces: list[Piece], start: int) -> list[Passage]:
+        line_at = self.document.source.line_at
+        return [self.document.add(line_at(at), text, at) for at, text in passages(Segment.of(pieces), start)]
+
+    def finish_html(self) -> None:
+        """Take the pieces so far, whose translation is to be written as HTML."""
+        self._passages += [(passage, None) for passage in self.take()]
 
     def edits(self) -> Iterator[Edit]:
-        yield from self._languages
-        for segment, quote in self._segments:
-            if segment.changed:
-                parts = spell(
-                    segment.translation, partial(_escape, source=words(segment.tokens), quote=quote)
-                )
-                yield Edit(extent(segment.tokens), ['"', *parts, '"'] if quote == "" else parts)
+        yield from self._changes
+        for passage, quote in self._passages:
+            if passage.is_changed:
+                parts = passage.spell(partial(_escape, quote=quote))
+                yield Edit(passage.place, ['"', *parts, '"'] if quote == "" else parts)
+
+    def _start_tag(self, name: str, tag: str) -> None:
+        ends = [*IMPLIED_ENDS.get(name, ())]
+        if name in BLOCKS - {"button", "select", "script"}:
+            ends.append("p")
+        while (block := self._innermost(BLOCKS)) and block.name in ends:
+            del self.elements[self.elements.index(block) :]
+        # Of two attributes with one name, the first counts.
+        attributes = {
+            found[1].lower(): found for found in reversed([*ATTRIBUTE.finditer(tag, 1 + len(name))])
+        }
+        values = {key: found[found.lastindex or 0] for key, found in attributes.items()}
+        is_excluded, is_icon = self._is_excluded(name, values), ICON.match(f"{name} {values.get('class')}")
+        is_code = name in ("script", "style") or (name in VERBATIM and values.get("translate") != "yes")
+        is_hidden, was_hidden = is_excluded or is_code or bool(is_icon), self.is_hidden
+        if not is_excluded:
+            self._add_attributes(name, attributes, values)
+            self._set_language(name, attributes, values)
+        if name in BLOCKS or (was_hidden and not is_hidden):
+            for element in self.elements:
+                element.kind = Kind.BREAK
+        if name in VOID or tag.endswith("/>"):
+            return self.add(len(tag), Kind.BREAK if name in BLOCKS else Kind.SYMBOL, name)
+        self.add(len(tag), Kind.BREAK if name in BLOCKS or is_hidden else Kind.OPEN, name)
+        if name in BLOCKS or is_hidden != was_hidden or self._innermost({name}):
+            kind = Kind.BREAK if name in BLOCKS or not is_hidden else Kind.SYMBOL if is_icon else Kind.WORD
+            self.elements.append(Element(name, is_hidden, len(self.pieces) - 1, kind))
+        if len(self.elements) > MAX_NESTING:
+            line = self.document.source.line_at(self.position)
+            raise self.document.error(line, f"elements nested over {MAX_NESTING} deep; close them")
+
+    def _end_tag(self, name: str, length: int) -> None:
+        self.add(length, Kind.BREAK if name in BLOCKS else Kind.CLOSE, name)
+        if element := self._innermost({name}):
+            del self.elements[self.elements.index(element) :]
+            if element.kind is not Kind.BREAK and not self.is_hidden:
+                whole = str(Segment.of(self.pieces[element.first :]))
+                self.pieces[element.first :] = [Span(whole, element.kind)]
+
+    def _innermost(self, names: set[str]) -> Element | None:
+        return next((element for element in reversed(self.elements) if element.name in names), None)
+
+    def _is_excluded(self, name: str, values: dict[str, str]) -> bool:
+        """Whether the page says that an element is not to be translated, or is in another language."""
+        if (wanted := values.get("translate", "").lower()) in ("yes", "no"):
+            return wanted == "no"
+        is_foreign = is_other_language(values.get("lang"), self.document.languages.source)
+        is_marked = "notranslate" in values.get("class", "").split()
+        return self.is_hidden or is_marked or (is_foreign and name not in ("html", "body"))
+
+    def _add_attributes(
+        self, name: str, attributes: dict[str, re.Match[str]], values: dict[str, str]
+    ) -> None:
+        keys = [key for key in attributes if READABLE.fullmatch(key) and name not in ("link", "style")]
+        if name == "input" and values.get("type", "").lower() in ("submit", "button", "reset"):
+            keys.append("value")
+        if name == "meta" and READABLE_META.fullmatch(values.get("name") or values.get("property", "")):
+            keys.append("content")
+        for found in sorted(filter(None, map(attributes.get, keys)), key=re.Match.start):
+            group = found.lastindex or 0
+            start, quote = self.position + found.start(group), {2: '"', 3: "'"}.get(group, "")
+            if quote or not IN_TEXT.search(
+                found[group]
+            ):  # a bare value gets quotes, so it must be one passage
+                own = self.add_passages(self.read_text(found[group], start), start)
+                self._passages += [(passage, quote) for passage in own]
+
+    def _set_language(self, name: str, attributes: dict[str, re.Match[str]], values: dict[str, str]) -> None:
+        """Make `lang` the target language, and `dir` its direction."""
+        target = self.document.languages.target_tag
+        if target is None:
+            return
+        changes = {key: target for key in ("lang", "xml:lang") if LANGUAGE_TAG.fullmatch(values.get(key, ""))}
+        for key in changes:
+            self.document.check_source(values[key], self.document.source.line_at(self.position))
+        is_rtl = Language.get(target).maximize().script in RIGHT_TO_LEFT
+        if values.get("dir") in ("ltr", "rtl") and (changes or name in ("html", "body")):
+            changes["dir"] = "rtl" if is_rtl else "ltr"
+        elif is_rtl and "dir" not in values and (changes or name == "html"):
+            self._changes.append(Edit.insertion(self.position + 1 + len(name), ' dir="rtl"'))
+        for key, value in changes.items():
+            start, stop = attributes[key].span(attributes[key].lastindex or 0)
+            self._changes.append(Edit(slice(self.position + start, self.position + stop), [value]))
 
 
-def _escape(text: str, source: str, quote: str | None) -> str:
-    text = escape_text(text, source).replace(">", "&gt;")
+def blanked(code: re.Match[str]) -> str:
+    """Return as many characters of a span's kind as a match has. Its group's name says which kind."""
+    return Kind[code.lastgroup or ""] * len(code[0])
+
+
+def entity(spelling: str) -> Span:
+    """Return the span of a character reference, which reads as its character if it is known."""
+    character = html.unescape(spelling)
+    return (
+        Span(spelling, Kind.SYMBOL, ESCAPE, character) if len(character) == 1 else Span(spelling, Kind.WORD)
+    )
+
+
+def _escape(text: str, quote: str | None) -> str:
+    text = xml.escape(text)
     return text if quote is None else text.replace(quote or '"', QUOTES[quote or '"'])

@@ -9,10 +9,9 @@ from functools import partial
 from typing import Any
 
 from crossdec.errors import InputError
-from crossdec.formats import catalogue
-from crossdec.formats.catalogue import Catalogue, variables, with_count
+from crossdec.formats.catalogue import CATEGORIES, Catalogue, categories, is_shared, variables, with_count
 from crossdec.formats.document import Edit, Source
-from crossdec.formats.inline import Segment, plain, string_tokens
+from crossdec.formats.inline import Passage, unwrapped
 
 MAX_DEPTH = 100
 # Numbers keep their spelling, and NaN is how pandas writes a missing cell.
@@ -20,19 +19,28 @@ DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda
 # In a document that is known to be valid, this finds every key, value, bracket and comma.
 TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<key>\s*:)?|[{}\[\],]|[^\s{}\[\],]+')
 SURROGATE = re.compile("[\ud800-\udfff]")
-# An address, a path, a colour or an identifier is a setting among the messages.
+# An address, a path, a colour, an identifier, a locale or a direction is a setting among the messages.
 SETTING = re.compile(
-    r"(?:[a-z][\w+.-]*://|mailto:|data:|\.{0,2}/|#)\S*|[\w.+-]+@[\w.-]+|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+",
+    r"(?:[a-z][\w+.-]*://|mailto:|data:|\.{0,2}/|#)\S*|[\w.+-]+@[\w.-]+|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+"
+    r"|[a-z]{2}[-_](?:[A-Z]{2}|[A-Z][a-z]{3}(?:[-_][A-Z]{2})?)|ltr|rtl",
     re.ASCII,
 )
+# Under such a key, so is any one word in lower case.
+SETTING_KEY = re.compile(r"(?i)id|key|slug|icon|locale|lang|language|(?:\w+_)?code")
 MESSAGE_FIELDS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
 NOTE_FIELDS = {"description", "placeholders", "id"}
+LOCALE = ("@@locale",)  # ARB's
+ID_KEYS = ("id", "key")  # of the objects in a list
+MAX_COMPARED = 200  # items of a list, since each is compared with every other
+ALIKE, UNLIKE = 0.8, 0.5  # the share of characters that two translations have in common
 
 Keys = tuple[str | int, ...]
 
 
 @dataclass
 class Entry:
+    """A value, and where the file has it."""
+
     keys: Keys
     kind: str  # "string", "object", "list", or "scalar" for a number, a boolean or null
     text: str  # a string's value, or a scalar's spelling
@@ -40,9 +48,13 @@ class Entry:
     key_span: slice | None  # None in a list
     members: list["Entry"] = field(default_factory=list)
 
+    @property
+    def start(self) -> int:
+        return int((self.key_span or self.span).start)
+
 
 def parse(source: str, name: str, line: int = 1) -> Any:
-    """`line` is the one that `source` starts on."""
+    """Decode JSON that starts on this `line` of a file."""
     try:
         return DECODER.decode(source)
     except json.JSONDecodeError as error:
@@ -55,7 +67,7 @@ def parse(source: str, name: str, line: int = 1) -> Any:
 
 
 def values(source: str, name: str) -> list[Entry]:
-    """Every value in the file's order, the outermost first."""
+    """Return every value in the file's order, the outermost first."""
     parse(source, name)
     found: list[Entry] = []
     unclosed: list[Entry] = []
@@ -85,26 +97,19 @@ def values(source: str, name: str) -> list[Entry]:
     return found
 
 
-def is_note(entry: Entry) -> bool:
-    """Whether the value describes the file or a message, as ARB's `@` entries do."""
-    return any(str(key).startswith(("@", "$schema")) for key in entry.keys)
-
-
 def messages(entries: list[Entry]) -> list[Entry]:
-    """The strings that are shown to people, without settings and notes for translators."""
-    entries = [entry for entry in entries if entry.kind == "string" and not is_note(entry)]
+    """Return the strings that are shown to people, without settings and notes for translators."""
+    entries = [
+        entry
+        for entry in entries
+        if entry.kind == "string" and not any(str(key).startswith(("@", "$schema")) for key in entry.keys)
+    ]
     wrapped = [entry for entry in entries if len(entry.keys) == 2 and entry.keys[1] in MESSAGE_FIELDS]
     if {entry.keys[:1] for entry in wrapped} == {entry.keys[:1] for entry in entries} and all(
         len(entry.keys) > 1 and entry.keys[1] in (*MESSAGE_FIELDS, *NOTE_FIELDS) for entry in entries
     ):
         entries = wrapped
-    return [entry for entry in entries if not SETTING.fullmatch(entry.text)]
-
-
-LOCALE = ("@@locale",)  # ARB's
-ID_KEYS = ("id", "key")  # of the objects in a list
-MAX_COMPARED = 200  # items of a list, since each is compared with every other
-ALIKE, UNLIKE = 0.8, 0.5  # the share of characters that two translations have in common
+    return [entry for entry in entries if not _is_setting(entry)]
 
 
 class Json(Catalogue):
@@ -115,44 +120,45 @@ class Json(Catalogue):
         self._entries = {entry.keys: entry for entry in entries}
         self._messages = {entry.span.start for entry in messages(entries)}
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
-        self._categories = catalogue.categories(self.languages.target_tag)
-        self._segments: list[tuple[Entry, Segment]] = []
+        self._categories = categories(self.languages.target_tag)
+        self._changes: list[Edit] = []
+        self._translated: list[tuple[Entry, Passage]] = []
         # Each `_other`, with the keys to add before it and its text.
-        self._plurals: list[tuple[Entry, list[str], str | Segment]] = []
-        self._kept: list[Edit] = []
-        self._lists: list[tuple[Entry, list[tuple[str, Segment]]]] = []  # kept items, each beside the model's
+        self._plurals: list[tuple[Entry, list[str], str | Passage]] = []
+        self._lists: list[tuple[Entry, list[tuple[str, Passage]]]] = []  # kept items, each beside the model's
         earlier = values(self.previous.text, self.previous.name) if self.previous else []
         self._earlier = {entry.keys: entry for entry in earlier}
+        self._earlier_text = self.previous.text if self.previous else ""
         if self.previous and LOCALE in self._earlier:
             self.check_target(self._earlier[LOCALE].text, self.previous)
         self._merge(entries[0], self._earlier.get(()))
 
     def edits(self) -> Iterator[Edit]:
         for entry, keys, value in self._plurals:
-            text = self._quoted(value if isinstance(value, str) else plain(value.translation))
-            yield self._insert(entry, [f"{self._quoted(key)}{self._colon(entry)}{text}" for key in keys])
-        yield from self._kept
+            text = self._quoted(value if isinstance(value, str) else str(value.translation))
+            colon = self.source.text[(entry.key_span or entry.span).stop : entry.span.start]
+            yield self._insert(entry, [f"{self._quoted(key)}{colon}{text}" for key in keys])
+        yield from self._changes
         for entry, items in self._lists:
             self._check_order(entry, items)
-        for entry, segment in self._segments:
-            if (text := plain(segment.translation)) != entry.text:
+        for entry, passage in self._translated:
+            if (text := str(passage.translation)) != entry.text:
                 yield Edit(entry.span, [self._quoted(text)])
 
     @classmethod
-    def texts(cls, source: Source) -> set[str]:
+    def texts(cls, source: Source) -> tuple[set[str], set[str]]:
+        entries = [entry for entry in values(source.text, source.name) if entry.kind in ("string", "scalar")]
         return {
-            f"{_name(entry)}: {entry.text}"
-            for entry in values(source.text, source.name)
-            if entry.kind in ("string", "scalar") and not _is_blank(entry) and entry.keys != LOCALE
-        }
+            f"{_name(one)}: {one.text}" for one in entries if not _is_blank(one) and one.keys != LOCALE
+        }, set()
 
-    def _merge(self, entry: Entry, old: Entry | None) -> str | Segment:
+    def _merge(self, entry: Entry, old: Entry | None) -> str | Passage:
         """Keep the earlier value where it fits, and translate the rest. Returns a string's new text."""
         line, tag = self.source.line_at(entry.span.start), self.languages.target_tag
         old = None if old is None or _is_blank(old) else old
         if old and (misfit := self._misfit(entry, old)):
             cause = f"previous translation of {_name(entry)!r} does not fit, since {misfit}"
-            self.misfits.append(f"the {cause}")
+            self.remedy = f"the {cause}; {Catalogue.remedy}"
             self.warn(line, "previous", f"The {cause}. It is replaced.")
             old = None
         if entry.kind == "list":
@@ -163,16 +169,16 @@ class Json(Catalogue):
         elif entry.kind == "object":
             self._merge_object(entry, old.members if old else [])
         elif entry.keys == LOCALE and tag and not (old and self.declared_target(None, old.text)):
-            self._kept.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
+            self._changes.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
         elif old:
-            self._kept.append(Edit(entry.span, [self._earlier_text(old.span)]))
+            self._changes.append(Edit(entry.span, [self._earlier_text[old.span]]))
             is_free = entry.span.start in self._messages or entry.keys[-1:] in (LOCALE, ("description",))
             if old.text != entry.text and not is_free:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
             return old.text
         elif entry.span.start in self._messages:
-            self._segments.append((entry, self.add(line, string_tokens(self._with_count(entry)))))
-            return self._segments[-1][1]
+            self._translated.append((entry, self.add(line, unwrapped(self._with_count(entry)))))
+            return self._translated[-1][1]
         return entry.text
 
     def _merge_object(self, entry: Entry, old_members: list[Entry]) -> None:
@@ -196,17 +202,19 @@ class Json(Catalogue):
         extra: list[str] = []
         for old in old_members:
             if old.keys in own:
-                self._kept.append(self._insert(own[old.keys], extra))
+                self._changes.append(self._insert(own[old.keys], extra))
                 extra = []
             else:
-                extra.append(self._earlier_text(slice(_start(old), old.span.stop)))
-        if extra:
-            last = entry.members[-1] if entry.members else None
-            end, gap = (last.span.stop, f",{self._indent(last)}") if last else (entry.span.start + 1, ", ")
-            self._kept.append(Edit(slice(end, end), [gap.join(["", *extra] if last else extra)]))
+                extra.append(self._earlier_text[old.start : old.span.stop])
+        if entry.members:
+            last = entry.members[-1]
+            indent = self.source.indent_at(last.start)
+            self._changes.append(Edit.insertion(last.span.stop, *(f",{indent}{one}" for one in extra)))
+        else:
+            self._changes.append(Edit.insertion(entry.span.start + 1, ", ".join(extra)))
 
     def _misfit(self, entry: Entry, old: Entry) -> str | None:
-        """Why an earlier value cannot stand for this one, if it cannot."""
+        """Say why an earlier value cannot stand for this one, if it cannot."""
         if entry.kind != old.kind:
             return f"it is a JSON {old.kind} and its source a JSON {entry.kind}"
         if entry.kind == "list" and len(entry.members) != len(old.members):
@@ -233,16 +241,17 @@ class Json(Catalogue):
             strings = [one for one in (item, *item.members) if one.span.start in self._messages]
             longest = max(strings, key=lambda one: len(one.text), default=None)
             if longest and longest.keys in self._earlier:
-                self.probes.append(Segment(line, string_tokens(longest.text)))
-                items.append((self._earlier[longest.keys].text, self.probes[-1]))
+                passage = self.add(line, unwrapped(longest.text))
+                passage.is_written = False
+                items.append((self._earlier[longest.keys].text, passage))
         self._lists.append((entry, items))
 
-    def _check_order(self, entry: Entry, items: list[tuple[str, Segment]]) -> None:
+    def _check_order(self, entry: Entry, items: list[tuple[str, Passage]]) -> None:
         """Warn if a kept item is unlike the model's translation of its source, but like that of another item.
 
         That is the only sign that the items of a list have moved while its length stayed the same.
         """
-        fresh = [plain(segment.translation).casefold() for _, segment in items]
+        fresh = [str(passage.translation).casefold() for _, passage in items]
         for (text, _), own in zip(items, fresh, strict=True):
             likeness = partial(_likeness, text.casefold())
             if likeness(own) < UNLIKE and max(map(likeness, fresh)) > ALIKE:
@@ -252,41 +261,35 @@ class Json(Catalogue):
                 return self.warn(self.source.line_at(entry.span.start), "previous", message)
 
     def _sibling(self, entry: Entry, category: str) -> str | None:
-        """The text of another plural form of this string, if the source has it."""
+        """Return the text of another plural form of this string, if the source has it."""
         sibling = self._entries.get((*entry.keys[:-1], _plural_key(entry.keys)[0] + category))
         return sibling.text if sibling and sibling.kind == "string" else None
 
     def _is_plural(self, entry: Entry) -> bool:
         stem, category = _plural_key(entry.keys)
         forms = [self._sibling(entry, category) for category in ("one", "other")]
-        return category in catalogue.CATEGORIES and "ordinal" not in stem and all(forms)
+        return category in CATEGORIES and "ordinal" not in stem and all(forms)
 
     def _with_count(self, entry: Entry) -> str:
-        """The text to translate. A plural form that serves for several counts must show the count."""
+        """Return the text to translate. A plural form that serves for several counts must show the count."""
         if self._is_plural(entry):
             has_zero = self._sibling(entry, "zero") is not None
-            if catalogue.is_shared(_plural_key(entry.keys)[1], self.languages.target_tag, has_zero=has_zero):
+            if is_shared(_plural_key(entry.keys)[1], self.languages.target_tag, has_zero=has_zero):
                 return with_count(entry.text, self._sibling(entry, "other") or "")
         return entry.text
 
     def _insert(self, before: Entry, members: list[str]) -> Edit:
-        start = _start(before)
-        return Edit(slice(start, start), [f"{member},{self._indent(before)}" for member in members])
-
-    def _indent(self, member: Entry) -> str:
-        before = self.source.text[max(0, _start(member) - 200) : _start(member)]
-        return before[len(before.rstrip()) :]
-
-    def _colon(self, member: Entry) -> str:
-        assert member.key_span is not None
-        return self.source.text[member.key_span.stop : member.span.start]
-
-    def _earlier_text(self, span: slice) -> str:
-        assert self.previous is not None
-        return self.previous.text[span]
+        indent = self.source.indent_at(before.start)
+        return Edit.insertion(before.start, *(f"{member},{indent}" for member in members))
 
     def _quoted(self, text: str) -> str:
         return json.dumps(text, ensure_ascii=self._is_ascii)
+
+
+def _is_setting(entry: Entry) -> bool:
+    key = str(entry.keys[-1] if entry.keys else "")
+    is_code = SETTING_KEY.fullmatch(key) and re.fullmatch(r"[a-z][\w-]*", entry.text) and entry.text != key
+    return bool(is_code or SETTING.fullmatch(entry.text))
 
 
 def _name(entry: Entry) -> str:
@@ -301,10 +304,6 @@ def _likeness(text: str, other: str) -> float:
     return SequenceMatcher(None, text[:100], other[:100]).ratio()
 
 
-def _start(member: Entry) -> int:
-    return int((member.key_span or member.span).start)
-
-
 def _is_blank(entry: Entry) -> bool:
     """Whether nobody has filled the value in."""
     if entry.kind in ("object", "list"):
@@ -313,6 +312,6 @@ def _is_blank(entry: Entry) -> bool:
 
 
 def _plural_key(keys: Keys) -> tuple[str, str]:
-    """`book_` and `one` for i18next's `book_one`. A key that is only `one` has an empty stem."""
+    """Return `book_` and `one` for i18next's `book_one`. A key that is only `one` has an empty stem."""
     stem, mark, category = str(keys[-1] if keys else "").rpartition("_")
     return stem + mark, category

@@ -1,13 +1,19 @@
-"""Markdown: headings, paragraphs, cells and the descriptions of pictures are translated in their places."""
+"""Markdown as GitHub, Docusaurus, MkDocs and Jekyll read it. Its text is translated in place.
+
+The sites' own syntax is blanked out first, keeping every position. markdown-it then finds the blocks and
+their inline markup, and afterwards checks that the translation has the same.
+"""
 
 import re
-from bisect import bisect_right
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any
+from urllib.parse import unquote
 
+import regex
 from markdown_it import MarkdownIt
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token as Node
@@ -16,76 +22,274 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
-from crossdec.formats.document import Document, Edit
-from crossdec.formats.html import FILLERS, HtmlTexts, Locate, Scanner, blank_out
-from crossdec.formats.inline import ENTITY, Kind, Segment, Token, extent, runs, spell, words
+from crossdec.formats.document import Document, Edit, Source
+from crossdec.formats.html import TEMPLATE, Scanner, blanked
+from crossdec.formats.inline import ESCAPE, WRAP, Passage
+from crossdec.text.segment import RESERVED, Kind, Span
 
 MAX_LEVELS = 40  # markdown-it's own count, in which a list and its item are two
-TOML_FRONT_MATTER = re.compile(r"\A\+\+\+[ \t]*\n.*?\n\+\+\+[ \t]*$", re.DOTALL | re.MULTILINE)
-# Common extensions that the parser would take for text: a task's box, an alert, a container's fence, a
-# heading's attributes, a footnote's mark and a wiki link.
-EXTENSIONS = re.compile(
-    r"(?P<BREAK>\A\[[ xX]\](?= )|\A\[![A-Za-z]+\](?![(\[])|^[ \t]*:::.*"
-    r"|\{[:#.][^{}`\n]{1,200}\}|\A\[TOC\]\Z|^:(?= ))"
-    r"|(?P<MARK>\[\^[^\[\]\s]{1,100}\](?![(\[]))|(?P<WORD>\[\[[^\[\]`\n]{1,200}\]\](?![(\[]))",
-    re.MULTILINE,
+MAX_PARAGRAPH = 100_000  # characters; markdown-it is slow on a long run of unclosed brackets
+
+_MARGIN = r"^[ \t>]{0,40}"
+_BRACES = r"\{[^{}]*+\}"
+for _ in range(5):  # levels of nesting
+    _BRACES = rf"\{{(?:[^{{}}]++|{_BRACES})*+\}}"
+_COMPONENT = rf"""</?(?=[A-Z]\w*[a-z])[\w.]++(?:\s(?:"[^"]*+"|'[^']*+'|{_BRACES}|[^<>{{}}"'`])*+|/)?>"""
+_MODULE = (
+    r"""^import (?:[\w\s{},*]{1,2000}\sfrom )?["'][^"'\n]+["'].*"""
+    r"|^export (?:(?:const|let|var) \w+ ?[=:]|(?:default|function|async) .*[A-Z({]|[{*])"
+    r".*(?:\n+[ \t})\]].*)*+"
 )
+ATTRIBUTE_LIST = r"\{(?:[:#.]| [#.]| ?[\w-]+=)[^{}`\n]{1,200}\}"
+# Each group says what its matches are blanked out as. Code comes first, and is passed over.
+SITE_SYNTAX = regex.compile(
+    rf"""
+    (?: ^[ \t>*+\-\d.)]{{0,40}} (?P<fence> `{{3,}}+(?!.*`) | ~{{3,}}+ )
+        [\s\S]*? (?: {_MARGIN}(?P=fence)[`~ \t]*$ | \Z )
+      | (?<![`\\]) (?P<ticks>`++) .+? (?<!`)(?P=ticks)(?!`) ) (*SKIP)(*FAIL)
+    | (?P<nothing> \A\+\+\+[ \t]*\n [\s\S]*? \n\+\+\+[ \t]*$  # TOML front matter
+      | (?-x:{_MODULE}|(?=<)(?<={_MARGIN})(?:{_COMPONENT}[ \t]*)++$)  # a line of MDX
+      | <(?<={_MARGIN}<) (?:div|figure)\s (?![^<>]*translate) [^<>]*\bmarkdown\b[^<>]*>$  # it holds Markdown
+      | ^[ \t]*-+8<-+ (?: [ ].* | (?:\n[^\n<]+)++ \n[ \t]*-+8<-+ )  # MkDocs' snippets
+      | ^:::[ ] (?: \w+\.[\w.]+ | \w+(?=\n\s+(?:options|handler):) ) (?:\n[ \t].*)*+ )  # mkdocstrings
+    | (?=[:/=]) (?<={_MARGIN}) (?: (?P<tab> ===(?=[!+]*[ ]+") )
+      | (?P<fence_line> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ][\w-]+(?:[ ]\|)?|$) ) )  # of an admonition
+    | (?P<WORD> <(?P<element>Code\w*)\b (?:(?!<Code)[\s\S])*? </(?P=element)>
+      | (?=\{{) (?<=\s[\w:-]{{1,40}}=) {_BRACES}  # an attribute's value in JSX
+      | \[\[[^\[\]`\n]{{1,200}}\]\](?![(\[]) | \+\+[a-z][\w+\-]{{0,40}}\+\+ )  # a wiki link, and keys
+    | (?P<component> (?-x:{_COMPONENT}) )
+    | (?-x:{TEMPLATE})
+    | (?P<SYMBOL> \{{/\* (?:(?!\{{/\*)[\s\S])*? \*/\}}  # a comment in JSX
+      | (?=\{{(?: [`(] | [\w.]+(?:\(|[ ]&&|[ ]\?) )) {_BRACES}  # its code
+      | (?<![\w:]) :[a-z+][a-z\d_+\-]{{1,80}}: (?![\w:`])  # an icon
+      | \[(?<!{_MARGIN}\[) \^[^\[\]\s]{{1,100}}\] (?![(\[]) )  # a footnote's mark
+    | (?P<BREAK> (?-x:{ATTRIBUTE_LIST})
+      | \[[ xX]\] (?<={_MARGIN}(?:[-*+]|\d+[.)])[ \t]+...) (?=[ ])  # a task's box
+      | (?=[\[:*]) (?<={_MARGIN})  # an alert, the contents, a definition, an abbreviation
+        (?: \[![A-Za-z]+\](?![(\[]) | \[TOC\]$ | :(?=[ ]) | \*\[[^\[\]\n]+\]: )
+      | \] (?=(?:\{{.*\}})?$) (?<={_MARGIN}:{{3,}}[\w-]+\[.*) )  # the end of an admonition's title
+    """,
+    regex.MULTILINE | regex.VERBOSE,
+)
+MDX = re.compile(rf"{_MODULE}|^{_COMPONENT}$", re.MULTILINE)
+
+EMPHASIS = {"em", "strong", "s"}
+HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
+TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")  # of a link
+FRAGMENT = re.compile(r"""(?:\]\(|\]: *|(?:href|to)=["'])[^\s#)"']{0,500}#([\w%.-]+)""")
+ANCHOR = re.compile(r"""(?:\s(?:id|name)=["']|\{:? ?#)([\w%.-]+)""")  # one that is written out
+NOT_IN_ANCHOR = re.compile(r"\]\([^()]*\)|<[^<>]*>|&#?\w+;|:[\w-]+:")
+ALWAYS_ESCAPED = r"\\(?=[!-/:-@\[-`{-~]|\Z)|&(?=#?\w{1,32};)"
+# An underscore inside a word is no markup. The last two are what starts a block, or ends a heading.
+ALL_SYNTAX = r"[\\`*\[\]<~${#|]|(?<![^\W_])_|_(?![^\W_])|!\Z|\A[-+>=:!?(/]|(?<=\d)[.)](?= |\Z)"
+
 Rule = Callable[[StateInline, bool], bool]
-Env = dict[str, Any]  # the document's link references
 
 
-def blocks(text: str, env: Env) -> list[Node]:
-    """The block tokens, whose inline content is not parsed yet."""
-    text = TOML_FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), text)
-    return _parser().parse(text.replace("\r", " "), env)
+@dataclass
+class Block:
+    """A paragraph, a heading or a cell."""
+
+    place: slice
+    frame: str | None  # what makes it the same block when it is parsed alone, around `{}`. A cell has none.
+    passages: list[tuple[Passage, str]] = field(default_factory=list)  # each with the quote that it is in
+    labels: list[tuple[slice, Edit]] = field(default_factory=list)  # to add when a link's text changes
+    emphasis: list[Edit] = field(default_factory=list)  # its marks as HTML tags
 
 
-def inline(content: str, env: Env) -> list[Node]:
-    """The tokens of content that `prepared` has seen. Each but text and emphasis has `meta["end"]`."""
-    parser = _parser()
-    return parser.inline.parse(content, parser, env, [])
+class Markdown(Document):
+    def parse(self) -> None:
+        self._references: dict[str, Any] = {}
+        self._blocks: list[Block] = []
+        self._scanner = scanner = Scanner(self)
+        # MDX indents what its components hold, and has no indented code.
+        is_mdx = any(
+            MDX.match(found[0]) for found in SITE_SYNTAX.finditer(self.source.text) if found["nothing"]
+        )
+        text = Source(_blank_out(self.source.text), self.source.name)
+        nodes = _parser(is_mdx).parse(text.text, self._references)
+        quotes = 0
+        for parent, node in zip([Node("", "", 0), *nodes], nodes, strict=False):
+            line = self.source.line_at(text.line_starts[node.map[0]]) if node.map else 1
+            if node.level >= MAX_LEVELS - 1:
+                raise self.error(
+                    line, f"lists or quotes nested over {MAX_LEVELS // 2 - 1} deep; flatten them"
+                )
+            if node.type == "inline" and len(node.content) > MAX_PARAGRAPH:
+                raise self.error(line, f"a paragraph of over {MAX_PARAGRAPH:,} characters; split it")
+            quotes += node.nesting if node.tag == "blockquote" else 0
+            if node.type not in ("inline", "html_block") or not node.content.strip():
+                continue
+            place = _find(node, parent.type, text, scanner.position)
+            # The marks of the quotes around it read as indentation.
+            content = re.sub(rf"(?<=\n)(?:[ \t]*>){{0,{quotes}}}", _spaces, text.text[place])
+            scanner.position = place.start
+            if node.type == "html_block":
+                scanner.add_html(content)
+                scanner.finish_html()
+            elif not scanner.is_hidden:
+                frame = HEADINGS[parent.markup[0]] if parent.type == "heading_open" else "{}"
+                self._blocks.append(Block(place, None if parent.tag in ("td", "th") else frame))
+                self._read(self._blocks[-1], content, '"' if parent.type == "admonition_title_open" else "")
+            scanner.position = place.stop
+
+    def edits(self) -> Iterator[Edit]:
+        yield from self._scanner.edits()
+        # A link to a heading's automatic anchor needs that anchor written out, once the heading has changed.
+        links = set(map(unquote, FRAGMENT.findall(self.source.text))) - set(ANCHOR.findall(self.source.text))
+        anchors = {_anchor_key(link): link for link in sorted(links)}
+        headings: Counter[str] = Counter()
+        for block in self._blocks:
+            edits = self._plainest(block) if any(one.is_changed for one, _ in block.passages) else []
+            yield from edits
+            if block.frame in HEADINGS.values():
+                before, after = (self.source.edited(own, block.place).lower() for own in ([], edits))
+                name = _anchor_key(before)
+                anchor = anchors.get(f"{name}{headings[name] or ''}")  # sites number a name that is repeated
+                headings[name] += 1
+                if anchor and before != after:
+                    yield Edit.insertion(block.place.start, f'<a id="{anchor}"></a>')
+
+    def _read(self, block: Block, content: str, quote: str = "") -> None:
+        """Add the passages of the inline content at the scanner's position: a block's, or a picture's."""
+        scanner, offset = self._scanner, self._scanner.position
+        outer_elements, link_starts, pictures = list(scanner.elements), [], []
+        nodes = iter(_inline(content, self._references))
+        for node in nodes:
+            kind, _, side = node.type.rpartition("_")
+            if node.type == "link_open" and node.markup == "autolink":
+                node, side = next(later for later in nodes if later.type == "link_close"), ""
+            start = scanner.position - offset
+            length = len(node.content) if node.type == "text" else len(node.markup) or len("[")
+            text = content[start : node.meta.get("end", start + length)]
+            if node.type == "text" or node.info == "entity":
+                scanner.add_text(text)
+            elif node.type == "html_inline":
+                scanner.add_html(text)
+            elif node.type == "softbreak":
+                scanner.add(len(text), Kind.SYMBOL, WRAP, " ")
+            elif node.type == "text_special" and len(node.content) == 1:
+                scanner.add(len(text), Kind.SYMBOL, ESCAPE, node.content)
+            elif side in ("open", "close"):
+                scanner.add(len(text), Kind[side.upper()], f"markdown {kind}")
+            else:
+                scanner.add(
+                    len(text), {"image": Kind.SYMBOL, "hardbreak": Kind.BREAK}.get(node.type, Kind.WORD)
+                )
+            if kind in EMPHASIS:
+                tag = f"<{kind}>" if side == "open" else f"</{kind}>"
+                block.emphasis.append(Edit(slice(offset + start, scanner.position), [tag]))
+            elif side == "open":
+                link_starts.append(scanner.position)
+            elif side == "close" and not scanner.is_hidden:
+                self._read_link(block, slice(link_starts.pop(), offset + start), text)
+            elif node.type == "image" and not scanner.is_hidden:
+                description = slice(offset + start + 2, offset + start + 2 + len(node.content))
+                pictures.append((description.start, node.content))
+                self._read_link(block, description, text[2 + len(node.content) :])
+        _join_attribute_lists(scanner.pieces)
+        block.passages += [(passage, quote) for passage in scanner.take()]
+        scanner.elements = outer_elements
+        for scanner.position, alternative in pictures:
+            self._read(block, alternative)
+
+    def _read_link(self, block: Block, text: slice, target: str) -> None:
+        """Read what follows the `text` of a link or a picture, from its closing bracket on."""
+        if target in ("]", "][]") and not re.fullmatch("`[^`]*`", self.source.text[text]):
+            # Its text is also the name of its target, which a translation must go on naming.
+            label = re.sub(r"\s*\n[\s>]*", " ", self.source.text[text])
+            block.labels.append((text, Edit(slice(text.stop, text.stop + len(target)), [f"][{label}]"])))
+        elif title := TITLE.search(target):
+            group = title.lastindex or 1
+            start = text.stop + title.start(group)
+            passages = self._scanner.add_passages(self._scanner.read_text(title[group], start), start)
+            block.passages += [(passage, target[title.end(group)]) for passage in passages]
+
+    def _plainest(self, block: Block) -> list[Edit]:
+        """Return the block's translation with the fewest escapes under which it has its source's markup."""
+        changed = [(passage, quote) for passage, quote in block.passages if passage.is_changed]
+        labels = [
+            edit
+            for text, edit in block.labels
+            if any(one.place.start < text.stop and text.start < one.place.stop for one, _ in changed)
+        ]
+        wanted = self._structure(block, [])
+        for escapes_all, more in ((False, []), (True, []), (True, block.emphasis)):
+            edits = [*labels, *more]
+            for passage, quote in changed:
+                signs = [*quote, *({"|"} - set(passage.source.text))]
+                syntax = [ALWAYS_ESCAPED, *map(re.escape, signs), *([ALL_SYNTAX] if escapes_all else [])]
+                edits.append(
+                    Edit(passage.place, passage.spell(partial(re.sub, "|".join(syntax), r"\\\g<0>")))
+                )
+            if self._structure(block, edits) == wanted:
+                return edits
+        message = "The translation would change this block's markup, so the block is not translated."
+        self.warn(self.source.line_at(block.place.start), "markup", message)
+        return []
+
+    def _structure(self, block: Block, edits: list[Edit]) -> Counter[object]:
+        """Count all that is not text in the edited block."""
+        text = re.sub(r"(\r\n?|\n)[ \t>]*", "\n", self.source.edited(edits, block.place))
+        text = _blank_out((block.frame or "{}").format(text))
+        found: Counter[object] = Counter(set(RESERVED.findall(text)))
+        for node in _parser(False).parse(text) if block.frame else [Node("inline", "", 0, content=text)]:
+            found[node.type] += 1
+            found.update(_markup(_inline(node.content, self._references)) if node.type == "inline" else ())
+        return found
 
 
-def prepared(content: str) -> str:
-    return blank_out(blank_out(content), EXTENSIONS)
+def _blank_out(text: str) -> str:
+    """Return the text with the sites' syntax hidden, or turned into Markdown of the same length."""
+    return SITE_SYNTAX.sub(_disguised, text.replace("\r", " ").replace("\0", "\ufffd"))
 
 
-def structure(text: str, env: Env, *, is_inline: bool) -> Counter[object]:
-    """All that is not text in some Markdown, to tell whether a translation has changed it."""
-    found: Counter[object] = Counter()
-    own: Env = {}
-    for node in [Node("inline", "", 0, content=text)] if is_inline else blocks(text, own):
-        found[node.type] += 1
-        if node.type == "inline":
-            content = prepared(node.content)
-            found.update(filler for filler in FILLERS.values() if filler in content)
-            found.update(_markup(inline(content, env)))
-    return found
+def _disguised(found: Any) -> str:
+    text = found[0]
+    if found["component"]:  # as a tag without attributes
+        end = "/>" if text.endswith("/>") else ">"
+        return ("</x" if text.startswith("</") else "<x").ljust(len(text) - len(end)) + end
+    if found["fence_line"]:  # as a heading
+        return "# ".ljust(len(text), Kind.BREAK)
+    if found["tab"]:  # as an admonition
+        return "!!!"
+    return _spaces(found) if found["nothing"] else blanked(found)
 
 
-def locator(
-    content: str, lines: list[str], starts: list[int], first: int, column: int | None
-) -> Locate | None:
-    """Where `content`, which starts on the line of index `first`, is in the file.
+def _spaces(found: re.Match[str]) -> str:
+    return " " * len(found[0])
 
-    The parser has removed indentation and the marks of quotes and lists, so each line is found again from its
-    end. A table's cell is found from `column` on.
-    """
-    offsets, shifts, offset, number = [], [], 0, first
-    for line in content.split("\n"):
-        text = line.strip(" \t")
-        while number < len(lines):
-            at = lines[number].rfind(text) if column is None else lines[number].find(text, column)
-            if at >= 0 or lines[number].strip(" \t>").strip():
-                break
-            number += 1  # a line of no-break spaces, which the parser strips
-        if number < len(lines) and at < 0:
-            return None
-        if number < len(lines):
-            offsets.append(offset)
-            shifts.append(starts[number] + at - offset - (len(line) - len(line.lstrip(" \t"))))
-        offset, number = offset + len(line) + 1, number + 1
-    return (lambda position: position + shifts[bisect_right(offsets, position) - 1]) if shifts else None
+
+def _find(node: Node, parent: str, text: Source, cursor: int) -> slice:
+    """Return where a block's content is, which the parser gives without its indentation and its marks."""
+    first, last = node.map or (0, 0)
+    start, stop = text.line_starts[first], text.line_starts[last] - 1
+    if parent in ("td_open", "th_open"):
+        cell = node.content.replace("|", r"\|")
+        start = text.text.find(cell, max(start, cursor))
+        return slice(start, start + len(cell))
+    if parent == "admonition_title_open":  # one without quotes is only the admonition's kind
+        title = re.compile('"(.*)"').search(text.text, start, stop)
+        return slice(*title.span(1)) if title else slice(stop, stop)
+    lines = [line.strip() for line in node.content.strip().split("\n")]
+    stop = text.text.rfind(lines[-1], start, stop) + len(lines[-1])
+    first_stop = min(stop, text.line_starts[text.line_at(stop) - len(lines) + 1])
+    return slice(text.text.rfind(lines[0], start, first_stop), stop)
+
+
+def _join_attribute_lists(pieces: list[str | Span]) -> None:
+    """Make one span of a link, a picture or an icon and the `{ .attributes }` that follow it."""
+    for i in reversed(range(1, len(pieces))):
+        owner, own = pieces[i - 1 : i + 1]
+        if isinstance(owner, str) or isinstance(own, str) or owner.reading:
+            continue
+        if own.kind is Kind.BREAK and re.fullmatch(ATTRIBUTE_LIST, own.text):
+            pieces[i - 1 : i + 1] = [replace(owner, text=owner.text + own.text)]
+
+
+def _anchor_key(text: str) -> str:
+    """Return the letters and digits of a heading or an anchor. Sites differ in what they do with the rest."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", NOT_IN_ANCHOR.sub("", text).lower())))
 
 
 def _markup(nodes: Iterable[Node]) -> Iterable[object]:
@@ -100,195 +304,27 @@ def _markup(nodes: Iterable[Node]) -> Iterable[object]:
             yield (node.type, "".join(node.content.split())) if node.content else node.type
 
 
+def _inline(content: str, references: dict[str, Any]) -> list[Node]:
+    """Parse inline content. Each node but text and emphasis has its end in `meta`."""
+    return _parser(False).inline.parse(content, _parser(False), references, [])
+
+
 @cache
-def _parser() -> MarkdownIt:
+def _parser(is_mdx: bool) -> MarkdownIt:
+    """Return a parser that leaves the blocks' inline content unparsed."""
     parser = MarkdownIt("commonmark", {"maxNesting": MAX_LEVELS}).enable(["table", "strikethrough"])
     parser.use(front_matter_plugin).use(admon_plugin).use(footnote_plugin, inline=False, move_to_end=False)
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
-    parser.core.ruler.enableOnly(["normalize", "block"])
+    parser.disable(["code"] if is_mdx else []).core.ruler.enableOnly(["normalize", "block"])
     rules = parser.inline.ruler
     for name, rule in zip(rules.get_active_rules(), rules.getRules(""), strict=True):
-        rules.at(name, _noting_the_end(rule))
+        rules.at(name, partial(_noting_the_end, rule))
     return parser
 
 
-def _noting_the_end(rule: Rule) -> Rule:
-    def noting(state: StateInline, silent: bool) -> bool:
-        count = len(state.tokens)
-        matched = rule(state, silent)
-        if matched and len(state.tokens) > count and state.tokens[-1].type != "text":
-            state.tokens[-1].meta = {**state.tokens[-1].meta, "end": state.pos}
-        return matched
-
-    return noting
-
-
-MAX_PARAGRAPH = 100_000  # characters; markdown-it is slow on a long run of unclosed brackets
-EMPHASIS = {"em", "strong", "s"}
-HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
-TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")
-PUNCTUATION = r"[!-/:-@\[-`{-~]"
-ALWAYS_ESCAPED = rf"\\(?={PUNCTUATION}|\Z)"
-# An underscore inside a word is no markup. The last two are what starts a block, or ends a heading.
-ALL_SYNTAX = r"[\\`*\[\]<~${#|]|(?<![^\W_])_|_(?![^\W_])|!\Z|\A[-+>=:!?(]|(?<=\d)[.)](?= |\Z)"
-
-
-@dataclass
-class Block:
-    """A paragraph, a heading or a cell."""
-
-    span: slice
-    is_cell: bool
-    frame: str  # what makes it a heading when it is parsed alone, with `{}` for its text
-    segments: list[tuple[Segment, str]] = field(default_factory=list)  # each with the quote that it is in
-    labels: list[tuple[slice, Edit]] = field(default_factory=list)  # to add when a link's text changes
-    emphasis: list[Edit] = field(default_factory=list)  # its marks as HTML tags
-
-
-class Markdown(Document):
-    def parse(self) -> None:
-        self._env: Env = {}
-        self._blocks: list[Block] = []
-        self._html, page = HtmlTexts(self), Scanner(self)
-        lines = self.source.text.replace("\r", " ").replace("\0", "\ufffd").split("\n")
-        nodes = blocks(self.source.text, self._env)
-        column = 0
-        for parent, node in zip([None, *nodes], nodes, strict=False):
-            line = node.map[0] + 1 if node.map else 1
-            if node.level >= MAX_LEVELS - 1:
-                raise self.error(
-                    line, f"lists or quotes nested over {MAX_LEVELS // 2 - 1} deep; flatten them"
-                )
-            column = 0 if node.type == "tr_open" else column
-            if node.type not in ("inline", "html_block") or not node.content.strip():
-                continue
-            if node.type == "inline" and len(node.content) > MAX_PARAGRAPH:
-                raise self.error(line, f"a paragraph of over {MAX_PARAGRAPH:,} characters; split it")
-            role = parent.type if parent and node.type == "inline" else ""
-            is_cell = role in ("td_open", "th_open")
-            content = node.content.replace("|", r"\|") if is_cell else node.content
-            if role == "admonition_title_open" and f'"{content}"' not in lines[line - 1]:
-                continue  # the title is only the admonition's kind
-            starts = self.source.line_starts
-            locate = locator(content, lines, starts, line - 1, column if is_cell else None)
-            if locate is None:
-                self.warn(line, "skipped", "This block's layout is not understood, so it is not translated.")
-            elif node.type == "html_block":
-                page.scan(blank_out(content), locate)
-                self._html.collect(page)
-            elif not page.hidden:
-                frame = HEADINGS[parent.markup[0]] if parent and role == "heading_open" else "{}"
-                self._blocks.append(Block(slice(locate(0), locate(len(content))), is_cell, frame))
-                quote = '"' if role == "admonition_title_open" else ""
-                self._read(self._blocks[-1], prepared(content), locate, quote)
-                column = locate(len(content)) - starts[line - 1]
-
-    def edits(self) -> Iterator[Edit]:
-        yield from self._html.edits()
-        for block in self._blocks:
-            if any(segment.changed for segment, _ in block.segments):
-                yield from self._plainest(block)
-
-    def _read(self, block: Block, content: str, locate: Locate, quote: str = "") -> None:
-        """Add the segments of inline content: a block's, or the description of a picture in it."""
-        scanner, position = Scanner(self), 0
-        link_starts: list[int] = []
-        nodes = iter(inline(content, self._env))
-        for node in nodes:
-            kind, _, side = node.type.rpartition("_")
-            if node.type == "link_open" and node.markup == "autolink":
-                node = next(later for later in nodes if later.type == "link_close")
-                kind = side = ""
-            length = len(node.content) if node.type == "text" else len(node.markup) or len("[")
-            start, position = position, node.meta.get("end", position + length)
-            span = slice(locate(start), locate(position))
-            if node.type == "text" or node.info == "entity":
-                scanner.add_text(content[start:position], start, locate)
-            elif node.type == "text_special":
-                scanner.add(Kind.TEXT, span, text=node.content, name="escape" * (len(node.content) == 1))
-            elif node.type == "softbreak":
-                scanner.add(Kind.WRAP, span, text="\n")
-            elif node.type == "html_inline":
-                scanner.scan(content[start:position], partial(_shifted, locate, start))
-            elif side in ("open", "close"):
-                scanner.add(Kind[side.upper()], span, name=f"markdown {kind}")
-                if kind in EMPHASIS:
-                    block.emphasis.append(Edit(span, [f"<{'/' * (side == 'close')}{kind}>"]))
-                elif side == "open":
-                    link_starts.append(position)
-                elif not scanner.hidden:
-                    self._read_link(block, scanner, content, (link_starts.pop(), start, position), locate)
-            else:
-                scanner.add({"image": Kind.MARK, "hardbreak": Kind.BREAK}.get(node.type, Kind.WORD), span)
-                if node.type == "image" and not scanner.hidden:
-                    self._read_image(block, scanner, content, node, (start, position), locate)
-        self._html.collect(scanner, only_attributes=True)
-        self._add_runs(block, scanner.take(), quote)
-
-    def _read_image(
-        self, block: Block, scanner: Scanner, content: str, image: Node, span: tuple[int, int], locate: Locate
-    ) -> None:
-        start = span[0] + len("![")
-        self._read(block, image.content, partial(_shifted, locate, start))
-        self._read_link(block, scanner, content, (start, start + len(image.content), span[1]), locate)
-
-    def _read_link(
-        self, block: Block, scanner: Scanner, content: str, places: tuple[int, int, int], locate: Locate
-    ) -> None:
-        """`places` are where the link's text starts and stops, and where the link does."""
-        start, stop, end = places
-        if content[stop:end] in ("]", "][]") and not re.fullmatch("`[^`]*`", content[start:stop]):
-            # Its text is also the name of its target, which a translation must go on naming.
-            text = slice(locate(start), locate(stop))
-            label = re.sub(r"\s*\n[\s>]*", " ", self.source.text[text])
-            block.labels.append((text, Edit(slice(locate(stop), locate(end)), [f"][{label}]"])))
-        elif title := TITLE.search(content, stop, end):
-            group = title.lastindex or 1
-            tokens = list(scanner.text_tokens(title[group], title.start(group), locate))
-            self._add_runs(block, tokens, content[title.end(group)])
-
-    def _add_runs(self, block: Block, tokens: list[Token], quote: str) -> None:
-        for run in runs(tokens):
-            block.segments.append((self.add(self.source.line_at(extent(run).start), run), quote))
-
-    def _plainest(self, block: Block) -> list[Edit]:
-        """The block's translation with the fewest escapes under which it has the markup of its source."""
-        changed = [(segment, quote) for segment, quote in block.segments if segment.changed]
-        spans = [extent(segment.tokens) for segment, _ in changed]
-        labels = [
-            edit
-            for text, edit in block.labels
-            if any(span.start < text.stop and text.start < span.stop for span in spans)
-        ]
-        wanted = self._structure(block, [])
-        for escaped, more in ((False, []), (True, []), (True, block.emphasis)):
-            edits = [*labels, *more]
-            for (segment, quote), span in zip(changed, spans, strict=True):
-                edits.append(Edit(span, spell(segment.translation, _Escape(segment, quote, escaped))))
-            if self._structure(block, edits) == wanted:
-                return edits
-        message = "The translation would change this block's markup, so the block is not translated."
-        self.warn(self.source.line_at(block.span.start), "markup", message)
-        return []
-
-    def _structure(self, block: Block, edits: list[Edit]) -> object:
-        text = re.sub(r"(\r\n?|\n)[ \t>]*", "\n", self.source.edited(edits, block.span))
-        return structure(block.frame.format(text), self._env, is_inline=block.is_cell)
-
-
-class _Escape:
-    """Escapes what must be, what the source escaped, and with `everything` all that could be markup."""
-
-    def __init__(self, segment: Segment, quote: str, everything: bool) -> None:
-        own = {"|", *(token.text for token in segment.tokens if token.name == "escape")}
-        own -= set(words(token for token in segment.tokens if token.name != "escape"))
-        patterns = [ALWAYS_ESCAPED, *map(re.escape, sorted(own | set(quote))), *[ALL_SYNTAX] * everything]
-        self._entities = set(ENTITY.findall(words(segment.tokens))) if "&" not in own else set()
-        self._pattern = re.compile("|".join([r"&#?\w{1,32};", *patterns]))
-
-    def __call__(self, text: str) -> str:
-        return self._pattern.sub(lambda found: "\\" * (found[0] not in self._entities) + found[0], text)
-
-
-def _shifted(locate: Locate, start: int, position: int) -> int:
-    return locate(start + position)
+def _noting_the_end(rule: Rule, state: StateInline, silent: bool) -> bool:
+    count = len(state.tokens)
+    matched = rule(state, silent)
+    if matched and len(state.tokens) > count and state.tokens[-1].type != "text":
+        state.tokens[-1].meta = {**state.tokens[-1].meta, "end": state.pos}
+    return matched

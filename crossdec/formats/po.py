@@ -1,245 +1,268 @@
-"""gettext catalogues: missing entries are filled and marked fuzzy, and an earlier one is merged in.
+"""gettext catalogues: missing entries are filled and marked fuzzy, and an earlier catalogue is merged in.
 
 The merge is that of `msgmerge --previous`, but more careful: a changed source inherits a translation only
 if its words are the same. Otherwise the model translates it, and the old entry becomes obsolete.
+
+The parser is our own, because polib and Babel neither keep an entry's lines nor refuse a damaged string.
 """
 
 import codecs
 import re
-import tempfile
 import textwrap
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
-
-import polib
+from dataclasses import dataclass, field, replace
 
 from crossdec.errors import InputError
-from crossdec.formats.catalogue import (
-    EARLIER,
-    Catalogue,
-    PluralForms,
-    as_format_string,
-    variables,
-    with_count,
-    wording,
-)
-from crossdec.formats.document import Edit, Source
-from crossdec.formats.inline import Segment, plain, string_tokens
+from crossdec.formats.catalogue import EARLIER, Catalogue, PluralForms, variables, with_count, wording
+from crossdec.formats.document import Edit, Source, is_other_language
+from crossdec.formats.inline import Passage, unwrapped
 from crossdec.text.languages import posix_locale
 
 MAX_CATALOGUE = 100_000_000  # characters; a catalogue is held in memory
+WIDTH = 79  # as gettext's own tools wrap
 CHARSET = re.compile(rb'"Content-Type:[^"\r\n]{0,80}?charset=[ ]*([\w.:-]+)', re.IGNORECASE)
 STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr(?:\[\d\])?)?\s*"((?:[^"\\]|\\.)*+)"')
-ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})+)|\\.|\r")
-UNKNOWN_TO_POLIB = {r"\a": "\a", r"\'": "'", r"\?": "?", "\r": r"\r"}
+SOURCE_KEYWORDS = ("msgctxt", "msgid", "msgid_plural")
+# For a keyword, the starts of those that may come before it. An empty keyword goes on with a string.
+FOLLOWS = {"": ("msg",), "msgctxt": ("#",), "msgid": ("#", "msgctxt"), "msgid_plural": ("msgid",)}
+ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})+)|\\.")
+ESCAPES = {
+    "\\": r"\\",
+    '"': r"\"",
+    "\n": r"\n",
+    "\t": r"\t",
+    "\r": r"\r",
+    "\v": r"\v",
+    "\b": r"\b",
+    "\f": r"\f",
+}
+UNESCAPES = {escape: text for text, escape in ESCAPES.items()} | {r"\a": "\a", r"\'": "'", r"\?": "?"}
+HEADER_FIELD = re.compile(r"^([^:\n]+):(.*(?:\n[^:\n]+$)*)", re.MULTILINE)
+# These fields of the header follow from the template and the language. The others are the translators'.
+DERIVED_FIELDS = ("POT-Creation-Date", "Report-Msgid-Bugs-To", "Content-Type", "Language", "Plural-Forms")
+
+_PRINTF = r"%(?:\([^()]*\)|\d+[$:])?[-+0#',]*[\d*]*(?:\.[\d*]+)?(?:hh?|ll?|[Lzjtq])?(?:<\w+>[a-z]?|[a-zA-Z@])"
+_BRACES = r"\{(?:[^{}]|\{[^{}]*\})*\}"
+# For each of gettext's format flags: its directives, and the characters that are doubled to stand for
+# themselves. A directive that is not understood runs to the end of its word, and must come back whole.
+_SYNTAXES = {
+    "c objc python php perl javascript awk lua go tcl ruby elisp librep java-printf object-pascal boost "
+    "gcc-internal gfc-internal d ocaml modula2": (rf"%\d+%|{_PRINTF}|%\{{\w+\}}|%[<>']|% ?[^\s%]*", "%"),
+    "smalltalk ycp": (r"%.?", "%"),
+    "qt qt-plural kde": (r"%L?(?:\d+|n)", ""),
+    "kde-kuit": (r"%\d+|</?\w[^<>]*>|<|&#\w*;?|\]\]>", ""),
+    "python-brace csharp c++ rust": (rf"{_BRACES}|[{{}}]", "{}"),
+    "perl-brace": (r"\{\w+\}", ""),
+    "java": (rf"'[^']+'?|{_BRACES}|[{{}}]", "'"),
+    "lisp scheme": (r"~(?:[-+\d,#vV:@]|'.)*.?", "~"),
+    "sh-printf": (r"%(?:\d+\$)?[-+ 0#]*[\d.]*.?", "%"),
+    "sh": (r"\$(?:\w+|\{\w+\}|\S?)", ""),
+}
+SYNTAXES = {f"{name}-format": syntax for names, syntax in _SYNTAXES.items() for name in names.split()}
+POSITIONAL = re.compile(r"%(?![({]|<\w+>|\d+[$:%]|L?\d+$)|\{[:!}]|~|</?\w")  # these keep their order
 
 
 @dataclass
-class Lines:
-    """Where an entry is in its file, by line numbers from 1, and the comments before it."""
+class Entry:
+    """A message with its translation and its comments."""
 
-    first: int = 0
-    start: int = 0  # where a line of flags belongs: before `#|`, msgctxt and msgid
-    flags: int = 0
-    msgid: int = 0
-    msgstr: range = range(0)
+    texts: dict[str, str] = field(default_factory=dict)  # by keyword
+    spellings: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # each text's lines in the file
     comments: list[str] = field(default_factory=list)  # the translators' own, as whole lines
+    extracted: list[str] = field(default_factory=list)  # the lines that start with `#.` and `#:`
+    flags: list[str] = field(default_factory=list)
     earlier: list[str] = field(default_factory=list)  # the source that a fuzzy entry was translated from
     is_obsolete: bool = False
+    lines: range = range(0)  # their numbers, from 1
+    msgid_line: int = 0
+
+    @property
+    def msgid(self) -> str:
+        return self.texts.get("msgid", "")
+
+    @property
+    def msgid_plural(self) -> str:
+        return self.texts.get("msgid_plural", "")
+
+    @property
+    def key(self) -> tuple[str | None, str]:
+        return self.texts.get("msgctxt"), self.msgid
+
+    @property
+    def is_fuzzy(self) -> bool:
+        return "fuzzy" in self.flags
+
+    @property
+    def forms(self) -> list[str]:
+        """The translation, or each of its plural forms."""
+        count = max((int(keyword[-2]) + 1 for keyword in self.texts if keyword.endswith("]")), default=0)
+        return [self.texts.get(f"msgstr[{i}]", "") for i in range(count)] or [self.texts.get("msgstr", "")]
+
+    @property
+    def source_lines(self) -> list[str]:
+        keywords = [keyword for keyword in SOURCE_KEYWORDS if keyword in self.texts]
+        return [line for keyword in keywords for line in _statement(keyword, self.texts[keyword])]
+
+    def with_forms(self, forms: list[str], is_fuzzy: bool) -> "Entry":
+        """Return a copy with this translation."""
+        texts, flags = self.texts, self.flags
+        if forms != self.forms:
+            texts = {keyword: text for keyword, text in texts.items() if keyword in SOURCE_KEYWORDS}
+            texts |= {f"msgstr[{i}]" if self.msgid_plural else "msgstr": form for i, form in enumerate(forms)}
+        if is_fuzzy != self.is_fuzzy:
+            flags = ["fuzzy", *flags] if is_fuzzy else [flag for flag in flags if flag != "fuzzy"]
+        return replace(self, texts=texts, flags=flags)
+
+    def __str__(self) -> str:
+        lines = [*self.comments, *self.extracted]
+        if self.flags:
+            lines.append(", ".join(["#", *self.flags]))
+        lines += [f"#~| {line}" if self.is_obsolete else f"#| {line}" for line in self.earlier]
+        for statement in self.texts.items():
+            spelling = self.spellings.get(statement) or _statement(*statement)
+            lines += [f"#~ {line}" if self.is_obsolete else line for line in spelling]
+        return "\n".join(lines)
 
 
 @dataclass
 class PoFile:
-    metadata: dict[str, str] = field(default_factory=dict)
-    header: Lines | None = None
-    header_is_fuzzy: bool = False
-    entries: list[tuple[polib.POEntry, Lines]] = field(default_factory=list)
-    obsolete: list[tuple[polib.POEntry, Lines]] = field(default_factory=list)
+    """A parsed catalogue. Its `entries` include the obsolete ones, but not the header."""
+
+    header: Entry = field(default_factory=Entry)
+    entries: list[Entry] = field(default_factory=list)
     last_comments: list[str] = field(default_factory=list)
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {key: value.strip() for key, value in HEADER_FIELD.findall(self.header.forms[0])}
 
 
 def parse(lines: Iterable[str], name: str, encoding: str) -> PoFile:
-    """`encoding` is the file's, which its octal escapes are in."""
-    places = [Lines()]
-    # polib gets a file, since it would break a string at U+2028.
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / "catalogue.po"
-        with copy.open("w", encoding="utf-8") as file:
-            file.writelines(line + "\n" for line in _for_polib(lines, name, encoding, places))
-        try:
-            parsed = polib.pofile(str(copy), encoding="utf-8")
-        except OSError as error:
-            line = re.search(r"\(line (\d+)\)", str(error))
-            if line is None:
-                raise
-            raise InputError(f"{name}, line {line[1]}: out of place in a PO entry; mend it.") from None
-    last = places.pop()
-    msgids = [place.msgid for place in places]
-    entries = {bisect_left(msgids, entry.linenum): entry for entry in parsed}
-    header = next((place for i, place in enumerate(places) if i not in entries), None)
-    found = PoFile(
-        parsed.metadata, header, "fuzzy" in (parsed.metadata_is_fuzzy or ()), [], [], last.comments
-    )
-    for i, entry in entries.items():
-        if i < len(places):
-            (found.obsolete if places[i].is_obsolete else found.entries).append((entry, places[i]))
-    return found
-
-
-def _for_polib(lines: Iterable[str], name: str, encoding: str, places: list[Lines]) -> Iterator[str]:
-    """The same lines in the spelling that polib reads rightly. The last of `places` is the entry to come.
-
-    polib drops a character where a closing quote is missing, and misreads some valid comments and escapes.
-    """
-    size, keyword = 0, "msgstr"
+    """Read a catalogue. `encoding` is the file's, which its octal escapes are in."""
+    entries, keyword, size = [Entry()], "#", 0
+    spelling: list[str] = []
     for number, line in enumerate(map(str.strip, lines), 1):
         size += len(line) + 1
         if size > MAX_CATALOGUE:
             raise InputError(f"{name} is over {MAX_CATALOGUE:,} characters; split it, or export TMX.")
-        statement, place = STATEMENT.fullmatch(line.removeprefix("#~").lstrip()), places[-1]
-        if line and not statement and not line.startswith("#"):
-            raise InputError(f"{name}, line {number}: not a PO keyword and a quoted string; mend it.")
-        if statement and statement[1] == "msgctxt" and not keyword.startswith("msgstr"):
-            raise InputError(f"{name}, line {number}: out of place in a PO entry; mend it.")
-        keyword = (statement[1] or keyword) if statement else keyword
-        if line.startswith(("#|", "#~|")) or (statement and statement[1] in ("msgctxt", "msgid")):
-            place.start = place.start or number
-        if place.start or (line and not statement):
-            place.first = place.first or number
-        if not statement:
-            yield _read_comment(line, number, place)
+        if not line:
             continue
+        statement = STATEMENT.fullmatch(line.removeprefix("#~").lstrip())
+        if not (statement or line.startswith("#")):
+            raise InputError(f"{name}, line {number}: not a PO keyword and a quoted string; mend it.")
+        if keyword.startswith("msgstr") and (not statement or statement[1] in ("msgctxt", "msgid")):
+            entries.append(Entry())
+            keyword = "#"
+        entry = entries[-1]
+        entry.lines = range(entry.lines.start or number, number + 1)
+        if not statement:
+            _add_comment(entry, line)
+            continue
+        if statement[1] in entry.texts or not keyword.startswith(
+            FOLLOWS.get(statement[1] or "", ("msgid", "msgstr["))
+        ):
+            raise InputError(f"{name}, line {number}: out of place in a PO entry; mend it.")
+        if statement[1]:
+            keyword, spelling = statement[1], []
         if statement[1] == "msgid":
-            place.msgid, place.is_obsolete = number, line.startswith("#")
-            places.append(Lines())
-        elif keyword.startswith("msgstr") and len(places) > 1:
-            places[-2].msgstr = range(places[-2].msgstr.start or number, number + 1)
+            entry.msgid_line, entry.is_obsolete = number, line.startswith("#")
+        before = entry.texts.get(keyword, "")
         try:
-            yield f'{statement[1] or ""} "{ESCAPE.sub(lambda found: _plain(found, encoding), statement[2])}"'
+            entry.texts[keyword] = before + ESCAPE.sub(lambda found: _unescape(found, encoding), statement[2])
         except UnicodeError:
             raise InputError(
-                f"{name}, line {number}: the escaped bytes are not {encoding}; mend them."
+                f"{name}, line {number}: escaped bytes that are not {encoding}; mend them."
             ) from None
-    if unfinished := [entry.msgid for entry in places[:-1] if not entry.msgstr]:
-        raise InputError(f'{name}, line {unfinished[0]}: an entry without msgstr; add msgstr "".')
-
-
-def _read_comment(line: str, number: int, place: Lines) -> str:
-    """Note a comment in its entry's `place`, and return what polib needs of it, which is only the flags."""
-    if line.startswith("#,") and line[2:].strip():
-        place.flags = number
-        return f"#, {line[2:]}"
-    if line.startswith(("#|", "#~|")):
-        place.earlier.append(line.partition("|")[2].strip())
-    elif line and not line.startswith(("#,", "#.", "#:")):
-        place.comments.append(line)
-    return ""
-
-
-def _plain(escape: re.Match[str], encoding: str) -> str:
-    if not escape["bytes"]:
-        return UNKNOWN_TO_POLIB.get(escape[0], escape[0])
-    codes = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) for code in escape[0].split("\\")[1:])
-    is_unicode = codecs.lookup(encoding).name.startswith(("utf", "ascii"))
-    return polib.escape(codes.decode("utf-8" if is_unicode else encoding))
-
-
-WIDTH = 79  # as gettext's own tools wrap
-# These fields of the header follow from the template and the language. The others are the translators'.
-DERIVED_FIELDS = ("POT-Creation-Date", "Report-Msgid-Bugs-To", "Content-Type", "Language", "Plural-Forms")
+        spelling.append(statement[0])
+        entry.spellings[keyword, entry.texts[keyword]] = entry.spellings.pop((keyword, before), spelling)
+    if keyword.startswith(SOURCE_KEYWORDS):
+        raise InputError(f'{name}, line {entries[-1].lines.start}: an entry without msgstr; add msgstr "".')
+    last = entries.pop() if keyword == "#" else Entry()
+    header = next((entry for entry in entries if entry.key == (None, "") and not entry.is_obsolete), Entry())
+    return PoFile(header, [entry for entry in entries if entry is not header], last.comments)
 
 
 @dataclass
 class Fill:
     """What an entry of the source is to hold."""
 
-    entry: polib.POEntry
-    lines: Lines
-    sources: list[str]  # of each form
-    forms: list[str | Segment]
-    fuzzy: bool
-    old: polib.POEntry  # its match in the previous catalogue, or an empty entry
-    old_lines: Lines
+    entry: Entry
+    old: Entry  # its match in the previous catalogue, or an empty entry
+    forms: list[str | Passage]
+    is_fuzzy: bool
 
 
 class Po(Catalogue):
     declaration = CHARSET
 
     def parse(self) -> None:
-        self._file = _read(self.source)
+        self._file = file = _read(self.source)
         self._earlier = earlier = _read(self.previous) if self.previous else PoFile()
-        if self.previous:
-            self.check_target(earlier.metadata.get("Language"), self.previous)
-        self.has_translations = any(any(_forms(entry)) for entry, _ in self._file.entries)
-        self._metadata = self._new_metadata(earlier.metadata)
+        self.check_target(earlier.metadata.get("Language"), self.previous or self.source)
+        self.has_translations = any(any(entry.forms) and not entry.is_obsolete for entry in file.entries)
+        self._metadata = self._new_metadata()
         self._rule = PluralForms.parse(self._metadata.get("Plural-Forms", ""))
 
-        entries = [*self._file.entries, *self._file.obsolete]
-        self._gone = {_key(old): (old, lines) for old, lines in [*earlier.entries, *earlier.obsolete]}
-        same = [self._gone.pop(_key(entry), None) for entry, _ in entries]
-        reworded = {
-            wording(old.msgid): (old, lines)
-            for old, lines in reversed(self._gone.values())
-            if any(_forms(old))
-        }
+        self._gone = {old.key: old for old in earlier.entries}
+        namesakes = [self._gone.pop(entry.key, None) for entry in file.entries]
+        reworded = {wording(old.msgid): old for old in reversed(self._gone.values()) if any(old.forms)}
         self._fills = []
-        for (entry, lines), match in zip(entries, same, strict=True):
-            if not (match or lines.is_obsolete or any(_forms(entry))):
-                match = reworded.get(wording(entry.msgid))
-                match = match if match and self._serves(*match, entry) else None
-            self._fills.append(self._fill(entry, lines, *(match or (polib.POEntry(), Lines()))))
-            if match:
-                self._gone.pop(_key(match[0]), None)
+        for entry, old in zip(file.entries, namesakes, strict=True):
+            alike = (
+                None if old or entry.is_obsolete or any(entry.forms) else reworded.get(wording(entry.msgid))
+            )
+            if alike and self._serves(alike, entry):
+                old = self._gone.pop(alike.key, alike)
+            self._fills.append(self._fill(entry, old or Entry()))
 
     def edits(self) -> Iterator[Edit]:
-        yield from self._header()
-        for fill in self._fills:
-            yield from self._entry(fill)
-        last = self._file.last_comments
-        blocks = [_obsolete(old, lines, last) for old, lines in self._gone.values()]
-        blocks.append(_lines(_missing(self._earlier.last_comments, last)))
-        if added := "".join(f"\n{block}" for block in blocks if block):
-            end = len(self.source.text)
-            yield Edit(slice(end, end), [added if self.source.text.endswith("\n") else f"\n{added}"])
+        header, starts = self._file.header, self.source.line_starts
+        changes = [(fill.entry, self._filled(fill)) for fill in self._fills]
+        if header.lines:
+            changes.append((header, self._new_header()))
+        else:
+            yield Edit.insertion(0, f"{self._new_header()}\n\n")
+        for entry, new in changes:
+            if new != entry:
+                yield Edit(slice(starts[entry.lines.start - 1], starts[entry.lines.stop - 1] - 1), [str(new)])
+        # An entry that the source no longer has becomes obsolete, if anybody wrote anything in it.
+        last, added = self._file.last_comments, []
+        for old in self._gone.values():
+            if (comments := _missing(old.comments, last)) or any(old.forms):
+                added.append(replace(old, comments=comments, extracted=[], spellings={}, is_obsolete=True))
+        if comments := _missing(self._earlier.last_comments, last):
+            added.append(Entry(comments=comments))
+        gap = "\n" if added and not self.source.text.endswith("\n") else ""
+        yield Edit.insertion(len(self.source.text), gap, *(f"\n{entry}\n" for entry in added))
 
     @classmethod
-    def texts(cls, source: Source) -> set[str]:
+    def texts(cls, source: Source) -> tuple[set[str], set[str]]:
         file = _read(source)
-        entries = [*file.entries, *file.obsolete]
-        places = [file.header or Lines(), *(lines for _, lines in entries)]
-        comments = [*file.last_comments, *(comment for lines in places for comment in lines.comments)]
-        return {
-            *(
-                f"{key}: {value}"
-                for key, value in file.metadata.items()
-                if value and key not in DERIVED_FIELDS
-            ),
-            *(comment.removeprefix(f"# {EARLIER}: ") for comment in comments),
-            *(polib.escape(form).strip() for entry, _ in entries for form in _forms(entry)),
-        } - {"", "#"}
-
-    @classmethod
-    def reviewed(cls, source: Source) -> set[str]:
-        entries = (entry for entry, _ in _read(source).entries if all(_forms(entry)) and not entry.fuzzy)
-        return {f"{' | '.join(filter(None, _key(entry)))} → {' | '.join(_forms(entry))}" for entry in entries}
+        written = {
+            f"{key}: {value}" for key, value in file.metadata.items() if value and key not in DERIVED_FIELDS
+        }
+        written.update(file.header.comments, file.last_comments)
+        reviewed = set()
+        for entry in file.entries:
+            written.update(entry.comments, (_escape(form).strip() for form in entry.forms))
+            if all(entry.forms) and not (entry.is_fuzzy or entry.is_obsolete):
+                reviewed.add(f"{' | '.join(filter(None, entry.key))} → {' | '.join(entry.forms)}")
+        return {text.removeprefix(f"# {EARLIER}: ") for text in written} - {"", "#"}, reviewed
 
     @property
     def _takes_earlier_header(self) -> bool:
         language = self._file.metadata.get("Language")
-        is_template = not language or self.languages.is_other(language, self.languages.target)
-        return bool(self._earlier.header) and (
-            self.previous_wins or (is_template and not self.has_translations)
-        )
+        is_template = not language or is_other_language(language, self.languages.target)
+        is_wanted = self.previous_wins or (is_template and not self.has_translations)
+        return is_wanted and bool(self._earlier.header.lines)
 
-    def _new_metadata(self, earlier: dict[str, str]) -> dict[str, str]:
-        """A template's header gets the language, its plural forms and a charset, and the earlier fields."""
-        metadata, languages = dict(self._file.metadata), self.languages
+    def _new_metadata(self) -> dict[str, str]:
+        """Return the header's fields, with the language, plural forms and charset that a template lacks."""
+        metadata, earlier, languages = self._file.metadata, self._earlier.metadata, self.languages
         language = metadata.get("Language")
         self.check_source(metadata.get("X-Source-Language"), 1)
-        is_template = not self.has_translations and not languages.is_other(language, languages.source)
-        if is_template and languages.is_other(language, languages.target):
+        is_template = not self.has_translations and not is_other_language(language, languages.source)
+        if is_template and is_other_language(language, languages.target):
             language = None
             metadata.pop("Plural-Forms", None)
         self.check_target(language, self.source)
@@ -247,21 +270,11 @@ class Po(Catalogue):
             language = self.declared_target(language, earlier.get("Language"))
             language = language or (languages.target_tag and posix_locale(languages.target_tag))
             metadata |= {"Language": language} if language else {}
-        if not re.search(
-            r"charset=(?!CHARSET|(?:US-)?ASCII)", metadata.get("Content-Type", ""), re.IGNORECASE
-        ):
+        if not re.search(r"(?i)charset=(?!CHARSET|(?:US-)?ASCII)", metadata.get("Content-Type", "")):
             charset = self.source.encoding.upper().replace("ASCII", "UTF-8")
             metadata["Content-Type"] = f"text/plain; charset={charset}"
-        needed = "Plural-Forms" in metadata or any(entry.msgid_plural for entry, _ in self._file.entries)
-        if needed and not (self.has_translations and PluralForms.parse(metadata.get("Plural-Forms", ""))):
-            # Many templates carry the source language's rule, so only one with a language is believed.
-            own = metadata if self._file.metadata.get("Language") else {}
-            rules = [PluralForms.parse(header.get("Plural-Forms", "")) for header in (earlier, own)]
-            if rule := rules[0] or rules[1] or PluralForms.of(language):
-                metadata["Plural-Forms"] = rule.header
-            elif not PluralForms.parse(metadata.get("Plural-Forms", "")):
-                metadata["Plural-Forms"] = "nplurals=2; plural=(n != 1);"
-                self.warn(1, "plural", "The language's plural rule is not known; check Plural-Forms.")
+        if "Plural-Forms" in metadata or any(entry.msgid_plural for entry in self._file.entries):
+            metadata["Plural-Forms"] = self._plural_rule(metadata.get("Plural-Forms", ""), language)
         fields = earlier | metadata if self._takes_earlier_header else metadata | earlier
         for key in fields:
             values = [metadata.get(key), earlier.get(key)]
@@ -269,8 +282,26 @@ class Po(Catalogue):
             fields[key] = next(filter(None, values[::-1] if is_earlier else values), "")
         return fields
 
-    def _sources(self, entry: polib.POEntry) -> list[str]:
-        """The source text for each form of the entry's translation."""
+    def _plural_rule(self, declared: str, language: str | None) -> str:
+        """Choose the header's `Plural-Forms`. Many a template that names no language has the source's."""
+        own, earlier = map(PluralForms.parse, (declared, self._earlier.metadata.get("Plural-Forms", "")))
+        rules = [earlier, own if self._file.metadata.get("Language") else None, PluralForms.of(language), own]
+        if rule := next(filter(None, [own, *rules] if self.has_translations else rules), None):
+            return rule.header
+        self.warn(1, "plural", "The language's plural rule is not known; check Plural-Forms.")
+        return "nplurals=2; plural=(n != 1);"
+
+    def _new_header(self) -> Entry:
+        base = self._earlier if self._takes_earlier_header else self._file
+        header = base.header if base.header.lines else Entry({"msgid": "", "msgstr": ""})
+        if self._metadata != base.metadata:
+            fields = "".join(f"{key}: {value}\n" for key, value in self._metadata.items())
+            header = header.with_forms([fields], header.is_fuzzy)
+        comments = _missing(self._earlier.header.comments, header.comments)
+        return replace(header, comments=[*comments, *header.comments])
+
+    def _sources(self, entry: Entry) -> list[str]:
+        """Return the source text for each form of the entry's translation."""
         if not (entry.msgid_plural and self._rule):
             return [entry.msgid]
         sources = [entry.msgid_plural] * self._rule.count
@@ -281,113 +312,121 @@ class Po(Catalogue):
             sources[self._rule.singular] = counted if needs_count else entry.msgid
         return sources
 
-    def _serves(self, old: polib.POEntry, old_lines: Lines, entry: polib.POEntry) -> bool:
+    def _serves(self, old: Entry, entry: Entry) -> bool:
         """Whether an earlier translation has the forms, line ends and directives that the entry needs."""
-        forms, sources = _forms(old), self._sources(entry)
-        if not any(forms) or len(forms) != len(sources):
+        sources = self._sources(entry)
+        if not any(old.forms) or len(old.forms) != len(sources):
             return False
         # A person may number directives or leave out a count, so it is enough that the source's stayed.
-        before = " ".join(old_lines.earlier if old.fuzzy and old_lines.earlier else _source_lines(old))
-        now = " ".join(_source_lines(entry))
-        is_alike = _formats(entry) <= _formats(old) and as_format_string(before, now, entry.flags) is not None
+        before = " ".join(old.earlier if old.is_fuzzy and old.earlier else old.source_lines)
+        now = " ".join(entry.source_lines)
+        has_new_syntax = any(flag in SYNTAXES and flag not in old.flags for flag in entry.flags)
+        is_alike = not has_new_syntax and as_format_string(before, now, entry.flags) is not None
         return (is_alike and before == now) or all(
             _ends(form) == _ends(source) and (is_alike or as_format_string(form, source, entry.flags) == form)
-            for form, source in zip(forms, sources, strict=True)
+            for form, source in zip(old.forms, sources, strict=True)
             if form
         )
 
-    def _fill(self, entry: polib.POEntry, lines: Lines, old: polib.POEntry, old_lines: Lines) -> Fill:
-        forms, fuzzy, sources = _forms(entry), entry.fuzzy, self._sources(entry)
-        if lines.is_obsolete or not entry.msgid:
-            return Fill(entry, lines, sources, [*forms], fuzzy, old, old_lines)
-        wins = self.previous_wins and (fuzzy or not old.fuzzy)
-        if (wins or not any(forms)) and self._serves(old, old_lines, entry):
-            forms, fuzzy = _forms(old), old.fuzzy or not _is_unchanged(old, entry)
+    def _fill(self, entry: Entry, old: Entry) -> Fill:
+        """Choose between the entry's own translation and the earlier one, and add a passage for each gap."""
+        forms, is_fuzzy = entry.forms, entry.is_fuzzy
+        if entry.is_obsolete or not entry.msgid:
+            return Fill(entry, old, [*forms], is_fuzzy)
+        if (not any(forms) or self.prefers_previous(is_fuzzy, old.is_fuzzy)) and self._serves(old, entry):
+            forms, is_fuzzy = old.forms, old.is_fuzzy or old.source_lines != entry.source_lines
         if all(forms):
-            return Fill(entry, lines, sources, [*forms], fuzzy, old, old_lines)
-        is_java = "java-format" in entry.flags
-        filled: list[str | Segment] = [
-            "".join(forms[i : i + 1])
-            or self.add(lines.msgid, string_tokens(source.replace("''", "'") if is_java else source))
-            for i, source in enumerate(sources)
+            return Fill(entry, old, [*forms], is_fuzzy)
+        filled: list[str | Passage] = []
+        for i, source in enumerate(self._sources(entry)):
+            text = source.replace("''", "'") if "java-format" in entry.flags else source
+            filled.append("".join(forms[i : i + 1]) or self.add(entry.msgid_line, unwrapped(text)))
+        return Fill(entry, old, [*filled, *filter(None, forms[len(filled) :])], True)
+
+    def _filled(self, fill: Fill) -> Entry:
+        """Return the entry with its translation, and with what people wrote in its earlier match."""
+        entry, old, sources = fill.entry, fill.old, self._sources(fill.entry)
+        forms = [
+            form if isinstance(form, str) else _format_string(form, sources[i], entry.flags)
+            for i, form in enumerate(fill.forms)
         ]
-        return Fill(
-            entry, lines, sources, [*filled, *filter(None, forms[len(filled) :])], True, old, old_lines
-        )
-
-    def _header(self) -> Iterator[Edit]:
-        own, earlier = self._file.header, self._earlier.header or Lines()
-        fields = _statement("msgstr", "".join(f"{key}: {value}\n" for key, value in self._metadata.items()))
-        if own is None or self._takes_earlier_header:
-            if self.previous and earlier.msgstr and self._metadata == self._earlier.metadata:
-                fields = self.previous.text[_span(self.previous, earlier.msgstr)]
-            flags = ["#, fuzzy"] if self._earlier.header_is_fuzzy else []
-            header = _lines([*earlier.comments, *flags, 'msgid ""']) + fields
-            if own is None:
-                yield Edit(slice(0, 0), [f"{header}\n\n"])
-            else:
-                yield Edit(_span(self.source, range(own.first, own.msgstr.stop)), [header])
-            return
-        yield self._insert(own.first, _missing(earlier.comments, own.comments))
-        if self._metadata != self._file.metadata:
-            yield Edit(_span(self.source, own.msgstr), [fields])
-
-    def _entry(self, fill: Fill) -> Iterator[Edit]:
-        entry, lines, old = fill.entry, fill.lines, fill.old
-        forms, fuzzy = [_written(fill, i) for i in range(len(fill.forms))], fill.fuzzy
-        if not all(forms) and any(isinstance(form, Segment) for form in fill.forms):
+        new = entry.with_forms(forms, fill.is_fuzzy)
+        if not all(forms) and any(isinstance(form, Passage) for form in fill.forms):
             message = "The translation broke the entry's format directives, so the entry stays unfilled."
-            self.warn(lines.msgid, "placeholder", message)
-            forms, fuzzy = _forms(entry), entry.fuzzy
+            self.warn(entry.msgid_line, "placeholder", message)
+            new = replace(entry)
         # gettext allows no obsolete entry beside a current one, so a displaced translation becomes a comment.
-        displaced = [f"# {EARLIER}: {polib.escape(form)}" for form in _forms(old) if form not in ("", *forms)]
-        if displaced and not any(_forms(entry)):
-            self.warn(lines.msgid, "previous", "The previous translation no longer fits; it is in a comment.")
-        yield self._insert(lines.first, _missing([*fill.old_lines.comments, *displaced], lines.comments))
-        if fuzzy != entry.fuzzy:
-            yield self._flags(lines, fuzzy)
-        if fuzzy and not (displaced or lines.earlier or lines.is_obsolete):
-            earlier = fill.old_lines.earlier or ([] if _is_unchanged(old, entry) else _source_lines(old))
-            yield self._insert(lines.start, [f"#| {line}" for line in earlier if any(_forms(old))])
-        if forms != _forms(entry):
-            yield Edit(_span(self.source, lines.msgstr), ["\n".join(_translation_lines(entry, forms))])
-
-    def _flags(self, lines: Lines, fuzzy: bool) -> Edit:
-        if not lines.flags:
-            return self._insert(lines.start, ["#, fuzzy"])
-        span = slice(*self.source.line_starts[lines.flags - 1 : lines.flags + 1])
-        line = self.source.text[span]
-        line = line.replace(",", ", fuzzy,", 1) if fuzzy else re.sub(r",\s*fuzzy", "", line)
-        return Edit(span, [] if line.strip() == "#" else [line])
-
-    def _insert(self, number: int, lines: list[str]) -> Edit:
-        start = self.source.line_starts[number - 1]
-        return Edit(slice(start, start), [_lines(lines)])
+        displaced = [f"# {EARLIER}: {_escape(form)}" for form in _missing(old.forms, ["", *new.forms])]
+        if displaced and not any(entry.forms):
+            self.warn(
+                entry.msgid_line, "previous", "The previous translation no longer fits; it is in a comment."
+            )
+        new.comments = [*_missing([*old.comments, *displaced], entry.comments), *entry.comments]
+        if new.is_fuzzy and any(old.forms) and not (displaced or entry.earlier or entry.is_obsolete):
+            new.earlier = old.earlier or ([] if old.source_lines == entry.source_lines else old.source_lines)
+        return new
 
 
-def _span(source: Source, lines: range) -> slice:
-    return slice(source.line_starts[lines.start - 1], source.line_starts[lines.stop - 1] - 1)
+def as_format_string(text: str, source: str, flags: Iterable[str]) -> str | None:
+    """Return the translation with its stray signs escaped, or None if its directives are not the source's."""
+    for flag in flags:
+        if syntax := SYNTAXES.get(flag.removeprefix("possible-")):
+            directive, signs = syntax
+            escapes = [re.escape(2 * sign) for sign in signs]
+            pattern = re.compile("|".join([*escapes, f"({directive})"]), re.DOTALL)
+            own = pattern.findall(source)
+            if signs:
+                whole = [*escapes, *map(re.escape, sorted(set(own) - {""}, key=len, reverse=True))]
+                either = "|".join([*whole, f"(?P<stray>[{signs}])"])
+                text = re.sub(either, lambda found: 2 * found[0] if found["stray"] else found[0], text)
+            if _arguments(pattern.findall(text)) != _arguments(own):
+                return None
+    return text
+
+
+def _arguments(directives: list[str]) -> tuple[list[str], set[str]]:
+    """Return the directives that take their values in turn, and all of them."""
+    return [one for one in directives if POSITIONAL.match(one)], set(directives) - {""}
+
+
+def _format_string(passage: Passage, source: str, flags: list[str]) -> str:
+    """Return a passage's translation, or an empty string if the model broke the source's directives."""
+    return (as_format_string(str(passage.translation), source, flags) or "") if passage.is_changed else source
 
 
 def _read(source: Source) -> PoFile:
     return parse(source.text.split("\n"), source.name, source.encoding)
 
 
-def _key(entry: polib.POEntry) -> tuple[str | None, str]:
-    return entry.msgctxt, entry.msgid
+def _add_comment(entry: Entry, line: str) -> None:
+    if line.startswith("#,"):
+        entry.flags += filter(None, map(str.strip, line[2:].split(",")))
+    elif line.startswith(("#|", "#~|")):
+        entry.earlier.append(line.partition("|")[2].strip())
+    else:
+        (entry.extracted if line.startswith(("#.", "#:")) else entry.comments).append(line)
 
 
-def _is_unchanged(old: polib.POEntry, entry: polib.POEntry) -> bool:
-    return _key(old) == _key(entry) and old.msgid_plural == entry.msgid_plural
+def _unescape(escape: re.Match[str], encoding: str) -> str:
+    if not escape["bytes"]:
+        return UNESCAPES.get(escape[0], escape[0])
+    codes = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) for code in escape[0].split("\\")[1:])
+    return codes.decode("utf-8" if codecs.lookup(encoding).name.startswith(("utf", "ascii")) else encoding)
 
 
-def _formats(entry: polib.POEntry) -> set[str]:
-    return {flag for flag in entry.flags if flag.endswith("-format") and not flag.startswith("no-")}
+def _escape(text: str) -> str:
+    return text.translate(str.maketrans(ESCAPES))
 
 
-def _forms(entry: polib.POEntry) -> list[str]:
-    forms = entry.msgstr_plural
-    return [forms.get(i, "") for i in range(max(forms) + 1)] if forms else [entry.msgstr]
+def _statement(keyword: str, text: str) -> list[str]:
+    """Return the lines of a keyword and its string, wrapped as gettext wraps them."""
+    lines = [_escape(line) for line in re.findall(r"[^\n]*\n|[^\n]+", text)]
+    if len(lines) <= 1 and len(keyword) + len("".join(lines)) + 3 <= WIDTH:
+        return [f'{keyword} "{"".join(lines)}"']
+    wrapper = textwrap.TextWrapper(
+        WIDTH - 2, drop_whitespace=False, break_long_words=False, break_on_hyphens=False
+    )
+    return [f'{keyword} ""', *(f'"{part}"' for line in lines for part in wrapper.wrap(line))]
 
 
 def _ends(text: str) -> tuple[bool, bool]:
@@ -395,52 +434,5 @@ def _ends(text: str) -> tuple[bool, bool]:
     return text.startswith("\n"), text.endswith("\n")
 
 
-def _written(fill: Fill, index: int) -> str:
-    """One form of the translation. It is empty if the model broke the source's directives."""
-    form = fill.forms[index]
-    if isinstance(form, str):
-        return form
-    source = fill.sources[index]
-    return (
-        (as_format_string(plain(form.translation), source, fill.entry.flags) or "")
-        if form.changed
-        else source
-    )
-
-
-def _missing(comments: list[str], present: list[str]) -> list[str]:
-    return [comment for comment in comments if comment not in present]
-
-
-def _lines(lines: list[str]) -> str:
-    return "".join(f"{line}\n" for line in lines)
-
-
-def _obsolete(entry: polib.POEntry, lines: Lines, present: list[str]) -> str:
-    """An entry that the source no longer has. It is dropped if nobody wrote anything in it."""
-    comments = _missing(lines.comments, present)
-    if not (comments or any(_forms(entry))):
-        return ""
-    flags = [", ".join(["#", *entry.flags])] if entry.flags else []
-    statements = [*_source_lines(entry), *_translation_lines(entry, _forms(entry))]
-    return _lines([*comments, *flags, *(f"#~| {x}" for x in lines.earlier), *(f"#~ {x}" for x in statements)])
-
-
-def _source_lines(entry: polib.POEntry) -> list[str]:
-    texts = {"msgctxt": entry.msgctxt, "msgid": entry.msgid, "msgid_plural": entry.msgid_plural or None}
-    return "\n".join(_statement(key, text) for key, text in texts.items() if text is not None).split("\n")
-
-
-def _translation_lines(entry: polib.POEntry, forms: list[str]) -> list[str]:
-    keywords = [f"msgstr[{i}]" for i in range(len(forms))] if entry.msgid_plural else ["msgstr"]
-    return "\n".join(map(_statement, keywords, forms)).split("\n")
-
-
-def _statement(keyword: str, text: str) -> str:
-    lines = [polib.escape(line) for line in re.findall(r"[^\n]*\n|[^\n]+", text)]
-    if len(lines) <= 1 and len(keyword) + len("".join(lines)) + 3 <= WIDTH:
-        return f'{keyword} "{"".join(lines)}"'
-    wrapper = textwrap.TextWrapper(
-        WIDTH - 2, drop_whitespace=False, break_long_words=False, break_on_hyphens=False
-    )
-    return "\n".join([f'{keyword} ""', *(f'"{part}"' for line in lines for part in wrapper.wrap(line))])
+def _missing(texts: list[str], present: list[str]) -> list[str]:
+    return [text for text in texts if text not in present]

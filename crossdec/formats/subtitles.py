@@ -1,42 +1,51 @@
-"""Subtitles: a sentence is gathered from its lines and cues, translated whole, and shared out again."""
+"""SubRip and WebVTT: a sentence is gathered from its lines and cues, translated, and shared out again."""
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import accumulate, groupby, pairwise
 
+import regex
+
+from crossdec.formats import html, xml
 from crossdec.formats.document import Document, Edit
-from crossdec.formats.html import escape_text
-from crossdec.formats.inline import (
-    Kind,
-    Part,
-    Piece,
-    Segment,
-    Token,
-    has_letters,
-    pair_up,
-    share_out,
-    spell,
-    string_tokens,
-    words,
-)
+from crossdec.formats.inline import Escape, Passage, has_letters, paired, reading_of, split
+from crossdec.text.segment import HOLE, RESERVED, Kind, Piece, Segment, Span
+from crossdec.text.words import UNSPACED
 
 MAX_PAUSE = 2.0  # seconds between two cues of one sentence
 MAX_LINES = 12  # of one sentence
+PAUSE_BONUS = 8  # characters that a cut may move to follow punctuation
 TIME = r"(\d{1,9}(?::\d{1,2}){1,2})(?:[,.:](\d{1,9}))?"
 TIMING = re.compile(rf"\s*{TIME}\s*-{{1,2}} ?>\s*{TIME}(?:\s.*)?")
-# A position and a voice belong to the cue, and stay where they are.
-FRAME = re.compile(r"(?P<before>(?:\s|\{\\[^{}]*\}|<v[ .][^<>]*>)*+)(?P<text>.*?)(?:</v>)?", re.DOTALL)
-MARKUP = re.compile(
-    r"(?P<tag></?(?P<name>[a-zA-Z]+)(?:[ .][^<>]*)?>)|<[\d:.]+>|\{\\[^{}]*\}|(?P<note>[♪♫]+)"
+# A position, a voice and a first word's time belong to the line, and stay where they are.
+FRAME = re.compile(
+    r"(?P<before>(?:\s|\{\\[^{}]*\}|<v[ .][^<>]*>|<[\d:.]+>)*+)(?P<text>.*?)(?:</v>)?", re.DOTALL
+)
+WORD_TIME = re.compile(r"(?:</c>(?= ?<\d))?( ?<[\d:.]+>(?:<c>)? ?)")
+_TAG = r"</?[a-zA-Z]+(?:[ .][^<>]*)?>"
+MARKUP = regex.compile(
+    rf"(?P<tag>{_TAG})|\{{\\[^{{}}]*\}}|(?P<note>[♪♫]+)"
     # A dash or a name in capitals starts a speaker's turn.
-    r"|(?P<speaker>(?:^|(?<=>))(?:[-–—‐]+(?!\d)|>>+|&gt;&gt;)"
-    r"|\b[A-Z][A-Z.]+(?: [A-Z\d.]+)?:(?= .{0,40}[a-z]))"
-    r"|(?P<sound>^[\[(](?=[^\[\]()]+[\])]$))|(?P<end>[\])]$)"
+    rf"|(?P<speaker>(?:[-–—‐]+(?!\d)|>>+|&gt;&gt;|[A-Z][A-Z.]+(?: [A-Z\d.]+)?:(?= .{{0,40}}[a-z]))"
+    rf"(?<=^(?:{_TAG}|[-–—‐>\s]|&gt;){{0,9}}(?:[A-Z][A-Z.]+(?: [A-Z\d.]+)?:)?))"
+    r"|(?P<sound>^[\[(](?=[^\[\]()]+[\])]$)|[\])]$(?<=^[\[(][^\[\]()]+.))|(?P<entity>&#?\w{1,32};)"
 )
 SENTENCE_END = re.compile(r"""[.?!…。？！؟।♪♫\])]["'”’»\s]*\Z""")
-LABEL = re.compile(r"\s*(?:[A-Z][A-Z .]{1,30}:|[\[(♪♫])")  # a speaker's name, a sound or a song
+UNFINISHED = re.compile(r"(?:,|\b(?:an?|the|and|but|or|that|if|when|because|to|of|in|at|for|with|from))\Z")
+LABEL = re.compile(r"[A-Z][A-Z .]{1,30}:|[\[(♪♫]")  # a speaker's name, a sound or a song
+NAME = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}\w+")  # a word that has its capital inside a sentence too
+# Punctuation stays with its word, even where French puts a space between them.
+GAP = regex.compile(
+    rf"(?<![ «“¿¡(\-–—]) ++(?![»”?!:;%)])|(?<=[{UNSPACED}，。、！？])(?=[[{UNSPACED}]&&\p{{L}}])", regex.V1
+)
+AFTER_PAUSE = regex.compile(f"(?<=[,;:.?!…，。、]{HOLE}*)")
+# SubRip has no escapes, so a character that would be read as markup or a time gives way to its like.
+SRT_SYNTAX = re.compile(r"-+ ?>|<(?= */? *[a-zA-Z]|\Z)|\{|:(?=\d\d?:\d\d?[,.]\d)")
+LOOKALIKES = {">": "→", "<": "‹", "{": "｛", ":": "∶"}
 
 
 @dataclass(eq=False)
@@ -48,17 +57,24 @@ class Cue:
 
 @dataclass
 class Line:
+    """A line of a cue's text."""
+
     cue: Cue
     number: int
     frame: str  # what comes before the text
-    span: slice
-    tokens: list[Token]
+    place: slice
+    text: Segment  # without its words' times
+    timed: list[str]  # the text as the file has it, cut into words and the times between them
+    is_repeated: bool = False  # by a neighbouring cue, as in captions that roll up the screen
+
+    @cached_property
+    def words(self) -> str:
+        return RESERVED.sub("", reading_of(self.text)).strip()
 
     @property
-    def ends_sentence(self) -> bool:
-        text = words(self.tokens)
-        is_apart = any(token.name in ("note", "sound") for token in self.tokens)
-        return is_apart or not has_letters(text) or bool(SENTENCE_END.search(text[-20:]))
+    def stands_alone(self) -> bool:
+        is_apart = any(span.name in ("note", "sound") for span in self.text.spans)
+        return is_apart or self.is_repeated or not has_letters(self.words)
 
 
 class Subtitles(Document):
@@ -66,140 +82,89 @@ class Subtitles(Document):
     def cues(self, lines: list[str]) -> Iterator[Cue]: ...
 
     @abstractmethod
-    def escape(self, text: str, source: str) -> str:
-        """`text` as a cue must hold it. `source` is the text that it translates."""
+    def escape(self, source: str, text: str) -> str:
+        """Return the translation of `source` as a cue must hold it."""
 
     def cue(self, number: int, line: str) -> Cue:
+        """Return the cue that starts with this line of times."""
         timing = TIMING.fullmatch(line)
         if timing is None:
-            raise self.error(
-                number, "not a start and an end time; write it like 00:01:02,500 --> 00:01:04,000"
-            )
+            raise self.error(number, "not a start and an end time; write it as 00:01:02,500 --> 00:01:04,000")
         return Cue(_seconds(timing[1], timing[2]), _seconds(timing[3], timing[4]))
 
     def parse(self) -> None:
         texts = self.source.text.split("\n")
-        lines = [self._line(cue, n, texts[n - 1]) for cue in self.cues(texts) for n in cue.lines]
-        # In a file with punctuation, a capital after an unfinished line is a name. Otherwise it starts anew.
-        is_punctuated = sum(line.ends_sentence for line in lines) > len(lines) / 4
+        cues = [[self._line(cue, n, texts[n - 1]) for n in cue.lines] for cue in self.cues(texts)]
+        for before, after in pairwise(cues):
+            for line in (*before[-1:], *after[:1]):
+                line.is_repeated |= bool(before and after) and before[-1].words == after[0].words
+        lines = [line for cue in cues for line in cue]
+        everything = "\n".join(line.words for line in lines)
+        self._names = set(NAME.findall(everything))
+        self._is_punctuated = sum(bool(SENTENCE_END.search(line.words)) for line in lines) > len(lines) / 4
+        self._is_in_capitals = sum(line.words.isupper() for line in lines) > len(lines) * 3 / 4
         sentences: list[list[Line]] = []
         for line in lines:
-            if sentences and len(sentences[-1]) < MAX_LINES and _goes_on(sentences[-1], line, is_punctuated):
+            if sentences and len(sentences[-1]) < MAX_LINES and self._goes_on(sentences[-1], line):
                 sentences[-1].append(line)
             else:
                 sentences.append([line])
         self._sentences = [(own, self.add(own[0].number, _joined(own))) for own in sentences]
 
     def edits(self) -> Iterator[Edit]:
-        for lines, segment in self._sentences:
-            if segment.changed:
-                yield from self._shared_out(lines, segment)
+        for lines, passage in self._sentences:
+            if passage.is_changed:
+                yield from self._shared_out(lines, passage)
 
     def _line(self, cue: Cue, number: int, text: str) -> Line:
         frame = FRAME.fullmatch(text.rstrip())
         assert frame is not None  # it matches anything
-        text, start = frame["text"], self.source.line_starts[number - 1] + frame.start("text")
-        tokens: list[Token] = []
-        end = 0
-        for found in MARKUP.finditer(text):
-            if found["speaker"] and words(tokens).strip() + text[end : found.start()].strip():
-                continue
-            if found["end"] and not (tokens and tokens[0].name == "sound"):
-                continue
-            kind = Kind.MARK if not found["tag"] else Kind.CLOSE if found[0][1] == "/" else Kind.OPEN
-            name = found["name"] or found.lastgroup or ""
-            tokens += string_tokens(text[end : found.start()])
-            tokens.append(
-                Token(kind, found[0], slice(start + found.start(), start + found.end()), name.lower())
-            )
-            end = found.end()
-        tokens += string_tokens(text[end:])
-        return Line(cue, number, frame["before"].strip(), slice(start, start + len(text)), tokens)
+        start, timed = self.source.line_starts[number - 1], WORD_TIME.split(frame["text"])
+        if any("<c>" in time for time in timed[1::2]):
+            timed[-1] = timed[-1].removesuffix("</c>")
+        text = "".join(re.sub("<.*>", "", part) if i % 2 else part for i, part in enumerate(timed))
+        place = slice(start + frame.start("text"), start + frame.end("text"))
+        return Line(
+            cue, number, frame["before"].strip(), place, Segment.of(split(text, MARKUP, _span)), timed
+        )
 
-    def _shared_out(self, lines: list[Line], segment: Segment) -> Iterator[Edit]:
+    def _goes_on(self, sentence: list[Line], line: Line) -> bool:
+        """Whether a line belongs to the sentence before it."""
+        last = sentence[-1]
+        if last.stands_alone or line.stands_alone or SENTENCE_END.search(last.words[-20:]):
+            return False
+        if LABEL.match(line.words) or any(span.name == "speaker" for span in line.text.spans):
+            return False
+        if line.cue is last.cue:
+            is_next = not line.frame and line.place.start - last.place.stop < len("</v>")
+        else:
+            is_soon = last.cue.start <= line.cue.start <= last.cue.end + MAX_PAUSE
+            is_next = is_soon and line.frame in ("", sentence[0].frame)
+        if not is_next or not line.words[0].isupper() or UNFINISHED.search(last.words[-20:]):
+            return is_next
+        # A capital may start a name or a new sentence. Joining a caption to dialogue is the worse mistake.
+        if self._is_in_capitals:
+            return self._is_punctuated or line.cue is last.cue
+        if last.words.isupper() != line.words.isupper() or not last.words[-1].isalpha():
+            return False
+        first, *rest = re.findall(r"\w+", line.words)
+        is_title = not any(word.islower() for word in last.words.split())
+        return line.cue is last.cue or (
+            self._is_punctuated and not is_title and (first in self._names or not rest)
+        )
+
+    def _shared_out(self, lines: list[Line], passage: Passage) -> Iterator[Edit]:
+        """Cut a sentence's translation into its cues, and each cue's share into its lines."""
         cues = [list(group) for _, group in groupby(lines, key=lambda line: line.cue)]
-        translation = _times_in_order(segment)
-        shares = _closed(share_out(translation, [sum(map(_length, own)) for own in cues]))
-        source = words(segment.tokens)
+        shares = _closed(
+            _share_out(passage.translation, [sum(len(one.words) for one in own) for own in cues])
+        )
+        escape = partial(self.escape, passage.source.text)
         for i, own in enumerate(cues):
             # With fewer words than cues, the last words stay on the screen.
-            parts: list[Part] = []
-            for row in share_out(shares[min(i, len(shares) - 1)], list(map(_length, own))):
-                parts += ["\n", *spell(row, lambda text: self.escape(text, source))]
-            yield Edit(slice(own[0].span.start, own[-1].span.stop), parts[1:])
-
-
-def _seconds(clock: str, fraction: str | None) -> float:
-    return sum(int(part) * 60**i for i, part in enumerate(reversed(clock.split(":")))) + float(
-        f"0.{fraction or 0}"
-    )
-
-
-def _length(line: Line) -> int:
-    return len(words(line.tokens))
-
-
-def _is_time(piece: Piece) -> bool:
-    return isinstance(piece, Token) and piece.kind is Kind.MARK and bool(re.match(r"<\d", piece.text))
-
-
-def _goes_on(sentence: list[Line], line: Line, is_punctuated: bool) -> bool:
-    last, text = sentence[-1], words(line.tokens)
-    if last.ends_sentence or not has_letters(text) or LABEL.match(text):
-        return False
-    if any(token.name in ("speaker", "note", "sound") for token in line.tokens):
-        return False
-    if line.cue is last.cue:
-        return (
-            not line.frame
-            and line.span.start - last.span.stop < len("</v>")
-            and line.number == last.number + 1
-        )
-    if any(map(_is_time, (*line.tokens, *(token for own in sentence for token in own.tokens)))):
-        return False  # a time inside the text must stay in its cue
-    starts_anew = text.lstrip()[:1].isupper() and not is_punctuated and not words(last.tokens).endswith(",")
-    is_soon = last.cue.start <= line.cue.start <= last.cue.end + MAX_PAUSE
-    return is_soon and line.frame in ("", sentence[0].frame) and not starts_anew
-
-
-def _joined(lines: list[Line]) -> list[Token]:
-    """The lines' tokens in a row. Italics that close on one line and open again on the next are one pair."""
-    tokens: list[Token] = []
-    for line in lines:
-        own = list(line.tokens)
-        while tokens and own and tokens[-1].kind is Kind.CLOSE and own[0].kind is Kind.OPEN:
-            opening = [
-                token.text for token in tokens if token.kind is Kind.OPEN and token.name == tokens[-1].name
-            ]
-            if opening[-1:] != [own[0].text]:
-                break
-            del tokens[-1], own[0]
-        tokens += [Token(Kind.TEXT, " "), *own] if tokens else own
-    pair_up(tokens, Kind.MARK)
-    return tokens
-
-
-def _times_in_order(segment: Segment) -> list[Piece]:
-    times = filter(_is_time, segment.tokens)
-    return [next(times) if _is_time(piece) else piece for piece in segment.translation]
-
-
-def _closed(shares: list[list[Piece]]) -> list[list[Piece]]:
-    """A tag does not reach beyond its cue, so one that would is closed there and opened again."""
-    unclosed: list[Token] = []
-    closed: list[list[Piece]] = []
-    for share in shares:
-        reopened = list(unclosed)
-        for piece in share:
-            if isinstance(piece, Token) and piece.partner:
-                unclosed = [*unclosed, piece] if piece.kind is Kind.OPEN else unclosed[:-1]
-        closed.append([*reopened, *share, *(tag.partner for tag in reversed(unclosed) if tag.partner)])
-    return closed
-
-
-# SubRip has no escapes, so a character that would be read as markup or a time gives way to its like.
-SRT_SYNTAX = re.compile(r"-+ ?>|<(?= */? *[a-zA-Z]|\Z)|\{|:(?=\d\d?:\d\d?[,.]\d)")
-LOOKALIKES = {">": "→", "<": "‹", "{": "｛", ":": "∶"}
+            rows = _share_out(shares[min(i, len(shares) - 1)], [len(line.words) for line in own])
+            text = "\n".join(_with_times(passage, escape, *pair) for pair in zip(rows, own, strict=False))
+            yield Edit(slice(own[0].place.start, own[-1].place.stop), [text])
 
 
 class Srt(Subtitles):
@@ -217,14 +182,9 @@ class Srt(Subtitles):
                 cue.lines.append(number)  # players also show the text after a stray blank line
         yield from filter(None, [cue])
 
-    def escape(self, text: str, source: str) -> str:
+    def escape(self, source: str, text: str) -> str:
         own = set(SRT_SYNTAX.findall(source))
         return SRT_SYNTAX.sub(lambda found: found[0] if found[0] in own else LOOKALIKES[found[0][-1]], text)
-
-
-def _is_timing(line: str) -> bool:
-    """Also a damaged one, which must be refused and not translated."""
-    return bool(TIMING.fullmatch(line) or ("-->" in line and re.match(r"\s*-?\d+:\d", line)))
 
 
 class Vtt(Subtitles):
@@ -246,5 +206,80 @@ class Vtt(Subtitles):
                 self.warn(number, "skipped", "This text is outside any cue, so it is not translated.")
         yield from filter(None, [cue])
 
-    def escape(self, text: str, source: str) -> str:
-        return escape_text(text, source).replace(">", "&gt;")
+    def escape(self, source: str, text: str) -> str:
+        return xml.escape(text)
+
+
+def _is_timing(line: str) -> bool:
+    """Whether a line holds a cue's times, even damaged ones, which must be refused and not translated."""
+    return bool(TIMING.fullmatch(line) or ("-->" in line and re.match(r"\s*-?\d+:\d", line)))
+
+
+def _seconds(clock: str, fraction: str | None) -> float:
+    whole = sum(int(part) * 60**i for i, part in enumerate(reversed(clock.split(":"))))
+    return whole + float(f"0.{fraction or 0}")
+
+
+def _span(markup: re.Match[str]) -> Span:
+    if markup["tag"]:
+        name = re.split(r"[ .>]", markup[0].lstrip("</"))[0].lower()
+        return Span(markup[0], Kind.CLOSE if markup[0].startswith("</") else Kind.OPEN, name)
+    return (
+        html.entity(markup[0]) if markup["entity"] else Span(markup[0], Kind.SYMBOL, markup.lastgroup or "")
+    )
+
+
+def _joined(lines: list[Line]) -> Segment:
+    """Join lines into a sentence. Italics that close on one line and open again on the next are one pair."""
+    pieces: list[Piece] = list(lines[0].text)
+    for line in lines[1:]:
+        own, partners = list(line.text), Segment.of(pieces).partners
+        while isinstance(closing := pieces[-1], Span) and isinstance(opening := own[0], Span):
+            if closing not in partners or partners[closing].text != opening.text:
+                break
+            del pieces[-1], own[0]
+        pieces += [" ", *own]
+    return paired(Segment.of(pieces))
+
+
+def _share_out(text: Segment, weights: Sequence[int]) -> list[Segment]:
+    """Cut between words, into parts as long as `weights` in proportion. Few words give fewer parts."""
+    letters = [i for i, character in enumerate(text.text) if character.isalnum()]
+    # One gap between any two words, by the number of letters before it.
+    gaps = {bisect_left(letters, gap.start()): gap.span() for gap in GAP.finditer(text.text)}
+    free = [(before, span) for before, span in gaps.items() if 0 < before < len(letters)]
+    cuts: list[int] = []
+    goals = list(accumulate(weights))[:-1][: len(free)]
+    for i, goal in enumerate(goals):
+        wanted = len(letters) * goal / max(1, sum(weights))
+        costs = [
+            abs(before - wanted) - (PAUSE_BONUS if AFTER_PAUSE.match(text.text, start) else 0)
+            for before, (start, _) in free[: len(free) - (len(goals) - 1 - i)]
+        ]
+        best = costs.index(min(costs))
+        cuts += free[best][1]
+        free = free[best + 1 :]
+    return text.cut(cuts)[::2]
+
+
+def _closed(shares: list[Segment]) -> list[Segment]:
+    """Close each tag at the end of its cue's share, and open it again in the next."""
+    partners = Segment.of(piece for share in shares for piece in share).partners
+    unclosed: list[Span] = []
+    closed = []
+    for share in shares:
+        reopened = unclosed
+        for tag in filter(partners.get, share.spans):
+            unclosed = [*unclosed, tag] if tag.kind is Kind.OPEN else unclosed[:-1]
+        closed.append(Segment.of([*reopened, *share, *(partners[tag] for tag in reversed(unclosed))]))
+    return closed
+
+
+def _with_times(passage: Passage, escape: Escape, row: Segment, line: Line) -> str:
+    """Spell a line of the translation, with the source line's word times spread over it in their order."""
+    parts = _share_out(row, [len(words) for words in line.timed[::2]])
+    first, *rest = ("".join(map(str, passage.spell(escape, part))) for part in parts)
+    for time, words in zip(line.timed[1::2], rest, strict=False):
+        time = time if " " in time or regex.match(f"[{UNSPACED}]", words) else f" {time}"
+        first += f"{time}{words}</c>" if "<c>" in time else time + words
+    return first

@@ -1,77 +1,139 @@
 """What XLIFF 1.2 and 2 say about a unit and its inline elements, for translating and for reading corpora."""
 
+import html
 import re
+from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
 
 from crossdec.formats import xml
 from crossdec.formats.document import Source
-from crossdec.formats.inline import OUTER_SPACE, STRING_LAYOUT, Kind, Token, pair_up, string_tokens
+from crossdec.formats.inline import WRAPPED_LINE, paired, unwrapped
+from crossdec.text.segment import Kind, Piece, Segment, Span
 
-UNITS = ("trans-unit", "segment")  # in XLIFF 1.2, and in 2
 UNTRANSLATED = ("new", "needs-translation", "initial")
 NEEDS_REVIEW = "needs-review-translation"
 # These hold the original document's markup, or nothing. Any other inline element (g, pc, mrk, hi) holds text.
 CODES = {
     **dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN),
     **dict.fromkeys(["ept", "ex", "ec", "em"], Kind.CLOSE),
-    **dict.fromkeys(["it", "ut", "cp"], Kind.MARK),
+    **dict.fromkeys(["it", "ut", "cp"], Kind.SYMBOL),
     **dict.fromkeys(["x", "ph"], Kind.WORD),
 }
 LINE_BREAK = re.compile(r"\b(lb|br|line_break)\b", re.IGNORECASE)
 FORMATTING = re.compile(r"(x-)?(image|img|fmt|link|pb|bold|italic|underlined?|b|i|u)|(x-)?html-.*")
+# Angular's names for the blocks of a template, such as a branch of `@if`, and for the tags of HTML's blocks.
+ANGULAR_BLOCK = re.compile(
+    r"(?:START|CLOSE)_(?:BLOCK_\w+|PARAGRAPH|LIST_ITEM|(?:UN)?ORDERED_LIST|HEADING_LEVEL\d|TABLE\w*|TAG_DIV)(?:_\d+)?"
+)
 # Unless space is preserved, a line break with indentation lays out the file and not the text.
-INDENTED = re.compile(rf"(?P<wrap>(?<![ \t])[ \t]*+\n[ \t]+)|{OUTER_SPACE}")
+INDENTED = re.compile(r"(?<![ \t])[ \t]*+\n[ \t]+")
+
+
+@dataclass(eq=False)
+class Unit:
+    """A `trans-unit` of XLIFF 1.2, or a `segment` of XLIFF 2."""
+
+    element: xml.Element
+    holder: xml.Element  # of its notes: itself, or in version 2 the `<unit>` around it
+    source: xml.Element
+    target: xml.Element | None
+    segmented: xml.Element | None  # the source with its sentences marked
+    key: tuple[str | None, str | None, int]  # its file, its name or id, and how many before it have those
+    source_text: str  # as `Tree.content` spells it
+    is_translated: bool
+
+    @property
+    def is_draft(self) -> bool:
+        return state(self.element).startswith("needs-")
 
 
 class Tree:
     """A parsed XLIFF file."""
 
     def __init__(self, source: Source) -> None:
-        self.text = source.text
+        self.source = source
         self.root, self.tags = xml.parse(source.text, "xliff", source.name)
-        found = self.root.iter(*("{*}" + tag for tag in UNITS))
-        self.units = [u for u in found if u.find("{*}source") is not None and not is_header(u)]
         self.is_version_2 = self.root.get("version", "").startswith("2")
         self._protected = set(self._marked_texts())
+        self.units = list(self._units())
 
-    def tokens(self, element: xml.Element) -> list[Token]:
-        layout = STRING_LAYOUT if xml.inherited(element, xml.XML + "space") == "preserve" else INDENTED
-        tokens, codes = self._text(element.text, self.tags[element].start, layout), []
+    def pieces(self, element: xml.Element) -> list[Piece]:
+        """Return an element's text, with a span for each inline tag as the file spells it."""
+        wrap = WRAPPED_LINE if xml.inherited(element, xml.XML + "space") == "preserve" else INDENTED
+        # Codes pair only with their siblings, since a pair of them may overlap an element.
+        found = [self._span(self.tags[c].whole, *code_kind(c)) for c in element if xml.name(c) in CODES]
+        codes = iter(paired(Segment.of(found)).spans)
+        pieces = self._text(element.text, self.tags[element].start, wrap)
         for child in element:
             tags = self.tags[child]
             is_protected = child.get("translate") == "no" or child.get("mtype") == "protected"
             if xml.name(child) in CODES:
-                codes.append(self._token(tags.whole, *code_kind(child)))
-                tokens.append(codes[-1])
+                pieces.append(next(codes))
             elif is_protected or is_deleted(child) or tags.start == tags.end:
-                tokens.append(self._token(tags.whole, Kind.WORD if is_protected else Kind.MARK))
+                pieces.append(self._span(tags.whole, Kind.WORD if is_protected else Kind.SYMBOL))
             else:
-                opening, closing = self._token(tags.start, Kind.OPEN), self._token(tags.end, Kind.CLOSE)
-                opening.partner, closing.partner = closing, opening
-                tokens += [opening, *self.tokens(child), closing]
-            tokens += self._text(child.tail, tags.end, layout)
-        pair_up(codes, Kind.MARK)  # only siblings, since a pair of codes may overlap an element
-        return tokens
+                is_block = ANGULAR_BLOCK.fullmatch(child.get("equivStart", ""))
+                opening, closing = (Kind.BREAK, Kind.BREAK) if is_block else (Kind.OPEN, Kind.CLOSE)
+                pieces += [
+                    self._span(tags.start, opening),
+                    *self.pieces(child),
+                    self._span(tags.end, closing),
+                ]
+            pieces += self._text(child.tail, tags.end, wrap)
+        return pieces
+
+    def spelled(self, element: xml.Element | None) -> list[str]:
+        """Return an element's pieces as XML."""
+        pieces = () if element is None else self.pieces(element)
+        return [xml.escape(piece) if isinstance(piece, str) else piece.text for piece in pieces]
 
     def content(self, element: xml.Element | None) -> str:
-        """An element's text and inline markup, spelled so that it is the same in any file."""
-        tokens = () if element is None else self.tokens(element)
-        return "".join(markup_key(token) if token.span else xml.escape(token.text) for token in tokens)
+        """Return an element's text and inline markup, spelled so that it is the same in any file."""
+        return "".join(map(markup_key, self.spelled(element)))
+
+    def readable(self, element: xml.Element) -> str:
+        """Return an element's text without its markup, and with `{ID}` or its own text for each variable."""
+        parts = []
+        for piece in self.pieces(element):
+            if isinstance(piece, str):
+                parts.append(piece)
+            elif text := xml.MARKUP.sub("", piece.text):
+                parts.append(html.unescape(text))
+            elif piece.kind is Kind.WORD:
+                parts.append(f"{{{_id(piece.text)}}}")
+        return "".join(parts)
 
     def is_missing(self, unit: xml.Element, source: xml.Element, target: xml.Element | None) -> bool:
-        """Tools fill a new target with a copy of its source. Any other text there is somebody's work."""
-        if target is None or not ("".join(target.itertext()).strip() or self._has_variables(target)):
+        """Whether a target is absent, empty, or the copy of its source with which tools fill a new one."""
+        if target is None:
             return True
-        is_copy = "".join(target.itertext()).split() == "".join(source.itertext()).split()
-        return is_copy and state(unit) in UNTRANSLATED
+        words = "".join(target.itertext()).split()
+        if not (words or Kind.WORD in Segment.of(self.pieces(target)).shape):
+            return True
+        return words == "".join(source.itertext()).split() and state(unit) in UNTRANSLATED
 
-    @cached_property
-    def translated(self) -> list[xml.Element]:
-        return [u for u in self.units if not self.is_missing(u, u.find("{*}source"), u.find("{*}target"))]
+    def _units(self) -> Iterator[Unit]:
+        has_several_files = len(self.root.findall("{*}file")) > 1
+        counts: Counter[tuple[str | None, str | None]] = Counter()
+        for element in self.root.iter("{*}trans-unit", "{*}segment"):
+            source, target, segmented = (
+                element.find("{*}" + tag) for tag in ("source", "target", "seg-source")
+            )
+            if source is None or is_header(element):
+                continue
+            holder = element.getparent() if xml.name(element) == "segment" else element
+            name = holder.get("resname") or holder.get("name") or holder.get("id")
+            file = xml.inherited(element, "original") if has_several_files else None
+            key, is_translated = (
+                (file, name, counts[file, name]),
+                not self.is_missing(element, source, target),
+            )
+            yield Unit(element, holder, source, target, segmented, key, self.content(source), is_translated)
+            counts[file, name] += 1
 
     def _marked_texts(self) -> Iterator[int]:
-        """Where each text starts that lies between an `<sm translate="no"/>` and its `<em/>`.
+        """Yield where each text starts that lies between an `<sm translate="no"/>` and its `<em/>`.
 
         The pair may cross other inline elements, and the segments of its unit.
         """
@@ -83,28 +145,24 @@ class Tree:
             tags = [tag for element in inline for tag in (self.tags[element].start, self.tags[element].end)]
             yield from (tag.stop for tag in tags if start <= tag.start < stop)
 
-    def _text(self, text: str | None, after: slice, layout: re.Pattern[str]) -> list[Token]:
+    def _text(self, text: str | None, after: slice, wrap: re.Pattern[str]) -> list[Piece]:
         if text and text.strip() and after.stop in self._protected:
-            return [Token(Kind.WORD, text)]
-        return string_tokens(text or "", layout)
+            return [Span(xml.escape(text), Kind.WORD)]
+        return unwrapped(text or "", wrap).pieces()
 
-    def _has_variables(self, target: xml.Element) -> bool:
-        return any(token.kind is Kind.WORD for token in self.tokens(target))
-
-    def _token(self, span: slice, kind: Kind, name: str = "") -> Token:
-        return Token(kind, self.text[span], span, name)
+    def _span(self, place: slice, kind: Kind, name: str = "") -> Span:
+        return Span(self.source.text[place], kind, name)
 
 
-def markup_key(token: Token) -> str:
-    """An inline element by its name, its id and its text, without the attributes that tools rewrite."""
-    tag = token.text.partition(">")[0]
-    attributes = {key: value[1:-1] for key, value in xml.ATTRIBUTE.findall(token.text)}
-    name = re.sub(r"(?s)<(/?)(?:[^\s:]+:)?([^\s/]+).*", r"\1\2", tag)
-    return f"<{name} {attributes.get('id', attributes.get('startRef', ''))}>{xml.MARKUP.sub('', token.text)}"
+def markup_key(text: str) -> str:
+    """Spell an inline element by its name, its id and its text, without the attributes that tools rewrite."""
+    tag = re.match(r"<(/?)(?:[^\s:>]+:)?([^\s/>]+)", text)
+    return f"<{tag[1]}{tag[2]} {_id(text)}>{xml.MARKUP.sub('', text)}" if tag else text
 
 
-def is_draft(unit: xml.Element) -> bool:
-    return state(unit).startswith("needs-")
+def _id(markup: str) -> str:
+    attributes = xml.attributes(markup)
+    return attributes.get("id", attributes.get("startRef", ""))
 
 
 def is_header(unit: xml.Element) -> bool:
@@ -112,7 +170,7 @@ def is_header(unit: xml.Element) -> bool:
 
 
 def state(unit: xml.Element) -> str:
-    """The unit's state in the words of XLIFF 1.2. XLIFF 2 says that it needs review in `subState`."""
+    """Return the unit's state in the words of XLIFF 1.2. XLIFF 2 says that it needs review in `subState`."""
     target = unit.find("{*}target")
     if unit.get("subState", "").endswith(NEEDS_REVIEW) and unit.get("state") == "translated":
         return NEEDS_REVIEW
@@ -120,32 +178,31 @@ def state(unit: xml.Element) -> str:
 
 
 def is_locked(element: xml.Element) -> bool:
-    """memoQ and Phrase lock a unit, and Trados a sentence, each with a `locked` attribute of its own."""
+    """Whether memoQ or Phrase has locked a unit, or Trados a sentence. Each has an attribute of its own."""
     values = (value for key, value in element.items() if key.rpartition("}")[2] == "locked")
     return any(value.lower() not in ("", "0", "false", "no") for value in values)
 
 
 def sentence_states(unit: xml.Element) -> dict[str, xml.Element]:
-    """The elements in which SDLXLIFF says whether each sentence is confirmed or locked, by their ids."""
+    """Return the elements in which Trados says whether each sentence is confirmed or locked, by id."""
     return {one.get("id", ""): one for one in unit.iterfind("{*}seg-defs/{*}seg")}
 
 
 def languages(unit: xml.Element) -> tuple[str | None, str | None]:
     target = unit.find("{*}target")
     own = None if target is None else target.get(xml.XML + "lang")
-    return xml.inherited(unit, "source-language", "srcLang"), xml.inherited(
-        unit, "target-language", "trgLang"
-    ) or own
+    declared = xml.inherited(unit, "target-language", "trgLang")
+    return xml.inherited(unit, "source-language", "srcLang"), declared or own
 
 
 def segments(side: xml.Element | None) -> dict[str, xml.Element]:
-    """The sentences that XLIFF 1.2 marks in a `seg-source` or a `target`, by their ids."""
+    """Return the sentences that XLIFF 1.2 marks in a `seg-source` or a `target`, by their ids."""
     marks = () if side is None else side.iter("{*}mrk")
     return {mark.get("mid", ""): mark for mark in marks if mark.get("mtype") == "seg"}
 
 
 def is_deleted(element: xml.Element) -> bool:
-    """SDLXLIFF keeps the text that a reviewer removed, as a tracked change."""
+    """Whether it holds text that a reviewer removed, which Trados keeps as a tracked change."""
     return element.get("mtype") == "x-sdl-deleted"
 
 
@@ -154,7 +211,7 @@ def is_line_break(code: xml.Element) -> bool:
 
 
 def spelling(code: xml.Element) -> str:
-    """What a code stands for in the original document, if the file says."""
+    """Return what a code stands for in the original document, if the file says."""
     unit = next(code.iterancestors("{*}unit"), None) if code.get("dataRef") else None
     data = () if unit is None else unit.iterfind("{*}originalData/{*}data")
     referred = next((one.text for one in data if one.get("id") == code.get("dataRef")), None)
@@ -164,15 +221,18 @@ def spelling(code: xml.Element) -> str:
 
 
 def code_kind(code: xml.Element) -> tuple[Kind, str]:
-    """The part that a code has in the sentence, and the name that pairs it. A WORD is a variable."""
+    """Return the part that a code has in the sentence, and the name that pairs it. A WORD is a variable."""
     kind = CODES[xml.name(code)]
     if kind is not Kind.WORD:
         return kind, code.get("startRef") or code.get("rid") or code.get("id", "")
     # Angular writes the tags of a template as placeholders.
-    if tag := re.fullmatch(r"(START|CLOSE)_(.+?)(_\d+)?", code.get("equiv") or code.get("id", "")):
+    name = code.get("equiv") or code.get("id", "")
+    if ANGULAR_BLOCK.fullmatch(name):
+        return Kind.BREAK, ""
+    if tag := re.fullmatch(r"(START|CLOSE)_(.+?)(_\d+)?", name):
         return Kind.OPEN if tag[1] == "START" else Kind.CLOSE, tag[2]
     is_markup = FORMATTING.fullmatch(code.get("ctype") or code.get("type", "")) or is_line_break(code)
-    return Kind.MARK if is_markup or re.match(r"\s*<(?!%)|\{?\\", spelling(code)) else Kind.WORD, ""
+    return Kind.SYMBOL if is_markup or re.match(r"\s*<(?!%)|\{?\\", spelling(code)) else Kind.WORD, ""
 
 
 def is_variable(code: xml.Element) -> bool:

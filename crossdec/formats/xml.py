@@ -48,7 +48,7 @@ def name(element: Element) -> str:
 
 
 def inherited(element: Element, *attributes: str) -> str | None:
-    """One of the attributes, from the element or the nearest ancestor that has it."""
+    """Return one of the attributes, from the element or the nearest ancestor that has it."""
     holders = (element, *element.iterancestors())
     return next((value for holder in holders for key in attributes if (value := holder.get(key))), None)
 
@@ -73,7 +73,7 @@ def check_root(root: Element, wanted: str, file: str) -> None:
 
 
 def parse(text: str, root_name: str, file: str) -> tuple[Element, dict[Element, Tags]]:
-    """The root, and where each element is in `text`."""
+    """Return the root, and where each element is in `text`."""
     with syntax_errors(file):
         root = etree.fromstring(text.encode(), etree.XMLParser(**PARSER_OPTIONS))
     check_root(root, root_name, file)
@@ -92,8 +92,13 @@ def parse(text: str, root_name: str, file: str) -> tuple[Element, dict[Element, 
     return root, {element: Tags(starts[i], ends[i]) for i, element in enumerate(elements)}
 
 
+def attributes(markup: str) -> dict[str, str]:
+    """Return a tag's attributes as it spells them, with the prefixes of their names."""
+    return {key: value[1:-1] for key, value in ATTRIBUTE.findall(markup)}
+
+
 def with_attributes(tag: str, values: dict[str, str | None]) -> str:
-    """A start tag with these attributes set, or removed where the value is None."""
+    """Return a start tag with these attributes set, or removed where the value is None."""
     left = dict(values)
 
     def spelled(key: str) -> str:

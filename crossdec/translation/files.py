@@ -1,7 +1,7 @@
 """Translating a whole file: its segments go through a translator in batches, and back into their places."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import IO, Any, Protocol
@@ -12,9 +12,9 @@ from crossdec.errors import InputError
 from crossdec.formats import BILINGUAL, choose_format, document_class, format_named, format_of
 from crossdec.formats.catalogue import Catalogue
 from crossdec.formats.document import Document, FileWarning, Languages, Source
-from crossdec.formats.inline import Segment, words
-from crossdec.system.overwriting import Merge, check_apart, is_same_file, new_output
+from crossdec.system.outputs import check_apart, is_same_file, new_output
 from crossdec.system.text_files import BOM
+from crossdec.text.segment import Segment
 
 BATCH_SEGMENTS = 512  # enough for the translator to sort by length, and few enough for the bar to move
 
@@ -22,12 +22,12 @@ Location = str | os.PathLike[str]
 
 
 class Translates(Protocol):
-    """What a file's translation needs of a translator. Each result has `text` and `warnings`."""
+    """What a file's translation needs of a translator. Each result has `segment` and `warnings`."""
 
     @property
     def language_tags(self) -> tuple[str | None, str | None]: ...
 
-    def details(self, texts: list[str], /) -> Sequence[Any]: ...
+    def details(self, segments: list[Segment], /) -> Sequence[Any]: ...
 
 
 def translate_file(
@@ -71,7 +71,7 @@ def translate_file(
         earlier = None if previous is None else Source.read(previous, declaration=kind.declaration)
         earlier = earlier if earlier and earlier.text.strip() else None
         catalogue = kind(text, languages, earlier, is_same_file(path, previous))
-        document, merge = catalogue, _merge(catalogue, is_same_file(path, source))
+        document, merge = catalogue, catalogue.merge(is_same_file(path, source))
     else:
         document, merge = kind(text, languages), None  # type: ignore[assignment]
     # The output is opened first, so that a refusal comes before the work.
@@ -84,7 +84,7 @@ def translate_file(
 def translate_string(
     translator: Translates, text: str, format: str, **options: Any
 ) -> tuple[str, list[FileWarning]]:
-    """As `translate_file`, for a document or a fragment that is already in memory."""
+    """Translate a document or a fragment that is in memory, and return it with its warnings."""
     source = Source(text.removeprefix(BOM), "The text", bom=text.startswith(BOM))
     document = document_class(format_named(format))(source, Languages(*translator.language_tags))
     _translate(document, translator, options, progress=False)
@@ -95,69 +95,23 @@ def file_text(path: Location) -> str:
     """Return the text that a file has to translate, without its keys and markup."""
     kind = document_class(choose_format(path))
     document = kind(Source.read(path, declaration=kind.declaration), Languages())
-    return "\n".join(words(segment.tokens) for segment in document.segments)
-
-
-def _merge(catalogue: Catalogue, is_in_place: bool) -> Merge:
-    """What the catalogue's translation keeps of people's texts. A bare template holds none."""
-    origins = [catalogue.previous] if catalogue.previous else []
-    if catalogue.previous or catalogue.has_translations or is_in_place:
-        origins.append(catalogue.source)
-
-    def texts(source: Source) -> set[str]:
-        # The output's own merge may ask for a new review, where a source changed. No other may undo one.
-        return catalogue.texts(source) | (set() if catalogue.previous_wins else catalogue.reviewed(source))
-
-    def read(path: Path) -> set[str]:
-        encoding = catalogue.source.encoding if is_in_place else None
-        return texts(Source.read(path, encoding=encoding, declaration=catalogue.declaration))
-
-    def kept() -> set[str]:
-        return copied and copied & texts(Source(catalogue.to_text().removeprefix(BOM), "The translation"))
-
-    copied = {text for origin in origins for text in texts(origin)}
-    remedy = "keep them by also giving it as `previous`"
-    if catalogue.previous_wins:
-        remedy = "; ".join([*catalogue.misfits[:1], "mend or remove them"])
-    return Merge(read, kept, remedy)
+    return "\n".join(
+        passage.segment.fill(" " for _ in passage.segment.spans) for passage in document.passages
+    )
 
 
 def _translate(document: Document, translator: Translates, options: dict[str, Any], progress: bool) -> None:
-    def results(texts: Iterable[str]) -> dict[str, Any]:
-        distinct = list(dict.fromkeys(texts))
-        found: dict[str, Any] = {}
-        with tqdm(
-            total=len(distinct), unit=" segments", disable=None if progress and distinct else True
-        ) as bar:
-            for start in range(0, len(distinct), BATCH_SEGMENTS):
-                batch = distinct[start : start + BATCH_SEGMENTS]
-                found.update(zip(batch, translator.details(batch, **options), strict=True))
-                bar.update(len(batch))
-        return found
-
-    def report(segment: Segment, result: Any) -> None:
-        for warning in result.warnings:
-            document.warn(segment.line, warning.kind, segment.with_markup(warning.message))
-
-    wholes, failed = results(segment.text for segment in [*document.segments, *document.probes]), []
-    for probe in document.probes:
-        probe.accept(wholes[probe.text].text)
-    for segment in document.segments:
-        if segment.accept(wholes[segment.text].text):
-            report(segment, wholes[segment.text])
-        elif segment.fragments() == [segment.text]:
-            document.warn(segment.line, "empty", "The translation has no words, so the source text stays.")
-        else:
-            failed.append(segment)
-    fragments = results(fragment for segment in failed for fragment in segment.fragments())
-    for segment in failed:
-        segment.accept_fragments({text: fragments[text].text for text in segment.fragments()})
-        message = (
-            "The translation lost or crossed markup, so the text between the tags is translated in pieces."
-        )
-        document.warn(segment.line, "markup", message)
-        for text in segment.fragments():
-            report(segment, fragments[text])
+    """Give each passage of the document its translation. A text that is repeated is translated once."""
+    segments = list(dict.fromkeys(passage.segment for passage in document.passages))
+    results: dict[Segment, Any] = {}
+    with tqdm(total=len(segments), unit=" segments", disable=None if progress and segments else True) as bar:
+        for start in range(0, len(segments), BATCH_SEGMENTS):
+            batch = segments[start : start + BATCH_SEGMENTS]
+            results.update(zip(batch, translator.details(batch, **options), strict=True))
+            bar.update(len(batch))
+    for passage in document.passages:
+        result = results[passage.segment]
+        document.accept(passage, result.segment, [(one.kind, one.message) for one in result.warnings])
 
 
 def _warnings(document: Document) -> list[FileWarning]:

@@ -159,28 +159,21 @@ def test_an_output_named_as_another_format_is_refused(tmp_path):
 
 
 def test_a_repeated_text_is_translated_once_and_warned_of_on_each_line():
-    batches, warning = [], SimpleNamespace(kind="copy", message="{x1} is doubtful.")
+    batches, warning = [], SimpleNamespace(kind="copy", message="It is doubtful.")
 
-    def details(texts):
-        batches.append(texts)
-        return [SimpleNamespace(text=text, warnings=[warning] * ("Run" in text)) for text in texts]
+    def details(segments):
+        batches.append(list(map(str, segments)))
+        return [SimpleNamespace(segment=one, warnings=[warning] * ("Run" in one.text)) for one in segments]
 
     translator = SimpleNamespace(details=details, language_tags=(None, None))
-    _, warnings = translate_string(translator, "Run `a`\n\nStop\n\nRun `b`\n", "md")
-    assert batches == [["Run {x1}", "Stop"]]
-    assert list(map(str, warnings)) == ["line 1: `a` is doubtful.", "line 5: `b` is doubtful."]
+    _, warnings = translate_string(translator, "Run\n\nStop\n\n# **Run**\n", "md")
+    assert batches == [["Run", "Stop"]]
+    assert list(map(str, warnings)) == ["line 1: It is doubtful.", "line 5: It is doubtful."]
 
 
 def test_tags_follow_their_words():
-    translator = answering({"a <1>red</1> <2>car</2>": "une<2> voiture </2><1>rouge</1>"})
+    translator = answering({"a <1>red</1> <2>car</2>": "une <2>voiture</2> <1>rouge</1>"})
     assert translated(translator, "a <b>red</b> <i>car</i>", "html") == "une <i>voiture</i> <b>rouge</b>"
-
-
-@pytest.mark.parametrize("answer", ["une voiture", "une </1>voiture<1>", "<1>une</1> <1>voiture</1>"])
-def test_where_markup_is_lost_the_pieces_are_translated(answer):
-    translator = answering({"a <1>car</1>": answer, "a": "une", "car": "voiture"})
-    text, warnings = translate_string(translator, "a <b>car</b>", "html")
-    assert (text, [warning.kind for warning in warnings]) == ("une <b>voiture</b>", ["markup"])
 
 
 def test_an_empty_translation_leaves_the_source_and_a_warning():
@@ -188,7 +181,7 @@ def test_an_empty_translation_leaves_the_source_and_a_warning():
     assert (text, [warning.kind for warning in warnings]) == ("<p>Hi</p>", ["empty"])
 
 
-def test_text_that_looks_like_a_stand_in_stays_text():
-    translator = shouting()
-    assert translated(translator, "use {x1} or <code>b</code>", "html") == "USE {x1} OR <code>b</code>"
-    assert translator.seen == ["use {x1} or {x2}"]
+@pytest.mark.parametrize("format", ["html", "markdown", "text"])
+def test_a_character_that_segments_reserve_stays_text(format):
+    text = "a \ufffc b \ufdd0 c \ufdd3\ufdd4 d \ufdd5 e"
+    assert translated(shouting(), text, format) == text.upper()

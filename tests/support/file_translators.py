@@ -2,14 +2,18 @@
 
 import io
 import re
+from collections import Counter
 from types import SimpleNamespace
 
 from hypothesis import note
 from hypothesis import strategies as st
 
+from crossdec.text.segment import Kind, Segment, Span
 from crossdec.translation.files import translate_file, translate_string
 
-KEPT = r"</?\d+/?>|\{x\d+\}|&#?\w+;|%(?:\(\w+\))?[sd]|\{\{\w+\}\}|\{\w+, plural,|(?:one|other) (?=\{[A-Z])"
+STAND_IN = r"</?\d+/?>|\{x\d+\}"
+SPELLINGS = {Kind.OPEN: "<{}>", Kind.CLOSE: "</{}>", Kind.WORD: "{{x{}}}"}
+KEPT = STAND_IN + r"|&#?\w+;|%(?:\(\w+\))?[sd]|\{\{\w+\}\}|\{\w+, plural,|(?:one|other) (?=\{[A-Z])"
 HOSTILE = [
     *"<>\"'%&\\|*_`[]{}#!$~-+=:\n\r\t\0\x0b\u2028\uffff ",
     *[
@@ -35,16 +39,46 @@ HOSTILE = [
 ]
 
 
+def stand_ins(segment):
+    """A spelling for each span: `<1>` and `</1>` for a pair, `{x2}` for a word, and `<3/>` for any other."""
+    numbers, spellings = {}, {}
+    for span in segment.spans:
+        opening = segment.partners.get(span) if span.kind is Kind.CLOSE else None
+        numbers[span] = numbers[opening] if opening else len(set(numbers.values())) + 1
+        spellings[SPELLINGS.get(span.kind, "<{}/>").format(numbers[span])] = span
+    return spellings
+
+
+def nesting(spans):
+    """Each tag with the one that is open around it, and the count of each span."""
+    found, unclosed = set(), [None]
+    for span in spans:
+        found.add((span, unclosed[-1]))
+        unclosed = {Kind.OPEN: [*unclosed, span], Kind.CLOSE: unclosed[:-1] or [None]}.get(
+            span.kind, unclosed
+        )
+    return {(span, around) for span, around in found if span.is_tag}, Counter(spans)
+
+
 class Rewriter:
-    """A translator that applies a function, and remembers what it was given."""
+    """A translator that applies a function to each segment's text, and remembers what it was given.
+
+    It keeps a translator's promise about spans: where the function breaks that, the source comes back.
+    """
 
     def __init__(self, rewrite, source_lang="en", target_lang="fr"):
         self.rewrite, self.language_tags = rewrite, (source_lang, target_lang)
         self.seen = []
 
-    def details(self, texts):
-        self.seen += texts
-        return [SimpleNamespace(text=self.rewrite(text), warnings=[]) for text in texts]
+    def details(self, segments):
+        return [SimpleNamespace(segment=self.translate(segment), warnings=[]) for segment in segments]
+
+    def translate(self, segment):
+        spans = stand_ins(segment)
+        self.seen.append(text := segment.fill(spans))
+        pieces = [spans.get(part, part) for part in re.split(f"({STAND_IN})", self.rewrite(text))]
+        is_kept = nesting([piece for piece in pieces if isinstance(piece, Span)]) == nesting(segment.spans)
+        return Segment.of(pieces) if is_kept else segment
 
 
 def identity():

@@ -28,17 +28,16 @@ def read_po(path: Path, reading: Reading) -> Iterator[Pair]:
     reading.note_languages(languages)
     rule = PluralForms.parse(catalogue.metadata.get("Plural-Forms", ""))
     singular = rule.singular if rule else 0
-    for entry, _ in catalogue.entries:
-        if entry.fuzzy:
-            reading.skipped["fuzzy"] += 1
+    for entry in catalogue.entries:
+        if entry.is_obsolete or entry.is_fuzzy:
+            reading.skipped["obsolete" if entry.is_obsolete else "fuzzy"] += 1
             continue
-        for form, translation in (entry.msgstr_plural or {singular: entry.msgstr}).items():
+        for form, translation in enumerate(entry.forms, 0 if entry.msgid_plural else singular):
             message = entry.msgid if form == singular else entry.msgid_plural
             if message and translation:
                 yield from reading.oriented((message, translation), languages)
             else:
                 reading.skipped["untranslated"] += 1
-    reading.skipped["obsolete"] += len(catalogue.obsolete)
 
 
 def read_tmx(path: Path, reading: Reading) -> Iterator[Pair]:

@@ -1,1 +1,0 @@
-from crossdec.formats.json import DECODER, SURROGATE, Keys, messages, parse, values  # noqa  FORWARD

@@ -1,1 +1,0 @@
-from crossdec.formats.po import CHARSET, parse  # noqa  FORWARD

@@ -1,1 +1,0 @@
-from crossdec.formats.inline import Kind  # noqa  FORWARD
