@@ -1,21 +1,32 @@
-"""The ways in which real text differs from a clean corpus, each as a function from a pair to a new pair.
+"""Noise for training pairs: the ways in which real text differs from a clean corpus.
 
-A function returns its pair unchanged where it does not apply, as with case in a script that has none.
+`Augmenter` applies it to token ids. Each kind that works on text is a function from a pair to a new pair,
+which returns its pair unchanged where it does not apply, as with case in a script that has none.
 """
+
+from __future__ import annotations
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from random import Random
+from typing import TYPE_CHECKING
 
 import regex
 
 from crossdec.text.words import UNSPACED
 
-Pair = tuple[str, str]
+if TYPE_CHECKING:  # the command reads DEFAULT_SHARES before it loads these
+    from numpy.random import Generator
+    from transformers import PreTrainedTokenizerBase
 
-# The share of the micro-batches that each kind rewrites. The last two work on token ids, not on text.
+Ids = list[int]
+Pair = tuple[str, str]
+IdPair = tuple[Ids, Ids]
+
+# The share of the batches that each kind rewrites. The last two work on token ids, not on text.
 DEFAULT_SHARES = {
     "names": 0.1,
     "unknown": 0.04,
@@ -28,6 +39,7 @@ DEFAULT_SHARES = {
     "subwords": 0.0,
     "placeholders": 1 / 6,
 }
+SPLIT_SHARE = 0.1  # of the source's tokens, in a batch that gets subword dropout
 
 LETTER = rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]"
 WORD = regex.compile(rf"{LETTER}+", regex.V1)
@@ -50,6 +62,110 @@ CURLY = [
 STRAIGHT = str.maketrans({"“": '"', "”": '"', "„": '"', "‘": "'", "’": "'", "–": "-", "—": " - ", "…": "..."})
 
 
+@dataclass
+class Augmenter:
+    """Adds noise to a micro-batch of token ids. A pair that would grow past `max_length` stays as it is.
+
+    Each kind applies to a whole batch, whose pairs then grow alike and need little padding. The special
+    tokens at either end of a side stay as they are, and so does a task prefix.
+    """
+
+    tokenizer: PreTrainedTokenizerBase
+    shares: Mapping[str, float]  # of the batches, for each kind
+    max_length: int
+    empty_sources: Sequence[Ids] = ()  # an empty text's ids in each direction, which show its prefix
+    placeholders: Callable[[Ids, Ids, Generator], IdPair] | None = None  # a `PlaceholderTeacher`
+
+    def __post_init__(self) -> None:
+        added = {index for index, token in self.tokenizer.added_tokens_decoder.items() if token.special}
+        self.special = frozenset({*added, *self.tokenizer.all_special_ids})
+        self.frame = self.special - {self.tokenizer.unk_token_id}
+        self.prefixes = [[token for token in ids if token not in self.frame] for ids in self.empty_sources]
+        for prefix in self.prefixes:  # a space at its end becomes part of the text's first token
+            if prefix and not self.decode(prefix[-1:]).strip():
+                prefix.pop()
+
+    def choose_kinds(self, rng: Generator) -> list[str]:
+        """Draw the kinds of noise for one batch."""
+        return [kind for kind in DEFAULT_SHARES if rng.random() < self.shares.get(kind, 0)]
+
+    def __call__(self, pairs: list[IdPair], kinds: Collection[str], rng: Generator) -> list[IdPair]:
+        noisy, random = pairs, Random(int(rng.integers(2**63)))
+        if rewrites := [rewrite for kind, rewrite in REWRITES.items() if kind in kinds]:
+            noisy = self.rewrite(noisy, rewrites, random)
+        if "subwords" in kinds:
+            noisy = [(self.split(source, random), target) for source, target in noisy]
+        if "placeholders" in kinds and self.placeholders:
+            noisy = [self.placeholders(source, target, rng) for source, target in noisy]
+        return [
+            new if max(map(len, new)) <= self.max_length else old
+            for new, old in zip(noisy, pairs, strict=True)
+        ]
+
+    def rewrite(self, pairs: list[IdPair], rewrites: list[Rewrite], random: Random) -> list[IdPair]:
+        """Decode the pairs, apply the rewrites to their text, and encode the sides that changed."""
+        framed = [[self.unframe(side) for side in pair] for pair in pairs]
+        old = {
+            row: (self.decode(source), self.decode(target))
+            for row, ((_, source, _), (_, target, _)) in enumerate(framed)
+            # Text would not bring back an <unk> or a placeholder.
+            if source and target and self.special.isdisjoint(source + target)
+        }
+        context, new = Context(list(old.values()), random), old
+        for rewrite in rewrites:
+            new = {row: rewrite(source, target, context) for row, (source, target) in new.items()}
+
+        result, spoilt = [list(pair) for pair in pairs], set()
+        for side, argument in enumerate(("text", "text_target")):
+            if rows := [row for row in new if new[row][side] != old[row][side]]:
+                texts = {argument: [new[row][side] for row in rows]}
+                encoded = self.tokenizer(**texts, add_special_tokens=False, verbose=False)["input_ids"]
+                for row, ids in zip(rows, encoded, strict=True):
+                    before, _, after = framed[row][side]
+                    result[row][side] = before + ids + after
+                    if not self.special.isdisjoint(ids):  # a character that the tokenizer lacks
+                        spoilt.add(row)
+        return [pairs[row] if row in spoilt else (sides[0], sides[1]) for row, sides in enumerate(result)]
+
+    def decode(self, ids: Ids) -> str:
+        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
+    def unframe(self, ids: Ids) -> tuple[Ids, Ids, Ids]:
+        """Cut a side in three: the tags and task prefix, the text's own tokens, and the end."""
+        start, end = 0, len(ids)
+        while start < end and ids[start] in self.frame:
+            start += 1
+        start += max(
+            (len(prefix) for prefix in self.prefixes if ids[start : start + len(prefix)] == prefix), default=0
+        )
+        while start < end and ids[end - 1] in self.frame:
+            end -= 1
+        return ids[:start], ids[start:end], ids[end:]
+
+    def split(self, ids: Ids, random: Random) -> Ids:
+        """Apply subword dropout: replace some tokens with two that spell the same text."""
+        before, text, after = self.unframe(ids)
+        pieces: Ids = []
+        for token in text:
+            halves = self.halves.get(token) if random.random() < SPLIT_SHARE else None
+            pieces += random.choice(halves) if halves else (token,)
+        return before + pieces + after
+
+    @cached_property
+    def halves(self) -> dict[int, list[tuple[int, int]]]:
+        """For each token, the pairs of tokens that spell it."""
+        vocabulary = self.tokenizer.get_vocab()
+        ids = {piece: index for piece, index in vocabulary.items() if index not in self.special}
+        return {
+            index: [
+                (ids[piece[:at]], ids[piece[at:]])
+                for at in range(1, len(piece))
+                if piece[:at] in ids and piece[at:] in ids
+            ]
+            for piece, index in ids.items()
+        }
+
+
 class Context:
     """What a function may use besides its pair: random numbers, and the other pairs of the micro-batch."""
 
@@ -58,7 +174,7 @@ class Context:
 
     @cached_property
     def cased(self) -> bool:
-        """False for a corpus that was put into lower case."""
+        """Whether any source has a capital letter, which a corpus that was put into lower case has not."""
         return any(source != source.lower() for source, _ in self.pairs)
 
     @cached_property
@@ -70,7 +186,7 @@ class Context:
         return []
 
     def invent(self, like: str) -> str:
-        """A new word made of pieces of real ones. It begins with a vowel if `like` does, as in "d'Alice"."""
+        """Make a word from pieces of real ones. It begins with a vowel if `like` does, as in "d'Alice"."""
         random, words = self.random, self.words or [like.lower()]
         starts = (random.choice(words)[: random.randint(1, 4)] for _ in range(20))
         word = next((start for start in starts if is_vowel(start[0]) == is_vowel(like[0])), like[0].lower())
@@ -179,11 +295,9 @@ def title(source: str, target: str, context: Context) -> Pair:
     shortest = context.random.choice([1, 1, 4])  # some styles leave short words alone
 
     def capitalised(word: regex.Match[str]) -> str:
-        return (
-            upper(word[0][0], source) + word[0][1:]
-            if len(word[0]) >= shortest or not word.start()
-            else word[0]
-        )
+        if len(word[0]) < shortest and word.start():
+            return word[0]
+        return upper(word[0][0], source) + word[0][1:]
 
     source = WORD_START.sub(capitalised, source)
     return stop(source, target, context) if context.random.random() < 0.5 else (source, target)
@@ -196,15 +310,16 @@ def capitals(source: str, target: str, context: Context) -> Pair:
     return upper(source, source), upper(target, target)
 
 
+Rewrite = Callable[[str, str, Context], Pair]
 # In the order in which they are applied.
-REWRITES: dict[str, Callable[[str, str, Context], Pair]] = {
+REWRITES: dict[str, Rewrite] = {
     rewrite.__name__: rewrite
     for rewrite in (names, unknown, numbers, typos, stop, typography, title, capitals)
 }
 
 
 def shared(pattern: regex.Pattern[str], source: str, target: str) -> list[str]:
-    """The matches that both sides hold equally often."""
+    """Return the matches that both sides hold equally often."""
     ours, theirs = Counter(pattern.findall(source)), Counter(pattern.findall(target))
     return [match for match, count in ours.items() if theirs[match] == count]
 
@@ -216,7 +331,7 @@ def replace(pattern: regex.Pattern[str], new: dict[str, str], source: str, targe
 
 
 def upper(text: str, sentence: str) -> str:
-    """A dotless ı in the sentence marks a Turkic language, whose capital i has a dot."""
+    """Put the text in capitals. A dotless ı in the sentence marks a Turkic language, where i becomes İ."""
     return (text.replace("i", "İ") if "ı" in sentence else text).upper()
 
 

@@ -1,7 +1,9 @@
-"""Batches of pairs of similar length, sized by tokens. Their order depends only on the seed and the epoch."""
+"""A training batch's way from a dataset: draw, choose the direction, add noise, group, pad.
 
-import copy
-from collections.abc import Callable, Iterator, Sequence
+Every random choice follows from the seed, the epoch and the step, so a checkpoint stores no generator.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,116 +12,28 @@ import numpy as np
 import pyarrow.compute as pc
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
+from crossdec.data.augmentation import Augmenter, Ids
 from crossdec.errors import InputError
 from crossdec.modeling import IGNORED
 
-Row = dict[str, list[int]]  # input_ids and labels
-Batch = dict[str, Tensor]
-Pair = tuple[list[int], list[int]]
-Augmentation = Callable[[list[int], list[int], np.random.Generator], Pair]
-Rewrite = Callable[[list[Pair], np.random.Generator], list[Pair]]
+Row = dict[str, Any]  # input_ids, labels and perhaps other columns
+Inputs = dict[str, Any]  # padded rows, as keyword arguments for the model
 
+SIDES = ("input_ids", "labels")
+WEIGHTS = ("weight", "final_weight")
 WINDOW = 2_000_000  # rows that are sorted by length together, which bounds the memory for it
+ROWS_AT_ONCE = 500
 
 
-def pad(rows: Sequence[Sequence[int]], value: int) -> Tensor:
-    padded = np.full((len(rows), max(map(len, rows))), value, dtype=np.int64)
-    for index, row in enumerate(rows):
-        padded[index, : len(row)] = row
-    return torch.from_numpy(padded)
+class Sampler:
+    """Draws an epoch's rows by their weights, in micro-batches of one length with at most `max_tokens`."""
 
-
-@dataclass(frozen=True)
-class PairCollator:
-    pad_token_id: int
-    eos_token_id: int
-
-    def __call__(self, rows: Sequence[Row]) -> Batch:
-        sources = pad([row["input_ids"] for row in rows], IGNORED)
-        padding = sources == IGNORED
-        if self.pad_token_id != self.eos_token_id:  # the rows may have been padded already
-            padding |= sources == self.pad_token_id
-        return {
-            "input_ids": sources.masked_fill(padding, self.pad_token_id),
-            "attention_mask": (~padding).long(),
-            "labels": pad([row["labels"] for row in rows], IGNORED),
-        }
-
-
-def group_by_length(
-    source_lengths: np.ndarray,
-    target_lengths: np.ndarray,
-    max_tokens: int,
-    rng: np.random.Generator,
-    round_rows: bool = False,
-) -> list[np.ndarray]:
-    """Every index once, in groups of one pair or with at most `max_tokens` on the longer side, padded.
-
-    `round_rows` makes their sizes round numbers, which suit half-precision matmuls.
-    """
-    longer = np.maximum(source_lengths, target_lengths).clip(min=1)
-    order = np.lexsort((rng.random(len(longer)), target_lengths - source_lengths, longer))
-    groups, start = [], 0
-    while start < len(order):
-        candidates = longer[order[start : start + max_tokens // longer[order[start]]]]
-        groups.append(order[start : start + rows_within(candidates, max_tokens, round_rows)])
-        start += len(groups[-1])
-    return groups
-
-
-def rows_within(longest: np.ndarray, max_tokens: int, round_rows: bool) -> int:
-    """How many rows fit, at least one. `longest[i]` is the greatest length up to row i."""
-    rows = int((longest * np.arange(1, len(longest) + 1) <= max_tokens).sum())
-    if round_rows:
-        rows -= rows % (8 if rows >= 32 else 4 if rows >= 16 else 1)
-    return max(rows, 1)
-
-
-def shuffled_pairs(dataset: datasets.Dataset, chunk: int = 500) -> Iterator[Pair]:
-    """The sources and labels in a random order that is always the same."""
-    order, dataset = np.random.default_rng(0).permutation(len(dataset)), dataset.with_format(None)
-    for start in range(0, len(order), chunk):
-        columns = dataset[order[start : start + chunk].tolist()]
-        yield from zip(columns["input_ids"], columns["labels"], strict=True)
-
-
-class TokenBatches:
-    """One process's training data. Each item is one step's batch, as a list of `parts` micro-batches.
-
-    The micro-batches of all processes come from one sequence, so two processes with one each train on the
-    same batches as one process with two. A "weight" column is how often a pair comes up in an epoch, and a
-    "final_weight" column takes its place while `in_final_stage()` is true. `rewrite` may change a whole
-    micro-batch, and then `augment` each pair in a share of them.
-    """
-
-    def __init__(
-        self,
-        dataset: datasets.Dataset,
-        collate: Callable[[list[Row]], Any],
-        *,
-        max_tokens: int,
-        parts: int = 1,
-        seed: int = 0,
-        rank: int = 0,
-        world_size: int = 1,
-        augment: Augmentation | None = None,
-        augmented_share: float = 1.0,
-        round_rows: bool = False,
-    ) -> None:
-        if not len(dataset) or not {"input_ids", "labels"} <= set(dataset.column_names):
-            raise InputError(
-                f"Training needs rows of input_ids and labels, not {len(dataset)} of {dataset.column_names}."
-            )
-        self.dataset = dataset.select_columns(["input_ids", "labels"]).with_format(None)
-        self.table = dataset.with_format("arrow")[:]
-        self.collate, self.augment, self.max_tokens, self.seed = collate, augment, max_tokens, seed
-        self.augmented_share, self.round_rows = augmented_share, round_rows
-        self.rewrite: Rewrite | None = None
-        self.in_final_stage: Callable[[], bool] = lambda: False
-        self.mine = range(rank * parts, (rank + 1) * parts)
-        self.stride = parts * world_size
-        for name in {"weight", "final_weight"} & set(dataset.column_names):
+    def __init__(self, pairs: datasets.Dataset, max_tokens: int, seed: int) -> None:
+        self.table, self.max_tokens, self.seed = pairs.with_format("arrow")[:], max_tokens, seed
+        self.latest: tuple[tuple[int, str], list[np.ndarray]] | None = None
+        for name in set(WEIGHTS) & set(pairs.column_names):
             column = self.table[name]
             if column.null_count or not (
                 pc.min(column).as_py() >= 0 and 1 <= pc.sum(column).as_py() < np.inf
@@ -127,67 +41,185 @@ class TokenBatches:
                 raise InputError(
                     f"The {name} column must hold numbers of at least 0 that add up to at least 1."
                 )
-        self.epoch = self.first_step = 0
-        self.latest: tuple[tuple[int, str], list[np.ndarray]] | None = None
-        self.steps = -(-len(self.groups(epoch=0)) // self.stride)
 
-    def groups(self, epoch: int, column: str = "weight") -> list[np.ndarray]:
-        """The rows of each micro-batch of an epoch, in their order."""
+    def draw(self, epoch: int, column: str = "weight") -> list[np.ndarray]:
+        """Return the row numbers of each of an epoch's micro-batches, drawn by the weights in `column`."""
         if self.latest is None or self.latest[0] != (epoch, column):
-            rng = np.random.default_rng([self.seed, epoch])
-            groups = [
-                group
-                for start in range(0, len(self.table), WINDOW)
-                for group in self.draw(start, column, rng)
-            ]
+            rng, starts = np.random.default_rng([self.seed, epoch]), range(0, len(self.table), WINDOW)
+            groups = [group for start in starts for group in self.draw_window(start, column, rng)]
             self.latest = (epoch, column), [groups[index] for index in rng.permutation(len(groups))]
         return self.latest[1]
 
-    def draw(self, start: int, column: str, rng: np.random.Generator) -> list[np.ndarray]:
+    def draw_window(self, start: int, column: str, rng: np.random.Generator) -> list[np.ndarray]:
         window = self.table.slice(start, WINDOW)
         weights = window[column].to_numpy() if column in window.column_names else np.ones(len(window))
         # Systematic sampling: a pair of weight 2.5 comes up two or three times.
         order = rng.permutation(len(weights))
         repeats = np.diff(np.floor(np.cumsum(weights[order], dtype=np.float64)), prepend=0)
         drawn = np.repeat(order, repeats.astype(np.int64))
-        sources, targets = (
-            pc.list_value_length(window[name]).to_numpy()[drawn] for name in ("input_ids", "labels")
-        )
-        groups = group_by_length(sources, targets, self.max_tokens, rng, self.round_rows)
+        sources, targets = (pc.list_value_length(window[name]).to_numpy()[drawn] for name in SIDES)
+        groups = group_by_length(sources, targets, self.max_tokens, rng)
         return [(start + drawn[group]).astype(np.uint32) for group in groups]
+
+
+@dataclass
+class TokenBatches:
+    """One process's training batches. Each is a list of `parts` micro-batches, and each of those of passes.
+
+    A micro-batch is one pass through the model, unless it holds more than `pass_tokens`. The micro-batches of
+    all processes come from one sequence, so two processes with one each train as one process with two.
+    """
+
+    rows: Any  # the dataset, which is read for every batch, so that a transform on it runs in every epoch
+    sampler: Sampler
+    collate: Callable[[list[Row]], Inputs]
+    pass_tokens: float
+    columns: Collection[str] = SIDES  # those that `collate` gets
+    parts: int = 1
+    seed: int = 0
+    rank: int = 0
+    world_size: int = 1
+    augmenter: Augmenter | None = None  # only for rows with no other columns
+    padding_id: int | None = None  # in sources that were padded already
+    progress: Callable[[], float] = lambda: 0.0  # returns the share of the run that is done
+    reverse_until: float = 0.0  # until this share, every second micro-batch goes from target to source
+    final_stage_at: float | None = None  # from this share, "final_weight" takes the place of "weight"
+    epoch: int = 0
+    first_step: int = 0
+
+    def __post_init__(self) -> None:
+        self.stride = self.parts * self.world_size
+        self.steps = -(-len(self.sampler.draw(epoch=0)) // self.stride)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
 
-    def skipping(self, steps: int) -> "TokenBatches":
-        rest = copy.copy(self)
-        rest.first_step = steps
-        return rest
-
     def __len__(self) -> int:
         return self.steps
 
-    def __iter__(self) -> Iterator[list[Batch]]:
-        epoch = self.epoch
+    def __iter__(self) -> Iterator[list[list[Inputs]]]:
         for step in range(self.first_step, self.steps):
-            groups = self.groups(epoch, "final_weight" if self.in_final_stage() else "weight")
-            # Every epoch has the same number of steps; the last one is filled from the first.
-            places = [step * self.stride + part for part in self.mine]
-            yield [self.build(groups[place % len(groups)], place) for place in places]
+            first = self.rank * self.parts
+            yield [self.micro_batch(step, part) for part in range(first, first + self.parts)]
 
-    def build(self, indices: np.ndarray, place: int) -> Batch:
-        columns = self.dataset[indices.tolist()]
-        pairs = list(zip(columns["input_ids"], columns["labels"], strict=True))
-        if self.rewrite is not None:
-            pairs = self.fitting(
-                self.rewrite(pairs, np.random.default_rng([self.seed, self.epoch, place, 1]))
-            )
-        rng = np.random.default_rng([self.seed, self.epoch, place])
-        if self.augment is not None and rng.random() < self.augmented_share:
-            pairs = [self.augment(source, target, rng) for source, target in pairs]
-        return self.collate([{"input_ids": source, "labels": target} for source, target in pairs])
+    def micro_batch(self, step: int, part: int) -> list[Inputs]:
+        """Return the passes of one micro-batch. This is the whole pipeline."""
+        place, done = step * self.stride + part, self.progress()
+        rng = np.random.default_rng([self.seed, self.epoch, place, 1])
+        rows = self.draw(place, done)
+        if done < self.reverse_until and (self.epoch * self.steps + step + part) % 2:
+            rows = [reversed_row(row, self.padding_id) for row in rows]
+        if self.augmenter is not None:
+            # All of a step's micro-batches get the same kinds, grow alike, and so finish at the same time.
+            kinds = self.augmenter.choose_kinds(np.random.default_rng([self.seed, self.epoch, step, 2]))
+            pairs = self.augmenter([(row["input_ids"], row["labels"]) for row in rows], kinds, rng)
+            rows = [{"input_ids": source, "labels": target} for source, target in pairs]
+        return [self.collate(group) for group in self.group(rows, rng)]
 
-    def fitting(self, pairs: list[Pair]) -> list[Pair]:
-        """Pairs that have grown may not all fit into a micro-batch. The rest wait for another epoch."""
-        longest = np.maximum.accumulate([max(map(len, pair)) for pair in pairs])
-        return pairs[: rows_within(longest, self.max_tokens, self.round_rows)]
+    def draw(self, place: int, done: float) -> list[Row]:
+        final = self.final_stage_at is not None and done >= self.final_stage_at
+        drawn = self.sampler.draw(self.epoch, "final_weight" if final else "weight")
+        # Every epoch has the same number of steps; the last one is filled from the first.
+        rows = read_rows(self.rows, drawn[place % len(drawn)])
+        return [{name: row[name] for name in self.columns} for row in rows]
+
+    def group(self, rows: list[Row], rng: np.random.Generator) -> list[list[Row]]:
+        """Divide the rows among passes of at most `pass_tokens`. No row is left out."""
+        sources, targets = (np.array([len(row[name]) for row in rows]) for name in SIDES)
+        if len(rows) * max(sources.max(), targets.max()) <= self.pass_tokens:
+            return [rows]
+        groups = group_by_length(sources, targets, int(self.pass_tokens), rng)
+        return [[rows[index] for index in group] for group in groups]
+
+
+def group_by_length(
+    source_lengths: np.ndarray, target_lengths: np.ndarray, max_tokens: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Put every index into one group, of one pair or with at most `max_tokens` on the longer side, padded."""
+    longer = np.maximum(source_lengths, target_lengths).clip(min=1)
+    order = np.lexsort((rng.random(len(longer)), target_lengths - source_lengths, longer))
+    groups, start = [], 0
+    while start < len(order):
+        candidates = longer[order[start : start + max_tokens // longer[order[start]]]]
+        fitting = (candidates * np.arange(1, len(candidates) + 1) <= max_tokens).sum()
+        groups.append(order[start : start + max(fitting, 1)])
+        start += len(groups[-1])
+    return groups
+
+
+def reversed_row(row: Row, padding_id: int | None) -> Row:
+    """Swap a pair's sides, without any padding. The model tells the direction from the language it reads."""
+    mask = row.get("attention_mask", [token != padding_id for token in row["input_ids"]])
+    others = {name: row[name] for name in row if not name.startswith(("decoder_", "attention_mask"))}
+    return others | {
+        "input_ids": [int(token) for token in row["labels"] if token != IGNORED],
+        "labels": [int(token) for token, real in zip(row["input_ids"], mask, strict=True) if real],
+    }
+
+
+@dataclass(frozen=True)
+class PairCollator:
+    """Pads rows on the right. A column that holds no numbers stays a list."""
+
+    pad_token_id: int
+    eos_token_id: int
+
+    def __call__(self, rows: Sequence[Mapping[str, Any]]) -> Inputs:
+        batch = {name: self.stack(name, [row[name] for row in rows]) for name in rows[0] if name not in SIDES}
+        sources, labels = (pad([row[name] for row in rows]) for name in SIDES)
+        padding = sources == IGNORED
+        if self.pad_token_id != self.eos_token_id:  # the rows may have been padded already
+            padding |= sources == self.pad_token_id
+        return batch | {
+            "input_ids": sources.masked_fill(padding, self.pad_token_id),
+            "attention_mask": (~padding * batch.get("attention_mask", 1)).long(),
+            "labels": labels,
+        }
+
+    def stack(self, name: str, values: list[Any]) -> Any:
+        try:
+            tensors = [torch.as_tensor(value) for value in values]
+        except (TypeError, ValueError, RuntimeError):  # not numbers
+            return values
+        if not tensors[0].ndim:
+            return torch.stack(tensors)
+        fill = self.pad_token_id if name == "decoder_input_ids" else 0
+        return pad_sequence(tensors, batch_first=True, padding_value=fill)
+
+
+def pad(rows: Sequence[Sequence[int]]) -> Tensor:
+    padded = np.full((len(rows), max(map(len, rows))), IGNORED, dtype=np.int64)
+    for index, row in enumerate(rows):
+        padded[index, : len(row)] = row
+    return torch.from_numpy(padded)
+
+
+def read_rows(dataset: Any, indices: np.ndarray) -> list[Row]:
+    if hasattr(dataset, "__getitems__"):
+        return dataset.__getitems__(indices.tolist())
+    return [dataset[index] for index in indices.tolist()]
+
+
+def all_rows(dataset: Any, order: np.ndarray) -> Iterator[Row]:
+    for start in range(0, len(order), ROWS_AT_ONCE):
+        yield from read_rows(dataset, order[start : start + ROWS_AT_ONCE])
+
+
+def shuffled_pairs(dataset: datasets.Dataset) -> Iterator[tuple[Ids, Ids]]:
+    """Yield the sources and labels in a random order that is always the same."""
+    for row in all_rows(dataset.with_format(None), np.random.default_rng(0).permutation(len(dataset))):
+        yield row["input_ids"], row["labels"]
+
+
+def pair_table(dataset: Any) -> datasets.Dataset:
+    """Return a dataset that is a plain Arrow table itself, and otherwise a table of its pairs and weights."""
+    columns = list(dataset[0]) if len(dataset) else []
+    if not set(SIDES) <= set(columns):
+        raise InputError(f"Training needs rows of input_ids and labels, not {len(dataset)} of {columns}.")
+    if isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom":
+        return dataset
+    table: dict[str, list[Any]] = {name: [] for name in (*SIDES, *WEIGHTS) if name in columns}
+    for row in all_rows(dataset, np.arange(len(dataset))):
+        for name, values in table.items():
+            values.append(np.asarray(row[name]).tolist())
+    return datasets.Dataset.from_dict(table)

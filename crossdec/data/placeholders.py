@@ -2,6 +2,9 @@
 
 A placeholder stands for a word (a link, `{name}`, a glossary term) and takes its leading space with it. Saved
 models depend on this form, and on which ids are taught.
+
+`PlaceholderTeacher` is a kind of noise, drawn anew in every epoch. `MaskedVariables` is no noise: it is how a
+pair with format variables is encoded, once, from its text, which a tokenizer without `{` could not give back.
 """
 
 from collections import Counter
@@ -12,8 +15,11 @@ from typing import NamedTuple
 import numpy as np
 import regex
 from transformers import PreTrainedTokenizerBase
+from xxhash import xxh3_64_intdigest
 
-from crossdec.text.words import UNSPACED
+from crossdec.text.masking import mask
+from crossdec.text.spans import HOLE, Kind, Masked
+from crossdec.text.words import SPACED_WORD, UNSPACED
 
 SHARE = 0.04  # of the pairs
 LEXICON_BUDGET = 3_000_000  # word pairs counted: a second or two
@@ -25,7 +31,12 @@ STARTS_WORD = regex.compile(rf" [\w\ufffd]|[{UNSPACED}]")
 CONTINUES_WORD = regex.compile(r"[\w\ufffd]")
 NAMES_A_THING = regex.compile(rf"\w{{3}}|[\d{UNSPACED}]")
 
+LITERAL_ONE_IN = 4  # of the pairs with variables, these keep their letters, for `generate()` on plain text
+PERCENT = regex.compile(r"%(?![\s,;:)]|\.(?![\d*])|$)")
+LEAD = "0"  # a tokenizer treats a text's start apart from the rest, so later text is encoded after this
+
 Ids = list[int]
+Frame = tuple[Ids, Ids]  # the ids before and after a text's own
 
 
 class Word(NamedTuple):
@@ -42,7 +53,7 @@ class Edit(NamedTuple):
 
 
 def word_placeholders(placeholder_ids: Sequence[int]) -> list[int]:
-    """The first half of a config's ids. The rest are reserved: older models learnt them as pairs of tags."""
+    """Return the first half of a config's ids. Older models learnt the rest as pairs of tags."""
     return list(placeholder_ids[: (len(placeholder_ids) + 1) // 2])
 
 
@@ -59,20 +70,19 @@ class PlaceholderTeacher:
         tokenizer: PreTrainedTokenizerBase,
         placeholder_ids: Sequence[int],
         *,
-        pairs: Iterable[tuple[Sequence[int], Sequence[int]]] = (),
+        pairs: Iterable[tuple[Ids, Ids]] = (),
         share: float = SHARE,
     ) -> None:
         self.word_ids = word_placeholders(placeholder_ids)
         self.share = share if self.word_ids else 0.0
-        # Decoded after another token, since a text's first token loses its space.
-        lead = tokenizer("0", add_special_tokens=False)["input_ids"]
+        lead = tokenizer(LEAD, add_special_tokens=False)["input_ids"]
         rows = [lead, *([*lead, token] for token in range(len(tokenizer)))]
         first, *texts = tokenizer.batch_decode(rows, skip_special_tokens=True)
         self.pieces = [text[len(first) :] for text in texts]  # empty for a special token
         self.lexicon, self.common = self._learn(pairs)
 
     def __call__(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> tuple[Ids, Ids]:
-        """The pair to train on, at most one token longer on each side.
+        """Return the pair to train on, at most one token longer on each side.
 
         Both sides end in <eos>, and either may start with a language tag.
         """
@@ -89,6 +99,7 @@ class PlaceholderTeacher:
         )
 
     def _choose_edits(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> list[Edit]:
+        """Choose a few words that translate each other, or else a place to insert a placeholder."""
         source, target = self._words(source_ids), self._words(target_ids)
         links = self._align(source, target)
         things = [i for i in links if self._is_thing(source[i]) and self._is_thing(target[links[i]])]
@@ -113,7 +124,7 @@ class PlaceholderTeacher:
     def _phrase(
         self, i: int, j: int, source: list[Word], target: list[Word], rng: np.random.Generator
     ) -> Edit:
-        """Source word `i` and its translation `j`, at times with the articles before them."""
+        """Return source word `i` and its translation `j`, at times with the articles before them."""
         article = i and j and rng.random() < 0.4 and (source[i - 1].text, target[j - 1].text) in self.lexicon
         back = int(article)
         return Edit(
@@ -121,7 +132,7 @@ class PlaceholderTeacher:
         )
 
     def _align(self, source: list[Word], target: list[Word]) -> dict[int, int]:
-        """Competitive linking (Melamed, 2000): the likeliest link first, and each word in at most one."""
+        """Link words one to one, the likeliest link first (competitive linking; Melamed, 2000)."""
         candidates = [
             (2.0 if a == b else self.lexicon.get((a, b), 0.0), i, j)
             for (a, i), (b, j) in product(_unrepeated(source), _unrepeated(target))
@@ -132,10 +143,8 @@ class PlaceholderTeacher:
                 links[i] = j
         return links
 
-    def _learn(
-        self, pairs: Iterable[tuple[Sequence[int], Sequence[int]]]
-    ) -> tuple[dict[tuple[str, str], float], set[str]]:
-        """Dice's coefficient of the words that keep appearing together, and the commonest words."""
+    def _learn(self, pairs: Iterable[tuple[Ids, Ids]]) -> tuple[dict[tuple[str, str], float], set[str]]:
+        """Return Dice's coefficient of the words that keep appearing together, and the commonest words."""
         together: Counter[tuple[str, str]] = Counter()
         sources: Counter[str] = Counter()
         targets: Counter[str] = Counter()
@@ -186,3 +195,59 @@ def _apply(ids: Ids, marks: list[tuple[range, int]]) -> Ids:
     for place, placeholder in sorted(marks, key=lambda mark: (mark[0].start, mark[0].stop), reverse=True):
         ids[place.start : place.stop] = [placeholder]
     return ids
+
+
+def may_have_variables(text: str) -> bool:
+    """Test quickly for a brace, or a percent sign that is not an ordinary percentage."""
+    return "{" in text or ("%" in text and bool(PERCENT.search(text)))
+
+
+def format_variables(text: str) -> list[str]:
+    """Return the text's format variables, such as `%s` and `{name}`."""
+    spans = mask(text).spans if may_have_variables(text) else ()
+    return [span.text for span in spans if span.kind is Kind.WORD and {"%", "{"} & set(span.text[:2])]
+
+
+def invents_variables(source: str, target: str) -> bool:
+    """Say whether the target has a variable that the source lacks, as "%d fichier" beside "One file"."""
+    if not (written := format_variables(target)):
+        return False
+    given = format_variables(source)
+    return len(written) > len(given) and not set(written) <= set(given)
+
+
+class MaskedVariables:
+    """Encodes a pair with placeholders for its format variables, as a translator will present them.
+
+    A model that trained only on their letters would write those letters where none belong.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, placeholders: Ids, frames: list[Frame]) -> None:
+        self.tokenizer, self.ids, self.frames = tokenizer, word_placeholders(placeholders), frames
+        self.lead = self.bare(LEAD)
+
+    def encode(self, source: str, target: str) -> tuple[Ids, Ids] | None:
+        """Return the ids of both sides, or None for a pair that stays as it is."""
+        if not format_variables(source) or xxh3_64_intdigest(source.encode()) % LITERAL_ONE_IN == 0:
+            return None
+        ours, theirs = mask(source), mask(target)
+        if any(span.kind is not Kind.WORD for span in ours.spans) or len(ours.spans) > len(self.ids):
+            return None
+        if sorted(span.text for span in ours.spans) != sorted(span.text for span in theirs.spans):
+            return None
+        waiting: dict[str, list[int]] = {}
+        for span, placeholder in zip(ours.spans, self.ids, strict=False):
+            waiting.setdefault(span.text, []).append(placeholder)
+        in_target = [waiting[span.text].pop(0) for span in theirs.spans]
+        return self.side(ours, self.ids, *self.frames[0]), self.side(theirs, in_target, *self.frames[1])
+
+    def side(self, masked: Masked, placeholders: Ids, before: Ids, after: Ids) -> Ids:
+        first, *rest = masked.text.split(HOLE)
+        ids = self.bare(first.strip()) if first.strip() else []
+        for placeholder, text in zip(placeholders, rest, strict=False):
+            space = " " if SPACED_WORD.match(text) else ""
+            ids += [placeholder, *self.bare(LEAD + space + text.rstrip())[len(self.lead) :]]
+        return before + ids + after
+
+    def bare(self, text: str) -> list[int]:
+        return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]

@@ -42,7 +42,10 @@ def option(default: Any, description: str) -> Any:
 
 @dataclass(kw_only=True)
 class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
-    """With `max_minutes`, an `eval_steps`, `save_steps` or `logging_steps` below 1 is a share of the time."""
+    """The arguments of `CrossDecTrainer`.
+
+    With `max_minutes`, an `eval_steps`, `save_steps` or `logging_steps` below 1 is a share of the time.
+    """
 
     max_minutes: float | None = option(None, "Wall time of `train()`, evaluation included.")
     batch_tokens: int | None = option(
@@ -107,7 +110,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
         self._n_gpu: int = min(self._n_gpu, 1)  # several GPUs take a process each, never DataParallel
 
     def changed(self, *names: str) -> list[str]:
-        """Those of Trainer's fields that do not have its default."""
+        """Return those of Trainer's fields that do not have its default."""
         return [name for name in names if getattr(self, name) not in (None, STOCK[name])]
 
     @property
@@ -116,6 +119,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
         return self.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY and not self.lr_scheduler_kwargs
 
     def choose_batches(self) -> None:
+        """Size batches in tokens, unless a number of rows is given."""
         if self.batch_tokens is None and self.per_device_train_batch_size is None:
             self.batch_tokens = BATCH_TOKENS
         if self.per_device_train_batch_size is None:
@@ -131,6 +135,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
             )
 
     def choose_optimizer(self) -> None:
+        """Take Muon, unless one of Trainer's optimizers is asked for."""
         changed = self.changed(*OPTIM_FIELDS)
         if self.muon is None:
             self.muon = self.optim is None and not changed

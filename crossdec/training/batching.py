@@ -1,131 +1,167 @@
-"""The layer of `CrossDecTrainer` that turns a dataset into each update's micro-batches."""
+"""The trainer's two ends of `data/batches.py`: setting it up, and making its batches ready to run."""
 
 import inspect
-import math
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
+import datasets
+import pyarrow.compute as pc
 import torch
 from transformers.trainer_utils import unwrap_peft_model
 
-from crossdec.data.batches import TokenBatches, shuffled_pairs
+from crossdec.configuration import CrossDecConfig
+from crossdec.data.augmentation import DEFAULT_SHARES, Augmenter
+from crossdec.data.batches import SIDES, Inputs, Sampler, TokenBatches, pair_table, shuffled_pairs
 from crossdec.data.placeholders import SHARE, PlaceholderTeacher
 from crossdec.errors import InputError
-from crossdec.training import columns, micro_batches
-from crossdec.training.arguments import LOADER_FIELDS
-from crossdec.training.collectives import HostGroup
-from crossdec.training.evaluation import EvaluatingTrainer
-from crossdec.training.micro_batches import Inputs, MicroBatch, StepInputs
+from crossdec.modeling import IGNORED
+from crossdec.stack import check_ids
+from crossdec.training.arguments import LOADER_FIELDS, CrossDecTrainingArguments
 
-# Placeholders lengthen a pair and so pad its whole micro-batch. They are gathered in this share of them.
-TAUGHT_SHARE = 1 / 6
+NOISE_ROOM = 1.25  # noise may make a pass this much larger, since dividing it would cost more than it saves
 
 
-class BatchingTrainer(EvaluatingTrainer):
-    _processes: HostGroup
-    _pieces = 1  # that each micro-batch is cut into, to save memory
-    _twice = False  # whether this update's micro-batches hold each pair twice
-
-    def _has_own_loss(self) -> bool:
-        raise NotImplementedError
-
-    def get_train_dataloader(self) -> Any:
-        dataset, args, batching = self.train_dataset, self.args, self._batching
-        self._pieces = 1
-        if dataset is None or isinstance(dataset, torch.utils.data.IterableDataset):
-            return super().get_train_dataloader()  # a stream cannot be sorted by length
-        if batching.batch_tokens is None:
-            if len(dataset) and "weight" in dataset[0] and args.remove_unused_columns:
-                raise InputError("The weight column needs `batch_tokens`, not `per_device_train_batch_size`.")
-            return super().get_train_dataloader()
-        if names := args.changed(*LOADER_FIELDS):
-            raise InputError(
-                f"Batches of `batch_tokens` have no use for `{'`, `'.join(names)}`; leave that out, or give "
-                "`per_device_train_batch_size` to use Trainer's own data loader."
-            )
-        # `auto_find_batch_size` lowers Trainer's number of rows, and the tokens in a pass follow it.
-        asked = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        at_once = args.batch_tokens // args.batch_parts * self.get_total_train_batch_size(args) / asked
-        max_tokens = batching.batch_tokens // batching.batch_parts
-        self._pieces = math.ceil(max_tokens / at_once)
-        options = {
-            "max_tokens": max_tokens,
-            "parts": batching.batch_parts,
-            "seed": args.seed if args.data_seed is None else args.data_seed,
-            "rank": args.process_index,
-            "world_size": args.world_size,
-            "round_rows": batching.round_rows,
-        }
-        accepted = [*inspect.signature(unwrap_peft_model(self.model).forward).parameters, *self.label_names]
-        kept = columns.kept_columns(dataset, accepted if args.remove_unused_columns else None)
-        pairs = columns.pair_table(dataset)
-        if pairs is not dataset or set(kept) != set(columns.PAIR):
-            return columns.WholeRowBatches(pairs, self.data_collator, dataset, kept, **options)
-        teacher = None
-        if self.processing_class is not None and (taught := self.model.config.placeholder_token_ids):
-            teacher = PlaceholderTeacher(
-                self.processing_class, taught, pairs=shuffled_pairs(pairs), share=SHARE / TAUGHT_SHARE
-            )
-        return TokenBatches(
-            pairs, self.data_collator, augment=teacher, augmented_share=TAUGHT_SHARE, **options
+def token_batches(
+    dataset: Any,
+    args: CrossDecTrainingArguments,
+    model: Any,
+    tokenizer: Any,
+    augmenter: Augmenter | None,
+    *,
+    batch_tokens: int,
+    parts: int,
+    pass_tokens: float,
+    **options: Any,
+) -> TokenBatches:
+    """Return this process's batches of a dataset. `options` are further fields of `TokenBatches`."""
+    if names := args.changed(*LOADER_FIELDS):
+        raise InputError(
+            f"Batches of `batch_tokens` have no use for `{'`, `'.join(names)}`; leave that out, or give "
+            "`per_device_train_batch_size` to use Trainer's own data loader."
         )
+    config, pairs = model.config, pair_table(dataset)
+    columns = kept_columns(dataset, args, model, stored=pairs is dataset)
+    if pairs is dataset and set(columns) == set(SIDES):
+        dataset = pairs.select_columns(columns).with_format(None)
+        augmenter = with_placeholders(augmenter, tokenizer, config, dataset)
+    else:
+        augmenter = None  # it would move the tokens that another column may be aligned with
+    seed = args.seed if args.data_seed is None else args.data_seed
+    return TokenBatches(
+        dataset,
+        Sampler(pairs, batch_tokens // parts, seed),
+        pass_tokens=NOISE_ROOM * pass_tokens if augmenter else pass_tokens,
+        columns=columns,
+        parts=parts,
+        seed=seed,
+        rank=args.process_index,
+        world_size=args.world_size,
+        augmenter=augmenter,
+        padding_id=None if config.pad_token_id == config.eos_token_id else config.pad_token_id,
+        reverse_until=args.reverse_first,
+        **options,
+    )
 
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        if isinstance(dataloader, TokenBatches):
-            return dataloader.skipping(num_batches)
-        return super().get_resumed_dataloader(dataloader, num_batches)
 
-    def get_batch_samples(
-        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
-    ) -> tuple[list[StepInputs], float | None]:
-        """One update's batches, and how many labels they hold on average in a process."""
-        after = self.args.consistency_after
-        self._twice = after is not None and (self.state.epoch or 0) >= after
-        batches = [
-            self._prepare_batch(item if isinstance(item, list) else [item], place, device)
-            for place, item in enumerate(islice(epoch_iterator, num_batches))
-        ]
-        if not batches:
-            return [], None
-        own = sum(each.labels for batch in batches for each in batch.micro_batches)
-        total = self._processes.total(own)
-        self._budget.tally.target_tokens += total
-        return batches, total / self.args.world_size if self.args.average_tokens_across_devices else own
+def kept_columns(dataset: Any, args: CrossDecTrainingArguments, model: Any, *, stored: bool) -> list[str]:
+    """Return the columns that the collator must get. `stored` says that the dataset is an Arrow table."""
+    accepted = [*inspect.signature(unwrap_peft_model(model).forward).parameters, *(args.label_names or ())]
+    kept = [name for name in dataset[0] if name in accepted or not args.remove_unused_columns]
+    if stored and "attention_mask" in kept:
+        masks = pc.list_flatten(dataset.data.column("attention_mask"))
+        if pc.all(masks.cast("bool")).as_py():  # the collator makes the same mask
+            kept.remove("attention_mask")
+    return kept
 
-    def _prepare_batch(self, loaded: list[Inputs], place: int, device: torch.device) -> StepInputs:
-        args, config, step = self.args, self.model.config, self.state.global_step
-        reversing = self._budget.share(step, self.state.max_steps) < args.reverse_first
-        batch = StepInputs()
-        if args.include_num_input_tokens_seen != "no":
-            for name in {"input_ids", "attention_mask"} & set(loaded[0]):
-                batch[name] = torch.cat([inputs[name].flatten() for inputs in loaded])
-        batch.micro_batches = []
-        for index, inputs in enumerate(map(dict, loaded), start=args.process_index * len(loaded)):
-            if reversing and (step + index) % 2:
-                inputs = micro_batches.reversed_pairs(inputs, config.pad_token_id)
-            pieces = micro_batches.split(inputs, self._pieces, exactly=args.world_size > 1)
-            for number, piece in enumerate(pieces):
-                piece = micro_batches.doubled(piece) if self._twice else piece
-                piece = self._with_decoder_inputs(piece) if self._has_own_loss() else piece
-                batch.micro_batches.append(
-                    MicroBatch(
-                        micro_batches.to_device(piece, device, config, pin=args.dataloader_pin_memory),
-                        labels=micro_batches.count_labels(piece),
-                        seed=(args.seed, step, place, index, *([number] if number else [])),
-                    )
-                )
-        return batch
 
-    def _with_decoder_inputs(self, inputs: Inputs) -> Inputs:
-        """For a loss that takes the labels away before it calls the model."""
-        if (
-            "decoder_input_ids" in inputs
-            or "labels" not in inputs
-            or not self.model.config.is_encoder_decoder
-        ):
-            return inputs
-        return {
-            **inputs,
-            "decoder_input_ids": self.model.prepare_decoder_input_ids_from_labels(inputs["labels"]),
-        }
+def with_placeholders(
+    augmenter: Augmenter | None, tokenizer: Any, config: CrossDecConfig, pairs: datasets.Dataset
+) -> Augmenter | None:
+    """Return the augmenter with a teacher of the model's placeholders. Without one, only those are taught."""
+    ids, usual = config.placeholder_token_ids, DEFAULT_SHARES["placeholders"]
+    if tokenizer is None or not ids or (augmenter and not augmenter.shares.get("placeholders")):
+        return augmenter
+    augmenter = augmenter or Augmenter(tokenizer, {"placeholders": usual}, config.max_position_embeddings)
+    teacher = PlaceholderTeacher(tokenizer, ids, pairs=shuffled_pairs(pairs), share=SHARE / usual)
+    return replace(augmenter, placeholders=teacher)
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What goes through the model at once."""
+
+    inputs: Inputs  # on the training device
+    labels: int  # how many of them are scored
+    seed: tuple[int, ...]  # from its place in the run, so that a checkpoint needs no generator's state
+
+
+class StepInputs(dict[str, Any]):
+    """One batch, as `training_step` gets it. The items are only for Trainer's count of input tokens."""
+
+    def __init__(self, passes: list[Pass], counted: list[Inputs]) -> None:
+        self.passes = passes
+        for name in ("input_ids", "attention_mask"):
+            if counted and name in counted[0]:
+                self[name] = torch.cat([inputs[name].flatten() for inputs in counted])
+
+
+def reversed_batch(inputs: Inputs, pad_token_id: int) -> Inputs:
+    """Swap the sides of a batch that Trainer's own data loader has padded already."""
+    real = inputs["labels"] != IGNORED
+    real_source = inputs.get("attention_mask", inputs["input_ids"] != pad_token_id).bool()
+    return {
+        **{name: rows for name, rows in inputs.items() if not name.startswith("decoder_")},
+        "input_ids": inputs["labels"].masked_fill(~real, pad_token_id),
+        "attention_mask": real.long(),
+        "labels": inputs["input_ids"].masked_fill(~real_source, IGNORED),
+    }
+
+
+def take_rows(inputs: Inputs, indices: list[int]) -> Inputs:
+    def take(rows: Any) -> Any:
+        if torch.is_tensor(rows) and rows.ndim:
+            return rows[indices]
+        return [rows[index] for index in indices] if isinstance(rows, list) else rows
+
+    return {name: take(rows) for name, rows in inputs.items()}
+
+
+def doubled(inputs: Inputs) -> Inputs:
+    """Return each pair twice, for `Objective(twice=True)`."""
+    return take_rows(inputs, 2 * list(range(len(inputs["labels"]))))
+
+
+def filled_up(passes: list[Inputs], count: int) -> list[Inputs]:
+    """Add passes that score nothing, since every process must make the same number."""
+    if len(passes) == count:
+        return passes
+    filler = take_rows(passes[0], [0])
+    filler["labels"] = torch.full_like(filler["labels"], IGNORED)
+    return passes + [filler] * (count - len(passes))
+
+
+def with_decoder_inputs(inputs: Inputs, model: Any) -> Inputs:
+    """Add the shifted labels, for a loss that takes the labels away before it calls the model."""
+    if "decoder_input_ids" in inputs or "labels" not in inputs or not model.config.is_encoder_decoder:
+        return inputs
+    return {**inputs, "decoder_input_ids": model.prepare_decoder_input_ids_from_labels(inputs["labels"])}
+
+
+def to_device(inputs: Inputs, device: torch.device, config: CrossDecConfig, *, pin: bool) -> Inputs:
+    """Copy without making the host wait. The ids are checked first, since the model would have to wait."""
+    if device.type == "cpu":
+        return inputs
+    for name, size in (("input_ids", config.vocab_size), ("labels", config.target_vocab_size)):
+        if name in inputs:
+            check_ids(f"The {name}", inputs[name].masked_fill(inputs[name] == IGNORED, 0), size)
+
+    def send(rows: Any) -> Any:
+        if isinstance(rows, Mapping):
+            return {name: send(each) for name, each in rows.items()}
+        if not (torch.is_tensor(rows) and rows.is_cpu):
+            return rows
+        pinned = pin and device.type == "cuda"
+        return (rows.pin_memory() if pinned else rows).to(device, non_blocking=device.type != "mps")
+
+    return send(inputs)

@@ -1,15 +1,18 @@
-"""How much of a run's steps or minutes is used, and the learning rate that follows from it."""
+"""How much of a run's steps or minutes is used, the learning rate that follows, and the progress bar."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tqdm import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from crossdec.training.arguments import DECAY_SHARE, CrossDecTrainingArguments
-from crossdec.training.collectives import HostGroup
+from crossdec.training import DECAY_SHARE
+from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.distributed import HostGroup
 
 LONGEST_WARMUP = 0.1  # of the budget, so that a short run reaches its peak rate
 LONGEST_PAUSE = 0.1  # of the training since the latest evaluation: a slower one waits for a later turn
@@ -17,6 +20,8 @@ LONGEST_PAUSE = 0.1  # of the training since the latest evaluation: a slower one
 REHEARSALS = (0.04, 0.85)
 PACE_WINDOW = 10.0  # seconds of training steps over which the machine's speed is measured
 WORST_SLOWDOWN = 4.0  # a longer step is a stall, as after Ctrl-Z, and says nothing of the next ones
+BAR_LAYOUT = "{percentage:3.0f}%|{bar:20}| {desc} left{postfix}"
+SECONDS_BETWEEN_LINES = 30  # a file or a pipe gets whole lines, since it cannot redraw one
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Tally:
 
 
 class Pace:
-    """How much slower the latest steps are than those before the latest evaluation."""
+    """Measures how much slower the latest steps are than those before the latest `mark`."""
 
     def __init__(self) -> None:
         self.seconds = self.steps = 0.0  # sums in which older steps fade
@@ -57,7 +62,10 @@ class Pace:
 
 
 class Budget(TrainerCallback):
-    """`rehearse` evaluates a sample, and returns how many times larger the whole evaluation is, or else 0."""
+    """Counts a run's steps and time, and under `max_minutes` says when to log, evaluate, save and stop.
+
+    `rehearse` evaluates a sample, and returns how many times larger the whole evaluation is, or else 0.
+    """
 
     def __init__(
         self,
@@ -73,12 +81,29 @@ class Budget(TrainerCallback):
         self.evaluating = False  # between the steps of a run
         self.stop_requested = False  # may be set at any moment, as by a signal handler
         self.interrupted = False  # the request, once every process has heard of it
+        self.decayed = False  # whether any update so far was past the peak rate
+        self.decays_next = False  # whether the next one is
+
+    def start(self, max_minutes: float | None, resumed: dict[str, Any] | None) -> None:
+        """Begin a run's tally from the head start, and from the state of a checkpoint that it resumes."""
+        self.tally, self.decayed = replace(self.head_start), False
+        if resumed:
+            self.tally, self.decayed = Tally(**resumed["tally"]), resumed["decayed"]
+            before, now = resumed["max_minutes"] or 0, max_minutes or 0
+            if 0 < before < now and not self.decayed:  # so far the run is also the start of a longer one
+                self.tally.extend(before, now)
+            self.tally.seconds += self.head_start.seconds
+            self.tally.closing = self.head_start.closing
+
+    def count(self, target_tokens: int) -> None:
+        self.tally.target_tokens += target_tokens
 
     def share(self, step: int, max_steps: int) -> float:
+        """Return the share of the budget that is used: of the steps or of the time, whichever is larger."""
         return min(max(step / max_steps, self.tally.time_share), 1.0)
 
     def rate(self, step: int, max_steps: int, warmup_steps: float) -> float:
-        """The share of the peak learning rate for the update after `step` steps: up, flat, then down."""
+        """Return the share of the peak rate for the update after `step` steps: up, flat, then down."""
         share, next_share = self.share(step, max_steps), self.share(step + 1, max_steps)
         if warmup_steps >= 1:
             warmup = max((step + 1) / warmup_steps, next_share / LONGEST_WARMUP)
@@ -86,19 +111,26 @@ class Budget(TrainerCallback):
             warmup = next_share / warmup_steps if warmup_steps else 1.0
         return min(warmup, 1.0, (1 - share) / self.decay_share if self.decay_share else 1.0)
 
-    def decays_after(self, step: int, max_steps: int) -> bool:
-        """Whether the update after `step` steps is past the peak rate."""
-        share = self.share(step, max_steps)
-        return share >= 1 or share > 1 - self.decay_share
+    def look_ahead(self, state: TrainerState) -> None:
+        """Note whether the next update is past the peak rate."""
+        share = self.share(state.global_step, state.max_steps)
+        self.decays_next = share >= 1 or share > 1 - self.decay_share
+
+    @property
+    def leaves_peak(self) -> bool:
+        """Whether the latest update was the last at the peak rate."""
+        return self.decays_next and not self.decayed
 
     def lap(self) -> float:
+        """Add the seconds since the last call to the tally, and return them."""
         now = time.monotonic()
         seconds, self.last_lap = now - self.last_lap, now
         self.tally.seconds += seconds
         return seconds
 
-    def on_train_begin(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         self.pace, self.unevaluated, self.interrupted = Pace(), 0.0, False
+        self.look_ahead(state)
         self.lap()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
@@ -133,10 +165,12 @@ class Budget(TrainerCallback):
         # Clocks differ, and every process must do the same at the same step.
         agreed = self.processes.maximum([tally.time_share, not quick, self.stop_requested])
         tally.time_share, quick, self.interrupted = agreed[0], not agreed[1], bool(agreed[2])
+        self.decayed |= self.decays_next
+        self.look_ahead(state)
 
         if args.max_minutes is not None:
-            delayed = state.global_step < args.eval_delay
-            self.follow_the_clock(args, control, share_before, quick=quick, delayed=delayed)
+            may_evaluate = (quick or tally.time_share >= 1) and state.global_step >= args.eval_delay
+            self.follow_the_clock(args, control, share_before, may_evaluate)
         if self.interrupted and control.should_training_stop:
             self.interrupted = False  # this was the last step anyway
         elif self.interrupted:
@@ -146,7 +180,7 @@ class Budget(TrainerCallback):
             tally.pause = 0.0
 
     def spend(self, step_seconds: float, budget: float) -> bool:
-        """Advance `time_share` by one step. Returns whether there is time to evaluate before the end."""
+        """Advance `time_share` by one step. Return whether there is time to evaluate before the end."""
         tally = self.tally
         pause = tally.pause * self.pace.slowdown
         # Keep time for the last evaluation, and stop rather than start a step that would not fit.
@@ -166,10 +200,9 @@ class Budget(TrainerCallback):
         args: CrossDecTrainingArguments,
         control: TrainerControl,
         share_before: float,
-        *,
-        quick: bool,
-        delayed: bool,
+        may_evaluate: bool,
     ) -> None:
+        """Ask for whatever the latest step has made due, where an interval below 1 is a share of the time."""
         share = self.tally.time_share
         last = share >= 1
 
@@ -182,9 +215,7 @@ class Budget(TrainerCallback):
 
         control.should_training_stop |= last
         control.should_log |= due(args.logging_strategy, args.logging_steps)
-        control.should_evaluate |= (
-            due(args.eval_strategy, args.eval_steps) and (quick or last) and not delayed
-        )
+        control.should_evaluate |= may_evaluate and due(args.eval_strategy, args.eval_steps)
         control.should_save |= due(args.save_strategy, args.save_steps)
 
         rehearsal = any(share_before < each <= share for each in REHEARSALS)
@@ -192,3 +223,50 @@ class Budget(TrainerCallback):
         if rehearsal and (times := self.rehearse()):
             self.tally.pause = times * self.lap()
             self.pace.mark()
+
+
+class Progress(TrainerCallback):
+    """Shows the share of the budget, the time left, the speed, the loss and the latest BLEU."""
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self.figures: dict[str, str] = {}
+
+    def on_train_begin(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        self.began = self.printed = time.monotonic()
+        self.first_share = self.budget.share(state.global_step, state.max_steps)
+        drawn = state.is_world_process_zero and sys.stderr.isatty()
+        self.bar = tqdm(bar_format="{desc}", disable=not drawn)
+
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
+        now, tally = time.monotonic(), self.budget.tally
+        speed = f"{tally.target_tokens / max(tally.train_runtime, 1e-9):,.0f} tokens/s"
+        share, elapsed = self.budget.share(state.global_step, state.max_steps), now - self.began
+        left = elapsed * (1 - share) / max(share - self.first_share, 1e-9)
+        if args.max_minutes is not None and share == tally.time_share < 1:  # the clock will end this run
+            left = max(60 * args.max_minutes - tally.seconds, 0.0)
+        line = tqdm.format_meter(
+            share,
+            total=1.0,
+            elapsed=elapsed,
+            prefix=tqdm.format_interval(left),
+            bar_format=BAR_LAYOUT,
+            postfix=", ".join([f"step {state.global_step}", speed, *self.figures.values()]),
+        )
+        if not self.bar.disable:
+            self.bar.set_description_str(line)
+        elif state.is_world_process_zero and (
+            now - self.printed > SECONDS_BETWEEN_LINES or control.should_training_stop
+        ):
+            print(line, file=sys.stderr, flush=True)
+            self.printed = now
+
+    def on_log(
+        self, args: Any, state: TrainerState, control: Any, logs: dict[str, float], **kwargs: Any
+    ) -> None:
+        for key, name in (("loss", "loss"), ("eval_bleu", "BLEU")):
+            if key in logs:
+                self.figures[key] = f"{name} {logs[key]:.2f}"
+
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        self.bar.close()

@@ -1,11 +1,12 @@
-"""Finding a whole checkpoint, and what it holds besides the model. Nothing in it is a pickle."""
+"""Checkpoints: finding a whole one, writing one atomically, and resuming from one. None holds a pickle."""
 
 import json
 import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from crossdec.errors import FileError, InputError, MissingError
-from crossdec.training.sharding import shard_like, whole
+from crossdec.system.atomic import finish_files, scratch_folder
+from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.distributed import shard_like, whole
+from crossdec.training.migrations import migrate_checkpoint
 
 logger = logging.getLogger(__name__)
 
@@ -25,17 +30,39 @@ STATE_FILE = "checkpoint.json"
 OPTIMIZER_FILE = "optimizer.safetensors"
 BEFORE_DECAY = "before-decay"  # the folder that `keep_before_decay` writes
 
-Slots = Mapping[Any, Mapping[str, Any]]  # each parameter's named tensors, as in an optimizer's state
+# A run cannot be resumed with other values of these.
+RESUMED_ARGUMENTS = (
+    "seed",
+    "data_seed",
+    "max_steps",
+    "num_train_epochs",
+    "per_device_train_batch_size",
+    "world_size",
+    "gradient_accumulation_steps",
+    "muon",
+    "optim",
+    "learning_rate",
+    "warmup_steps",
+    "decay_share",
+    "weight_decay",
+    "label_smoothing_factor",
+    "reverse_first",
+    "consistency_after",
+    "average_last",
+    "retain",
+)
+
+Slots = dict[Any, dict[str, Any]]  # each parameter's named tensors, as in an optimizer's state
 
 
 def checkpoints(run: Path) -> dict[int, Path]:
-    """A run's checkpoints by step, oldest first."""
+    """Return a run's checkpoints by step, oldest first."""
     names = [(re.fullmatch(r"checkpoint-(\d+)", path.name), path) for path in run.glob("checkpoint-*")]
     return dict(sorted((int(match[1]), path) for match, path in names if match and path.is_dir()))
 
 
 def damage(folder: Path, *, resuming: bool = True) -> str | None:
-    """What is wrong with a checkpoint's files, as after a power cut or an unfinished copy."""
+    """Say what is wrong with a checkpoint's files, as after a power cut or an unfinished copy."""
     for name in (STATE_FILE, OPTIMIZER_FILE, TRAINER_STATE_NAME) if resuming else ():
         if not (folder / name).is_file():
             return f"it has no {name}"
@@ -53,7 +80,7 @@ def damage(folder: Path, *, resuming: bool = True) -> str | None:
 
 
 def latest_checkpoint(run: Path | str) -> Path | None:
-    """The newest checkpoint that is whole, or None if the run has written none."""
+    """Return the newest checkpoint that is whole, or None if the run has written none."""
     faults: list[str] = []
     for folder in reversed(checkpoints(Path(run)).values()):
         if not (fault := damage(folder)):
@@ -77,12 +104,53 @@ def rotate(run: Path, step: int, limit: int | None, best_step: int | None) -> No
         shutil.rmtree(found[each], ignore_errors=True)
 
 
-def save_state(folder: Path, state: dict[str, Any]) -> None:
+def relocate_best(state: TrainerState, run: Path) -> None:
+    """Point a resumed state to its best checkpoint in a run that may have moved, or forget a lost one."""
+    best = run / f"checkpoint-{state.best_global_step}"
+    if best.is_dir() and not damage(best, resuming=False):
+        state.best_model_checkpoint = str(best)
+    elif state.best_global_step:
+        state.best_metric = state.best_global_step = state.best_model_checkpoint = None
+
+
+@contextmanager
+def writing(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder that then replaces `folder` whole, so that files of two steps never mix."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            scratch_folder(folder.parent, f".{folder.name}-") as scratch,
+            scratch_folder(folder.parent, f".{folder.name}-") as discarded,
+        ):
+            yield scratch
+            finish_files(scratch)
+            if folder.exists():
+                folder.rename(discarded / folder.name)
+            scratch.rename(folder)
+    except (OSError, SafetensorError) as error:
+        raise FileError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
+
+
+def named_tensors(model: nn.Module, *states: Slots) -> dict[str, Tensor]:
+    """Return the states' tensors, whole and in host memory, by names of the form PARAMETER/SLOT."""
+    return {
+        f"{name}/{slot}": whole(torch.as_tensor(value)).cpu().contiguous()
+        for state in states
+        for name, parameter in model.named_parameters()
+        for slot, value in state.get(parameter, {}).items()
+        if value is not None
+    }
+
+
+def save_state(folder: Path, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """Write the two files that resuming needs besides the model and Trainer's own state."""
+    save_file(tensors, folder / OPTIMIZER_FILE)
     text = json.dumps({"format_version": FORMAT_VERSION, **state}, indent=2)
     (folder / STATE_FILE).write_text(text, encoding="utf-8")
 
 
 def load_state(folder: Path) -> dict[str, Any]:
+    """Return a whole checkpoint's checkpoint.json, in today's format."""
     if not (folder / STATE_FILE).is_file():
         raise MissingError(f"{folder} has no {STATE_FILE}, so it is not a checkpoint of CrossDecTrainer.")
     if fault := damage(folder):
@@ -93,6 +161,59 @@ def load_state(folder: Path) -> dict[str, Any]:
             f"{folder} has checkpoint format {state['format_version']} and this code reads up to "
             f"{FORMAT_VERSION}; upgrade crossdec."
         )
+    return migrate_checkpoint(state)
+
+
+def load_tensors(folder: Path, model: nn.Module) -> Slots:
+    """Return what `named_tensors` stored, by parameter and on its device."""
+    parameters = dict(model.named_parameters())
+    state: Slots = defaultdict(dict)
+    for key, value in load_file(folder / OPTIMIZER_FILE).items():
+        name, _, slot = key.rpartition("/")
+        if (parameter := parameters.get(name)) is None:
+            raise InputError(f"{folder} is a checkpoint of another model: this one has no {name}.")
+        value = value.clone()  # not a view of a file that will be deleted
+        state[parameter][slot] = shard_like(value.to(parameter.device) if value.ndim else value, parameter)
+    return dict(state)
+
+
+def load_optimizer(optimizer: torch.optim.Optimizer, state: Slots) -> None:
+    in_order = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    by_index = {index: state[parameter] for index, parameter in enumerate(in_order) if state.get(parameter)}
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})
+
+
+def run_settings(
+    args: CrossDecTrainingArguments, dataset: Any, resumed: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return the settings that a checkpoint stores. A run keeps the batch size of the state it resumed."""
+    sizes = resumed["settings"] if resumed else vars(args)
+    return {
+        **{name: getattr(args, name) for name in RESUMED_ARGUMENTS},
+        **{name: sizes[name] for name in ("batch_tokens", "batch_parts")},
+        "train_rows": len(dataset) if hasattr(dataset, "__len__") else None,
+    }
+
+
+def read_resumable(folder: Path, args: CrossDecTrainingArguments, dataset: Any) -> dict[str, Any]:
+    """Return `load_state`, but refuse arguments that would make the run differ from an unbroken one."""
+    state = load_state(folder)
+    stored, given = dict(state["settings"]), run_settings(args, dataset, state)
+    if args.follows_budget and not state["decayed"]:  # so far the run is also the start of a longer one
+        for name in ("max_steps", "num_train_epochs"):
+            if 0 < stored[name] < given[name]:
+                del stored[name]
+    check_same(stored, given, folder)
+
+    was, now = stored["batch_tokens"], args.batch_tokens
+    if was == now or given["train_rows"] is None:  # a stream is batched by rows
+        return state
+    if was is None or now is None or now > was:
+        raise InputError(
+            f"Cannot resume {folder}: `batch_tokens` was {was} and is now {now}, and it may only be "
+            "lowered. Repeat it or start a new run."
+        )
+    logger.info("Each update still has %d tokens, of which the model takes %d at a time.", was, now)
     return state
 
 
@@ -108,37 +229,3 @@ def check_same(stored: dict[str, Any], given: dict[str, Any], place: Path) -> No
         raise InputError(
             f"Cannot resume {place}: {'; '.join(changes)}. Repeat its settings or start a new run."
         )
-
-
-def named_tensors(model: nn.Module, *states: Slots) -> dict[str, Tensor]:
-    return {
-        f"{name}/{slot}": whole(torch.as_tensor(value)).cpu().contiguous()
-        for state in states
-        for name, parameter in model.named_parameters()
-        for slot, value in state.get(parameter, {}).items()
-        if value is not None
-    }
-
-
-def save_tensors(folder: Path, tensors: dict[str, Tensor]) -> None:
-    save_file(tensors, folder / OPTIMIZER_FILE)
-
-
-def load_tensors(folder: Path, model: nn.Module) -> dict[nn.Parameter, dict[str, Tensor]]:
-    parameters = dict(model.named_parameters())
-    state: dict[nn.Parameter, dict[str, Tensor]] = defaultdict(dict)
-    for key, value in load_file(folder / OPTIMIZER_FILE).items():
-        name, _, slot = key.rpartition("/")
-        if name not in parameters:
-            raise InputError(f"{folder} is a checkpoint of another model: this one has no {name}.")
-        value = value.clone()  # not a view of a file that will be deleted
-        state[parameters[name]][slot] = shard_like(
-            value.to(parameters[name].device) if value.ndim else value, parameters[name]
-        )
-    return dict(state)
-
-
-def load_optimizer(optimizer: torch.optim.Optimizer, state: Slots) -> None:
-    in_order = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    by_index = {index: state[parameter] for index, parameter in enumerate(in_order) if state.get(parameter)}
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})

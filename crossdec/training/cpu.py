@@ -1,12 +1,22 @@
-"""What makes a training step fast on a CPU: micro-batches in parallel, and memory that is reused."""
+"""What makes a training step fast on a CPU: reused memory, parallel passes, dropout, and bfloat16 shapes."""
 
 import ctypes
 import platform
-from collections.abc import Callable, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+from crossdec.errors import InputError
+
+_thread = threading.local()  # holds the generator of a forward pass's dropout masks
 
 
 def keep_freed_memory() -> None:
@@ -39,8 +49,9 @@ class ParallelPasses:
         torch.get_num_threads()  # a thread's first call resets its count, so make it now
         torch.set_num_threads(cores)
 
-    def accumulate(self, losses: Sequence[Callable[[], Tensor]], parameters: list[nn.Parameter]) -> Tensor:
-        """Add the gradient of each loss to the parameters' `grad`, always in the same order."""
+    def accumulate(self, losses: Sequence[Callable[[], Tensor]], model: nn.Module) -> Tensor:
+        """Add the gradient of each loss to the model's, always in the same order. Return the losses' sum."""
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
         def run(compute_loss: Callable[[], Tensor]) -> tuple[Tensor, Sequence[Tensor | None]]:
             loss = compute_loss()
@@ -57,3 +68,78 @@ class ParallelPasses:
     def close(self) -> None:
         self.pool.shutdown()
         torch.set_num_threads(self.cores)  # new threads start with the count that was set last
+
+
+class ByteDropout(nn.Module):
+    """Dropout from one random byte an element, with p rounded to n/256.
+
+    It is faster than torch's, and parallel passes do not race for the numbers of one generator.
+    """
+
+    def __init__(self, p: float) -> None:
+        super().__init__()
+        self.threshold = min(round(p * 256), 255)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return x
+        if not hasattr(_thread, "bits"):  # other masks than the first time would give wrong gradients
+            raise InputError(
+                "A layer with dropout is recomputed in the backward pass; ask for that with "
+                "`activation_checkpointing=True`, and not with a wrapper of your own."
+            )
+        draws = _thread.bits.random_raw(-(-x.numel() // 8)).view(np.uint8)[: x.numel()]
+        kept = torch.from_numpy((draws >= self.threshold).view(np.uint8)).view(x.shape)
+        return x * kept.to(x.dtype).mul_(256 / (256 - self.threshold))
+
+
+@contextmanager
+def seeded_masks(seed: Sequence[int]) -> Iterator[None]:
+    """Fix the masks that `ByteDropout` draws in this thread, whatever the other threads do."""
+    _thread.bits = np.random.SFC64(seed)
+    try:
+        yield
+    finally:
+        del _thread.bits
+
+
+@contextmanager
+def byte_dropout(model: nn.Module) -> Iterator[None]:
+    """Put `ByteDropout` in the place of the model's dropout layers, for the time of the block."""
+    layers = [
+        (parent, name, child)
+        for parent in model.modules()
+        for name, child in parent.named_children()
+        if type(child) is nn.Dropout and child.p > 0
+    ]
+    for parent, name, child in layers:
+        setattr(parent, name, ByteDropout(child.p))
+    try:
+        yield
+    finally:
+        for parent, name, child in layers:
+            setattr(parent, name, child)
+
+
+def rounded(rows: int) -> int:
+    """Round up to a multiple of 32 that is one of eight sizes in each doubling."""
+    step = max(2 ** rows.bit_length() // 16, 32)
+    return rows + -rows % step
+
+
+class RoundMatmuls(TorchFunctionMode):
+    """Pads the input of each linear layer to a `rounded` number of rows, under a CPU's autocast.
+
+    A CPU compiles a kernel for each shape of a half-precision matmul, and keeps about a thousand of them.
+    Batches of sentences have more shapes than that.
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if func is not F.linear or kwargs or not torch.is_autocast_enabled("cpu"):
+            return func(*args, **(kwargs or {}))
+        x, weight, *bias = args
+        rows = x.to(torch.get_autocast_dtype("cpu")).reshape(-1, x.shape[-1])
+        padded = F.pad(rows, (0, 0, 0, rounded(len(rows)) - len(rows)))
+        return F.linear(padded, weight, *bias)[: len(rows)].view(*x.shape[:-1], len(weight))

@@ -1,10 +1,9 @@
-"""The training objective: label-smoothed cross-entropy and further terms, without a whole batch's logits.
+"""The training objective: label-smoothed cross-entropy, distillation and consistency, in chunks of tokens.
 
 The gradient of a cross-entropy with respect to the logits is the model's probabilities minus the target
-distribution. So a term is a small class that changes that gradient in place, a chunk of tokens at a time.
+distribution. It is worked out in the logits' own memory, so a whole batch's logits never exist at once.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,39 +12,21 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from crossdec.modeling import IGNORED
-from crossdec.training.half_precision import rounded
+from crossdec.training.cpu import rounded
 
 # Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
-CPU_LOGITS = 2**23  # with a small vocabulary, a CPU's chunk grows to this many
-CACHED_LOGITS = 2**18  # its softmax takes this many at a time, so that the several passes stay in its cache
+CONSISTENCY_WEIGHT = 1.5
 # The config's fields that make training random without a Dropout module.
 RANDOM_FIELDS = ("attention_dropout", "encoder_layerdrop", "decoder_layerdrop")
 
 
-class Term:
-    """An addition to the labels' cross-entropy. It shows in the gradient, and not in the reported loss."""
-
-    share = 0.0  # of the target distribution, which the term supplies in the labels' place
-
-    def features(self, inputs: dict[str, Any]) -> Tensor | None:  # (batch, tgt_len, size)
-        """What the term needs to know about each target token of a micro-batch."""
-        return None
-
-    def project(self, features: Tensor) -> Tensor:  # (passes, tokens, size)
-        """Work on a whole chunk, such as a matmul. `apply` gets the result a few rows at a time."""
-        return features
-
-    def apply(self, gradient: Tensor, features: Any) -> None:  # (tokens, vocab_size), (tokens, size)
-        raise NotImplementedError
-
-
 @dataclass
-class Distillation(Term):
-    """Learn the teacher's distribution over each next token (Hinton et al., 2015)."""
+class Distillation:
+    """A teacher whose distribution over each next token is part of the target (Hinton et al., 2015)."""
 
-    teacher: Any  # a model with the same vocabulary, which the term takes over
-    share: float = 0.5
+    teacher: Any  # a model with the student's vocabulary; it is frozen and loses its dropout
+    share: float = 0.5  # of the target distribution; the labels supply the rest
     tokens: int | None = None  # the student's ids from here up were added later,
     unknown: int = 0  # and the teacher reads this one in their place
 
@@ -58,7 +39,8 @@ class Distillation(Term):
                 module.p = 0.0
 
     @torch.no_grad()
-    def features(self, inputs: dict[str, Any]) -> Tensor:
+    def states(self, inputs: dict[str, Any]) -> Tensor:  # (batch, tgt_len, d_model)
+        """Return the output of the teacher's decoder for a micro-batch."""
         outputs = []
 
         def keep_decoder_output(x: Tensor, lm_head: nn.Module, labels: Tensor) -> Tensor:
@@ -73,57 +55,38 @@ class Distillation(Term):
         self.teacher(**inputs, loss_fn=keep_decoder_output)
         return outputs[0]
 
-    def project(self, features: Tensor) -> Tensor:
-        return self.teacher.lm_head(features)[..., : self.tokens]
-
-    def apply(self, gradient: Tensor, logits: Tensor) -> None:
-        gradient[:, : self.tokens].sub_(logits.float().softmax(dim=-1), alpha=self.share)
-
-
-@dataclass
-class Consistency(Term):
-    """Draw two passes with different dropout masks towards each other (R-Drop, Liang et al., 2021).
-
-    It must be the last term: the passes have the same targets, so their gradients then differ by just what
-    their probabilities do.
-    """
-
-    weight: float = 1.5
-
-    def apply(self, gradient: Tensor, features: None) -> None:
-        first, second = gradient.chunk(2)
-        gap = first - second
-        first.add_(gap, alpha=self.weight)
-        second.sub_(gap, alpha=self.weight)
+    def subtract_target(self, gradient: Tensor, states: Tensor) -> None:
+        """Subtract the teacher's share of the target distribution from a chunk's gradient."""
+        logits = self.teacher.lm_head(states)[..., : self.tokens]
+        gradient[..., : self.tokens].sub_(logits.float().softmax(dim=-1), alpha=self.share)
 
 
 class Objective:
     """A `loss_fn` for the models' `forward`, for the one micro-batch in `inputs`.
 
-    With `twice`, the micro-batch's second half repeats its first, and `Consistency` joins the terms. With
-    `keep_logits`, the whole logits are computed after all and left in `logits`.
+    With `twice`, the micro-batch's second half repeats its first, and these two passes, whose dropout masks
+    differ, are drawn towards each other (R-Drop, Liang et al., 2021). That and distillation show in the
+    gradient, and not in the reported loss. With `whole`, all logits are computed and left in `logits`.
     """
 
     def __init__(
         self,
         smoothing: float,
-        terms: Sequence[Term] = (),
+        distillation: Distillation | None = None,
         inputs: dict[str, Any] | None = None,
         *,
         twice: bool = False,
-        keep_logits: bool = False,
+        whole: bool = False,
     ) -> None:
-        self.smoothing, self.passes, self.keep_logits = smoothing, 1 + twice, keep_logits
-        self.terms = [*terms, Consistency()] if twice else terms
-        self.features = [term.features(inputs or {}) for term in self.terms]
+        self.smoothing, self.distillation, self.whole = smoothing, distillation, whole
+        self.passes = 2 if twice else 1
+        self.teacher_states = distillation.states(inputs or {}) if distillation else None
         self.logits: Tensor | None = None
 
     def __call__(self, x: Tensor, lm_head: nn.Linear, labels: Tensor) -> Tensor:
-        if self.keep_logits:
-            x = self.logits = lm_head(x)
+        """Return the summed loss of the decoder's output `x`."""
         # Selecting the scored tokens would make the host wait for a GPU, so there the padding is masked.
         scored = labels != IGNORED if labels.is_cpu else None
-        chunked = type(lm_head) is nn.Linear and not self.keep_logits  # an adapter must run its own forward
 
         def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (passes, tokens, size)
             each = (each.flatten(0, 1) if scored is None else each[scored]).unflatten(0, (self.passes, -1))
@@ -131,48 +94,40 @@ class Objective:
                 each = F.pad(each, (0, 0, 0, rounded(each.shape[1]) - each.shape[1]), value=fill)
             return each
 
-        x, labels = tokens(x), tokens(labels[..., None], IGNORED)
-        features = [None if each is None else tokens(each) for each in self.features]
-        if chunked:
-            return ChunkedLoss.apply(x, lm_head.weight, lm_head.bias, labels, features, self)
+        labels = tokens(labels[..., None], IGNORED)
+        states = None if self.teacher_states is None else tokens(self.teacher_states)
+        if type(lm_head) is nn.Linear and not self.whole:  # an adapter must run its own forward
+            return ChunkedLoss.apply(tokens(x), lm_head.weight, lm_head.bias, labels, states, self)
 
-        logits = (x if self.keep_logits else lm_head(x)).float()
+        self.logits = lm_head(x)
+        logits = tokens(self.logits).float()
         with torch.no_grad():
-            gradient = logits.clone()
-            loss = self.score(gradient, labels, features)
+            loss, gradient = self.score(logits.clone(), labels, states)
         surrogate = (logits * gradient * (labels != IGNORED)).sum()  # it has that gradient
         return loss + (surrogate - surrogate.detach())
 
-    def score(self, logits: Tensor, labels: Tensor, features: list[Tensor | None]) -> Tensor:
-        """The summed loss. Its gradient, unmasked at padding, replaces the logits."""
-        passes, tokens, vocab_size = logits.shape
-        features = [
-            None if each is None else term.project(each)
-            for term, each in zip(self.terms, features, strict=True)
-        ]
-        size = max(CACHED_LOGITS // (passes * vocab_size) if logits.is_cpu else tokens, 1)
-        total = torch.zeros((), device=logits.device)
-        for start in range(0, tokens, size):
-            part = slice(start, start + size)
-            loss, gradient = self.score_rows(
-                logits[:, part].flatten(0, 1).to(torch.float32, copy=True),
-                labels[:, part].flatten(0, 1),
-                [None if each is None else each[:, part].flatten(0, 1) for each in features],
-            )
-            logits[:, part] = gradient.view(passes, -1, vocab_size)
-            total += loss
-        return total
-
-    def score_rows(self, logits: Tensor, labels: Tensor, features: list[Any]) -> tuple[Tensor, Tensor]:
+    def score(
+        self,
+        logits: Tensor,  # (passes, tokens, vocab_size)
+        labels: Tensor,  # (passes, tokens, 1)
+        teacher_states: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """Return the summed loss, and its gradient, which overwrites the logits and is not 0 at padding."""
         scored, labels = labels != IGNORED, labels.clamp(min=0)
         log_probs = torch.log_softmax(logits, dim=-1, out=logits)
-        loss = -torch.lerp(log_probs.gather(1, labels), log_probs.mean(dim=-1, keepdim=True), self.smoothing)
+        loss = -torch.lerp(log_probs.gather(-1, labels), log_probs.mean(dim=-1, keepdim=True), self.smoothing)
 
-        share = 1 - sum(term.share for term in self.terms)
-        gradient = log_probs.exp_().sub_(share * self.smoothing / logits.shape[1])
-        gradient.scatter_(1, labels, gradient.gather(1, labels) - share * (1 - self.smoothing))
-        for term, each in zip(self.terms, features, strict=True):
-            term.apply(gradient, each)
+        share = 1 - self.distillation.share if self.distillation else 1.0
+        gradient = log_probs.exp_().sub_(share * self.smoothing / logits.shape[-1])
+        gradient.scatter_(-1, labels, gradient.gather(-1, labels) - share * (1 - self.smoothing))
+        if self.distillation and teacher_states is not None:
+            self.distillation.subtract_target(gradient, teacher_states)
+        if (
+            self.passes == 2
+        ):  # they have the same targets, so their gradients differ as their probabilities do
+            gap = gradient[0] - gradient[1]
+            gradient[0].add_(gap, alpha=CONSISTENCY_WEIGHT)
+            gradient[1].sub_(gap, alpha=CONSISTENCY_WEIGHT)
         return (loss * scored).sum(), gradient
 
 
@@ -186,7 +141,7 @@ class ChunkedLoss(torch.autograd.Function):
         weight: Tensor,  # (vocab_size, d_model)
         bias: Tensor | None,
         labels: Tensor,  # (passes, tokens, 1)
-        features: list[Tensor | None],
+        teacher_states: Tensor | None,
         objective: Objective,
     ) -> Tensor:
         total = torch.zeros((), device=x.device)
@@ -200,26 +155,26 @@ class ChunkedLoss(torch.autograd.Function):
             # The matmuls run in half precision, and the sums in full.
             x, weight = (each.to(torch.get_autocast_dtype(device)) for each in (x, weight))
 
-        passes, tokens, d_model = x.shape
-        cpu_chunk = CPU_CHUNK * max(CPU_LOGITS // (CPU_CHUNK * len(weight)), 1)
-        size = (cpu_chunk if x.is_cpu else GPU_CHUNK) // passes
+        passes, tokens, _ = x.shape
+        size = (CPU_CHUNK if x.is_cpu else GPU_CHUNK) // passes
         for start in range(0, tokens, size):
             chunk = slice(start, start + size)
-            rows = x[:, chunk].flatten(0, 1)
-            gradient = F.linear(rows, weight, bias)  # the logits, until they are scored
-            total += objective.score(
-                gradient.view(passes, -1, len(weight)),
-                labels[:, chunk],
-                [None if each is None else each[:, chunk] for each in features],
-            )
+            rows = x[:, chunk].contiguous()
+            states = None if teacher_states is None else teacher_states[:, chunk]
+            loss, gradient = objective.score(F.linear(rows, weight, bias).float(), labels[:, chunk], states)
+            total += loss
             if grad_bias is not None:
-                grad_bias += (gradient * scored[:, chunk].flatten(0, 1)).sum(dim=0, dtype=torch.float32)
-            grad_x[:, chunk] = (gradient @ weight).view(passes, -1, d_model)
+                grad_bias += (gradient * scored[:, chunk]).sum(dim=(0, 1))
+            gradient = gradient.to(x.dtype)
+            grad_x[:, chunk] = gradient @ weight
             if grad_weight is not None:
-                grad_weight += gradient.T @ rows
+                grad_weight += gradient.flatten(0, 1).T @ rows.flatten(0, 1)
         ctx.gradients = (grad_x.mul_(scored), grad_weight, grad_bias)
         return total
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return (*(None if grad is None else grad * scale for grad in ctx.gradients), None, None, None)
+
+
+Term = Distillation  # noqa  FORWARD

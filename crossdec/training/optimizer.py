@@ -1,19 +1,24 @@
-"""Muon (Jordan et al., 2024) for the layers' matrices, and AdamW for everything else."""
+"""How the weights change: Muon (Jordan et al., 2024) with AdamW, and averaging the weights of a run."""
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from crossdec.training.sharding import shard_like, whole
+from crossdec.training.distributed import shard_like, whole
 
 MOMENTUM = 0.95
 # Each iteration maps a singular value s to a·s + b·s³ + c·s⁵. Steep at first, then flat around 1.
 NEWTON_SCHULZ = ((4.0848, -6.8946, 2.9270), (3.7418, -5.5913, 2.3037), (2.8366, -3.0525, 1.2012))
 ADAMW_RMS = 0.2  # of a typical AdamW update; Muon's is scaled to it, so that one rate serves both
+# What a checkpoint stores for each parameter, beside the optimizer's state: the running mean, the number of
+# steps in the final mean, and the optimizer's own weights while the model holds the averaged ones.
+AVERAGING_SLOTS = ("average", "averaged", "trained")
 
 
 def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:  # (count, rows, columns)
@@ -35,7 +40,7 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:  # (count, ro
 
 
 class MuonWithAdamW(torch.optim.Optimizer):
-    """Matrices of one shape are orthogonalized together, which for small ones is much faster."""
+    """Muon for the layers' matrices, batched by shape for speed, and fused AdamW for everything else."""
 
     def __init__(
         self,
@@ -71,13 +76,11 @@ class MuonWithAdamW(torch.optim.Optimizer):
             (self.muon if group["muon"] else self.adam)(parameters, group)
 
     def slots(self, parameters: list[Any], name: str) -> list[Tensor]:
+        """Return each parameter's tensor of this name in the state, which starts as zeros."""
         for parameter in parameters:
             if name not in self.state[parameter]:
-                self.state[parameter][name] = (
-                    torch.zeros((), device=parameter.device)
-                    if name == "step"
-                    else torch.zeros_like(parameter)
-                )
+                zero = torch.zeros((), device=parameter.device)
+                self.state[parameter][name] = zero if name == "step" else torch.zeros_like(parameter)
         return [self.state[parameter][name] for parameter in parameters]
 
     def muon(self, parameters: list[Any], group: dict[str, Any]) -> None:
@@ -110,3 +113,79 @@ class MuonWithAdamW(torch.optim.Optimizer):
             eps=group["eps"],
             maximize=False,
         )
+
+
+class Averaging(TrainerCallback):
+    """Validates and ends a run on averaged weights, while training goes on from the optimizer's own.
+
+    `average_last` takes the mean over the last steps, which evens out the noise of single updates. `retain`
+    mixes in the initial weights (Wortsman et al., 2022), so that a fine-tuned model keeps what it knew. This
+    callback must follow the user's, so that it sees whether any of them asks to evaluate or stop.
+    """
+
+    def __init__(self, progress: Callable[[], float]) -> None:
+        self.progress = progress  # returns the share of the budget that is used
+        self.initial: dict[str, Tensor] = {}  # by name, in host memory
+        self.state: dict[nn.Parameter, dict[str, Tensor]] = {}
+
+    def remember(self, model: nn.Module) -> None:
+        """Keep the initial weights, for `retain`."""
+        self.initial = {name: each.detach().to("cpu", copy=True) for name, each in trainable(model).items()}
+
+    def take_slots(self, stored: dict[nn.Parameter, dict[str, Tensor]]) -> None:
+        """Move this callback's state out of a checkpoint's tensors, which leaves the optimizer's."""
+        for parameter, slots in stored.items():
+            self.state[parameter] = {name: slots.pop(name) for name in AVERAGING_SLOTS if name in slots}
+
+    @torch.no_grad()
+    def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+        for parameter, slots in self.state.items():
+            if "trained" in slots:
+                parameter.copy_(slots.pop("trained"))
+
+    @torch.no_grad()
+    def on_step_end(
+        self, args: Any, state: TrainerState, control: TrainerControl, *, model: nn.Module, **kwargs: Any
+    ) -> None:
+        if args.average_last:
+            final = self.progress() > 1 - args.average_last
+            self.add_to_mean(model, final=final, span=args.average_last * state.global_step)
+        self.on_epoch_end(args, state, control, model=model)
+
+    def add_to_mean(self, model: nn.Module, *, final: bool, span: float) -> None:
+        """Add the latest weights to the mean, which in the budget's `final` share is exact.
+
+        Before it, early stopping may end the run on any step. So older weights then fade, at the rate that
+        gives them the same mean age as the last `span` steps have.
+        """
+        for parameter in trainable(model).values():
+            slots = self.state.setdefault(parameter, {})
+            if "average" not in slots:
+                slots["average"], slots["averaged"] = parameter.detach().clone(), torch.tensor(0.0)
+            slots["averaged"] = slots["averaged"] + 1 if final else torch.tensor(0.0)
+            weight = 1 / float(slots["averaged"]) if final else min(2 / (span + 1), 1.0)
+            slots["average"].lerp_(parameter, weight)
+
+    @torch.no_grad()
+    def on_epoch_end(
+        self, args: Any, state: TrainerState, control: TrainerControl, *, model: nn.Module, **kwargs: Any
+    ) -> None:
+        needed = control.should_evaluate or control.should_training_stop
+        if not (needed and (args.average_last or args.retain)):
+            return
+        for name, parameter in trainable(model).items():
+            slots = self.state.setdefault(parameter, {})
+            if "trained" in slots:
+                continue
+            slots["trained"] = parameter.detach().clone()
+            if args.average_last:
+                parameter.copy_(slots.get("average", parameter))
+            if args.retain:
+                parameter.lerp_(shard_like(self.initial[name].to(parameter.device), parameter), args.retain)
+
+    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
+        self.initial, self.state = {}, {}
+
+
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}

@@ -1,42 +1,55 @@
 """`CrossDecTrainer`: `Seq2SeqTrainer` with token batches, Muon, a time budget and atomic checkpoints."""
 
+import copy
 import math
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict, replace
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from accelerate.utils import patch_environment
 from accelerate.utils.memory import clear_device_cache
 from torch import Tensor, nn
-from transformers import ProgressCallback
+from torch.utils.data import IterableDataset, Subset
+from transformers import ProgressCallback, Seq2SeqTrainer, TrainerCallback
+from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
+from crossdec.data.augmentation import Augmenter
+from crossdec.data.batches import Inputs, PairCollator, TokenBatches
 from crossdec.errors import InputError, InputTypeError, MissingError
+from crossdec.modeling import IGNORED
 from crossdec.system.devices import without_cudnn_attention
-from crossdec.training import columns
+from crossdec.training import batching, checkpoint, cpu
 from crossdec.training.arguments import CrossDecTrainingArguments
-from crossdec.training.averaging import Averaging
-from crossdec.training.batching import BatchingTrainer
-from crossdec.training.budget import Budget
-from crossdec.training.checkpoint import latest_checkpoint
-from crossdec.training.collectives import HostGroup
-from crossdec.training.cpu import ParallelPasses
-from crossdec.training.dropout import byte_dropout, seeded_masks
-from crossdec.training.half_precision import RoundMatmuls
-from crossdec.training.micro_batches import Inputs, MicroBatch, StepInputs
-from crossdec.training.objective import RANDOM_FIELDS, Objective, Term
-from crossdec.training.optimizer import MuonWithAdamW
-from crossdec.training.progress import Progress
-from crossdec.training.resuming import Batching, Events
+from crossdec.training.budget import Budget, Progress
+from crossdec.training.distributed import HostGroup, ShardedCopy, unprepare
+from crossdec.training.objective import RANDOM_FIELDS, Distillation, Objective
+from crossdec.training.optimizer import Averaging, MuonWithAdamW
+
+TYPICAL_PLACE = 2 / 3  # in a set that is sorted by length, the batch here takes about the mean time
 
 
-class CrossDecTrainer(BatchingTrainer):
-    """Takes the arguments of `Seq2SeqTrainer`. Datasets hold `input_ids`, `labels` and perhaps `weight`."""
+class CrossDecTrainer(Seq2SeqTrainer):
+    """Takes the arguments of `Seq2SeqTrainer`. Datasets hold `input_ids`, `labels` and perhaps `weight`.
 
-    _terms: Sequence[Term] = ()  # of the objective, besides the labels
+    `crossdec train` also passes an `augmenter` for the pairs, a teacher's `distillation`, and the share of
+    the budget from which a `final_weight` column takes the place of `weight`.
+    """
+
+    model: Any
+    optimizer: Any
+    lr_scheduler: Any
+    compute_metrics: Any
+    _budget = property(lambda self: self.budget)  # noqa  FORWARD
+    _terms = property(lambda self: [self.distillation] if self.distillation else [], lambda self, terms: setattr(self, "distillation", terms[0] if terms else None))  # noqa  FORWARD
 
     def __init__(
         self,
@@ -44,25 +57,33 @@ class CrossDecTrainer(BatchingTrainer):
         args: CrossDecTrainingArguments | None = None,
         data_collator: Any = None,
         *others: Any,
+        augmenter: Augmenter | None = None,
+        distillation: Distillation | None = None,
+        final_stage_at: float | None = None,
         **kwargs: Any,
     ) -> None:
         args = args or CrossDecTrainingArguments()
         if not isinstance(args, CrossDecTrainingArguments):
             raise InputTypeError(f"`args` must be CrossDecTrainingArguments, not {type(args).__name__}.")
-        super().__init__(model, args, data_collator, *others, **kwargs)
+        with patch_environment(ACCELERATE_USE_FSDP="false"):  # or accelerate would shard the user's model
+            super().__init__(model, args, data_collator, *others, **kwargs)
         self._refuse_conflicts()
         config = self.model.config
-        self.data_collator = data_collator or columns.ColumnCollator(config.pad_token_id, config.eos_token_id)
+        self.data_collator = data_collator or PairCollator(config.pad_token_id, config.eos_token_id)
         self.label_smoother = None  # the objective smooths, and only in training
+        self.augmenter, self.distillation, self.final_stage_at = augmenter, distillation, final_stage_at
+
         self._processes = HostGroup(args.world_size)
-        self._budget = Budget(args.decay_share, self._processes, self._rehearse_evaluation)
-        self._averaging = Averaging(self._budget)
-        self._batching = Batching(args.batch_tokens, args.batch_parts, args.bf16 or args.fp16)
-        self._parallel: ParallelPasses | None = None
+        self.budget = Budget(args.decay_share, self._processes, self._rehearse_evaluation)
+        self._averaging = Averaging(self._progress)
+        self._parallel: cpu.ParallelPasses | None = None
+        self._sharded: ShardedCopy | None = None
+        self._resumed: dict[str, Any] | None = None  # the checkpoint.json that this run started from
+        self._twice = False  # whether this update's passes hold each pair twice
         self._unchecked_loss: Tensor | float = 0.0
-        self.callback_handler.callbacks.insert(1, self._budget)  # after the default flow, before the user's
+        self.callback_handler.callbacks.insert(1, self.budget)  # after the default flow, before the user's
         if self.pop_callback(ProgressCallback):
-            self.add_callback(Progress(self._budget))
+            self.add_callback(Progress(self.budget))
 
     def _refuse_conflicts(self) -> None:
         if self.is_deepspeed_enabled:
@@ -70,155 +91,92 @@ class CrossDecTrainer(BatchingTrainer):
         if self.args.shard and self.optimizer is not None:
             raise InputError("An optimizer cannot be made before sharding; pass `optimizer_cls_and_kwargs`.")
         if self.args.reverse_first and self.model.config.language_token_ids:
-            raise InputError(
-                "`reverse_first` cannot swap the sides of a model with language tags; leave it out."
-            )
+            raise InputError("`reverse_first` cannot swap the sides of a model with language tags; omit it.")
         if self.compute_loss_func and self.args.consistency_after is not None:
             raise InputError("`consistency_after` adds to the loss that `compute_loss_func` replaces.")
-
-    def train(
-        self, resume_from_checkpoint: str | Path | bool | None = None, *args: Any, **kwargs: Any
-    ) -> TrainOutput:
-        self._budget.lap()  # the time budget counts from here
-        folder = resume_from_checkpoint
-        if folder is True and not (folder := latest_checkpoint(self.args.output_dir)):
-            raise MissingError(f"{self.args.output_dir} has no checkpoint to resume from.")
-        self._start_from(Path(folder) if folder else None)
-        self._unchecked_loss = 0.0
         if self.args.retain and self.model_init:
             raise InputError("`retain` needs the initial weights; pass `model`, and not `model_init`.")
-        if self.args.retain:
+
+    # The run
+
+    def train(
+        self, resume_from_checkpoint: str | Path | bool | None = None, *others: Any, **kwargs: Any
+    ) -> TrainOutput:
+        self.budget.lap()  # the time budget counts from here
+        args, folder = self.args, resume_from_checkpoint
+        if folder is True and not (folder := checkpoint.latest_checkpoint(args.output_dir)):
+            raise MissingError(f"{args.output_dir} has no checkpoint to resume from.")
+        self._resumed, self._unchecked_loss = None, 0.0
+        if folder:
+            self._resumed = checkpoint.read_resumable(Path(folder), args, self.train_dataset)
+        self.budget.start(args.max_minutes, self._resumed)
+        if args.retain:
             self._averaging.remember(self.model)  # before a checkpoint's weights replace them
 
         with ExitStack() as stack:
             stack.enter_context(without_cudnn_attention())
-            averages = [self._averaging] if self.args.average_last or self.args.retain else []
-            for callback in (*averages, Events(self._restore, self._after_step)):  # after the user's
+            for callback in (self._averaging, AfterStep(self._keep_before_decay)):  # after the user's
                 self.add_callback(callback)
                 stack.callback(self.remove_callback, callback)
             if self._may_run_in_parallel():
-                self._parallel = stack.enter_context(closing(ParallelPasses(self.args.batch_parts)))
+                self._parallel = stack.enter_context(closing(cpu.ParallelPasses(args.batch_parts)))
                 stack.callback(setattr, self, "_parallel", None)
-            output = super().train(str(folder) if folder else None, *args, **kwargs)
-        tally = self._budget.tally
+            output = super().train(str(folder) if folder else None, *others, **kwargs)
+        tally = self.budget.tally
         output.metrics.update(target_tokens=tally.target_tokens, train_runtime=round(tally.train_runtime, 3))
         for name in ("train_samples_per_second", "total_flos"):  # both assume batches of one size
             output.metrics.pop(name, None)
         return output
 
-    def _has_own_loss(self) -> bool:
-        overridden = getattr(self.compute_loss, "__func__", None) is not CrossDecTrainer.compute_loss
-        return overridden or self.compute_loss_func is not None
+    def _progress(self) -> float:
+        """Return the share of the budget that is used."""
+        return self.budget.share(self.state.global_step, self.state.max_steps)
 
-    def _may_run_in_parallel(self) -> bool:
-        """Not under DDP, which hooks one backward pass at a time, nor with a user's loss, which may not be
-        thread-safe, nor where passes would race for the numbers of torch's one generator.
-        """
-        args, config = self.args, self.model.config
-        random = args.neftune_noise_alpha or any(getattr(config, name) for name in RANDOM_FIELDS)
-        alone = args.device.type == "cpu" and args.world_size == 1 and not (args.debug or args.fp16)
-        return alone and not random and not self._has_own_loss()
-
-    def training_step(self, model: nn.Module, inputs: StepInputs, num_items_in_batch: Any = None) -> Tensor:
-        args, step, batch = self.args, self.state.global_step, inputs.micro_batches
-        torch.manual_seed(int(np.random.SeedSequence(batch[0].seed).generate_state(1)[0]))
-        model.train()
-        if callable(getattr(self.optimizer, "train", None)):  # a schedule-free optimizer
-            self.optimizer.train()
-        if args.torch_empty_cache_steps and step % args.torch_empty_cache_steps == 0:
-            clear_device_cache()
-
-        losses = [partial(self._weighted_loss, model, each, num_items_in_batch) for each in batch]
-        fast = self._takes_cpu_shortcuts()
-        with byte_dropout(model) if fast else nullcontext():
-            if fast and self._parallel is not None:
-                trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-                total = self._parallel.accumulate(losses, trainable)
-            else:
-                total = torch.zeros((), device=args.device)
-                for compute in losses:
-                    loss = compute()
-                    self.accelerator.backward(loss)
-                    total += loss.detach()
-        self._unchecked_loss = self._unchecked_loss + total
-        if total.is_cpu:
-            self._check_loss(step + 1)
-        return total
-
-    def _takes_cpu_shortcuts(self) -> bool:
-        """A layer that is compiled, or recomputed in the backward pass, needs torch's own operations."""
-        args = self.args
-        return args.device.type == "cpu" and not (
-            args.torch_compile or self.model.is_activation_checkpointing
-        )
-
-    def _weighted_loss(self, model: nn.Module, batch: MicroBatch, labels_in_update: float) -> Tensor:
-        """The micro-batch's mean loss, times its share of the update's labels.
-
-        `compute_loss` is told that the micro-batch is the whole update. It then returns a mean, whether a
-        user's version of it divides by `num_items_in_batch` or takes a mean of its own.
-        """
-        processes = self.args.world_size if self.args.average_tokens_across_devices else 1
-        count = torch.full((), max(batch.labels, 1) * processes, device=self.args.device)
-        matmuls = RoundMatmuls() if self.args.bf16 and self._takes_cpu_shortcuts() else nullcontext()
-        with seeded_masks(batch.seed), matmuls, self.compute_loss_context_manager():
-            loss = self.compute_loss(model, dict(batch.inputs), num_items_in_batch=count)
-        return loss * (batch.labels / labels_in_update) if batch.labels else loss.nan_to_num() * 0
-
-    def _after_step(self) -> None:
-        control = self.control
-        if (
-            control.should_log
-            or control.should_evaluate
-            or control.should_save
-            or control.should_training_stop
-        ):
-            self._check_loss(self.state.global_step)  # the host is about to wait for a GPU anyway
-        self._watch_for_decay()
-
-    def _check_loss(self, step: int) -> None:
-        loss, self._unchecked_loss = float(self._unchecked_loss), 0.0
-        if not math.isfinite(loss):
-            raise InputError(
-                f"The loss is {loss} at step {step}, so training stopped; the last checkpoint is kept. "
-                "Start again with a lower `learning_rate`."
-            )
-
-    def _write_checkpoint(self, folder: Path) -> None:
-        self._check_loss(self.state.global_step)
-        super()._write_checkpoint(folder)
-
-    def compute_loss(
-        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    def _prepare_for_training(
+        self, max_steps: int, train_dataloader: Any, resume_from_checkpoint: Any
     ) -> Any:
-        if self.compute_loss_func is not None:
-            return super().compute_loss(
-                model, self._with_decoder_inputs(inputs), return_outputs, num_items_in_batch
-            )
-        if not model.training:
-            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        objective = Objective(
-            self.args.label_smoothing_factor,
-            self._terms,
-            inputs,
-            twice=self._twice,
-            keep_logits=return_outputs,
-        )
-        loss, outputs = super().compute_loss(
-            model, {**inputs, "loss_fn": objective}, True, num_items_in_batch
-        )
-        if not return_outputs:
-            return loss
-        return loss, type(outputs)(**{**outputs, "logits": objective.logits})
+        if self.model_wrapped is self.model:
+            unprepare(self.model)
+        with ExitStack() as stack:
+            if self.args.shard and self.args.world_size > 1:
+                self._sharded = ShardedCopy(self.model, self.args.device, self.args.world_size)
+                self._use(self._sharded.model)
+                self.optimizer = None  # an earlier run's holds an earlier copy's weights
+                self.is_distributed_loading_by_transformers = True  # so Trainer wraps it in nothing more
+                stack.callback(setattr, self, "is_distributed_loading_by_transformers", False)
+            prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
+        self._averaging.state = {}
+        if self._resumed:
+            self._restore(Path(resume_from_checkpoint), self._resumed)
+        return prepared
 
-    def floating_point_ops(self, inputs: Any) -> int:
-        return (
-            0  # Trainer's estimate leaves out the decoder's tokens, and counts the parameters on every call
-        )
+    def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
+        if self._sharded:
+            self._use(self._sharded.gather())
+            self._sharded = None
+        return super()._finalize_training(*args, **kwargs)
+
+    def _use(self, model: nn.Module) -> None:
+        self.model = self.model_wrapped = self.callback_handler.model = model
+
+    @contextmanager
+    def _unsharded(self) -> Iterator[None]:
+        """Make `model` the whole model, with the latest weights, for the time of the block."""
+        if not (sharded := self._sharded):
+            yield
+            return
+        self._use(sharded.gather())
+        self._sharded = None
+        try:
+            yield
+        finally:
+            self.model.cpu()
+            self._use(sharded.model)
+            self._sharded = sharded
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is None and self.optimizer_cls_and_kwargs is None and self.args.muon:
-            self.optimizer: Any = MuonWithAdamW(
+            self.optimizer = MuonWithAdamW(
                 model or self.model,
                 lr=self.args.learning_rate,
                 weight_decay=self.args.weight_decay,
@@ -230,9 +188,307 @@ class CrossDecTrainer(BatchingTrainer):
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.follows_budget:
-            self.lr_scheduler: Any = torch.optim.lr_scheduler.LambdaLR(
+            self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
                 optimizer or self.optimizer,
-                lambda step: self._budget.rate(step, num_training_steps, self.args.warmup_steps),
+                lambda step: self.budget.rate(step, num_training_steps, self.args.warmup_steps),
             )
             self._created_lr_scheduler = True
         return super().create_scheduler(num_training_steps, optimizer)
+
+    # Batches
+
+    def get_train_dataloader(self) -> Any:
+        dataset, args = self.train_dataset, self.args
+        if dataset is None or isinstance(dataset, IterableDataset):
+            return super().get_train_dataloader()  # a stream cannot be sorted by length
+        if args.batch_tokens is None:
+            if len(dataset) and "weight" in dataset[0] and args.remove_unused_columns:
+                raise InputError("The weight column needs `batch_tokens`, not `per_device_train_batch_size`.")
+            return super().get_train_dataloader()
+        settings = checkpoint.run_settings(args, dataset, self._resumed)
+        # `auto_find_batch_size` lowers Trainer's number of rows, and the tokens in a pass follow it.
+        asked = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+        lowered = self.get_total_train_batch_size(args) / asked
+        return batching.token_batches(
+            dataset,
+            args,
+            self.model,
+            self.processing_class,
+            self.augmenter,
+            batch_tokens=settings["batch_tokens"],
+            parts=settings["batch_parts"],
+            pass_tokens=lowered * (args.batch_tokens // args.batch_parts),
+            collate=self.data_collator,
+            progress=self._progress,
+            final_stage_at=self.final_stage_at,
+        )
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        if isinstance(dataloader, TokenBatches):
+            return replace(dataloader, first_step=num_batches)
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
+    ) -> tuple[list[batching.StepInputs], float]:
+        """Return one update's batches, and how many labels they hold on average in a process."""
+        args = self.args
+        self._twice = args.consistency_after is not None and (self.state.epoch or 0) >= args.consistency_after
+        batches = [self._passes(*each) for each in enumerate(islice(epoch_iterator, num_batches))]
+        own = sum(each.labels for batch in batches for each in batch.passes)
+        total = self._processes.total(own)
+        self.budget.count(total)
+        return batches, total / args.world_size if args.average_tokens_across_devices else own
+
+    def _passes(self, place: int, batch: Any) -> batching.StepInputs:
+        """Make the update's batch at `place` ready to run."""
+        args, config, step = self.args, self.model.config, self.state.global_step
+        if not isinstance(batch, list):  # Trainer's own data loader gives one padded micro-batch
+            reverse = self._progress() < args.reverse_first and (step + args.process_index) % 2
+            batch = [[batching.reversed_batch(batch, config.pad_token_id) if reverse else dict(batch)]]
+        counts, passes = self._processes.maximum([len(part) for part in batch]), []
+        for index, (part, count) in enumerate(zip(batch, counts, strict=True)):
+            for number, inputs in enumerate(batching.filled_up(part, int(count))):
+                inputs = batching.doubled(inputs) if self._twice else dict(inputs)
+                if self._has_own_loss():
+                    inputs = batching.with_decoder_inputs(inputs, self.model)
+                labels = int((inputs["labels"] != IGNORED).sum())
+                inputs = batching.to_device(inputs, args.device, config, pin=args.dataloader_pin_memory)
+                serial = (number * args.world_size + args.process_index) * len(batch) + index
+                passes.append(batching.Pass(inputs, labels, seed=(args.seed, step, place, serial)))
+        counted = [] if args.include_num_input_tokens_seen == "no" else list(chain(*batch))
+        return batching.StepInputs(passes, counted)
+
+    # The step
+
+    def _has_own_loss(self) -> bool:
+        overridden = getattr(self.compute_loss, "__func__", None) is not CrossDecTrainer.compute_loss
+        return overridden or self.compute_loss_func is not None
+
+    def _may_run_in_parallel(self) -> bool:
+        """Say whether passes may run in threads.
+
+        DDP hooks one backward pass at a time, a user's loss may not be thread-safe, and the random fields
+        would race for the numbers of torch's one generator.
+        """
+        args, config = self.args, self.model.config
+        random = args.neftune_noise_alpha or any(getattr(config, name) for name in RANDOM_FIELDS)
+        alone = args.device.type == "cpu" and args.world_size == 1 and not (args.debug or args.fp16)
+        return alone and not random and not self._has_own_loss()
+
+    def _tunes_for_cpu(self) -> bool:
+        """Say whether `cpu.py` applies. A compiled or recomputed layer needs torch's own operations."""
+        recomputed = self.model.is_activation_checkpointing
+        return self.args.device.type == "cpu" and not (self.args.torch_compile or recomputed)
+
+    def training_step(self, model: nn.Module, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        args, step, tuned = self.args, self.state.global_step, self._tunes_for_cpu()
+        torch.manual_seed(int(np.random.SeedSequence(inputs.passes[0].seed).generate_state(1)[0]))
+        model.train()
+        if callable(getattr(self.optimizer, "train", None)):  # a schedule-free optimizer
+            self.optimizer.train()
+        if args.torch_empty_cache_steps and step % args.torch_empty_cache_steps == 0:
+            clear_device_cache()
+
+        losses = [partial(self._weighted_loss, model, each, num_items_in_batch) for each in inputs.passes]
+        with cpu.byte_dropout(model) if tuned else nullcontext():
+            if tuned and self._parallel is not None:
+                total = self._parallel.accumulate(losses, model)
+            else:
+                total = torch.zeros((), device=args.device)
+                for compute in losses:
+                    loss = compute()
+                    self.accelerator.backward(loss)
+                    total += loss.detach()
+        self._unchecked_loss = self._unchecked_loss + total
+        if total.is_cpu:  # on a GPU, the check waits until the host must wait anyway: to log or to save
+            self._check_loss(step + 1)
+        return total
+
+    def _weighted_loss(self, model: nn.Module, one: batching.Pass, labels_in_update: float) -> Tensor:
+        """Return the mean loss of one pass, times its share of the update's labels.
+
+        `compute_loss` is told that the pass is the whole update. It then returns a mean, whether a user's
+        version of it divides by `num_items_in_batch` or takes a mean of its own.
+        """
+        processes = self.args.world_size if self.args.average_tokens_across_devices else 1
+        count = torch.full((), max(one.labels, 1) * processes, device=self.args.device)
+        matmuls = cpu.RoundMatmuls() if self.args.bf16 and self._tunes_for_cpu() else nullcontext()
+        with cpu.seeded_masks(one.seed), matmuls, self.compute_loss_context_manager():
+            loss = self.compute_loss(model, dict(one.inputs), num_items_in_batch=count)
+        return loss * (one.labels / labels_in_update) if one.labels else loss.nan_to_num() * 0
+
+    def compute_loss(
+        self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if self.compute_loss_func is not None:
+            inputs = batching.with_decoder_inputs(inputs, self.model)
+        if self.compute_loss_func is not None or not model.training:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        smoothing = self.args.label_smoothing_factor
+        objective = Objective(smoothing, self.distillation, inputs, twice=self._twice, whole=return_outputs)
+        inputs = {**inputs, "loss_fn": objective}
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        return (loss, type(outputs)(**{**outputs, "logits": objective.logits})) if return_outputs else loss
+
+    def _check_loss(self, step: int) -> None:
+        loss, self._unchecked_loss = float(self._unchecked_loss), 0.0
+        if not math.isfinite(loss):
+            raise InputError(
+                f"The loss is {loss} at step {step}, so training stopped; the last checkpoint is kept. "
+                "Start again with a lower `learning_rate`."
+            )
+
+    def log(self, *args: Any, **kwargs: Any) -> None:
+        self._check_loss(self.state.global_step)
+        super().log(*args, **kwargs)
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        """Return 0. Trainer's estimate leaves out the decoder, and counts the parameters on every call."""
+        return 0
+
+    # Validation
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
+        in_the_loop = self.is_in_train and self.control.should_evaluate
+        metrics = super().evaluate(*args, **kwargs)
+        # A tie goes to the later step: BLEU is 0 throughout on short phrases, and the model still learns.
+        name = f"eval_{(self.args.metric_for_best_model or '').removeprefix('eval_')}"
+        if in_the_loop and name in metrics and metrics[name] == self.state.best_metric:
+            self.state.best_metric = None
+        return metrics
+
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+        with self._unsharded():
+            return super().evaluation_loop(*args, **kwargs)
+
+    def _rehearse_evaluation(self) -> float:
+        """Evaluate one batch without reporting it. Return how many batches a whole evaluation has."""
+        sets = [*self.eval_dataset.values()] if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
+        rows = self.args.eval_batch_size * self.args.world_size
+        if any(isinstance(each, IterableDataset) for each in sets) or len(sets[0]) <= rows:
+            return 0.0
+        start = int(TYPICAL_PLACE * (len(sets[0]) - rows))
+        loader = self.get_test_dataloader(Subset(sets[0], range(start, start + rows)))
+        compute_metrics, self.compute_metrics = self.compute_metrics, None
+        try:
+            self.evaluation_loop(loader, "Timing", prediction_loss_only=None if compute_metrics else True)
+        finally:
+            self.compute_metrics = compute_metrics
+        return sum(map(len, sets)) / rows
+
+    def prediction_step(
+        self,
+        model: nn.Module,
+        inputs: Inputs,
+        prediction_loss_only: bool,
+        ignore_keys: Any = None,
+        **given: Any,
+    ) -> Any:
+        args, config = self.args, self.model.config
+        asked = {"max_length": args.generation_max_length, "num_beams": args.generation_num_beams}
+        given = given or getattr(self, "_gen_kwargs", asked)
+        options = {name: value for name, value in given.items() if value is not None}
+        if (labels := inputs.get("labels")) is not None:
+            if args.generation_config is None and not {"max_length", "max_new_tokens"} & set(options):
+                # A model that loops, as a young one does, would otherwise run to its last position.
+                options["max_length"] = min(2 * labels.shape[1] + 10, config.max_position_embeddings)
+            if config.language_token_ids and config.language_tag_position == "first_target":
+                # Each row's first label is the tag of its own target language.
+                start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
+                options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(args.device)
+        with ready_to_generate(self.model), without_cudnn_attention():
+            return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys, **options)
+
+    # Checkpoints
+
+    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        with self._unsharded():
+            super().save_model(output_dir, *args, **kwargs)
+        if self.args.should_save:
+            Path(output_dir or self.args.output_dir, TRAINING_ARGS_NAME).unlink(missing_ok=True)  # a pickle
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        run, step = Path(self._get_output_dir(trial)), self.state.global_step
+        folder = run / f"checkpoint-{step}"
+        if self.state.best_global_step == step:
+            self.state.best_model_checkpoint = str(folder)
+        self._write_checkpoint(folder)
+        if self.args.should_save:
+            if self.args.push_to_hub:
+                self._push_from_checkpoint(str(folder))
+            checkpoint.rotate(run, step, self.args.save_total_limit, self.state.best_global_step)
+
+    def _keep_before_decay(self) -> None:
+        """After the last step at the peak rate, write the checkpoint from which a longer run can go on."""
+        if self.args.keep_before_decay and self.budget.leaves_peak:
+            self._write_checkpoint(Path(self.args.output_dir, checkpoint.BEFORE_DECAY))
+            self.budget.lap()
+
+    def _write_checkpoint(self, folder: Path) -> None:
+        self._check_loss(self.state.global_step)
+        args, scaler = self.args, self.accelerator.scaler
+        for callback in (*self.callback_handler.callbacks, self.control):
+            if isinstance(callback, ExportableState):
+                self.state.stateful_callbacks[type(callback).__name__] = callback.state()
+        state = {
+            "tally": asdict(self.budget.tally),
+            "settings": checkpoint.run_settings(args, self.train_dataset, self._resumed),
+            "max_minutes": args.max_minutes,
+            "decayed": self.budget.decayed,
+            "scaler": scaler and scaler.state_dict(),
+        }
+        # Every process may hold a shard, so all of them gather and one writes.
+        slots = () if args.save_only_model else (self.optimizer.state, self._averaging.state)
+        tensors = checkpoint.named_tensors(self.model, *slots)
+        with self._unsharded():
+            if args.should_save:
+                with checkpoint.writing(folder) as scratch:
+                    self.save_model(str(scratch), _internal_call=True)
+                    self.state.save_to_json(str(scratch / TRAINER_STATE_NAME))
+                    if not args.save_only_model:
+                        checkpoint.save_state(scratch, state, tensors)
+        self.accelerator.wait_for_everyone()
+
+    def _restore(self, folder: Path, resumed: dict[str, Any]) -> None:
+        """Load the rest of a checkpoint, once Trainer has loaded the weights and made the optimizer."""
+        state = self.state
+        state.compute_steps(self.args, state.max_steps)  # the intervals are this run's, not the stored ones
+        checkpoint.relocate_best(state, folder.parent)
+        slots = checkpoint.load_tensors(folder, self.model)
+        self._averaging.take_slots(slots)
+        checkpoint.load_optimizer(self.optimizer, slots)
+        if self.accelerator.scaler and resumed["scaler"]:
+            self.accelerator.scaler.load_state_dict(resumed["scaler"])
+
+        # A schedule is a function of the step, so it only has to be moved there.
+        self.lr_scheduler.last_epoch = state.global_step - 1
+        with warnings.catch_warnings(action="ignore"):  # torch expects an optimizer step to come first
+            self.lr_scheduler.step()
+
+
+class AfterStep(TrainerCallback):
+    """Calls a function at the end of each step."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        self.function = function
+
+    def on_step_end(self, *args: Any, **kwargs: Any) -> None:
+        self.function()
+
+
+@contextmanager
+def ready_to_generate(model: Any) -> Iterator[None]:
+    """Lift accelerate's autocast around `forward`, which rules out the fast search, and guard the settings.
+
+    Seq2SeqTrainer writes transformers' defaults into the generation config, and they would be saved.
+    """
+    settings = copy.copy(vars(model.generation_config))
+    original = vars(model).get("_original_forward")
+    mixed = vars(model).pop("forward", None) if getattr(original, "__self__", None) is model else None
+    try:
+        yield
+    finally:
+        vars(model.generation_config).update(settings)
+        if mixed is not None:
+            model.forward = mixed

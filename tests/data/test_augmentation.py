@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossdec import train_tokenizer
-from crossdec.data.augmentation import DEFAULT_SHARES, REWRITES, Context
-from crossdec.data.augmenter import Augmenter
+from crossdec.data.augmentation import DEFAULT_SHARES, REWRITES, Augmenter, Context
 from crossdec.data.tokenizer import LANGUAGE_TAGS, PLACEHOLDERS, spare_ids
 
 PAIRS = [
@@ -96,7 +95,8 @@ def tokenizer():
 
 
 def augmented(tokenizer, ids, shares, seed=0, max_length=500, **options):
-    return Augmenter(tokenizer, shares, max_length=max_length, **options)(ids, np.random.default_rng(seed))
+    augmenter, rng = Augmenter(tokenizer, shares, max_length, **options), np.random.default_rng(seed)
+    return augmenter(ids, augmenter.choose_kinds(rng), rng)
 
 
 def encoded(tokenizer, pairs):

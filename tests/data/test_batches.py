@@ -9,17 +9,16 @@ from hypothesis import strategies as st
 
 from crossdec import load_corpus
 from crossdec.data import batches as batching
-from crossdec.data.batches import PairCollator, TokenBatches, group_by_length
+from crossdec.data.batches import PairCollator, Sampler, TokenBatches, group_by_length, reversed_row
 from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=120)
 
 
-@given(LENGTHS, st.integers(1, 2000), st.booleans())
-def test_groups_hold_every_pair_once_within_the_budget(lengths, budget, round_rows):
+@given(LENGTHS, st.integers(1, 2000))
+def test_groups_hold_every_pair_once_within_the_budget(lengths, budget):
     sources, targets = np.array(lengths).T
-    groups = group_by_length(sources, targets, budget, np.random.default_rng(0), round_rows)
-    assert not round_rows or all(len(group) < 16 or len(group) % 4 == 0 for group in groups)
+    groups = group_by_length(sources, targets, budget, np.random.default_rng(0))
     assert sorted(np.concatenate(groups)) == list(range(len(lengths)))
     for group in groups:
         assert len(group) == 1 or len(group) * max(sources[group].max(), targets[group].max()) <= budget
@@ -34,10 +33,14 @@ def numbered(lengths, **columns):
     return datasets.Dataset.from_dict({**sides, **columns})
 
 
+def token_batches(dataset, seed=0, **options):
+    return TokenBatches(dataset, Sampler(dataset, 60, seed), PairCollator(-1, 2), 60, seed=seed, **options)
+
+
 def steps(dataset, epoch=0, skip=0, **options):
-    batches = TokenBatches(dataset, PairCollator(1, 2), max_tokens=60, **options).skipping(skip)
-    batches.set_epoch(epoch)
-    return [[part["labels"][:, 0].tolist() for part in parts] for parts in batches]
+    """The numbers of the pairs in each micro-batch of each step."""
+    batches = token_batches(dataset, epoch=epoch, first_step=skip, **options)
+    return [[inputs["labels"][:, 0].tolist() for (inputs,) in parts] for parts in batches]
 
 
 @given(LENGTHS, st.integers(0, 3))
@@ -77,18 +80,42 @@ def test_a_corpus_of_several_windows_still_gives_every_pair_once(lengths, window
     assert sorted(found) == list(range(len(lengths)))
 
 
-@given(LENGTHS, st.integers(1, 4))
-def test_rewritten_pairs_stay_within_the_budget_and_resume(lengths, growth):
-    def rewrite(pairs, rng):
-        return [(source * int(rng.integers(1, growth + 1)), target) for source, target in pairs]
+class Lengthening:
+    """Noise that makes each source up to `growth` times as long."""
 
-    batches = TokenBatches(numbered(lengths), PairCollator(-1, 2), max_tokens=60)
-    batches.rewrite = rewrite
-    sources = [part["input_ids"] for (part,) in batches]
-    assert all(len(ids) == 1 or ids.numel() <= 60 for ids in sources)
-    assert growth > 1 or sum(map(len, sources)) == len(lengths)
-    resumed = [part["input_ids"].tolist() for (part,) in batches.skipping(1)]
-    assert resumed == [ids.tolist() for ids in sources[1:]]
+    def __init__(self, growth):
+        self.growth = growth
+
+    def choose_kinds(self, rng):
+        return []
+
+    def __call__(self, pairs, kinds, rng):
+        return [(source * int(rng.integers(1, self.growth + 1)), target) for source, target in pairs]
+
+
+@given(LENGTHS, st.integers(1, 4))
+def test_rewritten_pairs_all_come_up_within_the_budget_and_resume(lengths, growth):
+    def sources(**options):
+        batches = token_batches(numbered(lengths), augmenter=Lengthening(growth), **options)
+        return [[inputs["input_ids"].tolist() for inputs in passes] for (passes,) in batches]
+
+    passes = [rows for step in sources() for rows in step]
+    assert all(len(rows) == 1 or len(rows) * len(rows[0]) <= 60 for rows in passes)
+    assert sorted(row[0] for rows in passes for row in rows) == list(range(len(lengths)))
+    assert sources(first_step=1) == sources()[1:]
+
+
+def test_the_final_stage_draws_by_its_own_weights():
+    dataset = numbered([(3, 3)] * 4, weight=[1, 1, 0, 0], final_weight=[0, 0, 1, 1])
+    for done, expected in ((0.7, [0, 1]), (0.8, [2, 3])):
+        [[drawn]] = steps(dataset, final_stage_at=0.8, progress=lambda done=done: done)
+        assert sorted(drawn) == expected
+
+
+@pytest.mark.parametrize("mask", [{}, {"attention_mask": [1, 1, 0]}])
+def test_reversing_a_padded_row_leaves_out_its_padding_and_the_decoders_columns(mask):
+    row = {"input_ids": [5, 2, 1], "labels": [6, 7, 2, -100], "decoder_input_ids": [0, 6, 7, 2], "note": "a"}
+    assert reversed_row(row | mask, 1) == {"input_ids": [6, 7, 2], "labels": [5, 2], "note": "a"}
 
 
 def test_real_lengths_leave_little_padding(data_dir):

@@ -78,11 +78,11 @@ def test_only_a_step_that_logs_waits_for_the_device(fields, options, meta_device
     def model():
         return small_model(**VOCABULARY | fields | {"dropout": 0.1, "encoder_layers": 1, "decoder_layers": 1})
 
-    teachers = [Distillation(model().to("meta"))] if options.pop("teacher", False) else []
+    distillation = Distillation(model().to("meta")) if options.pop("teacher", False) else None
     trainer = our_trainer(
         tmp_path, model(), [Count()], max_steps=4, logging_steps=3, batch_parts=1, **options
     )
-    trainer._terms = teachers
+    trainer.distillation = distillation
     with waits:
         trainer.train()
     assert trainer.model.device.type == "meta"

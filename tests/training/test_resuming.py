@@ -148,7 +148,7 @@ def test_more_minutes_give_the_rates_of_a_longer_run(tmp_path, monkeypatch):
 def test_a_run_ends_on_time(step_seconds, batch_seconds, evaluations, tmp_path, monkeypatch):
     steps = {"eval_strategy": "steps", "eval_steps": 0.2, "per_device_eval_batch_size": 2}
     trainer = our_trainer(tmp_path, max_minutes=1.5, batch_parts=1, **steps)
-    trainer._budget.head_start.closing = 2
+    trainer.budget.head_start.closing = 2
     clock = timed(trainer, monkeypatch, step_seconds, batch_seconds)
     trainer.train()
     assert 75 < clock.now <= 88

@@ -10,22 +10,14 @@ from models import random_batch, small_model
 from torch import nn
 from torch.optim._muon import _zeropower_via_newtonschulz
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 from transformers import TrainerControl, TrainerState
 
 from crossdec import TranslationMetrics
-from crossdec.training.budget import Budget, Tally
-from crossdec.training.dropout import byte_dropout, seeded_masks
-from crossdec.training.half_precision import RoundMatmuls, rounded
+from crossdec.training.budget import Budget, Progress, Tally
+from crossdec.training.cpu import RoundMatmuls, byte_dropout, rounded, seeded_masks
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
-from crossdec.training.progress import Progress
-
-
-@pytest.fixture(autouse=True)
-def small_chunks(monkeypatch):
-    """So that these batches have two chunks or more, each with several slices."""
-    monkeypatch.setattr("crossdec.training.objective.CPU_LOGITS", 0)
-    monkeypatch.setattr("crossdec.training.objective.CACHED_LOGITS", 1000)
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1])
@@ -64,16 +56,14 @@ def test_two_passes_draw_each_other_closer(plain):
     assert_close(torch.autograd.grad(loss, inputs), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("keep_logits", [False, True])
+@pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("twice", [False, True])
-def test_distillation_mixes_the_teachers_distribution_into_the_target(twice, keep_logits):
+def test_distillation_mixes_the_teachers_distribution_into_the_target(twice, whole):
     noisy = {"dropout": 0.3, "attention_dropout": 0.3, "decoder_layerdrop": 0.5}
     model, teacher = small_model(output_bias=True), small_model(seed=1, d_model=16, **noisy)
     batch = random_batch(sources=[5] * 14, targets=[20, 25] * 7)
     batch = {name: torch.cat([rows] * (1 + twice)) for name, rows in batch.items()}
-    objective = Objective(
-        0.1, [Distillation(copy.deepcopy(teacher), 0.3)], batch, twice=twice, keep_logits=keep_logits
-    )
+    objective = Objective(0.1, Distillation(copy.deepcopy(teacher), 0.3), batch, twice=twice, whole=whole)
     loss = model(**batch, loss_fn=objective).loss
 
     scored = batch["labels"] != -100
@@ -114,9 +104,9 @@ def test_a_padded_matmul_equals_autocasts_own(shape, bias, frozen):
     gradient = torch.randn(*shape, 40)
     with torch.autocast("cpu"):
         expected = layer(x).neg_()
-        with RoundMatmuls():
+        with RoundMatmuls(), FlopCounterMode(display=False) as counter:
             padded = layer(x)
-        assert "RoundLinear" in padded.grad_fn.name()
+    assert counter.get_total_flops() == 2 * rounded(x.numel() // 24) * 24 * 40
     ours, theirs = ((y, torch.autograd.grad(y, inputs, gradient)) for y in (padded.neg_(), expected))
     assert_close(ours, theirs, rtol=0.02, atol=0.01)
 

@@ -320,8 +320,7 @@ READ = ["_created_lr_scheduler", "is_distributed_loading_by_transformers", "_gen
 
 
 def test_the_private_names_of_trainer_that_are_used_have_not_changed():
-    ours = [each for each in CrossDecTrainer.__mro__ if each.__module__.startswith("crossdec.")]
-    private = {name for each in ours for name in vars(each) if name[0] == "_" and not name.endswith("__")}
+    private = {name for name in vars(CrossDecTrainer) if name[0] == "_" and not name.endswith("__")}
     assert {name for name in private if hasattr(Seq2SeqTrainer, name)} == set(OVERRIDDEN)
 
     source = "".join(inspect.getsource(inspect.getmodule(each)) for each in (Trainer, Seq2SeqTrainer))

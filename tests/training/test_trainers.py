@@ -176,8 +176,7 @@ def test_a_run_resumed_in_another_number_format_keeps_its_batches(tmp_path):
         trainer.train_dataset = datasets.Dataset.from_list([{"input_ids": [5] * 10, "labels": [6] * 11}] * 90)
         return trainer.train(resume).metrics["target_tokens"]
 
-    assert tokens(bf16=True) == 3 * 16 * 11
-    assert tokens(save_strategy="steps", save_steps=1) == 3 * 18 * 11
+    assert tokens(bf16=True) == tokens(save_strategy="steps", save_steps=1) == 3 * 18 * 11
     assert tokens(str(tmp_path / "checkpoint-1"), bf16=True) == 3 * 18 * 11
 
 
@@ -191,8 +190,13 @@ def test_averaging_ends_on_the_mean_of_the_last_weights(muon, tmp_path):
     assert_close({name: trainer.model.state_dict()[name] for name in mean}, mean)
 
 
-def test_the_first_share_of_a_run_also_goes_from_target_to_source(tmp_path):
-    trainer = our_trainer(tmp_path, max_steps=10, reverse_first=0.4)
+@pytest.mark.parametrize(
+    ("options", "passes", "reversed_steps"),
+    [({}, 20, [0, 1, 2, 3]), ({"per_device_train_batch_size": 4}, 10, [1, 3])],
+    ids=["token batches", "Trainer's loader"],
+)
+def test_the_first_share_of_a_run_also_goes_from_target_to_source(options, passes, reversed_steps, tmp_path):
+    trainer = our_trainer(tmp_path, max_steps=10, reverse_first=0.4, **options)
     seen = []
 
     def note(module, arguments, batch):
@@ -203,8 +207,8 @@ def test_the_first_share_of_a_run_also_goes_from_target_to_source(tmp_path):
 
     trainer.model.register_forward_pre_hook(note, with_kwargs=True)
     trainer.train()
-    assert len(seen) == 2 * 10
-    assert [step for step, forwards in seen if not forwards] == [0, 1, 2, 3]
+    assert len(seen) == passes
+    assert [step for step, forwards in seen if not forwards] == reversed_steps
 
 
 def test_without_dropout_a_second_pass_changes_only_the_count_of_tokens(tmp_path):
