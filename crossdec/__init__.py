@@ -10,14 +10,13 @@ from crossdec.configuration import CrossDecConfig
 from crossdec.engines import cpu_tuning  # noqa: F401
 from crossdec.errors import CrossDecError
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
-from crossdec.storage import registry  # noqa: F401
-from crossdec.storage.starter import STARTER_MODEL
+from crossdec.storage.folder import STARTER_MODEL
+from crossdec.storage.loading import convert  # importing it registers the Auto classes
 
 if TYPE_CHECKING:
     from crossdec.data.corpus import load_corpus
     from crossdec.data.tokenizer import train_tokenizer
     from crossdec.explain.tracing import trace
-    from crossdec.storage.conversion import convert
     from crossdec.training.arguments import CrossDecTrainingArguments
     from crossdec.training.recipe.run import train
     from crossdec.training.trainer import CrossDecTrainer
@@ -48,7 +47,6 @@ _LAZY = {
     "CrossDecTrainingArguments": "training.arguments",
     "TranslationMetrics": "translation.metrics",
     "Translator": "translation.translator",
-    "convert": "storage.conversion",
     "load_corpus": "data.corpus",
     "trace": "explain.tracing",
     "train": "training.recipe.run",

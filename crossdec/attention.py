@@ -1,16 +1,17 @@
 # crossdec core: this file is copied into every saved model.
-"""Multi-head attention (section 3.2 of the paper)."""
+"""Multi-head attention and its masks (section 3.2 of the paper). True in a mask lets a query see a key."""
 
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import Cache, EncoderDecoderCache
 
 from .attention_kernels import needs_formula, repeat_heads, run_kernel
 from .configuration import CrossDecConfig
-from .relative_positions import rotation
+from .embeddings import rotation
 
 Recorder = Callable[..., None]  # is given every stage of the formula, by keyword
 
@@ -63,6 +64,7 @@ class MultiHeadAttention(nn.Module):
         return x.unflatten(-1, (-1, self.head_dim)).transpose(1, 2)
 
     def keys_and_values(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """K = X·Wk and V = X·Wv, each (batch, key_value_heads, length, head_dim)."""
         return self.split_heads(self.k_proj(x)), self.split_heads(self.v_proj(x))
 
     def multi_head(
@@ -139,3 +141,27 @@ class CrossAttention(MultiHeadAttention):
             cache.cross_attention_cache.update(key, value, self.layer_idx)
             cache.is_updated[self.layer_idx] = True
         return self.multi_head(self.split_heads(self.q_proj(x)), key, value, visible, None, record)
+
+
+def padding_mask(real: Tensor | None) -> Tensor | None:
+    """Hide padding: (batch, src_len) -> (batch, 1, 1, src_len)."""
+    if real is None:
+        return None
+    real = real.bool()
+    # A softmax over nothing is NaN, so a row of padding alone sees all of it.
+    return (real | ~real.any(dim=-1, keepdim=True))[:, None, None, :]
+
+
+def causal_mask(
+    real: Tensor | None, past_len: int, tgt_len: int, key_len: int, device: torch.device
+) -> Tensor:
+    """Hide later positions and padding: (batch, past_len + tgt_len) -> (batch, 1, tgt_len, key_len)."""
+    queries = torch.arange(tgt_len, device=device)[:, None] + past_len
+    keys = torch.arange(key_len, device=device)
+    visible = (keys <= queries)[None, None]
+    if real is None:
+        return visible
+    # A cache of fixed size has more keys than there are tokens yet.
+    visible = visible & F.pad(real.bool(), (0, key_len - real.shape[1]))[:, None, None, :]
+    # Padding before the first token would see nothing, so it sees itself.
+    return visible | ((keys == queries) & ~visible.any(dim=-1, keepdim=True))

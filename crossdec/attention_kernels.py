@@ -28,7 +28,7 @@ def is_standard(config: CrossDecConfig) -> bool:
 
 
 def needs_formula(config: CrossDecConfig, recording: bool) -> bool:
-    """A fused kernel keeps none of the stages, so it cannot be recorded."""
+    """Whether to run `attend` and not a kernel. Recording needs it, since a kernel keeps no stages."""
     return is_standard(config) if recording else implementation(config) is None
 
 
@@ -47,6 +47,7 @@ def run_kernel(
     dropout: float,
     record: Callable[..., None] | None,
 ) -> Tensor:  # (batch, heads, tgt_len, head_dim)
+    """Z, as `attend` gives it, from the function that `attn_implementation` names."""
     name = module.config._attn_implementation
     function = ALL_ATTENTION_FUNCTIONS[name]
     flash = "flash" in name and is_standard(module.config)

@@ -2,6 +2,7 @@
 """The model's settings. The defaults are the base model of "Attention Is All You Need"."""
 
 import math
+import sys
 from dataclasses import field
 from typing import Any
 
@@ -9,7 +10,6 @@ from transformers import PreTrainedConfig
 from transformers.activations import ACT2FN
 
 from .errors import InputError
-from .peft_defaults import register_peft_defaults
 
 FORMAT_VERSION = 2
 # A config that leaves all of these at their defaults is saved without them, as version 1.
@@ -212,11 +212,8 @@ class CrossDecConfig(PreTrainedConfig):
             if not isinstance(value := getattr(self, name), int) or value < lowest:
                 raise InputError(f"{name}={value!r} must be a whole number of at least {lowest}.")
         exact = self.relative_attention_num_buckets // 2  # distances that have a bucket to themselves
-        for name, bound in {
-            "layer_norm_eps": 0,
-            "rope_theta": 0,
-            "relative_attention_max_distance": exact,
-        }.items():
+        bounds = {"layer_norm_eps": 0, "rope_theta": 0, "relative_attention_max_distance": exact}
+        for name, bound in bounds.items():
             if not isinstance(value := getattr(self, name), int | float) or not bound < value < math.inf:
                 raise InputError(f"{name}={value!r} must be a number above {bound}.")
         for name in PROBABILITIES:
@@ -248,3 +245,11 @@ class CrossDecConfig(PreTrainedConfig):
             for token_id in value if isinstance(value, list) else [value]:
                 if token_id is not None and not 0 <= token_id < size:
                     raise InputError(f"{name}={token_id} is outside the vocabulary: vocab_size={size}.")
+
+
+def register_peft_defaults() -> None:
+    """Have PEFT adapt BART's modules by default, if the program has imported it. The core must not."""
+    constants = sys.modules.get("peft.utils.constants")
+    for table in list(vars(constants).values()) if constants else []:
+        if isinstance(table, dict) and "bart" in table:
+            table.setdefault("crossdec", table["bart"])

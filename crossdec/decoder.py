@@ -8,14 +8,15 @@ from transformers import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 from transformers.utils import can_return_tuple
 
-from .attention import CrossAttention, Recorder, SelfAttention
+from .attention import CrossAttention, Recorder, SelfAttention, causal_mask, padding_mask
 from .configuration import CrossDecConfig
 from .errors import InputError
-from .masks import causal_mask, padding_mask
 from .stack import Collected, Layer, Stack, make_norm
 
 
 class DecoderLayer(Layer):
+    """Three sublayers: masked self-attention, attention over the encoder's output, and feed-forward."""
+
     def __init__(self, config: CrossDecConfig, index: int) -> None:
         super().__init__(config, config.decoder_ffn_dim)
         heads = config.decoder_attention_heads, config.decoder_key_value_heads

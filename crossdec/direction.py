@@ -56,7 +56,7 @@ class Direction:
 
     @property
     def translates(self) -> bool:
-        """A T5 translates once it is given languages. Without them it does what its input asks."""
+        """Whether the task is translation. For T5 it is once languages are given, which choose a prefix."""
         return self.config.task == "translation" or bool(self.prefix)
 
     def tag(self, position: str) -> list[int]:
@@ -71,7 +71,7 @@ class Direction:
     def encode_sources(
         self, tokenizer: PreTrainedTokenizerBase, texts: list[str], max_length: int | None = None
     ) -> list[list[int]]:
-        """A longer source is cut to `max_length`, keeping its tags and its end token."""
+        """The encoder's ids, with any prefix and tags. Cutting to `max_length` keeps the tags and <eos>."""
         tag = self.tag("first_source")
         if tag and (token := tokenizer.convert_ids_to_tokens(tag[0])).startswith("<2"):
             # MADLAD was trained on "<2fr> text", in which the piece for a space comes before the tag.
@@ -104,6 +104,7 @@ class Direction:
         return (self.tag("decoder_start") or [self.config.decoder_start_token_id])[0]
 
     def generate_options(self) -> dict[str, Any]:
+        """The arguments of `generate()` that choose the target language."""
         tags = {
             "forced_bos_token_id": self.tag("first_target"),
             "decoder_start_token_id": self.tag("decoder_start"),
@@ -121,5 +122,5 @@ def taught_pairs(config: CrossDecConfig, *, named: bool) -> list[list[Any]]:
 
 
 def adds_tags(tokenizer: PreTrainedTokenizerBase) -> bool:
-    """The tokenizers of mBART, M2M100 and NLLB put their default language's tag on every text."""
+    """Whether the tokenizer puts a language's tag on every text, as those of mBART, M2M100 and NLLB do."""
     return hasattr(tokenizer, "src_lang")

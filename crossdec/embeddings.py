@@ -1,8 +1,14 @@
 # crossdec core: this file is copied into every saved model.
-"""Token embeddings and the positional encodings that are added to them (sections 3.4 and 3.5)."""
+"""Token embeddings and positions (sections 3.4 and 3.5 of the paper).
+
+The paper adds a positional encoding to each embedding. Rotary positions and T5's relative bias act inside
+self-attention instead.
+"""
 
 import functools
+import itertools
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +22,8 @@ class TokenEmbedding(nn.Embedding):
 
     def __init__(self, config: CrossDecConfig, vocab_size: int) -> None:
         super().__init__(vocab_size, config.d_model)
-        self.embed_scale = (
-            math.sqrt(config.d_model) if config.scale_embedding else 1.0
-        )  # PEFT reads this name
+        # PEFT reads this attribute by its name.
+        self.embed_scale = math.sqrt(config.d_model) if config.scale_embedding else 1.0
 
     def forward(self, input_ids: Tensor) -> Tensor:
         return super().forward(input_ids) * self.embed_scale
@@ -47,7 +52,7 @@ cached_sinusoids = functools.lru_cache(maxsize=16)(sinusoids)
 
 
 class SinusoidalPositions(nn.Module):
-    """The table is not a buffer, because transformers would load one uninitialised and round it to bf16."""
+    """Looks positions up in `sinusoids`. As a buffer, the table would load uninitialised or be rounded."""
 
     def __init__(self, config: CrossDecConfig) -> None:
         super().__init__()
@@ -63,7 +68,7 @@ class SinusoidalPositions(nn.Module):
 
 
 class NoPositions(nn.Module):
-    """Adds nothing, for the models whose self-attention knows the positions: see relative_positions.py."""
+    """Adds nothing, for a model with rotary positions or a relative bias."""
 
     def __init__(self, config: CrossDecConfig) -> None:
         super().__init__()
@@ -76,14 +81,91 @@ class NoPositions(nn.Module):
 def position_embedding(config: CrossDecConfig) -> nn.Module:
     if config.position_embedding_type == "learned":
         return nn.Embedding(config.position_offset + config.max_position_embeddings, config.d_model)
-    return (
-        SinusoidalPositions(config) if config.position_embedding_type == "sinusoidal" else NoPositions(config)
-    )
+    if config.position_embedding_type == "sinusoidal":
+        return SinusoidalPositions(config)
+    return NoPositions(config)
 
 
 def count_positions(real: Tensor | None, past_len: int, length: int, device: torch.device) -> Tensor:
-    """(batch or 1, length), from each row's first real token, so that left padding changes nothing."""
+    """Each token's position, (batch or 1, length), counted from its row's first token that is not padding."""
     positions = torch.arange(length, device=device)[None] + past_len
     if real is None:
         return positions
     return (positions - real.bool().int().argmax(dim=-1, keepdim=True).to(device)).clamp(min=0)
+
+
+class Rotary(nn.Module):
+    """Turns each query and key by angles that grow with its position (Su et al., 2021).
+
+    A score then depends on the distance between the two. Dimension i is paired with i + head_dim / 2.
+    """
+
+    def __init__(self, head_dim: int, theta: float) -> None:
+        super().__init__()
+        self.head_dim, self.theta = head_dim, theta
+
+    def waves(self, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:  # (length, head_dim)
+        i = torch.arange(0, self.head_dim, 2, device=positions.device, dtype=torch.float32)
+        angle = positions[:, None] / self.theta ** (i / self.head_dim)
+        cos, sin = angle.cos().to(dtype), angle.sin().to(dtype)
+        return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
+
+    def forward(self, query: Tensor, key: Tensor, past_len: int | Tensor) -> tuple[Tensor, Tensor]:
+        cos, sin = self.waves(torch.arange(query.shape[2], device=query.device) + past_len, query.dtype)
+        return turn(query, cos, sin), turn(key, cos, sin)
+
+
+def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotate each pair of dimensions by the angles that `Rotary.waves` gave."""
+    return x * cos + x.roll(x.shape[-1] // 2, dims=-1) * sin
+
+
+class NoRotation(nn.Module):
+    def forward(self, query: Tensor, key: Tensor, past_len: int | Tensor) -> tuple[Tensor, Tensor]:
+        return query, key
+
+
+def rotation(config: CrossDecConfig, head_dim: int) -> nn.Module:
+    return Rotary(head_dim, config.rope_theta) if config.position_embedding_type == "rotary" else NoRotation()
+
+
+class RelativeBias(nn.Module):
+    """A learned number for each head and range of distances, added to the scores (Raffel et al., 2020)."""
+
+    def __init__(self, config: CrossDecConfig, heads: int, layers: int, is_causal: bool) -> None:
+        super().__init__()
+        self.buckets, self.is_causal = config.relative_attention_num_buckets, is_causal
+        self.max_distance = config.relative_attention_max_distance
+        count = 1 if config.share_relative_attention_bias else layers
+        self.tables = nn.ModuleList(nn.Embedding(self.buckets, heads) for _ in range(count))
+
+    def bucket(self, offset: Tensor) -> Tensor:
+        """The row for a key that is `offset` places after its query.
+
+        Half of the rows hold one short distance each, and the rest hold ranges that widen geometrically.
+        The encoder has one such set of rows for earlier keys and one for later keys.
+        """
+        rows = self.buckets if self.is_causal else self.buckets // 2
+        distance = (-offset).clamp(min=0) if self.is_causal else offset.abs()
+        exact = rows // 2
+        share = (distance.clamp(min=exact).float() / exact).log() / math.log(self.max_distance / exact)
+        far = (exact + (share * (rows - exact)).long()).clamp(max=rows - 1)
+        row = torch.where(distance < exact, distance, far)
+        return row if self.is_causal else row + rows * (offset > 0)
+
+    def for_layers(self, past_len: int, length: int, key_len: int, device: torch.device) -> Iterator[Tensor]:
+        """Each layer's bias in turn, (1, heads, length, key_len)."""
+        queries, keys = torch.arange(length, device=device) + past_len, torch.arange(key_len, device=device)
+        rows = self.bucket(keys - queries[:, None])
+        biases = (table(rows).permute(2, 0, 1)[None].contiguous() for table in self.tables)
+        return itertools.repeat(next(biases)) if len(self.tables) == 1 else biases
+
+
+class NoBias(nn.Module):
+    def for_layers(self, past_len: int, length: int, key_len: int, device: torch.device) -> Iterator[None]:
+        return itertools.repeat(None)
+
+
+def position_bias(config: CrossDecConfig, heads: int, layers: int, is_causal: bool) -> RelativeBias | NoBias:
+    relative = config.position_embedding_type == "relative"
+    return RelativeBias(config, heads, layers, is_causal) if relative else NoBias()

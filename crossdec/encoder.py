@@ -7,13 +7,14 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
-from .attention import Recorder, SelfAttention
+from .attention import Recorder, SelfAttention, padding_mask
 from .configuration import CrossDecConfig
-from .masks import padding_mask
 from .stack import Collected, Layer, Stack, make_norm
 
 
 class EncoderLayer(Layer):
+    """Two sublayers: multi-head self-attention, and the feed-forward network."""
+
     def __init__(self, config: CrossDecConfig, index: int) -> None:
         super().__init__(config, config.encoder_ffn_dim)
         heads = config.encoder_attention_heads, config.encoder_key_value_heads

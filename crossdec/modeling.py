@@ -21,10 +21,9 @@ from transformers.utils import can_return_tuple
 
 from .configuration import CrossDecConfig
 from .decoder import Decoder
-from .eligibility import remember_forward_pass
 from .encoder import Encoder, source_mask
 from .errors import InputError
-from .generation import CrossDecGenerationMixin
+from .generation import CrossDecGenerationMixin, remember_forward_pass
 from .pretrained import CrossDecPreTrainedModel
 from .stack import check_ids, may_read
 
@@ -254,7 +253,7 @@ def predict(
     loss_fn: LossFunction | None,
     num_items_in_batch: Tensor | int | None,
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The mean loss for a label, and the logits. A `loss_fn` applies lm_head itself and leaves no logits."""
+    """The mean loss over the labels, and the logits. A `loss_fn` applies lm_head itself, so gives none."""
     lm_head = model.lm_head
     if model.config.scale_decoder_outputs:
         x = x * model.config.d_model**-0.5

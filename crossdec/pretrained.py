@@ -27,6 +27,14 @@ AUTO_MAP = {
 }
 PIPELINES = {"translation": {"impl": "pipeline.TranslationPipeline", "pt": ["AutoModelForSeq2SeqLM"]}}
 CORE_MARK = b"# crossdec core"  # how each of these files starts, in every release
+# Earlier releases saved these too. Nothing imports them once the other files have been replaced.
+FORMER_CORE_FILES = (
+    "eligibility.py",
+    "masks.py",
+    "peft_defaults.py",
+    "relative_positions.py",
+    "step_weights.py",
+)
 SHORTLIST = "shortlist.safetensors"
 WEIGHTS = "*model*.safetensors"  # whole, in shards, or an adapter's
 PUSH_OPTIONS = ("commit_message", "create_pr", "max_shard_size", "private", "token")
@@ -64,11 +72,8 @@ class CrossDecPreTrainedModel(PreTrainedModel):
 
     def stacks(self) -> list[Any]:
         """The encoder, if there is one, and the decoder."""
-        return (
-            [self.get_encoder(), self.get_decoder()]
-            if self.config.is_encoder_decoder
-            else [self.get_decoder()]
-        )
+        encoders = [self.get_encoder()] if self.config.is_encoder_decoder else []
+        return [*encoders, self.get_decoder()]
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.stacks()[0].embed_tokens
@@ -121,7 +126,7 @@ class CrossDecPreTrainedModel(PreTrainedModel):
             )
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
-        """A file holds tied weights under one of their names, so the other names are not missing."""
+        """Load weights, giving tied ones all their names, since a file holds each under only one."""
         names = dict(self.named_parameters(remove_duplicate=False))
         given = {id(weight): state_dict[name] for name, weight in names.items() if name in state_dict}
         tied = {name: given[id(weight)] for name, weight in names.items() if id(weight) in given}
@@ -157,6 +162,7 @@ def hub_kernels_wanted() -> bool:
 
 
 def core_files() -> list[Path]:
+    """The files that a saved model gets: modeling.py and all that it imports."""
     modeling = Path(__file__).with_name("modeling.py")
     return sorted({modeling, *map(Path, get_relative_import_files(modeling))})
 
@@ -173,13 +179,16 @@ def check_no_own_code(folder: str | os.PathLike[str]) -> None:
 
 @contextmanager
 def completing(folder: Path) -> Iterator[None]:
-    """After transformers has saved: add the core, apply the umask and remove a stale shortlist."""
+    """After transformers has saved: replace the core, apply the umask and remove a stale shortlist."""
     shortlist = folder / SHORTLIST
     before = digests(folder) if shortlist.exists() else None
     modes = {file: file.stat().st_mode for file in folder.glob(WEIGHTS)}
     yield
     for file in core_files():
         (folder / file.name).write_bytes(file.read_bytes())
+    for file in map(folder.joinpath, FORMER_CORE_FILES):
+        if file.is_file() and file.read_bytes().startswith(CORE_MARK):
+            file.unlink()
     usual = (folder / "modeling.py").stat().st_mode
     for file in folder.glob(WEIGHTS):  # safetensors lets only the owner read its files
         if file.stat().st_mode != (mode := modes.get(file, usual)):
@@ -192,6 +201,7 @@ def completing(folder: Path) -> Iterator[None]:
 
 
 def digests(folder: Path) -> dict[str, bytes]:
+    """The checksum of each file of weights, by its name."""
     found = {}
     for path in folder.glob(WEIGHTS):
         with path.open("rb") as file:

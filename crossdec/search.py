@@ -12,6 +12,8 @@ from torch import Tensor
 BLOCK = 64  # tokens whose best score stands for them all until it is among the best
 FEW = 2**15  # scores below which blocks do not repay their extra steps
 
+Candidate = tuple[float, int, int]  # a total log-probability, the beam that it continues, and its new token
+
 
 class Decoding(Protocol):
     """A model part-way through a batch. It starts with one row for each sentence."""
@@ -27,6 +29,8 @@ class Decoding(Protocol):
 
 @dataclass(frozen=True)
 class SearchOptions:
+    """The rules of one search. The fields mean what they do in transformers' `generate()`."""
+
     eos: frozenset[int]
     beams: int = 1
     n_best: int = 1
@@ -49,6 +53,8 @@ class SearchOptions:
 
 
 class Hypothesis(NamedTuple):
+    """A translation, or the start of one."""
+
     score: float  # the log-probability; once finished, over length**length_penalty
     tokens: tuple[int, ...] = ()  # those after the prefix
     path: tuple[int, ...] = ()  # the beam that each token continued
@@ -64,8 +70,8 @@ class Sentence:
         self.finished: list[Hypothesis] = []
         self.closed = False
 
-    def advance(self, candidates: Iterable[tuple[float, int, int]]) -> list[int]:
-        """Take (score, beam, token), best first. Returns the beam that each running hypothesis continues."""
+    def advance(self, candidates: Iterable[Candidate]) -> list[int]:
+        """Take a step's candidates, best first, and return the beam that each running one continues."""
         options, before = self.options, self.running
         length = len(before[0].tokens) + 1
         parents: list[int] = []
@@ -116,8 +122,6 @@ def search(
     """Each sentence's `n_best` hypotheses, best first; fewer if the constraints allow no more."""
     for tokens in prefix.T[:-1]:
         decoding.step(tokens)
-    if options.beams == 1 and history is None:
-        return greedy_search(decoding, prefix, limits, options)
 
     sentences = [Sentence(limit, options) for limit in limits]
     active, ids = sentences, prefix
@@ -129,76 +133,38 @@ def search(
         if options.beams > 1:
             scores = options.constrain(ids, scores)
 
-        rows, totals = lay_out(active, options.beams)
-        row_table = ids.new_tensor(rows)
         if history is not None:
             history.append(scores.new_full((len(sentences), options.beams, scores.shape[1]), -math.inf))
-            history[-1][[index for index, each in enumerate(sentences) if each.running]] = scores[row_table]
-        if options.beams == 1:  # adding the total first would round close scores into a tie
-            best, beams, chosen = best_candidates(scores, row_table, scores.new_zeros(len(rows), 1), 1)
-            best += scores.new_tensor(totals)
-        else:  # enough that `beams` of them run on, even if every beam can end
-            count = max(2, 1 + len(options.eos)) * options.beams
-            best, beams, chosen = best_candidates(scores, row_table, scores.new_tensor(totals), count)
+            running = [index for index, each in enumerate(sentences) if each.running]
+            history[-1][running] = scores[ids.new_tensor(lay_out(active, options.beams)[0])]
 
-        parents, still_active = [], []
-        for sentence, own_rows, *candidates in zip(
-            active, rows, best.tolist(), beams.tolist(), chosen.tolist(), strict=True
-        ):
-            continued = sentence.advance(zip(*candidates, strict=True))
+        parents, still_active, first_row = [], [], 0
+        for sentence, candidates in zip(active, next_candidates(active, scores), strict=True):
+            rows, continued = len(sentence.running), sentence.advance(candidates)
             if continued and (history is not None or not sentence.closed):
-                parents += [own_rows[beam] for beam in continued]
+                parents += [first_row + beam for beam in continued]
                 still_active.append(sentence)
+            first_row += rows
         active = still_active
         if active:
-            decoding.select(parents)
+            if parents != list(range(first_row)):
+                decoding.select(parents)
             last = [hypothesis.tokens[-1] for sentence in active for hypothesis in sentence.running]
             ids = options.extend(ids, parents, last)
     return [sentence.finished[: options.n_best] for sentence in sentences]
 
 
-def greedy_search(
-    decoding: Decoding, ids: Tensor, limits: list[int], options: SearchOptions
-) -> list[list[Hypothesis]]:
-    """What `search` finds with one beam, in fewer operations a step."""
-    written: list[list[int]] = [[] for _ in limits]
-    totals, active = [0.0] * len(limits), list(range(len(limits)))
-    while active:
-        scores = options.constrain(ids, decoding.step(ids[:, -1]).float()).contiguous()
-        best, chosen = best_tokens(torch.log_softmax(scores, dim=-1, out=scores))
-        parents = []
-        for row, (sentence, score, token) in enumerate(
-            zip(active, best.tolist(), chosen.tolist(), strict=True)
-        ):
-            if not score > -math.inf:  # every token is forbidden
-                totals[sentence] = -math.inf
-                continue
-            totals[sentence] += score
-            written[sentence].append(token)
-            if token not in options.eos and len(written[sentence]) < limits[sentence]:
-                parents.append(row)
-        if 0 < len(parents) < len(active):
-            decoding.select(parents)
-        active = [active[row] for row in parents]
-        ids = options.extend(ids, parents, [written[sentence][-1] for sentence in active])
-    return [
-        [Hypothesis(total / max(len(tokens), 1) ** options.length_penalty, tuple(tokens), (0,) * len(tokens))]
-        for total, tokens in zip(totals, written, strict=True)
-    ]
-
-
-def best_tokens(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """`scores.max(dim=1)`, which is ten times slower than `amax`, and so is shown only the best block."""
-    if scores.shape[1] < BLOCK or scores.numel() < 2 * FEW:
-        return scores.max(dim=1)
-    first = (block_peaks(scores).argmax(dim=1) * BLOCK).clamp_(max=scores.shape[1] - BLOCK)
-    best, place = scores.unfold(1, BLOCK, 1)[torch.arange(len(first), device=first.device), first].max(dim=1)
-    return best, first + place
-
-
-def block_peaks(scores: Tensor) -> Tensor:  # (rows, vocab) -> (rows, blocks); the last block may be short
-    peaks, rest = scores.unfold(1, BLOCK, BLOCK).amax(dim=-1), scores.shape[1] % BLOCK
-    return torch.cat([peaks, scores[:, -rest:].amax(dim=-1, keepdim=True)], dim=1) if rest else peaks
+def next_candidates(sentences: list[Sentence], scores: Tensor) -> list[list[Candidate]]:
+    """Each sentence's best continuations, best first, from each row's log-probabilities, (rows, vocab)."""
+    options = sentences[0].options
+    if options.beams == 1:  # adding the total first would round close scores into a tie
+        peaks, tokens = scores.max(dim=1)
+        found = zip(sentences, peaks.tolist(), tokens.tolist(), strict=True)
+        return [[(sentence.running[0].score + peak, 0, token)] for sentence, peak, token in found]
+    rows, totals = lay_out(sentences, options.beams)
+    count = max(2, 1 + len(options.eos)) * options.beams  # `beams` run on, even if every beam can end
+    best = best_candidates(scores, torch.tensor(rows, device=scores.device), scores.new_tensor(totals), count)
+    return [list(zip(*own, strict=True)) for own in zip(*(each.tolist() for each in best), strict=True)]
 
 
 def lay_out(sentences: list[Sentence], beams: int) -> tuple[list[list[int]], list[list[float]]]:
@@ -227,7 +193,9 @@ def best_candidates(
         best, top = (scores[rows] + totals[..., None]).flatten(1).topk(min(count, rows.shape[1] * vocab))
         return best, top // vocab, top % vocab
 
-    peaks = block_peaks(scores)
+    peaks, rest = scores.unfold(1, BLOCK, BLOCK).amax(dim=-1), vocab % BLOCK
+    if rest:  # the last block is short
+        peaks = torch.cat([peaks, scores[:, -rest:].amax(dim=-1, keepdim=True)], dim=1)
     blocks = peaks.shape[1]
     peaks = (peaks[rows] + totals[..., None]).flatten(1)
     top = peaks.topk(min(count, peaks.shape[1])).indices

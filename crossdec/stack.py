@@ -10,10 +10,9 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration import CrossDecConfig
-from .embeddings import TokenEmbedding, count_positions, position_embedding
+from .embeddings import TokenEmbedding, count_positions, position_bias, position_embedding
 from .errors import InputError
 from .pretrained import CrossDecPreTrainedModel
-from .relative_positions import position_bias
 
 
 def make_norm(config: CrossDecConfig) -> nn.Module:
@@ -35,6 +34,8 @@ class Gated(nn.Module):
 
 
 class Layer(GradientCheckpointingLayer):
+    """The parts of every layer: the feed-forward network, and the residual and norm around a sublayer."""
+
     def __init__(self, config: CrossDecConfig, ffn_dim: int) -> None:
         super().__init__()
         activation = ACT2FN[config.activation_function]
@@ -61,6 +62,8 @@ class Layer(GradientCheckpointingLayer):
 
 
 class Stack(CrossDecPreTrainedModel):
+    """The encoder or the decoder: embeddings and positions, then N layers."""
+
     side: str  # "encoder" or "decoder"
 
     def __init__(self, config: CrossDecConfig, layers: list[Layer]) -> None:
@@ -124,7 +127,7 @@ class Stack(CrossDecPreTrainedModel):
 
 
 class Collected:
-    """One tensor from each layer, for `output_attentions` or `output_hidden_states`. None unless wanted."""
+    """Collects a tensor from each layer, if `output_attentions` or `output_hidden_states` wants them."""
 
     def __init__(self, wanted: bool) -> None:
         self.tensors: tuple[Tensor, ...] | None = () if wanted else None
@@ -144,7 +147,7 @@ def may_read(tensor: Tensor, training: bool) -> bool:
 
 
 def check_ids(name: str, ids: Tensor, vocab_size: int, training: bool = False) -> None:
-    """On a GPU an id out of range would end the process with a device-side assertion."""
+    """Refuse an id outside the vocabulary, which on a GPU would end the process with an assertion."""
     if not may_read(ids, training):
         return
     outside = (ids < 0) | (ids >= vocab_size)

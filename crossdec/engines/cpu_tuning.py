@@ -7,17 +7,13 @@ whose copies in saved models can never be mended.
 
 import functools
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
-from crossdec.step import Step
-from crossdec.step_weights import Function, Matmuls
+from crossdec.step import Function, Kernels, Step
 from crossdec.system.devices import without_cudnn_attention
 
 INTEL = hasattr(torch.cpu, "get_capabilities") and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
@@ -32,46 +28,26 @@ FEWEST_STEPS = 12  # that repay packing the weights for one batch
 MOST_PACKED = 2**28  # weights; packing copies them, which a larger decoder may have no memory for
 
 
-class TunedMatmuls(Matmuls):
+class TunedKernels(Kernels):
+    """Chooses each matmul's kernel and weight layout by its shape and the CPU."""
+
+    context = without_cudnn_attention
+
     def __init__(self, model: Any, steps: int | None) -> None:
         size = sum(weight.numel() for weight in model.model.decoder.parameters())
         self.lasting = steps is None
         self.may_copy = size <= MOST_PACKED and (steps or math.inf) >= FEWEST_STEPS
 
-    def repeated(self, weight: Tensor, bias: Tensor | None) -> Function:
-        return prepared(weight, bias, self.lasting) if self.may_copy else unpacked(weight, bias)
-
-    def once(self, weight: Tensor, bias: Tensor | None) -> Function:
-        return unpacked(weight, bias)
-
-    def some_rows(self, weight: Tensor, bias: Tensor | None, rows: Tensor) -> Function:
-        padded = F.pad(rows, (0, round_up(len(rows)) - len(rows)))  # or each batch has a new shape
+    def linear(self, weight: Tensor, bias: Tensor | None, outputs: Tensor | None = None) -> Function:
+        if outputs is None:
+            return prepared(weight, bias, self.lasting) if self.may_copy else unpacked(weight, bias)
+        padded = F.pad(outputs, (0, round_up(len(outputs)) - len(outputs)))  # or each batch has a new shape
         weight, bias = weight[padded], None if bias is None else bias[padded]
-        multiply = prepared(weight, bias, False) if self.may_copy else unpacked(weight, bias)
-        return lambda x: multiply(x)[:, : len(rows)].contiguous()
-
-    @staticmethod
-    def encoding(source: Tensor) -> AbstractContextManager[Any]:
-        return TunedLinear() if source.is_cpu and not INTEL else TunedMatmuls.decoding(source)
-
-    @staticmethod
-    def decoding(source: Tensor) -> AbstractContextManager[Any]:
-        return without_cudnn_attention() if source.is_cuda else nullcontext()
+        multiply = prepared(weight, bias, lasting=False) if self.may_copy else unpacked(weight, bias)
+        return lambda x: multiply(x)[:, : len(outputs)].contiguous()
 
 
-class TunedLinear(TorchFunctionMode):
-    """Sends this thread's calls of `F.linear` to oneDNN where that is faster. It is only for inference."""
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is not F.linear or kwargs or len(args) != 3:
-            return func(*args, **kwargs or {})
-        x, weight, bias = args
-        return unpacked(weight, bias)(x.flatten(0, -2)).unflatten(0, x.shape[:-1])
-
-
-def suits(weight: Tensor) -> bool:
+def suits_onednn(weight: Tensor) -> bool:
     return bool(ONEDNN and torch.backends.mkldnn.enabled) and weight.is_cpu and weight.dtype == torch.float32
 
 
@@ -81,7 +57,7 @@ def unpacked(weight: Tensor, bias: Tensor | None) -> Function:
     fewest, most = max(1, LARGE // weight.numel()), math.inf
     if INTEL:  # there F.linear is as fast, except on some tens of rows, or fewer for a large vocabulary
         fewest, most = max(fewest, 2 if weight.numel() > 2**23 else 16), few
-    if not (suits(weight) and fewest < most):
+    if not (suits_onednn(weight) and fewest < most):
         return lambda x: F.linear(x, weight, bias)
     has_blocks = INTEL and weight.numel() >= WIDE and len(weight) % BLOCK == 0
 
@@ -101,7 +77,7 @@ def unpacked(weight: Tensor, bias: Tensor | None) -> Function:
 
 
 def in_blocks(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """From four rows on, MKL first copies a large weight matrix. It multiplies by small ones in place."""
+    """x·Wᵀ + b by small blocks of W, which MKL reads in place. From four rows on it copies a large W."""
     blocks = weight.unflatten(0, (-1, BLOCK)).mT
     y = torch.bmm(x.expand(len(blocks), -1, -1), blocks).transpose(0, 1).flatten(1)
     return y if bias is None else y.add_(bias)
@@ -109,7 +85,7 @@ def in_blocks(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def prepared(weight: Tensor, bias: Tensor | None, lasting: bool) -> Function:
     """As `unpacked`, but with a copy of the weights in a faster layout, wherever making it pays."""
-    if not (PACK and suits(weight)):
+    if not (PACK and suits_onednn(weight)):
         return unpacked(weight, bias)
     if not INTEL:
         return packed(weight, bias, max(LARGE_PACKED // weight.numel(), 1 if lasting else 2))
@@ -120,7 +96,7 @@ def prepared(weight: Tensor, bias: Tensor | None, lasting: bool) -> Function:
 
 
 def packed(weight: Tensor, bias: Tensor | None, fewest: int) -> Function:
-    """The weights are put into oneDNN's layout by the first call that has that many rows."""
+    """x·Wᵀ + b, with W in oneDNN's layout for `fewest` rows or more. The first such call makes the copy."""
     rearranged, plain = functools.cache(lambda: PACK(weight.detach(), 32)), unpacked(weight, bias)
     return lambda x: onednn(x, rearranged(), bias) if x.shape[0] >= fewest else plain(x)
 
@@ -137,9 +113,9 @@ def pad_rows(x: Tensor) -> Tensor:
 
 
 def round_up(size: int) -> int:
-    """To one of four sizes in each doubling, since oneDNN compiles and keeps a kernel for every shape."""
+    """Round up to one of four sizes in each doubling, since oneDNN compiles a kernel for every shape."""
     step = 1 << max(size.bit_length() - 3, 0)
     return -(-size // step) * step
 
 
-Step.Matmuls = TunedMatmuls
+Step.Kernels = TunedKernels

@@ -1,50 +1,35 @@
-"""The engine that runs a converted copy in CTranslate2. On a CPU it needs neither torch nor transformers."""
+"""The engine that runs a converted copy in CTranslate2. On a CPU it needs neither torch nor transformers.
+
+A copy's folder is named `IDENTITY-STATE`. The identity is a hash of the model's path and the options. The
+state is a hash of its files' sizes and times and of the converter's version. A new state replaces the old.
+"""
 
 import ctypes
+import hashlib
 import importlib.util
+import json
 import os
 import re
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from crossdec.engines.ctranslate2_cache import Converted, damaged
-from crossdec.engines.interface import (
-    DEFAULT_BEAM_THRESHOLD,
-    WIDE_MODEL,
-    EngineOptions,
-    Heads,
-    Hypothesis,
-    led_by,
-)
-from crossdec.engines.workers import ProcessLock
-from crossdec.errors import InputError
+from crossdec.direction import Direction
+from crossdec.engines import Heads, Hypothesis, Rows, led_by
+from crossdec.engines.light_tokenizer import LightTokenizer, read_light_tokenizer
+from crossdec.engines.options import EngineOptions
+from crossdec.engines.workers import WIDE_MODEL, ProcessLock
+from crossdec.errors import FileError, InputError
+from crossdec.system.outputs import private_cache
 
-if TYPE_CHECKING:
-    from crossdec.direction import Direction
-
-# The generation settings that the engine reads. It always renormalizes after banning tokens, so
-# `renormalize_logits` needs nothing.
-FOLLOWED = (
-    "decoder_start_token_id",
-    "forced_bos_token_id",
-    "eos_token_id",
-    "suppress_tokens",
-    "bad_words_ids",
-    "min_length",
-    "min_new_tokens",
-    "length_penalty",
-    "no_repeat_ngram_size",
-)
-# Those that CTranslate2 lacks or defines differently, each with the value that leaves it unused.
-UNSUPPORTED: dict[str, object] = {
-    "begin_suppress_tokens": [],
-    "sequence_bias": None,
-    "repetition_penalty": 1,
-    "exponential_decay_length_penalty": None,
-}
+CACHE_VERSION = 3  # raise it when the same model would be converted differently
+DESCRIPTION = "crossdec.json"
 MAX_THREADS_A_BATCH = 8  # a decoding step is too short to share among more
 LARGE_MODEL = 2**29  # bytes of weights from which they are loaded only once
 LARGE_MODEL_THREADS = 4
@@ -52,27 +37,71 @@ LARGE_MODEL_THREADS = 4
 _ENGINES: "weakref.WeakSet[CTranslate2Engine]" = weakref.WeakSet()
 
 
+@dataclass(frozen=True)
+class Converted:
+    """A CTranslate2 model whose tokens are named by their ids, and what else it takes to run it."""
+
+    folder: Path
+    config: SimpleNamespace
+    settings: dict[str, Any]  # the generation config
+    compute_type: str
+    alignment_heads: Heads
+    tokenizer_facts: dict[str, Any] | None  # None if only transformers can run the tokenizer
+
+    @classmethod
+    def read(cls, folder: Path) -> "Converted":
+        try:
+            fields = json.loads((folder / DESCRIPTION).read_bytes())
+            return cls(folder, SimpleNamespace(**fields.pop("config")), **fields)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            raise _damaged(folder, error) from error
+
+    def write(self) -> None:
+        fields = {**vars(self), "config": vars(self.config)}
+        Path(fields.pop("folder"), DESCRIPTION).write_text(json.dumps(fields), "utf-8")
+
+    def light_tokenizer(self) -> LightTokenizer | None:
+        try:
+            return read_light_tokenizer(self.folder, self.tokenizer_facts) if self.tokenizer_facts else None
+        except Exception as error:  # `tokenizers` raises plain ones
+            raise _damaged(self.folder, error) from error
+
+
+def cache_folder(name: str, stamps: list[Any] | None, options: EngineOptions) -> Path:
+    """Where the copy of a model belongs. `name` is its real path, its Hub name or a hash of its content."""
+    chooser = options.choose_heads
+    identity = [
+        name,
+        [options.int8, options.shortlist, options.dtype or "float32"],
+        chooser and f"{chooser.__module__}.{chooser.__qualname__}",
+    ]
+    state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), stamps]
+    cache = private_cache(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"), "ctranslate2")
+    hashes = (hashlib.sha256(json.dumps(each).encode()).hexdigest()[:16] for each in (identity, state))
+    return cache / "-".join(hashes)
+
+
 def require_ctranslate2() -> None:
     if importlib.util.find_spec("ctranslate2") is None:
         raise InputError("CTranslate2 is not installed; run `pip install ctranslate2`.")
 
 
-def check_options(options: EngineOptions, models: int) -> None:
-    require_ctranslate2()
-    if options.beam_threshold not in (None, DEFAULT_BEAM_THRESHOLD):
-        raise InputError("CTranslate2 prunes no beams; leave out `beam_threshold`, or use `engine=torch`.")
-    if models > 1:
-        raise InputError("CTranslate2 cannot run an ensemble; use `engine=torch`, or give one `model`.")
+def starts_from_tag(config: Any) -> bool:
+    """Whether the start token depends on the direction, so that a conversion cannot fix it."""
+    return bool(config.language_token_ids) and config.language_tag_position == "decoder_start"
 
 
 class CTranslate2Engine:
-    """CTranslate2 fixes the threads of a batch when it loads a model. So a model is loaded once for batches
+    """The `Engine` for a converted copy.
+
+    CTranslate2 fixes the threads of a batch when it loads a model. So a model is loaded once for batches
     side by side and, if a batch ever has the cores to itself, once more for that.
     """
 
     def __init__(self, converted: Converted, device: str | None, cores: int) -> None:
         self.converted, self.config, self.cores = converted, converted.config, cores
         self.device, self.device_index = _choose_device(device)
+        self.has_shortlist = (converted.folder / "vmap.txt").exists()
         weights = converted.folder / "model.bin"
         self.is_large = weights.is_file() and weights.stat().st_size >= LARGE_MODEL
         self.workers = cores if self.device == "cpu" else 1
@@ -84,24 +113,19 @@ class CTranslate2Engine:
         self._translator(1 if self.config.d_model >= WIDE_MODEL and not self.is_large else self.workers)
 
     def use_threads(self, count: int) -> None:
+        """Let the calling thread's next batches use this many cores."""
         self._local.is_alone = count == self.cores
 
     def search(
-        self,
-        sources: list[list[int]],
-        max_lengths: list[int],
-        direction: "Direction",
-        beams: int,
-        n_best: int,
-        **settings: Any,
+        self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **settings: Any
     ) -> list[list[Hypothesis]]:
         saved = self._settings(direction)
         suppressed = _as_list(saved["suppress_tokens"]) + _as_list(settings.get("suppress_tokens"))
         settings = saved | settings | {"suppress_tokens": suppressed}
-        highest = max(max_lengths)
+        highest = max(limits)
         found = self._search_up_to(sources, highest, settings, beams, n_best)
         # CTranslate2 has one limit for a batch, so a sentence that reaches its own is searched again.
-        for index, limit in enumerate(max_lengths):
+        for index, limit in enumerate(limits):
             if limit < highest and len(found[index][0].ids) >= limit:
                 (found[index],) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
             elif limit < highest and any(len(each.ids) >= limit for each in found[index]):
@@ -109,8 +133,8 @@ class CTranslate2Engine:
                 found[index] = led_by(found[index][0], again, n_best)
         return found
 
-    def score(self, sources: list[list[int]], labels: list[list[int]], direction: "Direction") -> list[float]:
-        start = [direction.start_token_id] if self.converted.starts_from_tag else []
+    def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
+        start = [direction.start_token_id] if starts_from_tag(self.config) else []
         results = self._run(
             "score_batch",
             self._sources(sources),
@@ -118,10 +142,8 @@ class CTranslate2Engine:
         )
         return [sum(result.log_probs[len(direction.tag("first_target")) :]) for result in results]
 
-    def attention(
-        self, sources: list[list[int]], targets: list[list[int]], direction: "Direction", heads: Heads
-    ) -> list[np.ndarray]:
-        """The heads were fixed at conversion. Each target is forced as a prefix, and one more step is run."""
+    def attention(self, sources: Rows, targets: Rows, direction: Direction, heads: Heads) -> list[np.ndarray]:
+        """Force each target as a prefix and run one more step. The heads were fixed at conversion."""
         prefix, forced = self._prefix(self._settings(direction))
         room = self.config.max_position_embeddings - forced - 1
         targets = [ids[:room] for ids in targets]
@@ -141,7 +163,7 @@ class CTranslate2Engine:
         ]
 
     def _search_up_to(
-        self, sources: list[list[int]], limit: int, settings: dict[str, Any], beams: int, n_best: int
+        self, sources: Rows, limit: int, settings: dict[str, Any], beams: int, n_best: int
     ) -> list[list[Hypothesis]]:
         prefix, forced = self._prefix(settings)
         longest = min(limit + forced, self.config.max_position_embeddings)
@@ -164,7 +186,7 @@ class CTranslate2Engine:
             end_token=eos,
             max_decoding_length=longest,
             min_decoding_length=min(max(shortest, 0), longest),
-            use_vmap=self.converted.has_shortlist,
+            use_vmap=self.has_shortlist,
             return_scores=True,
         )
         return [
@@ -175,16 +197,16 @@ class CTranslate2Engine:
             for result in results
         ]
 
-    def _settings(self, direction: "Direction") -> dict[str, Any]:
+    def _settings(self, direction: Direction) -> dict[str, Any]:
         return self.converted.settings | direction.generate_options()
 
     def _prefix(self, settings: dict[str, Any]) -> tuple[list[int], int]:
         """The tokens that every target begins with, and how many of them the decoder has to write."""
         forced = _as_list(settings["forced_bos_token_id"])
-        start = [settings["decoder_start_token_id"]] if self.converted.starts_from_tag else []
+        start = [settings["decoder_start_token_id"]] if starts_from_tag(self.config) else []
         return start + forced, len(forced)
 
-    def _sources(self, sources: list[list[int]]) -> list[list[str]]:
+    def _sources(self, sources: Rows) -> list[list[str]]:
         if max(map(len, sources)) > (positions := self.config.max_position_embeddings):
             raise InputError(f"A source has more tokens than max_position_embeddings={positions}; split it.")
         return [self._names(ids, self.config.vocab_size) for ids in sources]
@@ -201,6 +223,7 @@ class CTranslate2Engine:
         return getattr(translator, method)(*batch, max_input_length=0, **options)
 
     def _translator(self, workers: int) -> Any:
+        """The model as loaded for that many batches at once."""
         with self._lock:
             if workers not in self._translators:
                 # Another process replaces the copy when the model changes; the one in memory still serves.
@@ -238,7 +261,7 @@ class CTranslate2Engine:
                     "`pip install nvidia-cublas-cu12` and add that package's lib folder to LD_LIBRARY_PATH, "
                     "or use `device=cpu` or `engine=torch`."
                 ) from error
-            raise damaged(folder, error) from error
+            raise _damaged(folder, error) from error
         return translator
 
 
@@ -257,12 +280,16 @@ def _choose_device(name: str | None) -> tuple[str, int]:
     return device.type, device.index or 0
 
 
+def _damaged(folder: Path, error: Exception) -> FileError:
+    return FileError(f"CTranslate2 cannot load {folder} ({error}); delete it to convert again.")
+
+
 def _as_list(ids: int | list[int] | None) -> list[int]:
     return [] if ids is None else [ids] if isinstance(ids, int) else list(ids)
 
 
 def _abandon_translators() -> None:
-    """A translator's threads stay in the parent, and its destructor would wait for them forever."""
+    """Leak the translators in a forked child, where a destructor would wait for the parent's threads."""
     for engine in _ENGINES:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine._translators))
         engine._translators = {}

@@ -1,4 +1,7 @@
-"""The part of a transformers tokenizer that translating needs, without importing transformers."""
+"""The part of a transformers tokenizer that translating needs, without importing transformers.
+
+That import would take nine tenths of the time in which the CTranslate2 engine says its first word.
+"""
 
 import json
 import re
@@ -8,97 +11,66 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from crossdec.direction import adds_tags
+
 # Only the tokenizers that tag each text with a language have the last two.
 ATTRIBUTES = ("eos_token_id", "unk_token_id", "pad_token_id", "all_special_ids", "src_lang", "prefix_tokens")
 PROBE = " I do n't know , said Zoë .  L'été 12 東京 🙂 </s> <eos> <unk> ! "
 
 
 class LightTokenizer(ABC):
-    is_fast: bool
-    unk_token_id: int | None
+    """Stands in for a transformers tokenizer. Its methods and attributes have that one's names."""
 
     def __call__(
         self,
-        text: str | list[str] | None = None,
+        text: Any = None,
         *,
-        text_target: str | list[str] | None = None,
+        text_target: Any = None,
         add_special_tokens: bool = True,
-        return_offsets_mapping: bool = False,
         verbose: bool = False,
     ) -> dict[str, Any]:
         given = text_target if text is None else text
-        texts = [given] if isinstance(given, str) else given or []
-        found = self._encode(texts, text is None, add_special_tokens, return_offsets_mapping)
-        return {name: rows[0] for name, rows in found.items()} if isinstance(given, str) else found
+        rows = self._encode([given] if isinstance(given, str) else given, text is None, add_special_tokens)
+        return {"input_ids": rows[0] if isinstance(given, str) else rows}
 
     def __len__(self) -> int:
         return len(self.get_vocab())
-
-    def convert_ids_to_tokens(self, ids: int | list[int]) -> Any:
-        return self._token(ids) if isinstance(ids, int) else list(map(self._token, ids))
-
-    def convert_tokens_to_ids(self, tokens: str | list[str]) -> Any:
-        if not isinstance(tokens, str):
-            return list(map(self.convert_tokens_to_ids, tokens))
-        return self.unk_token_id if (found := self._id(tokens)) is None else found
-
-    @abstractmethod
-    def decode(self, ids: list[int], skip_special_tokens: bool = False) -> str: ...
 
     @abstractmethod
     def get_vocab(self) -> dict[str, int]: ...
 
     @abstractmethod
-    def _encode(
-        self, texts: list[str], are_targets: bool, special: bool, offsets: bool
-    ) -> dict[str, Any]: ...
-
-    @abstractmethod
-    def _token(self, index: int) -> str | None: ...
-
-    @abstractmethod
-    def _id(self, token: str) -> int | None: ...
+    def _encode(self, texts: list[str], are_targets: bool, special: bool) -> list[list[int]]: ...
 
 
 class LightFastTokenizer(LightTokenizer):
     """For any tokenizer that the `tokenizers` library runs."""
 
-    is_fast = True
-
     def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
         vars(self).update(facts)
-        self.backend_tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.backend_tokenizer.no_padding()
-        self.backend_tokenizer.no_truncation()
-        self.backend_tokenizer.encode_special_tokens = facts["split_special_tokens"]
-
-    @staticmethod
-    def save(tokenizer: Any, folder: Path) -> None:
-        tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
+        self._backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._backend.no_padding()
+        self._backend.no_truncation()
+        self._backend.encode_special_tokens = facts["split_special_tokens"]
 
     def decode(self, ids: list[int], skip_special_tokens: bool = False) -> str:
-        return self.backend_tokenizer.decode(ids, skip_special_tokens=skip_special_tokens)
+        return self._backend.decode(ids, skip_special_tokens=skip_special_tokens)
+
+    def convert_ids_to_tokens(self, index: int) -> str | None:
+        return self._backend.id_to_token(index)
 
     def get_vocab(self) -> dict[str, int]:
-        return self.backend_tokenizer.get_vocab()
+        return self._backend.get_vocab()
 
-    def _encode(self, texts: list[str], are_targets: bool, special: bool, offsets: bool) -> dict[str, Any]:
-        encodings = self.backend_tokenizer.encode_batch(texts, add_special_tokens=special)
-        found = {"input_ids": [each.ids for each in encodings]}
-        return found | {"offset_mapping": [each.offsets for each in encodings]} if offsets else found
-
-    def _token(self, index: int) -> str | None:
-        return self.backend_tokenizer.id_to_token(index)
-
-    def _id(self, token: str) -> int | None:
-        return self.backend_tokenizer.token_to_id(token)
+    def _encode(self, texts: list[str], are_targets: bool, special: bool) -> list[list[int]]:
+        return [each.ids for each in self._backend.encode_batch(texts, add_special_tokens=special)]
 
 
 class LightMarianTokenizer(LightTokenizer):
     """For OPUS-MT: a SentencePiece model for each side, whose pieces one vocabulary numbers."""
 
-    is_fast = False
     eos_token_id: int
+    unk_token_id: int
     all_special_ids: list[int]
 
     def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
@@ -115,13 +87,6 @@ class LightMarianTokenizer(LightTokenizer):
         # Added tokens and a leading language tag are never split into pieces.
         self._whole = re.compile("({})".format("|".join([*map(re.escape, whole), r"(?s:^>>.*?<<)"])))
 
-    @staticmethod
-    def save(tokenizer: Any, folder: Path) -> None:
-        (folder / "source.spm").write_bytes(tokenizer.spm_source.serialized_model_proto())
-        (folder / "target.spm").write_bytes(tokenizer.spm_target.serialized_model_proto())
-        pieces = [tokenizer.get_vocab(), list(tokenizer.get_added_vocab())]
-        (folder / "pieces.json").write_text(json.dumps(pieces), "utf-8")
-
     def decode(self, ids: list[int], skip_special_tokens: bool = False) -> str:
         text, run = "", []
         for index in ids:
@@ -131,23 +96,21 @@ class LightMarianTokenizer(LightTokenizer):
                 text, run = f"{text}{self._source.decode_pieces(run)}{self._tokens[index]} ", []
         return (text + self._source.decode_pieces(run)).replace("▁", " ").strip()
 
+    def convert_ids_to_tokens(self, index: int) -> str | None:
+        return self._tokens.get(index)
+
     def get_vocab(self) -> dict[str, int]:
         return dict(self._ids)
 
-    def _encode(self, texts: list[str], are_targets: bool, special: bool, offsets: bool) -> dict[str, Any]:
+    def _encode(self, texts: list[str], are_targets: bool, special: bool) -> list[list[int]]:
         model, rows = self._target if are_targets else self._source, []
         for text in texts:
             pieces: list[str] = []
             for number, part in enumerate(self._whole.split(text)):
                 pieces += [part] if number % 2 else model.encode(part, out_type=str)
-            rows.append(self.convert_tokens_to_ids(pieces) + [self.eos_token_id] * special)
-        return {"input_ids": rows}
-
-    def _token(self, index: int) -> str | None:
-        return self._tokens.get(index)
-
-    def _id(self, token: str) -> int | None:
-        return self._ids.get(token)
+            ids = [self._ids.get(piece, self.unk_token_id) for piece in pieces]
+            rows.append([*ids, self.eos_token_id] if special else ids)
+        return rows
 
 
 def read_light_tokenizer(folder: Path, facts: dict[str, Any]) -> LightTokenizer:
@@ -157,9 +120,12 @@ def read_light_tokenizer(folder: Path, facts: dict[str, Any]) -> LightTokenizer:
 def save_light_tokenizer(tokenizer: Any, folder: Path) -> dict[str, Any] | None:
     """Write a stand-in's files and return its facts, or None if none behaves as the real tokenizer does."""
     if tokenizer.is_fast:
-        LightFastTokenizer.save(tokenizer, folder)
+        tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     elif type(tokenizer).__name__ == "MarianTokenizer" and not tokenizer.separate_vocabs:
-        LightMarianTokenizer.save(tokenizer, folder)
+        (folder / "source.spm").write_bytes(tokenizer.spm_source.serialized_model_proto())
+        (folder / "target.spm").write_bytes(tokenizer.spm_target.serialized_model_proto())
+        pieces = [tokenizer.get_vocab(), list(tokenizer.get_added_vocab())]
+        (folder / "pieces.json").write_text(json.dumps(pieces), "utf-8")
     else:
         return None
     names = (*ATTRIBUTES, "is_fast", "split_special_tokens")
@@ -170,9 +136,8 @@ def save_light_tokenizer(tokenizer: Any, folder: Path) -> dict[str, Any] | None:
 
 
 def _behaviour(tokenizer: Any, text: str) -> list[Any]:
+    """How a tokenizer encodes a text and decodes it again."""
     ids = tokenizer(text, verbose=False)["input_ids"]
     # A tokenizer that adds language tags is never asked for targets.
-    target = (
-        None if hasattr(tokenizer, "src_lang") else tokenizer(text_target=text, verbose=False)["input_ids"]
-    )
+    target = None if adds_tags(tokenizer) else tokenizer(text_target=text, verbose=False)["input_ids"]
     return [ids, target, *(tokenizer.decode(ids, skip_special_tokens=skip) for skip in (False, True))]

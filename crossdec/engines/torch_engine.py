@@ -3,8 +3,9 @@
 import copy
 import dataclasses
 import math
+import random
 import zlib
-from contextlib import nullcontext
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,33 +13,235 @@ import torch
 from torch import Tensor
 from transformers import Cache, GenerationConfig
 
-from crossdec.data.shortlist import Shortlist
+from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
-from crossdec.eligibility import model_obstacle
-from crossdec.engines import teacher_forcing
-from crossdec.engines.cpu_tuning import TunedMatmuls
-from crossdec.engines.ensemble import Ensemble
-from crossdec.engines.interface import Heads, Hypothesis, led_by
-from crossdec.engines.sampling import Sampling, sample
-from crossdec.engines.settings import first_tokens, named_tokens, renumbered, saved_settings
-from crossdec.engines.workers import batches, use_torch_threads
+from crossdec.engines import Heads, Hypothesis, Rows, led_by
+from crossdec.engines.workers import batches
 from crossdec.errors import InputError
-from crossdec.generation import id_list, search_options
+from crossdec.generation import id_list, merge_settings, model_obstacle, search_options, setting_obstacle
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.search import Decoding, SearchOptions, search
 from crossdec.search import Hypothesis as RawHypothesis
-from crossdec.step import Step
+from crossdec.step import Step, StepDecoding
+from crossdec.storage.shortlist import Shortlist
 from crossdec.system.devices import without_cudnn_attention
 
 ENCODER_TOKENS = 512  # at a time on a CPU, so that the activations stay in its cache
 SAMPLING_EPSILON = 0.02  # less likely tokens are never drawn, so that no sample is wasted on nonsense
+# These choose how `generate()` works or what else it returns, and not the tokens.
+IRRELEVANT = (
+    "use_cache",
+    "cache_implementation",
+    "output_attentions",
+    "output_hidden_states",
+    "output_logits",
+)
+NAMING_TOKENS = (
+    "decoder_start_token_id",
+    "eos_token_id",
+    "forced_bos_token_id",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "bad_words_ids",
+    "sequence_bias",
+)
 
 
 class Searched(NamedTuple):
+    """What a search found, in its own terms, with the rules that it followed."""
+
     found: list[list[RawHypothesis]]
     options: SearchOptions
     limits: list[int]
     forced: int  # tokens at the start of each hypothesis that the model did not choose
+
+
+class TorchEngine:
+    """The `Engine` for torch models, which must not change while it is in use.
+
+    Several models are an ensemble, which follows the first one's generation config.
+    """
+
+    def __init__(
+        self,
+        *models: CrossDecForConditionalGeneration,
+        beam_threshold: float | None = None,
+        shortlist: Shortlist | None = None,
+    ) -> None:
+        self.models, self.model, self.beam_threshold = models, models[0], beam_threshold
+        self.settings = saved_settings(self.model)
+        self.shortlist = shortlist and shortlist.including(named_tokens(self.settings, self.model.config))
+        self.device = torch.device("cpu") if self.model.device.type == "meta" else self.model.device
+        self.positions = min(model.config.max_position_embeddings for model in models)
+        self.steps: list[Step | None] = []  # None for a model that has to run through `forward`
+        for model in models:
+            if (obstacle := model_obstacle(model)) and shortlist:
+                raise InputError(f"`shortlist` cannot be used with {obstacle}; leave out one of the two.")
+            with torch.no_grad():
+                self.steps.append(None if obstacle else Step(model))
+
+    def search(
+        self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **settings: Any
+    ) -> list[list[Hypothesis]]:
+        def find(beams: int, n_best: int) -> list[list[Hypothesis]]:
+            return self._find(sources, limits, direction, beams, n_best, **settings)
+
+        if n_best == 1 or self.beam_threshold is None:
+            return find(beams, n_best)
+        # Beams that pruning keeps only to fill the list can overtake the winner of the plain search. So the
+        # rest of the list comes from a second search, wide enough to spare those that do.
+        pairs = zip(find(beams, 1), find(max(beams, 2 * n_best), 2 * n_best), strict=True)
+        return [led_by(best, others, n_best) for (best,), others in pairs]
+
+    def sample(
+        self, sources: Rows, limits: list[int], direction: Direction, count: int, seed: int
+    ) -> list[list[Hypothesis]]:
+        """`count` samples for each source, which depend on it and the seed and not on its batch."""
+        seeds = [zlib.crc32(repr((seed, ids)).encode()) for ids in sources]
+        return self._find(sources, limits, direction, count, count, seeds=seeds)
+
+    @torch.inference_mode()
+    @without_cudnn_attention()
+    def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
+        (source_ids, real), (label_ids, counted) = self._padded(sources), self._padded(labels)
+        inputs, _ = self._padded([[direction.start_token_id, *ids[:-1]] for ids in labels])
+        scores = []
+        for model in self.models:
+            logits = model(source_ids, real, decoder_input_ids=inputs, use_cache=False).logits
+            scores.append(logits.float().log_softmax(dim=-1).gather(2, label_ids[..., None])[..., 0])
+        given = len(direction.tag("first_target"))
+        return log_mean(scores).masked_fill(~counted, 0)[:, given:].sum(dim=1).tolist()
+
+    def attention(self, sources: Rows, targets: Rows, direction: Direction, heads: Heads) -> list[np.ndarray]:
+        chosen = tuple(zip(*heads, strict=True))
+        return [each[chosen].mean(axis=0) for each in self.cross_attention(sources, targets, direction)]
+
+    @torch.inference_mode()
+    @without_cudnn_attention()
+    def cross_attention(self, sources: Rows, targets: Rows, direction: Direction) -> list[np.ndarray]:
+        """The first model's cross-attention, (layers, heads, tgt_len + 1, src_len) for each pair."""
+        prefix = [token for token in self.first_tokens(direction) if token is not None]
+        inputs = [(prefix + ids)[: self.positions] for ids in targets]
+        ids, real = self._padded(sources)
+        output = self.model.model(
+            attention_mask=real,
+            encoder_outputs=self.model.get_encoder()(ids, real),
+            decoder_input_ids=self._padded(inputs)[0],
+            use_cache=False,
+            output_attentions=True,
+        )
+        weights = torch.stack(output.cross_attentions, dim=1).float().cpu().numpy()
+        return [
+            each[:, :, len(prefix) - 1 : len(target), : len(source)]
+            for each, source, target in zip(weights, sources, inputs, strict=True)
+        ]
+
+    def first_tokens(self, direction: Direction) -> tuple[int, int | None]:
+        """The token that the decoder starts from, and the one that it is forced to write first."""
+        settings = vars(self.settings) | direction.generate_options()
+        return settings["decoder_start_token_id"], settings["forced_bos_token_id"]
+
+    @torch.inference_mode()
+    @without_cudnn_attention()
+    def run(
+        self,
+        sources: Rows,
+        limits: list[int],
+        direction: Direction,
+        beams: int,
+        n_best: int,
+        history: list[Tensor] | None = None,
+        allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
+        seeds: list[int] | None = None,  # one for each source, to sample in place of searching
+        **changes: Any,  # to the generation config
+    ) -> Searched:
+        """Encode the sources and run the core's search, whose hypotheses keep their tags and <eos>."""
+        settings = self._settings_for(direction, allowed, changes)
+        processors = self.model._get_logits_processor(settings, input_ids_seq_length=1, device=self.device)
+        options = search_options(settings, processors, self.beam_threshold)
+        options = dataclasses.replace(options, beams=beams, n_best=n_best)
+
+        forced = int(settings.forced_bos_token_id is not None)
+        prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
+        limits = [min(limit + forced, self.positions) for limit in limits]
+        decoding = self._start(sources, allowed)
+        if seeds:
+            found = sample(decoding, prefix, limits, options, seeds, SAMPLING_EPSILON)
+        else:
+            found = search(decoding, prefix, limits, options, history)
+        if any(hypotheses[0].score == -math.inf for hypotheses in found):
+            raise InputError(
+                "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "
+                "or its generation_config.json forbids every token."
+            )
+        return Searched(found, options, limits, forced)
+
+    def _find(
+        self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **options: Any
+    ) -> list[list[Hypothesis]]:
+        """As `run`, but within the shortlist if there is one, and giving only the ids of the text."""
+        allowed = self.shortlist.allowed(sources) if self.shortlist else None
+        if allowed and options.get("suppress_tokens"):  # a token that is off the list has no number
+            options["suppress_tokens"] = sorted({*options["suppress_tokens"]} & {*allowed})
+        done = self.run(sources, limits, direction, beams, n_best, allowed=allowed, **options)
+        ids = allowed or range(self.model.config.target_vocab_size)
+
+        def text_of(hypothesis: RawHypothesis) -> Hypothesis:
+            tokens = [token for token in hypothesis.tokens[done.forced :] if token not in done.options.eos]
+            return Hypothesis([ids[token] for token in tokens], hypothesis.score)
+
+        return [list(map(text_of, hypotheses)) for hypotheses in done.found]
+
+    def _start(self, sources: Rows, allowed: list[int] | None) -> Decoding:
+        """Run each model's encoder, and return the decoder before its first step."""
+        ids, real = self._padded(sources)
+        decodings: list[Decoding] = []
+        for model, step in zip(self.models, self.steps, strict=True):
+            source = encode(model, ids, real)
+            if step is None:
+                decodings.append(ForwardDecoding(model, source, real))
+            else:
+                weights = step.only(ids.new_tensor(allowed)) if allowed else step
+                decodings.append(StepDecoding(weights, source, real))
+        return Ensemble(decodings) if len(decodings) > 1 else decodings[0]
+
+    def _settings_for(
+        self, direction: Direction, allowed: list[int] | None, changes: dict[str, Any]
+    ) -> GenerationConfig:
+        """The generation config of one search."""
+        settings = copy.copy(self.settings)
+        suppressed = id_list(settings.suppress_tokens) + id_list(changes.get("suppress_tokens"))
+        vars(settings).update(changes, suppress_tokens=suppressed or None)
+        settings.decoder_start_token_id, settings.forced_bos_token_id = self.first_tokens(direction)
+        if settings.min_new_tokens is not None:
+            settings.min_length = settings.min_new_tokens + 1
+        if allowed is not None:
+            places = {token: place for place, token in enumerate(allowed)}
+            settings = renumbered(settings, lambda token: places.get(token, token))
+        self.model._prepare_special_tokens(settings, device=self.device)
+        return settings
+
+    def _padded(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """The ids, and a mask that is True on real tokens, each (batch, length)."""
+        lengths = torch.tensor([len(row) for row in rows], device=self.device)
+        longest = max(map(len, rows))
+        ids = lengths.new_tensor([row + [0] * (longest - len(row)) for row in rows])
+        return ids, torch.arange(longest, device=self.device) < lengths[:, None]
+
+
+def encode(model: CrossDecForConditionalGeneration, ids: Tensor, real: Tensor) -> Tensor:
+    """The encoder's output, (batch, src_len, d_model). A CPU does better on a few rows of like length."""
+    encoder = model.get_encoder()
+    if not ids.is_cpu or ids.numel() <= ENCODER_TOKENS:
+        return encoder(ids, real, return_dict=True).last_hidden_state
+    lengths, source = real.sum(dim=1).tolist(), None
+    for rows in batches(lengths, ENCODER_TOKENS):
+        longest = lengths[rows[0]]
+        piece = encoder(ids[rows, :longest], real[rows, :longest], return_dict=True).last_hidden_state
+        source = piece.new_zeros(*ids.shape, piece.shape[2]) if source is None else source
+        source[rows, :longest] = piece
+    assert source is not None
+    return source
 
 
 class ForwardDecoding:
@@ -66,175 +269,112 @@ class ForwardDecoding:
         self.cache.reorder_cache(torch.tensor(parents))
 
 
-class Member:
-    """One model with its weights fused, so it must not change while it is in use."""
+class Ensemble:
+    """Several decodings as one, which averages their probabilities. They must share a target vocabulary."""
 
-    def __init__(self, model: CrossDecForConditionalGeneration) -> None:
-        self.model, self.obstacle = model, model_obstacle(model)
-        with torch.no_grad():
-            self.step = None if self.obstacle else Step(model)
+    def __init__(self, members: Sequence[Decoding]) -> None:
+        self.members = members
 
-    def encode(self, ids: Tensor, real: Tensor) -> Tensor:  # (batch, src_len, d_model)
-        with nullcontext() if self.obstacle else TunedMatmuls.encoding(ids):
-            return self.model.get_encoder()(ids, real, return_dict=True).last_hidden_state
+    def step(self, tokens: Tensor) -> Tensor:
+        return log_mean([member.step(tokens).float().log_softmax(dim=-1) for member in self.members])
 
-    def encode_in_pieces(self, ids: Tensor, real: Tensor) -> Tensor:
-        """The decoder needs many rows to be efficient. The encoder does better on a few of like length."""
-        lengths, source = real.sum(dim=1).tolist(), None
-        for rows in batches(lengths, ENCODER_TOKENS):
-            longest = lengths[rows[0]]
-            piece = self.encode(ids[rows, :longest], real[rows, :longest])
-            source = piece.new_zeros(*ids.shape, piece.shape[2]) if source is None else source
-            source[rows, :longest] = piece
-        assert source is not None
-        return source
-
-    def start(self, ids: Tensor, real: Tensor, allowed: list[int] | None, beams: int) -> Decoding:
-        is_large = ids.is_cpu and ids.numel() > ENCODER_TOKENS
-        source = self.encode_in_pieces(ids, real) if is_large else self.encode(ids, real)
-        if self.step is None:
-            return ForwardDecoding(self.model, source, real)
-        step = self.step if allowed is None else self.step.only(ids.new_tensor(allowed))
-        return step.start(source, real, beams)
+    def select(self, parents: list[int]) -> None:
+        for member in self.members:
+            member.select(parents)
 
 
-class TorchEngine:
-    """Several models are an ensemble, which follows the first one's generation config."""
+def log_mean(log_probabilities: list[Tensor]) -> Tensor:
+    """The logarithm of the mean of the probabilities."""
+    return torch.stack(log_probabilities).logsumexp(dim=0) - math.log(len(log_probabilities))
 
-    use_threads = staticmethod(use_torch_threads)
 
-    def __init__(
-        self,
-        *models: CrossDecForConditionalGeneration,
-        beam_threshold: float | None = None,
-        shortlist: Shortlist | None = None,
-    ) -> None:
-        self.models, self.model, self.beam_threshold = models, models[0], beam_threshold
-        self.settings = saved_settings(self.model, "torch", {})
-        self.settings.forced_eos_token_id = None  # each sentence ends at its own limit, without <eos>
-        self.shortlist = shortlist and shortlist.including(named_tokens(self.settings, self.model.config))
-        self.device = torch.device("cpu") if self.model.device.type == "meta" else self.model.device
-        self.positions = min(model.config.max_position_embeddings for model in models)
-        self.members = [Member(model) for model in models]
-        if shortlist and (obstacle := next(filter(None, (each.obstacle for each in self.members)), None)):
-            raise InputError(f"`shortlist` cannot be used with {obstacle}; leave out one of the two.")
+def sample(
+    decoding: Decoding,
+    prefix: Tensor,
+    limits: list[int],
+    options: SearchOptions,
+    seeds: Sequence[int],
+    epsilon: float,
+) -> list[list[RawHypothesis]]:
+    """Draw `options.beams` samples for each sentence, best first, by epsilon sampling (Hewitt et al., 2022).
 
-    def search(
-        self,
-        sources: list[list[int]],
-        max_lengths: list[int],
-        direction: Direction,
-        beams: int,
-        n_best: int,
-        **settings: Any,
-    ) -> list[list[Hypothesis]]:
-        def find(beams: int, n_best: int) -> list[list[Hypothesis]]:
-            return self.find(sources, max_lengths, direction, beams, n_best, **settings)
+    A token that is less likely than `epsilon` is never drawn, unless it is the likeliest.
+    """
+    generators = [random.Random(seed) for seed in seeds]
+    finished: list[list[RawHypothesis]] = [[] for _ in limits]
+    # Samples that agree so far share one row: (its sentence, the hypothesis, how many samples it stands for).
+    rows, ids = [(sentence, RawHypothesis(0.0), options.beams) for sentence in range(len(limits))], prefix
 
-        if n_best == 1 or self.beam_threshold is None:
-            return find(beams, n_best)
-        # Beams that pruning keeps only to fill the list can overtake the winner of the plain search. So the
-        # rest of the list comes from a second search, wide enough to spare those that do.
-        pairs = zip(find(beams, 1), find(max(beams, 2 * n_best), 2 * n_best), strict=True)
-        return [led_by(best, others, n_best) for (best,), others in pairs]
+    while rows:
+        scores = options.constrain(ids, decoding.step(ids[:, -1]).float().log_softmax(dim=-1))
+        before, rows, parents = rows, [], []
+        for row, choices in enumerate(likely_tokens(scores, epsilon)):
+            sentence, hypothesis, count = before[row]
+            if not choices:  # every token is forbidden
+                finished[sentence] += [hypothesis._replace(score=-math.inf)] * count
+                continue
+            best = max(choices.values())
+            weights = [math.exp(score - best) for score in choices.values()]
+            drawn = generators[sentence].choices(list(choices), weights, k=count)
+            for token in dict.fromkeys(drawn):
+                total, grown = hypothesis.score + choices[token], (*hypothesis.tokens, token)
+                if token in options.eos or len(grown) >= limits[sentence]:
+                    ended = RawHypothesis(total / len(grown) ** options.length_penalty, grown)
+                    finished[sentence] += [ended] * drawn.count(token)
+                else:
+                    rows.append((sentence, RawHypothesis(total, grown), drawn.count(token)))
+                    parents.append(row)
+        if rows:
+            decoding.select(parents)
+            ids = options.extend(ids, parents, [hypothesis.tokens[-1] for _, hypothesis, _ in rows])
+    return [sorted(samples, key=lambda each: -each.score) for samples in finished]
 
-    def find(
-        self,
-        sources: list[list[int]],
-        max_lengths: list[int],
-        direction: Direction,
-        beams: int,
-        n_best: int,
-        sampling: Sampling | None = None,
-        **settings: Any,
-    ) -> list[list[Hypothesis]]:
-        allowed = self.shortlist.allowed(sources) if self.shortlist else None
-        if allowed and settings.get("suppress_tokens"):  # a token that is off the list has no number
-            settings["suppress_tokens"] = sorted({*settings["suppress_tokens"]} & {*allowed})
-        done = self.run(sources, max_lengths, direction, beams, n_best, None, allowed, sampling, **settings)
-        ids, eos = allowed or range(self.model.config.target_vocab_size), done.options.eos
-        return [
-            [
-                Hypothesis(
-                    [ids[token] for token in each.tokens[done.forced :] if token not in eos], each.score
-                )
-                for each in hypotheses
-            ]
-            for hypotheses in done.found
-        ]
 
-    def sample(
-        self, sources: list[list[int]], max_lengths: list[int], direction: Direction, count: int, seed: int
-    ) -> list[list[Hypothesis]]:
-        sampling = Sampling([zlib.crc32(repr((seed, ids)).encode()) for ids in sources], SAMPLING_EPSILON)
-        return self.find(sources, max_lengths, direction, count, count, sampling)
+def likely_tokens(scores: Tensor, epsilon: float) -> list[dict[int, float]]:
+    """For each row, the tokens that may be drawn, with their log-probabilities."""
+    probabilities = scores.softmax(dim=-1)
+    floor = probabilities.amax(dim=-1, keepdim=True).clamp(max=epsilon)
+    rows, tokens = ((probabilities >= floor) & (probabilities > 0)).nonzero().T
+    found: list[dict[int, float]] = [{} for _ in scores]
+    for row, token, score in zip(rows.tolist(), tokens.tolist(), scores[rows, tokens].tolist(), strict=True):
+        found[row][token] = score
+    return found
 
-    def score(self, sources: list[list[int]], labels: list[list[int]], direction: Direction) -> list[float]:
-        start, given = direction.start_token_id, len(direction.tag("first_target"))
-        return teacher_forcing.log_probabilities(self.models, sources, labels, start, given, self.device)
 
-    def attention(
-        self, sources: list[list[int]], targets: list[list[int]], direction: Direction, heads: Heads
-    ) -> list[np.ndarray]:
-        chosen = tuple(zip(*heads, strict=True))
-        return [each[chosen].mean(axis=0) for each in self.cross_attention(sources, targets, direction)]
+def saved_settings(model: CrossDecForConditionalGeneration) -> GenerationConfig:
+    """The model's generation config with its defaults filled in, if the search can follow all of it."""
+    settings = merge_settings(model.generation_config, **dict.fromkeys(IRRELEVANT))
+    if name := setting_obstacle(settings):
+        raise InputError(
+            f"Neither engine can follow {name}={settings[name]!r}; "
+            "remove it from the model's generation_config.json, or call generate()."
+        )
+    config, _ = model._prepare_generation_config(None)
+    for name in ("eos_token_id", "pad_token_id", "decoder_start_token_id"):
+        if getattr(config, name) is None:
+            setattr(config, name, getattr(model.config, name))
+    config.forced_eos_token_id = None  # each sentence ends at its own limit, without <eos>
+    return config
 
-    def cross_attention(
-        self, sources: list[list[int]], targets: list[list[int]], direction: Direction
-    ) -> list[np.ndarray]:
-        """The first model's, (layers, heads, tgt_len + 1, src_len) for each pair."""
-        prefix = [token for token in first_tokens(self.settings, direction) if token is not None]
-        inputs = [(prefix + ids)[: self.positions] for ids in targets]
-        found = teacher_forcing.cross_attention(self.model, sources, inputs, self.device)
-        return [weights[:, :, len(prefix) - 1 :] for weights in found]
 
-    @torch.inference_mode()
-    @without_cudnn_attention()
-    def run(
-        self,
-        sources: list[list[int]],
-        max_lengths: list[int],
-        direction: Direction,
-        beams: int,
-        n_best: int,
-        history: list[Tensor] | None = None,
-        allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
-        sampling: Sampling | None = None,
-        **changes: Any,  # to the generation config
-    ) -> Searched:
-        model, settings = self.model, self.settings_for(direction, allowed, changes)
-        processors = model._get_logits_processor(settings, input_ids_seq_length=1, device=self.device)
-        options = search_options(model, settings, processors, self.beam_threshold)
-        options = dataclasses.replace(options, beams=beams, n_best=n_best)
+def renumbered(config: GenerationConfig, number: Callable[[int], int | None]) -> GenerationConfig:
+    """A copy in which every token id has gone through `number`."""
 
-        forced = int(settings.forced_bos_token_id is not None)
-        prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
-        limits = [min(limit + forced, self.positions) for limit in max_lengths]
-        ids, real = teacher_forcing.padded(sources, self.device)
-        decodings = [member.start(ids, real, allowed, beams) for member in self.members]
-        decoding = Ensemble(decodings) if len(decodings) > 1 else decodings[0]
-        if sampling:
-            found = sample(decoding, prefix, limits, options, sampling)
-        else:
-            found = search(decoding, prefix, limits, options, history)
-        if any(hypotheses[0].score == -math.inf for hypotheses in found):
-            raise InputError(
-                "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "
-                "or its generation_config.json forbids every token."
-            )
-        return Searched(found, options, limits, forced)
+    def visit(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(visit, value))
+        if isinstance(value, dict):
+            return {visit(tokens): bias for tokens, bias in value.items()}
+        return number(value) if isinstance(value, int) else value
 
-    def settings_for(
-        self, direction: Direction, allowed: list[int] | None, changes: dict[str, Any]
-    ) -> GenerationConfig:
-        settings = copy.copy(self.settings)
-        suppressed = id_list(settings.suppress_tokens) + id_list(changes.get("suppress_tokens"))
-        vars(settings).update(changes, suppress_tokens=suppressed or None)
-        settings.decoder_start_token_id, settings.forced_bos_token_id = first_tokens(settings, direction)
-        if settings.min_new_tokens is not None:
-            settings.min_length = settings.min_new_tokens + 1
-        if allowed is not None:
-            places = {token: place for place, token in enumerate(allowed)}
-            settings = renumbered(settings, lambda token: places.get(token, token))
-        self.model._prepare_special_tokens(settings, device=self.device)
-        return settings
+    config = copy.copy(config)
+    for name in NAMING_TOKENS:
+        setattr(config, name, visit(getattr(config, name)))
+    return config
+
+
+def named_tokens(config: GenerationConfig, model_config: CrossDecConfig) -> list[int]:
+    """The tokens that a search may refer to, which a shortlist must therefore hold."""
+    named = list(model_config.language_token_ids.values())
+    renumbered(config, named.append)
+    return [token for token in named if 0 <= token < model_config.target_vocab_size]

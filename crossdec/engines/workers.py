@@ -5,10 +5,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+WIDE_MODEL = 384  # a narrower one gains little from threads in a batch, and on a busy machine loses much
 MAX_PADDING = 0.15  # of a batch's budget; more would cost more than starting another batch
 
 
@@ -59,23 +60,26 @@ def batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
 
 
 class Workers:
-    def __init__(
-        self,
-        count: int,
-        cores: int,
-        *,
-        lend: bool = True,
-        use_threads: Callable[[int], None] = use_torch_threads,
-    ) -> None:
-        """With `lend`, the cores of idle workers go to the busy ones."""
+    """`count` threads that share `cores`. With `lend`, the cores of idle ones go to the busy ones.
+
+    A worker calls `use_threads` with its share before each batch.
+    """
+
+    def __init__(self, count: int, cores: int, use_threads: Callable[[int], None], *, lend: bool) -> None:
         self.count, self.cores, self.lend, self._use_threads = count, cores, lend, use_threads
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
         self._calls: dict[int, int] = {}  # the number of batches of each thread that is in `run`
 
     def run(
-        self, job: Callable[[list[int]], list[Result]], lengths: list[int], max_tokens: int
+        self, job: Callable[..., list[Result]], *columns: list[Any], lengths: list[int], max_tokens: int
     ) -> list[Result]:
-        """Call `job` on batches of row numbers, and return each row's result in the rows' own order."""
+        """Call `job` with each batch's part of the columns, and return its results in the rows' own order."""
+
+        def work(rows: list[int]) -> list[Result]:
+            busy = min(self.count, sum(self._calls.copy().values())) if self.lend else self.count
+            self._use_threads(self.cores // max(1, busy))
+            return job(*([column[row] for row in rows] for column in columns))
+
         pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self.count, "crossdec"))
         waiting = batches(lengths, max_tokens)[::-1]
         running: dict[Future[list[Result]], list[int]] = {}
@@ -86,14 +90,9 @@ class Workers:
                 # A call never queues more than the workers can start, so other callers get their turn.
                 while waiting and len(running) < self.count:
                     rows = waiting.pop()
-                    running[pool.submit(self._work, job, rows)] = rows
+                    running[pool.submit(work, rows)] = rows
                 for done in wait(running, return_when=FIRST_COMPLETED).done:
                     results.update(zip(running.pop(done), done.result(), strict=True))
         finally:
             del self._calls[threading.get_ident()]
         return [results[row] for row in range(len(lengths))]
-
-    def _work(self, job: Callable[[list[int]], list[Result]], rows: list[int]) -> list[Result]:
-        busy = min(self.count, sum(self._calls.copy().values())) if self.lend else self.count
-        self._use_threads(self.cores // max(1, busy))
-        return job(rows)

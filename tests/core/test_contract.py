@@ -20,8 +20,8 @@ from transformers.models.llama import modeling_llama
 from transformers.models.t5 import modeling_t5
 
 from crossdec import CrossDecForCausalLM, CrossDecModel, attention, decoder, stack
-from crossdec.eligibility import model_obstacle
 from crossdec.embeddings import cached_sinusoids
+from crossdec.generation import model_obstacle
 from crossdec.pretrained import core_files
 
 # transformers documents these as what a custom model must set or read, and has no public name for them.

@@ -6,8 +6,7 @@ from decoding_models import SOURCES, ending_model
 from torch.testing import assert_close
 
 from crossdec.engines import cpu_tuning
-from crossdec.step import Step
-from crossdec.step_weights import Matmuls
+from crossdec.step import Kernels, Step
 
 
 @pytest.fixture
@@ -26,26 +25,21 @@ def calls(monkeypatch):
     return calls
 
 
-def test_importing_the_package_switches_the_tuning_on():
-    import crossdec
-
-    assert crossdec.cpu_tuning.TunedMatmuls is Step.Matmuls
-
-
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("outputs", [70, 96])
 @pytest.mark.parametrize(("intel", "wide"), [(True, 1), (True, 2**19), (False, 1)])
 def test_each_kernel_equals_the_layer(bias, outputs, intel, wide, calls, monkeypatch):
     monkeypatch.setattr(cpu_tuning, "WIDE", wide)
     monkeypatch.setattr(cpu_tuning, "INTEL", intel)
-    matmuls, layer = cpu_tuning.TunedMatmuls(ending_model(), None), torch.nn.Linear(256, outputs, bias=bias)
+    model, layer = ending_model(), torch.nn.Linear(256, outputs, bias=bias)
+    lasting, brief = cpu_tuning.TunedKernels(model, None), cpu_tuning.TunedKernels(model, 1)
     some = torch.arange(3, 70, 3)
     with torch.inference_mode():
         for rows in (1, 5, 21, 100):
             x, arguments = torch.randn(rows, 256), (layer.weight, layer.bias)
-            assert_close(matmuls.once(*arguments)(x), layer(x))
-            assert_close(matmuls.repeated(*arguments)(x), layer(x))
-            assert_close(matmuls.some_rows(*arguments, some)(x), layer(x)[:, some])
+            assert_close(brief.linear(*arguments)(x), layer(x))
+            assert_close(lasting.linear(*arguments)(x), layer(x))
+            assert_close(lasting.linear(*arguments, some)(x), layer(x)[:, some])
     assert set(calls) == ({False} if wide > 1 else {False, True})
 
 
@@ -56,18 +50,9 @@ def test_generate_gives_the_same_tokens_with_and_without_it(length, packs, calls
     assert calls
     assert any(calls) == packs
     calls.clear()
-    monkeypatch.setattr(Step, "Matmuls", Matmuls)
+    monkeypatch.setattr(Step, "Kernels", Kernels)
     assert torch.equal(model.generate(SOURCES, num_beams=3, max_length=length), tuned)
     assert not calls
-
-
-def test_the_encoder_is_tuned_only_inside_the_context(calls):
-    encoder = ending_model().get_encoder()
-    with torch.inference_mode():
-        with Step.Matmuls.encoding(SOURCES):
-            tuned = encoder(SOURCES)[0]
-        assert_close(tuned, encoder(SOURCES)[0], atol=1e-4, rtol=0)
-    assert len(calls) == 6 * len(encoder.layers)
 
 
 def test_matmuls_take_few_shapes_and_little_padding():

@@ -181,6 +181,17 @@ def test_saving_never_overwrites_the_users_own_code(tmp_path):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["mine = True\n"]
 
 
+def test_saving_over_an_earlier_release_removes_its_other_core_files_and_none_of_the_users(tmp_path):
+    for name in ("modeling", "masks", "eligibility", "peft_defaults", "relative_positions", "my_copy"):
+        (tmp_path / f"{name}.py").write_text("# crossdec core: this file is copied into every saved model.\n")
+    (tmp_path / "step_weights.py").write_text("mine = True\n")
+    small_model().save_pretrained(tmp_path)
+    saved = {file.name: file.read_bytes() for file in tmp_path.glob("*.py")}
+    assert saved.pop("step_weights.py") == b"mine = True\n"
+    assert saved.pop("my_copy.py")
+    assert saved == {file.name: file.read_bytes() for file in CORE}
+
+
 def test_a_users_subclass_is_saved_with_the_core_and_nothing_else(tmp_path, folder):
     class Mine(CrossDecForConditionalGeneration):
         pass

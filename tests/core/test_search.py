@@ -11,9 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossdec.engines.ensemble import Ensemble
-from crossdec.engines.sampling import Sampling, sample
-from crossdec.search import FEW, SearchOptions, best_candidates, best_tokens, search
+from crossdec.engines.torch_engine import Ensemble, sample
+from crossdec.search import FEW, SearchOptions, best_candidates, search
 
 EOS = 0
 
@@ -89,12 +88,17 @@ def test_a_threshold_of_zero_is_greedy_and_a_wider_one_costs_more():
 
 
 @pytest.mark.parametrize("penalty", [0, 1])
-def test_greedy_search_equals_the_general_search_with_one_beam(penalty):
-    limits, options = [1, 3, 5, 9] * 3, SearchOptions(frozenset({EOS}), length_penalty=penalty)
+def test_one_beam_takes_the_likeliest_token_at_each_step(penalty):
+    limits = [1, 3, 5, 9] * 3
     found, _ = run(range(12), limits, length_penalty=penalty)
-    general = search(Fake(range(12)), torch.full((12, 1), 9), limits, options, history=[])
-    for (one,), (other,) in zip(found, general, strict=True):
-        assert one == other._replace(score=pytest.approx(other.score, abs=1e-5))
+    for sentence, ((best,), limit) in enumerate(zip(found, limits, strict=True)):
+        tokens = ()
+        while len(tokens) < limit and EOS not in tokens:
+            tokens += (int(torch.tensor(fake_logits(sentence, (9, *tokens))).argmax()),)
+        assert best.tokens == tokens
+        assert best.score == pytest.approx(
+            log_probability(sentence, tokens) / len(tokens) ** penalty, abs=1e-5
+        )
 
 
 def test_a_sentence_with_every_token_forbidden_ends_at_minus_infinity():
@@ -123,7 +127,6 @@ def test_the_best_candidates_are_those_of_topk(vocab, count, seed):
     expected = (scores[rows] + totals[..., None]).flatten(1).topk(count)
     with mock.patch("crossdec.search.FEW", FEW if seed % 3 == 0 else 0):
         best, beams, tokens = best_candidates(scores, rows, totals, count)
-        assert all(map(torch.equal, best_tokens(scores), scores.max(dim=1)))
     assert torch.equal(best, expected.values)
     assert torch.equal(beams * vocab + tokens, expected.indices)
 
@@ -140,7 +143,7 @@ def test_an_ensemble_scores_by_the_mean_of_its_members_probabilities():
 def draw(sentences, count, limit, epsilon=0.0):
     options = SearchOptions(frozenset({EOS}), beams=count, length_penalty=0)
     prefix = torch.full((len(sentences), 1), 9)
-    return sample(Fake(sentences), prefix, [limit] * len(sentences), options, Sampling(sentences, epsilon))
+    return sample(Fake(sentences), prefix, [limit] * len(sentences), options, sentences, epsilon)
 
 
 def test_samples_follow_the_models_distribution():

@@ -11,16 +11,14 @@ from models import MODERN, T5, small_model
 from torch.testing import assert_close
 
 from crossdec.engines import cpu_tuning
-from crossdec.step import Single, Step
+from crossdec.step import Step, StepDecoding
 
 
 @torch.no_grad()
 def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
     """Copy, reorder and drop rows at random, and compare every step with one whole pass."""
     generator, sources = random.Random(seed), sources.to(model.device)
-    batch = Step(model).start(
-        model.get_encoder()(sources).last_hidden_state, sources != 1, beams=1 + seed % 2
-    )
+    batch = StepDecoding(Step(model), model.get_encoder()(sources).last_hidden_state, sources != 1)
     rows, seen, found = [(index, []) for index in range(len(sources))], [], []
     for _ in range(steps):
         rows = [(index, [*tokens, generator.randrange(41)]) for index, tokens in rows]
@@ -54,11 +52,7 @@ def test_steps_equal_forward(variant, tied, bias):
 @given(variant=VARIANTS, sentence=st.integers(0, len(SOURCES) - 1))
 def test_one_sentence_alone_equals_forward(variant, sentence):
     model, source = small_model(**variant).double(), SOURCES[sentence : sentence + 1]
-    decoding, attention = (
-        walk(model, variant["seed"], steps=30, sources=source),
-        model.get_decoder().layers[0].self_attn,
-    )
-    assert isinstance(decoding, Single) == (attention.heads == attention.key_value_heads)
+    assert walk(model, variant["seed"], steps=30, sources=source).folded
 
 
 @pytest.mark.parametrize("sentences", [1, 6])

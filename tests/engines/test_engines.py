@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from models import MODERN, T5, small_model
 from transformers import AutoTokenizer
 
-from crossdec.data.shortlist import Shortlist
 from crossdec.direction import Direction
 from crossdec.engines.ctranslate2_export import export_ctranslate2
 from crossdec.engines.loaded_model import LoadedModel
+from crossdec.storage.shortlist import Shortlist
 
 pytestmark = pytest.mark.filterwarnings("ignore:Unfeasible length")
 
@@ -292,7 +292,7 @@ def test_plain_ctranslate2_loads_an_export(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "saved", "message"),
     [
-        ("onnx", {}, {}, "torch or ctranslate2"),
+        ("onnx", {}, {}, "one of torch, ctranslate2, auto, not onnx"),
         ("torch", {"int8": True}, {}, "`engine=ctranslate2`"),
         ("torch", {"beam_threshold": -1}, {}, "at least 0"),
         ("torch", {}, {"do_sample": True}, "do_sample=True"),

@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 
 from crossdec import Translator
 from crossdec.engines.light_tokenizer import read_light_tokenizer, save_light_tokenizer
-from crossdec.storage.starter import TATOEBA_STARTER
+from crossdec.storage.folder import TATOEBA_STARTER
 
 COMMAND = """
 import sys, crossdec_launcher
@@ -55,13 +55,10 @@ def tokenizers(request, tmp_path_factory):
 def test_the_stand_in_equals_transformers_tokenizer(tokenizers, text, special):
     def behaviour(tokenizer):
         ids = tokenizer(text, add_special_tokens=special)["input_ids"]
-        tokens = tokenizer.convert_ids_to_tokens(ids)
         return [
             ids,
-            tokens,
-            tokenizer.convert_tokens_to_ids([*tokens, "no such token"]),
+            list(map(tokenizer.convert_ids_to_tokens, ids)),
             tokenizer.decode(ids, skip_special_tokens=special),
-            tokenizer.is_fast and tokenizer([text], return_offsets_mapping=True)["offset_mapping"],
             hasattr(tokenizer, "src_lang") or tokenizer(text_target=[text])["input_ids"],
         ]
 

@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from crossdec import CrossDecError
 from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
-from crossdec.engines.workers import Workers, batches
+from crossdec.engines.workers import Workers, batches, use_torch_threads
 
 BOTH = pytest.mark.parametrize("name", ["torch", "ctranslate2"])
 TARGETS = [[7, 8, 9, 10], [], [30], [5] * 32, [12, 11], [4, 2, 6]]
@@ -272,20 +272,21 @@ def test_workers_share_the_cores_and_leave_the_programs_setting_alone():
             return pool.submit(torch.get_num_threads).result()
 
     before = torch.get_num_threads(), in_a_new_thread()
-    workers, together = Workers(2, cores=14), threading.Barrier(2, timeout=30)
+    workers, together = Workers(2, 14, use_torch_threads, lend=True), threading.Barrier(2, timeout=30)
 
     def side_by_side(rows):
         together.wait()
         return [torch.get_num_threads()]
 
-    assert workers.run(side_by_side, [5, 5], max_tokens=5) == [7, 7]
-    assert workers.run(lambda rows: [torch.get_num_threads()], [5], max_tokens=5) == [14]
-    assert Workers(2, cores=14, lend=False).run(lambda rows: [torch.get_num_threads()], [5], 5) == [7]
+    assert workers.run(side_by_side, [0, 1], lengths=[5, 5], max_tokens=5) == [7, 7]
+    assert workers.run(lambda rows: [torch.get_num_threads()], [0], lengths=[5], max_tokens=5) == [14]
+    workers = Workers(2, 14, use_torch_threads, lend=False)
+    assert workers.run(lambda rows: [torch.get_num_threads()], [0], lengths=[5], max_tokens=5) == [7]
     assert (torch.get_num_threads(), in_a_new_thread()) == before
 
 
 def test_a_short_call_does_not_wait_for_the_whole_of_a_long_one():
-    workers, order, started = Workers(1, cores=1), [], threading.Event()
+    workers, order, started = Workers(1, 1, use_torch_threads, lend=True), [], threading.Event()
 
     def long_job(rows):
         started.set()
@@ -295,9 +296,9 @@ def test_a_short_call_does_not_wait_for_the_whole_of_a_long_one():
 
     short_done = threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        long_call = pool.submit(workers.run, long_job, [1] * 200, 1)
+        long_call = pool.submit(workers.run, long_job, range(200), lengths=[1] * 200, max_tokens=1)
         started.wait()
-        workers.run(lambda rows: [order.append("short")], [1], 1)
+        workers.run(lambda rows: [order.append("short")], [0], lengths=[1], max_tokens=1)
         short_done.set()
         assert long_call.result() == list(range(200))
     assert order.index("short") < 100

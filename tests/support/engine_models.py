@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerFast
 
 from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
+from crossdec.storage.shortlist import write_shortlist
 
 ROWS = [row[row != 1].tolist() for row in SOURCES]
 LIMITS = [20, 3, 9, 1, 14, 30]
@@ -23,7 +24,7 @@ def saved(model, folder, shortlist=None):
     model.save_pretrained(folder)
     TOKENIZER.save_pretrained(folder)
     if shortlist:
-        shortlist.save(Path(folder))
+        write_shortlist(Path(folder), shortlist)
     return folder
 
 
