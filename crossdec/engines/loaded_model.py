@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+SEARCH_TOKENS = {"torch": 8192, "ctranslate2": 2048}  # in a batch: source tokens times beams
 FORWARD_TOKENS = 2048  # in a batch whose targets are given
 SCORE_LOGITS = 2**24  # in a batch: target tokens times the vocabulary
 
@@ -48,24 +49,25 @@ class LoadedModel:
         **settings: Any,  # no_repeat_ngram_size, suppress_tokens, length_penalty or min_new_tokens
     ) -> list[list[Hypothesis]]:
         """The `n_best` hypotheses of each source, best first, none with more ids than its limit."""
+        budget = SEARCH_TOKENS[self.engine_name] // beams
+        if self.engine_name == "ctranslate2" and self._opener.options.shortlist:
+            budget //= 2  # fewer sentences make a shorter list
         job = partial(self.engine.search, direction=direction, beams=beams, n_best=n_best, **settings)
-        lengths, budget = list(map(len, sources)), self._opened.search_tokens // beams
-        return self._opened.workers.run(job, sources, limits, lengths=lengths, max_tokens=budget)
+        return self._workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
 
     def sample(
         self, sources: Rows, limits: list[int], direction: Direction, *, count: int, seed: int = 0
     ) -> list[list[Hypothesis]]:
         """`count` independent samples for each source. The same call gives the same samples."""
-        opened = self._in_torch()
-        job = partial(opened.engine.sample, direction=direction, count=count, seed=seed)
-        lengths, budget = list(map(len, sources)), opened.search_tokens // count
-        return opened.workers.run(job, sources, limits, lengths=lengths, max_tokens=budget)
+        (engine, workers), budget = self._in_torch(), SEARCH_TOKENS["torch"] // count
+        job = partial(engine.sample, direction=direction, count=count, seed=seed)
+        return workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
 
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
         """The log-probability of labels from `Direction.encode_targets`; NaN for a pair that is too long."""
         lengths = [max(map(len, pair)) for pair in zip(sources, labels, strict=True)]
         rows = [row for row, length in enumerate(lengths) if length <= self.config.max_position_embeddings]
-        found = self._opened.workers.run(
+        found = self._workers.run(
             partial(self.engine.score, direction=direction),
             [sources[row] for row in rows],
             [labels[row] for row in rows],
@@ -81,13 +83,12 @@ class LoadedModel:
         Row i is the step that writes target[i]. A step past the model's last position is a row of zeros.
         """
         job = partial(self.engine.attention, direction=direction, heads=self.alignment_heads)
-        return _attend(self._opened.workers, job, sources, targets)
+        return _attend(self._workers, job, sources, targets)
 
     def attention_of_all_heads(self, sources: Rows, targets: Rows, direction: Direction) -> list[np.ndarray]:
         """As `attention`, but (layers, heads, len(target) + 1, len(source))."""
-        opened = self._in_torch()
-        job = partial(opened.engine.cross_attention, direction=direction)
-        return _attend(opened.workers, job, sources, targets)
+        engine, workers = self._in_torch()
+        return _attend(workers, partial(engine.cross_attention, direction=direction), sources, targets)
 
     @property
     def alignment_heads(self) -> Heads:
@@ -122,17 +123,20 @@ class LoadedModel:
         self.engine: Engine = opened.engine
         self.config: Any = opened.config
         self.engine_name, self.tokenizer = opened.engine_name, opened.tokenizer
-        self._opened, self._heads = opened, opened.alignment_heads
-        self._torch = opened if opened.engine_name == "torch" else None
+        self._workers, self._heads = opened.workers, opened.alignment_heads
+        self._torch: Opened | None = None
 
-    def _in_torch(self) -> Opened:
-        """The model in the torch engine, since CTranslate2 cannot seed its sampler or show every head."""
+    def _in_torch(self) -> tuple[Any, Workers]:
+        """The torch engine, opened if need be: CTranslate2 cannot seed its sampler or show every head."""
+        if self.engine_name == "torch":
+            return self.engine, self._workers
 
         def open_once() -> Opened:
             self._torch = self._torch or self._opener.open_in_torch()
             return self._torch
 
-        return self._torch or _load(open_once)
+        opened = self._torch or _load(open_once)
+        return opened.engine, opened.workers
 
 
 def _attend(

@@ -49,7 +49,6 @@ class Opened:
     engine_name: str
     engine: Any  # a TorchEngine or a CTranslate2Engine
     workers: Workers
-    search_tokens: int  # in a batch: source tokens times beams
     config: SimpleNamespace  # the fields of its CrossDecConfig
     tokenizer: Any  # transformers' tokenizer, or the stand-in of light_tokenizer.py
     alignment_heads: Heads | None = None  # if the engine has fixed them
@@ -99,7 +98,7 @@ class Opener:
         cores = options.threads or allowed_cores()
         count = min(cores, MAX_TORCH_WORKERS) if engine.device.type == "cpu" else 1
         workers = Workers(count, cores, use_torch_threads, lend=config.d_model >= WIDE_MODEL)
-        return Opened("torch", engine, workers, 8192, config, tokenizer)
+        return Opened("torch", engine, workers, config, tokenizer)
 
     def file_stamps(self) -> list[Any]:
         """A value that changes when a file of any of the named models does."""
@@ -126,8 +125,7 @@ class Opener:
             tokenizer = read_tokenizer(source)
         config, heads = converted.config, converted.alignment_heads
         workers = Workers(engine.workers, cores, engine.use_threads, lend=config.d_model >= WIDE_MODEL)
-        search_tokens = 1024 if options.shortlist else 2048  # fewer sentences make a shorter list
-        return Opened("ctranslate2", engine, workers, search_tokens, config, tokenizer, heads)
+        return Opened("ctranslate2", engine, workers, config, tokenizer, heads)
 
     def _converted(self, choose_heads: Callable[[Opened], Heads]) -> Converted:
         """The copy that CTranslate2 runs: from the cache, or made now."""
