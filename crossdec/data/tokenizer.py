@@ -53,7 +53,7 @@ def train_tokenizer(texts: Iterable[str], vocab_size: int = 8000) -> PreTrainedT
     )
     tokenizer.train_from_iterator(texts, trainer)
     tokenizer.post_processor = _ending_with(EOS, tokenizer)
-    wrapped = _wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
+    wrapped = wrap(tokenizer, bos=SOS, pad=PAD, eos=EOS)
     wrapped.model_max_length = CrossDecConfig.max_position_embeddings
     return wrapped
 
@@ -109,7 +109,7 @@ def adopt_tokenizer(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBa
     backend.add_special_tokens([eos, pad])
     if not ends_texts:
         backend.post_processor = _ending_with(eos, backend)
-    return _wrap(backend, bos=tokenizer.bos_token, pad=pad, eos=eos, unk=tokenizer.unk_token)
+    return wrap(backend, bos=tokenizer.bos_token, pad=pad, eos=eos, unk=tokenizer.unk_token)
 
 
 def _ending_with(eos: str, backend: Tokenizer) -> processors.TemplateProcessing:
@@ -118,9 +118,10 @@ def _ending_with(eos: str, backend: Tokenizer) -> processors.TemplateProcessing:
     )
 
 
-def _wrap(
+def wrap(
     backend: Tokenizer, *, bos: str | None, pad: str, eos: str, unk: str | None = None
 ) -> TokenizersBackend:
+    """Return `backend` as a transformers tokenizer that changes no text and reads no special token in it."""
     return TokenizersBackend(
         tokenizer_object=backend,
         bos_token=bos,
