@@ -1,6 +1,7 @@
 """The package as it is installed."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -52,16 +53,12 @@ def test_every_public_name_exists_and_is_in_the_reference():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_every_flag_is_in_the_reference(command, capsys):
+def test_every_flag_is_explained_in_the_help(command, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "1000")
     assert run(command, "--help") == 0
-    flags = {
-        word.rstrip(",")
-        for line in capsys.readouterr().out.splitlines()
-        if line.startswith("  -")
-        for word in line.split()[:1]
-    }
-    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
-    assert {flag for flag in flags - {"-h"} if f"`{flag}" not in reference} == set()
+    entries = re.split(r"\n  (?=-)", capsys.readouterr().out)[1:]
+    assert entries
+    assert [entry for entry in entries if not re.search(r"\S\s{2,}\w", entry.partition("\n\n")[0])] == []
 
 
 def test_flags_cannot_be_abbreviated(capsys):
