@@ -6,12 +6,22 @@ Any setting or module that is not known to give the same result is an obstacle, 
 
 import functools
 import inspect
+import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+from transformers import (
+    GenerationConfig,
+    GenerationMixin,
+    LogitsProcessorList,
+    MinLengthLogitsProcessor,
+    MinNewTokensLengthLogitsProcessor,
+    NoBadWordsLogitsProcessor,
+    SuppressTokensLogitsProcessor,
+)
 from transformers.generation import GenerateBeamEncoderDecoderOutput
 
 from .attention_kernels import is_standard
@@ -120,7 +130,7 @@ def run_search(
     if len(prefix) != len(source):
         raise InputError(f"The batch has {len(source)} sources and {len(prefix)} decoder_input_ids.")
     check_ids("The decoder's input_ids", prefix, model.config.target_vocab_size)
-    options = search_options(config, logits_processor, threshold)
+    options = search_options(model, config, logits_processor, threshold)
     limits = [config.max_length - prefix.shape[1]] * len(prefix)
     history: list[Tensor] | None = [] if config.return_dict_in_generate and config.output_scores else None
     with torch.inference_mode():
@@ -158,8 +168,30 @@ def padding_id(config: GenerationConfig) -> int:
     return [*pad, *id_list(config.eos_token_id), -1][0]
 
 
+def in_place(processor: Any, vocab_size: int, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """The same processor, without the copy of every score that those make which ban a few tokens."""
+    until = math.inf
+    if type(processor) is SuppressTokensLogitsProcessor:
+        tokens = id_list(processor.suppress_tokens)
+    elif type(processor) is MinLengthLogitsProcessor:
+        tokens, until = id_list(processor.eos_token_id), processor.min_length
+    elif type(processor) is MinNewTokensLengthLogitsProcessor:
+        tokens = id_list(processor.eos_token_id)
+        until = processor.prompt_length_to_skip + processor.min_new_tokens
+    elif type(processor) is NoBadWordsLogitsProcessor and all(
+        len(word) == 1 and word[0] < vocab_size for word in processor.sequence_bias
+    ):
+        tokens = [word[0] for word in processor.sequence_bias]
+    else:
+        return processor
+    banned = torch.tensor(
+        [each for each in tokens if 0 <= each < vocab_size], dtype=torch.long, device=device
+    )
+    return lambda ids, scores: scores.index_fill_(1, banned, -math.inf) if ids.shape[1] < until else scores
+
+
 def search_options(
-    config: GenerationConfig, processors: LogitsProcessorList, threshold: float | None
+    model: Any, config: GenerationConfig, processors: LogitsProcessorList, threshold: float | None
 ) -> SearchOptions:
     return SearchOptions(
         eos=frozenset(id_list(config.eos_token_id)),
@@ -168,7 +200,7 @@ def search_options(
         length_penalty=config.length_penalty,
         early_stopping=config.early_stopping,
         threshold=threshold,
-        constraints=processors,
+        constraints=[in_place(each, model.config.target_vocab_size, model.device) for each in processors],
     )
 
 

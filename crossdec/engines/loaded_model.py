@@ -59,8 +59,12 @@ class LoadedModel:
         self, sources: Rows, limits: list[int], direction: Direction, *, count: int, seed: int = 0
     ) -> list[list[Hypothesis]]:
         """`count` independent samples for each source. The same call gives the same samples."""
-        (engine, workers), budget = self._in_torch(), SEARCH_TOKENS["torch"] // count
-        job = partial(engine.sample, direction=direction, count=count, seed=seed)
+        engine, workers = self._in_torch()
+
+        def job(sources: Rows, limits: list[int]) -> list[list[Hypothesis]]:
+            return engine.sample(sources, limits, direction, count, seed)
+
+        budget = SEARCH_TOKENS["torch"] // count
         return workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
 
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:

@@ -158,7 +158,7 @@ class TorchEngine:
         """Encode the sources and run the core's search, whose hypotheses keep their tags and <eos>."""
         settings = self._settings_for(direction, allowed, changes)
         processors = self.model._get_logits_processor(settings, input_ids_seq_length=1, device=self.device)
-        options = search_options(settings, processors, self.beam_threshold)
+        options = search_options(self.model, settings, processors, self.beam_threshold)
         options = dataclasses.replace(options, beams=beams, n_best=n_best)
 
         forced = int(settings.forced_bos_token_id is not None)
