@@ -9,8 +9,10 @@ import io
 import logging
 import os
 import re
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -80,7 +82,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.handlers = [Reports(args.parser)]
     logger.setLevel(logging.INFO)
     try:
-        args.run(args)
+        with _exiting_on_sigterm():
+            args.run(args)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -92,3 +95,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"crossdec {args.command}: {args.parser.with_flags(str(error))}", file=sys.stderr)
         return 1
     return 0
+
+
+@contextmanager
+def _exiting_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM raise SystemExit, since by default it ends Python before scratch files are removed."""
+    earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

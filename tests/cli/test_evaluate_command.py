@@ -67,6 +67,7 @@ def test_warnings_are_counted_by_kind(answering, model, corpus, capsys):
         assert ("have warnings" in report) == ("untranslated 3" in report) == warned
 
 
+@pytest.mark.heavy
 def test_a_baseline_is_a_model_or_an_earlier_output(run, answering, model, corpus, tmp_path, monkeypatch):
     old = tmp_path / "old"
     before = json.loads(run("evaluate", corpus, "--json", "--output", old))

@@ -3,18 +3,21 @@
 import gzip
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from crossdec import Translator
 from crossdec.cli import main
 from crossdec.system.outputs import new_text_output
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "formats" / "cases"
 SOURCES = ["messages.po", "messages.xlf", "messages.json", "film.srt", "guide.md", "page.html", "lines.txt"]
+LAUNCHER = "import sys, crossdec_launcher; sys.exit(crossdec_launcher.main())"  # it refuses without torch
 EDITS = {".po": "\n# Mine.\n", ".xlf": "<!-- Mine. -->"}
 
 
@@ -76,6 +79,14 @@ def test_a_file_that_is_saved_during_the_run_is_not_replaced(run, answering, fol
     assert Path("out").read_text() == "Mine"
 
 
+def test_sigterm_leaves_no_part_of_an_output(run, monkeypatch, folder):
+    before, handler = set(Path().iterdir()), signal.getsignal(signal.SIGTERM)
+    monkeypatch.setattr(Translator, "details", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        run("translate", "The car.", "--output", "out")
+    assert set(Path().iterdir()) == before and signal.getsignal(signal.SIGTERM) is handler
+
+
 def test_every_command_that_writes_a_file_follows_the_rule(model, corpus, folder, capsys):
     audit = ["corpus", corpus, "--source-lang", "en", "--target-lang", "fr", "--audit", "--rejects"]
     for command in (["explain", "dog", "--model", model, "--output"], audit):
@@ -89,7 +100,7 @@ def test_every_command_that_writes_a_file_follows_the_rule(model, corpus, folder
 def test_standard_input_is_not_replaced_even_if_crossdec_wrote_it(format, model, run, answering, folder):
     run("translate", "The car.", "--output", "out")
     with Path("out").open() as file:
-        command = [sys.executable, "-m", "crossdec", "translate", "--model", model, "--output", "out"]
+        command = [sys.executable, "-c", LAUNCHER, "translate", "--model", model, "--output", "out"]
         result = subprocess.run([*command, "--format", format], stdin=file, capture_output=True, text=True)
     assert result.returncode == 1 and "would replace its source" in result.stderr
     assert Path("out").read_text() == "[The car.]\n"

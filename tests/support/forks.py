@@ -20,6 +20,7 @@ def _main(arguments, environment, folder, log):
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    tempfile.tempdir = None  # so that TMPDIR is read again
     with log.open("wb") as file:
         for stream in (1, 2):
             os.dup2(file.fileno(), stream)
@@ -35,7 +36,7 @@ def started(*arguments, env=None):
     """Runs a script or a module. Yields its process, and a function that waits and returns what it wrote."""
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch, "log")
-        given = list(map(str, arguments)), {**os.environ, **(env or {})}, Path.cwd(), log
+        given = list(map(str, arguments)), {**os.environ, "TMPDIR": scratch, **(env or {})}, Path.cwd(), log
         process = CONTEXT.Process(target=_main, args=given)
         process.start()
 
