@@ -7,12 +7,12 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any, cast
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RemoteEntryNotFoundError
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from crossdec.errors import AccessError, FileError, InputError, MissingError, NetworkError
 from crossdec.hub.card import Card, for_repository, is_unedited
-from crossdec.pretrained import AUTO_MAP, CORE_MARK, PIPELINES, core_files
+from crossdec.pretrained import AUTO_MAP, CORE_MARK, FORMER_CORE_FILES, PIPELINES, core_files
 from crossdec.storage import folder as stored
 from crossdec.storage.folder import CARD, CONFIG, SHORTLIST
 from crossdec.storage.loading import load_model
@@ -103,25 +103,28 @@ def _read_card(folder: Path) -> bytes | None:
 
 
 def _commit(api: HfApi, repo: str, files: Files) -> None:
-    """Send the files, and delete those of an earlier model that would be loaded with them."""
-    card = cast(bytes, files.pop(CARD))
-    if is_unedited(card) and _has_edited_card(api, repo):
+    """Send the files, and delete an earlier model's code and whatever of it would be loaded with them."""
+
+    def published(name: str) -> bytes:
+        return Path(api.hf_hub_download(repo, name)).read_bytes()
+
+    card, present = cast(bytes, files.pop(CARD)), set(api.list_repo_files(repo))
+    if is_unedited(card) and CARD in present and _is_someones_card(published(CARD)):
         logger.info("Kept the card that was written or edited on the Hub.")
     else:
         files[CARD] = for_repository(card, repo)
     logger.info("Sending %d files to %s.", len(files), repo)
     operations: list[Any] = [CommitOperationAdd(name, content) for name, content in sorted(files.items())]
-    for name in sorted(set(api.list_repo_files(repo)).intersection(stored.MODEL.conflicts).difference(files)):
+    stale = present.intersection(stored.MODEL.conflicts)
+    stale |= {name for name in present & set(FORMER_CORE_FILES) if published(name).startswith(CORE_MARK)}
+    for name in sorted(stale.difference(files)):
         logger.info("Removing the earlier model's %s, which stays in the repository's history.", name)
         operations.append(CommitOperationDelete(name))
     api.create_commit(repo, operations, commit_message="Upload the model with crossdec")
 
 
-def _has_edited_card(api: HfApi, repo: str) -> bool:
-    try:
-        card = Path(api.hf_hub_download(repo, CARD)).read_bytes()
-    except RemoteEntryNotFoundError:
-        return False
+def _is_someones_card(card: bytes) -> bool:
+    """Whether a person wrote or edited a card that is on the Hub."""
     # The Hub starts a repository with metadata alone, and transformers with a template.
     is_blank = re.fullmatch(rb"(---\n((?!---).*\n)*---)?\s*", card) or b"automatically generated" in card
     return not (is_blank or is_unedited(card))

@@ -213,13 +213,14 @@ def test_a_changed_model_is_published_without_its_old_shortlist(hub, author, fol
     write_shortlist(folder, Shortlist(*np.array([[5], [6], [7]])))
     author.crossdec("push", folder, "me/listed")
     files = hub.repos["me/listed"].files
-    files["notes.txt"] = b"Mine."
+    files |= {"notes.txt": b"Mine.", "masks.py": b"# Mine.", "step_weights.py": b"# crossdec core: old"}
     assert SHORTLIST in files
     other = save_ours(tmp_path / "other", seed=1)
     (other / "model.safetensors").replace(folder / "model.safetensors")
     status, _, err = author.crossdec("push", folder, "me/listed")
     assert (status, SHORTLIST in files, "notes.txt" in files) == (0, False, True)
     assert "The shortlist is not sent" in err
+    assert "masks.py" in files and "step_weights.py" not in files
 
 
 @pytest.mark.parametrize("formats", [("safetensors", "bin"), ("bin",), ("shards", "bin")])
