@@ -1,18 +1,17 @@
 """What the search did at each step, found by replaying its scores through the search's own `Sentence`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 
 from crossdec.direction import Direction
 from crossdec.engines.torch_engine import TorchEngine
 from crossdec.explain.tokens import Spelling
-from crossdec.search import Hypothesis, Sentence, best_candidates, lay_out
+from crossdec.search import Hypothesis, Sentence, next_candidates
 
 LIKELIEST = 6  # tokens listed for each prediction
 
@@ -127,16 +126,11 @@ def _replay(sentence: Sentence, scores: Tensor, spell: Spell, text: Callable[[An
     before = sentence.running
     scale = (len(before[0].tokens) + 1) ** sentence.options.length_penalty
     finished_total = sentence.finished[0].score * scale if sentence.finished else None
-    top = _top_candidates(sentence, scores)
-    considered = 0
-
-    def counting() -> Iterator[tuple[float, int, int]]:
-        nonlocal considered
-        for candidate in top:
-            yield candidate
-            considered += 1  # not reached for the candidate at which `advance` stops
-
-    sentence.advance(counting())
+    top = [each for each in next_candidates([sentence], scores[: len(before)])[0] if each[0] > -math.inf]
+    # `advance` reads one candidate more than it considers, at the latest the forbidden one at the end.
+    unread = iter([*top, (-math.inf, 0, 0)])
+    sentence.advance(unread)
+    considered = len(top) - len(list(unread))
     candidates = []
     for rank, (total, beam, token) in enumerate(top):
         fate = _fate((*before[beam].tokens, token), rank, considered, sentence)
@@ -147,21 +141,6 @@ def _replay(sentence: Sentence, scores: Tensor, spell: Spell, text: Callable[[An
         tokens = [spell(ids[:at], token) for at, token in enumerate(ids)]
         beams.append(Beam(list(ids), tokens, text(ids), total, likeliest(row, ids, spell)))
     return SearchStep(beams, candidates, finished_total)
-
-
-def _top_candidates(sentence: Sentence, scores: Tensor) -> list[tuple[float, int, int]]:
-    """The (total, beam, token) that `search` hands to `advance`, without those that are forbidden."""
-    options = sentence.options
-    rows, totals = lay_out([sentence], options.beams)
-    table, so_far = torch.tensor(rows, device=scores.device), scores.new_tensor(totals)
-    if options.beams == 1:
-        best, beams, tokens = best_candidates(scores, table, torch.zeros_like(so_far), 1)
-        best += so_far
-    else:
-        count = max(2, 1 + len(options.eos)) * options.beams
-        best, beams, tokens = best_candidates(scores, table, so_far, count)
-    top = zip(best[0].tolist(), beams[0].tolist(), tokens[0].tolist(), strict=True)
-    return [candidate for candidate in top if candidate[0] > -math.inf]
 
 
 def _fate(tokens: tuple[int, ...], rank: int, considered: int, sentence: Sentence) -> Fate:

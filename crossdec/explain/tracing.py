@@ -19,7 +19,6 @@ from transformers import PreTrainedTokenizerBase
 from crossdec.attention import MultiHeadAttention
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.tokenizer import unknown_characters
-from crossdec.engines.settings import first_tokens
 from crossdec.engines.torch_engine import TorchEngine
 from crossdec.errors import InputError, InputTypeError
 from crossdec.explain import TraceOptions, page
@@ -212,7 +211,7 @@ def _record(model: Any, tokenizer: Any, text: str, target: str | None, options: 
         logger.warning("The translation was cut off after %d tokens, the most that are allowed here.", limit)
 
     labels = labels or search.finished[0].ids
-    shifted = [first_tokens(engine.settings, direction)[0], *labels[:-1]]
+    shifted = [engine.first_tokens(direction)[0], *labels[:-1]]
     forward = ForwardPass(model, source, shifted)
     tokens, spell = spelling(labels), partial(spelling.next_token, sequence=labels)
     predictions = []

@@ -57,6 +57,7 @@ def test_a_mistake_gets_a_sentence_and_leaves_the_old_page(folder, tmp_path, cap
     assert output.read_text() == "old"
 
 
+@pytest.mark.heavy
 def test_a_page_that_would_be_too_large_keeps_fewer_layers_or_is_refused(caplog, monkeypatch):
     size = {"d_model": 512, "encoder_layers": 6, "decoder_layers": 6, "max_position_embeddings": 64}
     traced = trace(" ".join([SOURCE] * 8), target=" ".join([TARGET] * 7), beams=1, **loaded(**size))

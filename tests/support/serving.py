@@ -9,7 +9,8 @@ import httpx2
 
 from crossdec.server.app import create_server, listen
 from crossdec.server.service import Service
-from crossdec.translation.results import Translation, TranslationWarning
+from crossdec.text.segment import Segment
+from crossdec.translation.results import SegmentTranslation, Translation, TranslationWarning
 
 
 @dataclass(eq=False)
@@ -27,18 +28,21 @@ class Shouting:
         return replace(self, source_lang=source_lang, target_lang=target_lang)
 
     def n_best(self, texts, n, *, beams, align):
-        self.batches.append((self.source_lang, self.target_lang, texts))
-        if any("wait" in text for text in texts):
+        self.batches.append((self.source_lang, self.target_lang, strings := list(map(str, texts))))
+        if any("wait" in text for text in strings):
             self.waiting.release()
             assert self.released.wait(60)
-        for text in texts:
+        for text in strings:
             if "crash" in text:
                 raise RuntimeError(f"a bug that quotes {text}")
         return [[self._translation(text, rank, align) for rank in range(n)] for text in texts]
 
     def _translation(self, text, rank, align):
-        links = [[*word.span(), *word.span()] for word in re.finditer(r"\S+", text) if align]
-        warnings = [TranslationWarning("number", f"Check {text}")] if "13" in text else []
+        links = [[*word.span(), *word.span()] for word in re.finditer(r"\S+", str(text)) if align]
+        warnings = [TranslationWarning("number", f"Check {text}")] if "13" in str(text) else []
+        if isinstance(text, Segment):
+            shouted = Segment(text.text.upper(), text.spans)
+            return SegmentTranslation(str(shouted), -1.0, links, warnings, segment=shouted)
         return Translation(text.upper() + "!" * rank, -1.0 - rank, links, warnings)
 
 
