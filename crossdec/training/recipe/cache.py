@@ -1,5 +1,6 @@
 """Keeping the results of preparation, so that a second run on the same text starts at once."""
 
+import hashlib
 import json
 import logging
 import os
@@ -22,7 +23,7 @@ from xxhash import xxh3_128
 
 from crossdec.errors import FileError
 from crossdec.system.atomic import new_folder
-from crossdec.system.caches import private_cache
+from crossdec.system.outputs import private_cache
 
 logger = logging.getLogger(__name__)
 
@@ -37,11 +38,13 @@ REPORT = "report.json"
 
 @dataclass(frozen=True)
 class Cache:
+    """Folders of prepared data, found by what they were made from."""
+
     scratch: Path  # lasts as long as the run
     enabled: bool
 
     def entry(self, kind: str, key: Any, size: int, build: Callable[[Path], Any]) -> Path:
-        """The folder that `build` filled, now or in an earlier run. What it logged is logged again.
+        """Returns the folder that `build` filled, now or in an earlier run. What it logged is logged again.
 
         `key` is all that the result depends on, as JSON. `size` is the bytes of text that it is made from.
         """
@@ -54,13 +57,14 @@ class Cache:
                 return folder
             with new_folder(folder) as fresh, recording() as report:
                 build(fresh)
-                (fresh / REPORT).write_text(json.dumps(report, default=plain), encoding="utf-8")
+                (fresh / REPORT).write_text(json.dumps(report, default=for_json), encoding="utf-8")
         if root != self.scratch:
             remove_unused(root)
         return folder
 
 
 def shared_folder() -> Path:
+    """Returns the folder of the entries that outlast a run."""
     try:
         folder = private_cache(Path(constants.HF_ASSETS_CACHE), "prepared") / f"version-{FORMAT_VERSION}"
         folder.mkdir(exist_ok=True)
@@ -73,7 +77,7 @@ def shared_folder() -> Path:
 
 
 def protect_shared_folder() -> None:
-    """Make a cache that an earlier release left readable private, even if this run will not use it."""
+    """Makes a cache that an earlier release left readable private, even if this run will not use it."""
     if os.path.isdir(Path(constants.HF_ASSETS_CACHE, "crossdec")):  # noqa: PTH112 (`is_dir` may raise)
         with suppress(FileError):
             shared_folder()
@@ -90,13 +94,11 @@ def digest(value: Any) -> str:
 
 
 def file_digests(files: Iterable[Path]) -> list[tuple[str, str]]:
+    """Returns each file's name and a hash of its content."""
     found = []
     for path in sorted(files):
-        content = xxh3_128()
         with path.open("rb") as file:
-            while block := file.read(2**20):
-                content.update(block)
-        found.append((path.name, content.hexdigest()))
+            found.append((path.name, hashlib.file_digest(file, xxh3_128).hexdigest()))  # type: ignore[arg-type]
     return found
 
 
@@ -107,13 +109,13 @@ def write_table(file: Path, schema: pa.Schema, chunks: Iterable[pa.Table | pa.Re
 
 
 def read_table(file: Path) -> datasets.Dataset:
-    """Memory-mapped, so it may be larger than memory."""
+    """Maps an Arrow file into memory, so that it may be larger than memory."""
     return datasets.Dataset.from_file(str(file))
 
 
 @contextmanager
 def recording() -> Iterator[Report]:
-    """Hold back the package's messages until the end. All are kept, since a later run may be more verbose."""
+    """Holds back the package's messages until the end. It keeps all, for a later run that shows more."""
     report: Report = []
 
     class Recorder(logging.Handler):
@@ -137,5 +139,5 @@ def replay(report: Report) -> None:
         logger.log(level, template, *values)
 
 
-def plain(value: Any) -> int | str:
+def for_json(value: Any) -> int | str:
     return int(value) if isinstance(value, Integral) else str(value)

@@ -1,20 +1,25 @@
 """Reading a run's corpora in each direction, and splitting them into training and validation pairs."""
 
 import logging
+import math
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64
 
+from crossdec.configuration import CrossDecConfig
 from crossdec.data.audit import refuse_swapped, warn_if_suspect
 from crossdec.data.cleaning import Measures, Pairs, clean, drop_overlap, hold_out
 from crossdec.data.corpus import corpus_files, distinct_corpora, load_corpus
-from crossdec.data.readers.request import LanguagesAbsent
+from crossdec.data.readers import LanguagesAbsent
 from crossdec.errors import InputError
+from crossdec.system.options import ReadingOptions
+from crossdec.text.languages import find_language
 from crossdec.training.recipe.cache import Cache, file_digests, read_table, write_table
 from crossdec.training.recipe.options import Options
 
@@ -28,18 +33,17 @@ AUDITED = 3  # corpora, since each takes some seconds
 
 @dataclass(frozen=True)
 class Corpora:
+    """The text of a run, cleaned and split, and the cache for what is made from it."""
+
     train: list[Pairs]  # each corpus in each direction that it has
     origins: list[int]  # for each of those, the corpus's place among those that the user named
     valid: list[Pairs]
     given_valid: int  # how many of those the user named; the rest were held out
+    cache: Cache
     synthetic: int = 0  # how many entries at the end of `train` a model wrote
 
-    def spread(self, values: Sequence[float]) -> list[float]:
-        """From a value for each corpus that the user named, one for each entry of `train`."""
-        return [values[origin] for origin in self.origins]
-
     def characters(self) -> Counter[str]:
-        """How often the training pairs hold each character."""
+        """Counts how often the training pairs hold each character."""
         counts = np.zeros(sys.maxunicode + 1, np.int64)
         for sources, targets in (texts for pairs in self.train for texts in pairs.texts()):
             found = np.bincount(np.frombuffer("".join(sources + targets).encode("utf-32-le"), "<u4"))
@@ -47,8 +51,8 @@ class Corpora:
         return Counter({chr(code): int(counts[code]) for code in np.flatnonzero(counts)})
 
     def sample(self, size: int) -> Iterator[str]:
-        """Both sides of the training pairs, evenly thinned to about `size` bytes."""
-        stride = -(-self.size * 2 // size) or 1
+        """Yields both sides of the training pairs, evenly thinned to about `size` bytes."""
+        stride = math.ceil(2 * self.size / size) or 1
         for pairs in self.train:
             for sources, targets in pairs[::stride].texts():
                 yield from sources + targets
@@ -66,11 +70,13 @@ class Corpora:
     def task(self) -> str:
         return "translation" if self.translating else "text2text"
 
-    @property
-    def key(self) -> list[str]:
-        return [pairs.key for pairs in self.train]
+    def cached(self, kind: str, key: Any, build: Callable[[Path], Any]) -> Path:
+        """Returns the cache's entry for something that is made from all of the training pairs."""
+        return self.cache.entry(kind, [[pairs.key for pairs in self.train], key], self.size, build)
 
     def fingerprints(self) -> dict[str, str]:
+        """Describes the training and validation pairs, so that a resumed run notices other data."""
+
         def describe(parts: list[Pairs]) -> str:
             digest = xxh3_64()
             for block in (block for pairs in parts for block in pairs.blocks()):
@@ -80,7 +86,32 @@ class Corpora:
         return {"the training data": describe(self.train), "the validation data": describe(self.valid)}
 
 
+def language_codes(languages: Languages) -> tuple[str | None, str | None]:
+    """Returns a direction as `source_lang` and `target_lang`, which text2text leaves out."""
+    return (None, None) if languages == NO_LANGUAGES else languages
+
+
+def choose_languages(options: Options, base: CrossDecConfig | None) -> list[Languages]:
+    """Returns the directions to train, in the user's codes."""
+    source, target = options.source_lang, options.target_lang
+    named = options.pairs or source or target
+    if (options.task or (base.task if base and not named else "translation")) == "text2text":
+        if named:
+            raise InputError("`task=text2text` takes `source_column` and `target_column`, not languages.")
+        return [NO_LANGUAGES]
+    if options.pairs:
+        return list(dict.fromkeys(options.pairs))
+    if source and target:
+        return [(source, target)]
+    for taught in base.language_pairs if base else []:
+        codes = zip((source, target), taught, strict=True)
+        if all(not code or find_language(code, [own]) for code, own in codes):
+            return [(source or taught[0], target or taught[1])]
+    raise InputError("Name the languages with `source_lang` and `target_lang`, or use `task=text2text`.")
+
+
 def prepare_corpora(options: Options, directions: list[Languages], cache: Cache) -> Corpora:
+    """Reads and cleans the corpora, and holds out pairs for each direction that has no validation set."""
     translating = directions != [NO_LANGUAGES]
     train, origins, as_read = [], [], []
     distinct = distinct_corpora(options.corpora, encoding=options.encoding)
@@ -111,10 +142,12 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
             valid.append(held)
     if options.clean:
         train = [drop_overlap(pairs, valid, either_side=translating) for pairs in train]
-    return Corpora(train, origins, valid, given_valid)
+    return Corpora(train, origins, valid, given_valid, cache)
 
 
 def audit(corpora: list[Pairs], cache: Cache) -> None:
+    """Warns if a sample of one of the largest corpora looks misaligned or dirty."""
+
     def check(pairs: Pairs) -> None:
         cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
 
@@ -125,7 +158,7 @@ def audit(corpora: list[Pairs], cache: Cache) -> None:
 
 
 def read(location: str, directions: list[Languages], options: Options, cache: Cache) -> list[Pairs]:
-    """The corpus in each direction that it has."""
+    """Reads a corpus in each direction that it has."""
     found: dict[Languages, Pairs] = {}
     absent = {}
     for direction in directions:
@@ -139,11 +172,9 @@ def read(location: str, directions: list[Languages], options: Options, cache: Ca
         except LanguagesAbsent as error:
             absent["-".join(direction)] = error
             continue
+        either_way = pairs.measures.hashes, pairs.reversed().measures.hashes
         for other in found.values():
-            if any(
-                np.array_equal(other.measures.hashes, each.measures.hashes)
-                for each in (pairs, pairs.reversed())
-            ):
+            if any(np.array_equal(other.measures.hashes, hashes) for hashes in either_way):
                 raise InputError(
                     f"{location} reads the same as {'-'.join(other.languages)} and as {'-'.join(direction)}; "
                     "give it a header that names its languages, or leave out one of the two."
@@ -158,9 +189,9 @@ def read(location: str, directions: list[Languages], options: Options, cache: Ca
 
 
 def read_direction(location: str, name: str, direction: Languages, options: Options, cache: Cache) -> Pairs:
-    reading = {key: getattr(options, key) for key in ("encoding", "source_column", "target_column")}
-    if direction != NO_LANGUAGES:
-        reading |= {"source_lang": direction[0], "target_lang": direction[1]}
+    """Reads a corpus in one direction, or takes it from the cache."""
+    reading = {key: getattr(options, key) for key in ReadingOptions.declared()}
+    reading["source_lang"], reading["target_lang"] = language_codes(direction)
 
     def build(folder: Path) -> None:
         dataset = load_corpus(location, **reading)

@@ -1,165 +1,282 @@
-"""What the user asked of `crossdec train`. Each field is a flag, and None leaves the choice to the plan."""
+"""The options of `crossdec train` and `crossdec.train`. A default of None leaves the choice to the plan.
 
-import difflib
-from dataclasses import MISSING, asdict, dataclass, fields
+To add one, declare it here and read it where it acts. A resumed run must repeat it, unless `stored=False`.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from crossdec.errors import InputError, InputTypeError
-from crossdec.storage.starter import STARTERS
-from crossdec.training.recipe.values import parse
+from crossdec.data.augmentation import DEFAULT_SHARES
+from crossdec.errors import InputError
+from crossdec.storage.folder import STARTERS, resolve_starter
+from crossdec.system import options as shared
+from crossdec.system.options import (
+    REQUIRED,
+    Choice,
+    Number,
+    OrOff,
+    Several,
+    Whole,
+    items,
+    option,
+    switch,
+    text,
+)
+from crossdec.training import AVERAGE_LAST, DECAY_SHARE, LABEL_SMOOTHING, WARMUP_STEPS
 
 DEFAULT_MINUTES = 10.0
-SHAPE_FLAGS = ("d_model", "encoder_layers", "decoder_layers", "ffn_dim", "heads")
-MODELS = ("base", "teacher")
-# These say where and how a run happens, not what it learns, so a resumed run may change them.
-CIRCUMSTANCES = (
-    *("output", "overwrite", "resume", "dry_run", "save_steps", "cache", "report_to", "license", "shortlist"),
-    *("device", "threads", "corpora", "valid"),
-)
-CONFLICTS = [
-    ("base", ("preset", "tokenizer", "vocab_size"), "the model keeps its shape and tokenizer"),
-    ("base", ("d_model", "encoder_layers", "ffn_dim", "heads"), "only the decoder's depth can change"),
-    ("tokenizer", ("vocab_size",), "the tokenizer has a size already"),
-    ("pairs", ("source_lang", "target_lang"), "both name the languages"),
-    ("reverse_first", ("pairs", "base", "tokenizer"), "a language tag cannot change sides"),
-    ("resume", ("overwrite",), "one continues a run and the other replaces it"),
-    ("lora", ("extend_vocabulary", "decoder_layers"), "the adapter would not fit the model it was made for"),
-]
-# They act only on training steps.
-STEP_FLAGS = (
-    *("minutes", "weights", "final_weights", "final_share", "temperature", "augment", "select", "metric"),
-    *("patience", "average_last", "save_steps", "report_to", "learning_rate", "batch_tokens"),
-    *("label_smoothing", "weight_decay", "reverse_first", "consistency_after", "dtype"),
-    *("monolingual", "teacher", "retain"),
-    *("warmup_steps", "decay_share"),
-)
+MOST_STEPS = 10**9
+SHARE = Number(0, below=1, metavar="SHARE")
+
+# Tags
+STEPS = "acts only on training steps, so it is idle with max_steps=0"
+REVERSE = "also applies to the reverse model that back-translation trains"
+MODEL = "names a trained model, which the output must not replace"
+PER_CORPUS = "has a number for each corpus"
+
+ADAPTS = {"base": "it adapts a trained model"}
+NEW_MODEL = {"base": "the model keeps its tokenizer and shape, and only the decoder's depth can change"}
+shape_option = partial(option, tags=[REVERSE], excludes=NEW_MODEL)
+step_option = partial(option, tags=[STEPS])
+
+
+def model_name(value: Any) -> str:
+    """Parses a folder or a Hub name. A starter's name gives its folder."""
+    return str(resolve_starter(text(value)))
+
+
+def language_pairs(value: Any) -> list[tuple[str, str]]:
+    """Parses `en-de,pt-BR:en`, or a list of such words or of pairs of codes."""
+    pairs = [
+        pair.split(":" if ":" in pair else "-") if isinstance(pair, str) else items(pair)
+        for pair in items(value)
+    ]
+    if not pairs or not all(len(pair) == 2 and all(pair) for pair in pairs):
+        raise InputError(f"must look like en-de,de-en or pt-BR:en, not {value}")
+    return [(text(source), text(target)) for source, target in pairs]
+
+
+def corpus_weights(value: Any, *, allow_zero: bool = False) -> list[float]:
+    """Parses a list of weights."""
+    numbers = [Number(0)(item) for item in items(value)]
+    if not any(numbers):
+        raise InputError("needs a number above 0")
+    return [0.0 if allow_zero and not number else Number(1e-6, 10**6)(number) for number in numbers]
+
+
+def augmentation_shares(value: Any) -> dict[str, float]:
+    """Parses `off`, `on` and shares as KIND=SHARE, in order. Other kinds are left to the plan."""
+    if isinstance(value, bool):
+        value = "on" if value else "off"
+    elif isinstance(value, Mapping):
+        value = [f"{kind}={share}" for kind, share in value.items()]
+    shares: dict[str, float] = {}
+    for item in items(value):
+        kind, _, share = str(item).partition("=")
+        if item == "on":
+            shares = {kind: default for kind, default in DEFAULT_SHARES.items() if default}
+        elif item == "off":
+            shares = dict.fromkeys(DEFAULT_SHARES, 0.0)
+        elif kind in DEFAULT_SHARES and share:
+            shares[kind] = OrOff(Number(0, 1), off=0.0)(share)
+        else:
+            kinds = ", ".join(DEFAULT_SHARES)
+            raise InputError(f"takes on, off or KIND=SHARE, not {item}; the kinds are {kinds}")
+    return shares
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    corpora: list[str]
-    output: Path
-    valid: list[str] | None = None
-    source_lang: str | None = None
-    target_lang: str | None = None
-    pairs: list[tuple[str, str]] | None = None
-    encoding: str | None = None
-    source_column: str | None = None
-    target_column: str | None = None
-    clean: bool = True
-    max_length: int | None = None
-    task: str | None = None
-    cache: bool = True
-    monolingual: list[str] | None = None
-    teacher: str | None = None
+class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOptions, shared.LanguageOptions):
+    """What the user asked of a run."""
 
-    weights: list[float] | None = None
-    temperature: float = 2.0
-    final_weights: list[float] | None = None
-    final_share: float | None = None
-    select: bool = True
-    augment: dict[str, float] | None = None
+    # Resuming compares the corpora by their content, so their names are not among the stored options.
+    corpora: list[str] = option(
+        REQUIRED,
+        Several(text, "CORPUS"),
+        "a file, the prefix of two aligned files, or hf:owner/name",
+        flag="corpora",
+        stored=False,
+    )
+    output: Path = option(REQUIRED, shared.path, "the finished model's folder", metavar="DIR", stored=False)
+    dry_run: bool = option(False, switch, "print the plan, and train nothing", stored=False)
+    dtype: str | None = option(
+        None, shared.DTYPE, "number format (default: bfloat16 where it is fast)", tags=[STEPS, REVERSE]
+    )
 
-    minutes: float | None = None
-    max_steps: int | None = None
-    metric: str | None = None
-    patience: int | None = None
-    average_last: float = 0.0
-    seed: int = 0
-    save_steps: int | None = None
-    resume: bool = False
-    overwrite: bool = False
-    dry_run: bool = False
-    report_to: list[str] | None = None
-    license: str | None = None
-    shortlist: bool | None = None
+    valid: list[str] | None = option(
+        None, Several(text, "CORPUS"), "validation pairs (default: hold some out)", stored=False, group="data"
+    )
+    pairs: list[tuple[str, str]] | None = option(
+        None,
+        language_pairs,
+        "several directions in one model, such as en-de,en-fr,de-en",
+        excludes=dict.fromkeys(["source_lang", "target_lang"], "both name the languages"),
+    )
+    task: str | None = option(None, Choice("translation", "text2text"), "text2text needs no languages")
+    clean: bool = option(True, switch, "keep empty, repeated and lopsided pairs")
+    max_length: int | None = option(
+        None, Whole(1, 65_536), "drop pairs with more tokens (default: 512 for translation)", tags=[REVERSE]
+    )
+    cache: bool = option(True, switch, "keep no prepared copy of the corpora", stored=False)
+    monolingual: list[str] | None = option(
+        None, Several(text, "FILE"), "target-language text, to back-translate", tags=[STEPS]
+    )
+    teacher: str | None = option(
+        None, model_name, "also learn from this model's translations and distribution", tags=[STEPS, MODEL]
+    )
 
-    base: str | None = None
-    lora: bool = False
-    extend_vocabulary: bool = False
-    retain: float | None = None
+    weights: list[float] | None = option(
+        None,
+        corpus_weights,
+        "how often each corpus's pairs are drawn, such as 1,4 (default: by --temperature)",
+        tags=[STEPS, PER_CORPUS],
+        group="mixing and augmentation",
+    )
+    temperature: float = step_option(
+        2.0, Number(0.1, 10**6), "1 draws corpora and directions by size, and more evens them"
+    )
+    final_weights: list[float] | None = option(
+        None,
+        partial(corpus_weights, allow_zero=True),
+        "the weights in a final stage, where 0 leaves a corpus out",
+        tags=[STEPS, PER_CORPUS],
+    )
+    final_share: float | None = step_option(None, SHARE, "of the budget, for a final stage (default: 0.2)")
+    select: bool = step_option(True, switch, "draw from all pairs, however short the budget")
+    augment: Mapping[str, float] | None = step_option(
+        None,
+        augmentation_shares,
+        f"on, off, or shares of the micro-batches; the kinds are {', '.join(DEFAULT_SHARES)}",
+        metavar="KIND=SHARE,...",
+    )
 
-    preset: str | None = None
-    tokenizer: str | None = None
-    vocab_size: int | None = None
-    d_model: int | None = None
-    encoder_layers: int | None = None
-    decoder_layers: int | None = None
-    ffn_dim: int | None = None
-    heads: int | None = None
-    dropout: float | None = None
-    learning_rate: float | None = None
-    warmup_steps: int = 100
-    decay_share: float = 0.7
-    batch_tokens: int | None = None
-    label_smoothing: float = 0.1
-    weight_decay: float | None = None
-    reverse_first: float | None = None
-    consistency_after: float | Literal["off"] | None = None
+    minutes: float | None = step_option(
+        None,
+        Number(above=0, high=10**6),
+        f"wall time of the whole command (default: {DEFAULT_MINUTES:g}, or no limit with --max-steps)",
+        group="run",
+    )
+    max_steps: int | None = option(
+        None, Whole(0, MOST_STEPS), "number of updates; 0 saves an untrained model", tags=[REVERSE]
+    )
+    metric: str | None = step_option(
+        None, Choice("bleu", "chrf", "exact", "loss"), "picks the best model (default: bleu; text2text: chrf)"
+    )
+    patience: int | None = step_option(None, Whole(1, MOST_STEPS), "stop after N validations with no gain")
+    average_last: float = step_option(AVERAGE_LAST, SHARE, "end on the mean weights over this much of a run")
+    seed: int = option(0, Whole(0, 2**32 - 1), "fixes the weights, batches and dropout", tags=[REVERSE])
+    save_steps: int | None = step_option(
+        None, Whole(1, MOST_STEPS), "also write a checkpoint every N steps, and keep the last", stored=False
+    )
+    resume: bool = option(
+        False,
+        switch,
+        "go on from the last checkpoint in DIR",
+        excludes={"overwrite": "one continues a run and the other replaces it"},
+        stored=False,
+    )
+    report_to: Sequence[str] | None = step_option(
+        None, Several(text, "NAME"), "one of transformers' loggers, such as tensorboard", stored=False
+    )
+    license: str | None = option(None, text, "licence for the model card, such as cc-by-4.0", stored=False)
+    shortlist: bool | None = option(
+        None, switch, "learn a lexical shortlist (default: only for a new translator)", stored=False
+    )
 
-    device: str | None = None
-    dtype: str | None = None
-    threads: int | None = None
+    base: str | None = option(
+        None,
+        model_name,
+        "a folder, a Hub model, or `starter`",
+        flag="--from",
+        metavar="MODEL",
+        tags=[MODEL, REVERSE],
+        group="fine-tuning",
+    )
+    retain: float | None = step_option(
+        None, SHARE, "MODEL's share of the finished weights (default: 0.5 for a new domain)", needs=ADAPTS
+    )
+    lora: bool = option(
+        False,
+        switch,
+        "train an adapter, saved in DIR/adapter and merged into DIR",
+        needs=ADAPTS,
+        excludes=dict.fromkeys(
+            ["extend_vocabulary", "decoder_layers"], "the adapter would not fit its model"
+        ),
+        tags=[REVERSE],
+    )
+    extend_vocabulary: bool = option(
+        False, switch, "add the characters and language codes that MODEL lacks", needs=ADAPTS, tags=[REVERSE]
+    )
 
-    @classmethod
-    def parse(cls, given: dict[str, Any]) -> "Options":
-        """From the command's flags or the function's keywords. None stands for the default."""
-        names = [field.name for field in fields(cls)]
-        for name in given.keys() - names:
-            close = "".join(
-                f"; did you mean `{other}`?" for other in difflib.get_close_matches(name, names, 1)
-            )
-            raise InputTypeError(f"train() has no option {name}{close or '.'}")
-        required = ("corpora", "output")
-        return cls(
-            **{
-                name: parse(name, value)
-                for name, value in given.items()
-                if value is not None or name in required
-            }
-        )
+    preset: str | None = shape_option(
+        None,
+        Choice("tiny", "small", "base", "big", "fast"),
+        "the shape",
+        group="model (default: chosen from the corpus, the budget and the device)",
+    )
+    vocab_size: int | None = shape_option(
+        None,
+        Whole(256, 10**6),
+        "subword tokens to learn; 256 gives plain bytes",
+        excludes=NEW_MODEL | {"tokenizer": "the tokenizer has a size already"},
+    )
+    tokenizer: str | None = shape_option(None, model_name, "a folder or Hub model to take the tokenizer from")
+    d_model: int | None = shape_option(None, Whole(1, 32_768), "width")
+    encoder_layers: int | None = shape_option(None, Whole(1, 256), "the encoder's depth")
+    decoder_layers: int | None = option(None, Whole(1, 256), "with --from, cut MODEL's decoder and heal it")
+    ffn_dim: int | None = shape_option(None, Whole(1, 262_144), "width of the feed-forward layers")
+    heads: int | None = shape_option(None, Whole(1, 1024), "attention heads")
+    dropout: float | None = option(None, SHARE, "grows with the passes over the corpus", tags=[REVERSE])
+    learning_rate: float | None = option(None, Number(above=0, high=10), "the peak", tags=[STEPS, REVERSE])
+    warmup_steps: int = step_option(WARMUP_STEPS, Whole(0, MOST_STEPS), "but at most a tenth of the budget")
+    decay_share: float = step_option(DECAY_SHARE, Number(0, 1), "of the budget, in which the rate falls to 0")
+    batch_tokens: int | None = option(None, Whole(1, 2**24), "tokens in one update", tags=[STEPS, REVERSE])
+    label_smoothing: float = step_option(LABEL_SMOOTHING, SHARE, "of a label, spread over all tokens")
+    weight_decay: float | None = step_option(None, SHARE, "grows with the passes over the corpus")
+    reverse_first: float | None = step_option(
+        None,
+        SHARE,
+        "for this share of the budget, also learn from target to source",
+        excludes=dict.fromkeys(["pairs", "base", "tokenizer"], "a language tag cannot change sides"),
+    )
+    consistency_after: float | Literal["off"] | None = step_option(
+        None,
+        OrOff(Number(above=0, high=MOST_STEPS), off="off"),
+        "from this epoch on, pass each pair twice and teach the passes to agree, or `off` (default: 24)",
+    )
 
     def __post_init__(self) -> None:
-        for name, others, reason in CONFLICTS:
-            for other in others:
-                if getattr(self, name) and getattr(self, other):
-                    raise InputError(f"`{name}` and `{other}` do not go together: {reason}.")
-        for name in ("lora", "extend_vocabulary", "retain"):
-            if self.is_given(name) and not self.base:
-                raise InputError(f"`{name}` adapts a trained model; name one with `base`.")
-        for name in ("weights", "final_weights"):
-            if (weights := getattr(self, name)) and len(weights) != len(self.corpora):
+        super().__post_init__()
+        for name, weights in self.keywords(PER_CORPUS).items():
+            if weights and len(weights) != len(self.corpora):
                 raise InputError(
                     f"`{name}` has {len(weights)} numbers for {len(self.corpora)} corpora; give one each."
                 )
         if self.final_weights and self.final_share == 0:
             raise InputError("`final_weights` needs a `final_share` above 0.")
-        for name in MODELS:
-            if (model := getattr(self, name)) and Path(model).resolve().is_relative_to(self.output.resolve()):
+        for name, model in self.keywords(MODEL).items():
+            if model and Path(model).resolve().is_relative_to(self.output.resolve()):
                 raise InputError(
-                    f"`output` holds the model that `{name}` names; "
-                    "choose another folder, so that it is kept."
+                    f"`output` holds the model that `{name}` names; choose another folder, to keep it."
                 )
 
     @property
     def time_limit(self) -> float | None:
-        """In minutes."""
+        """The run's minutes, or None if only its steps limit it."""
         return DEFAULT_MINUTES if self.minutes is None and self.max_steps is None else self.minutes
 
-    def is_given(self, name: str) -> bool:
-        return getattr(self, name) != DEFAULTS[name]
+    def minutes_for(self, share: float) -> float | None:
+        """Returns a share of the run's minutes, or None if it has no time limit."""
+        return self.time_limit and share * self.time_limit
 
     def recipe(self) -> dict[str, Any]:
-        """What settings.json stores, by flag. A starter goes by name, since its folder may move."""
-        values = asdict(self)
-        values |= {name: STARTER_NAMES.get(values[name], values[name]) for name in MODELS}
-        return {flag(name): value for name, value in values.items() if name not in CIRCUMSTANCES}
-
-
-DEFAULTS = {field.name: field.default for field in fields(Options) if field.default is not MISSING}
-STARTER_NAMES = {folder: name for name, folder in STARTERS.items()}
-
-
-def flag(name: str) -> str:
-    return {"base": "--from"}.get(name, "--" + name.replace("_", "-"))
+        """Returns the stored options by flag. A starter goes by name, since its folder may move."""
+        starters = {folder: name for name, folder in STARTERS.items()}
+        values = self.keywords()
+        values |= {name: starters.get(model, model) for name, model in self.keywords(MODEL).items()}
+        stored = {name: each for name, each in self.declared().items() if each.stored}
+        return {each.flag or "--" + name.replace("_", "-"): values[name] for name, each in stored.items()}

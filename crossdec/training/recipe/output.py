@@ -4,6 +4,7 @@ A run that will replace an earlier output is staged: it works in a hidden, numbe
 and its files move up only when it has finished. `resume` continues the run that began last.
 """
 
+import io
 import json
 import re
 import shutil
@@ -21,16 +22,9 @@ from crossdec.errors import ExistsError, FileError
 from crossdec.pretrained import check_no_own_code
 from crossdec.storage.folder import MODEL
 from crossdec.system.atomic import file_names, move_into_place, new_file, scratch_folder
-from crossdec.system.outputs import OWN_PREFIX, Output, claim_folder
-from crossdec.training.checkpoint import (
-    BEFORE_DECAY,
-    STATE_FILE,
-    checkpoints,
-    damage,
-    latest_checkpoint,
-    load_state,
-)
-from crossdec.training.recipe.curves import draw_curves
+from crossdec.system.outputs import OWN_PREFIX, ClaimedFolder, claim_folder
+from crossdec.training import checkpoint
+from crossdec.training.checkpoint import BEFORE_DECAY, checkpoints
 
 SETTINGS, RESULTS, LOG, CURVES = "settings.json", "train_results.json", "log.jsonl", "curves.svg"
 BACK_TRANSLATED, DISTILLED = "back-translated.jsonl", "distilled*.jsonl"
@@ -41,12 +35,16 @@ STAGED = re.compile(rf"{re.escape(STAGE)}\d+")
 CHECKPOINT = re.compile(rf"checkpoint-\d+|{BEFORE_DECAY}")
 # The scratch folders that a killed run leaves.
 UNFINISHED = re.compile(r"\.(checkpoint-\d+|before-decay|model)-\w{8}")
+PANELS = {
+    "loss": {"loss": "training, smoothed labels", "eval_loss": "validation"},
+    "validation score": {"eval_bleu": "BLEU", "eval_chrf": "chrF"},
+}
 
 
 class OutputFolder:
-    """Any process may read it. Only the one that has claimed it writes."""
+    """The files of a run and of earlier runs. All processes read them, and the one that claims it writes."""
 
-    output: Output
+    output: ClaimedFolder
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -59,6 +57,7 @@ class OutputFolder:
 
     @contextmanager
     def claimed(self, *, overwrite: bool, resume: bool) -> Iterator[None]:
+        """Locks the folder for this run, and refuses one whose content the run may not replace."""
         ours = bool(self.settings())
         kind = replace(MODEL, marks=(*MODEL.marks, SETTINGS)) if ours else MODEL
         with claim_folder(self.path, kind, overwrite=overwrite or ours) as self.output:
@@ -67,15 +66,19 @@ class OutputFolder:
                 state = "a model; choose another folder" if self.finished() else unfinished
                 raise ExistsError(f"{self.path} exists and holds {state}, or replace it with `overwrite`.")
             check_no_own_code(self.path)
-            for checkpoint in subfolders(self.path, CHECKPOINT):  # a finished run would delete it
-                if not (read_settings(self.path) and (checkpoint / STATE_FILE).is_file()):
-                    raise ExistsError(f"{checkpoint} was not written by this command; move it elsewhere.")
+            for folder in subfolders(self.path, CHECKPOINT):  # a finished run would delete it
+                if not (read_settings(self.path) and (folder / checkpoint.STATE_FILE).is_file()):
+                    raise ExistsError(f"{folder} was not written by this command; move it elsewhere.")
             earlier = self.run
             self.delete_stages_without_a_run()
             try:
                 yield
             finally:
-                if self.is_staged and self.run != earlier and not (checkpoints(self.run) or self.run_files()):
+                if (
+                    self.is_staged
+                    and self.run != earlier
+                    and not (checkpoints(self.run) or run_files(self.run))
+                ):
                     (self.run / SETTINGS).unlink(missing_ok=True)  # it failed with nothing to resume from
                 self.delete_stages_without_a_run()
 
@@ -85,9 +88,6 @@ class OutputFolder:
     def settings(self) -> dict[str, Any]:
         return read_settings(self.run)
 
-    def run_files(self) -> list[Path]:
-        return [file for pattern in RUN_FILES for file in self.run.glob(pattern)]
-
     def has_model(self) -> bool:
         return (self.path / "config.json").exists()
 
@@ -96,7 +96,7 @@ class OutputFolder:
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
-        """Yield one of the run's files. Those of a staged run are recorded when they move up."""
+        """Yields one of the run's files. Those of a staged run are recorded when they move up."""
         with new_file(self.run / name) as file:
             yield file
         if not self.is_staged:
@@ -107,25 +107,28 @@ class OutputFolder:
             file.write(text.encode())
 
     def write_log(self, history: list[dict[str, float]]) -> None:
+        """Writes Trainer's `log_history`, and after a validation its picture too."""
         self.write_text(LOG, "".join(json.dumps(entry) + "\n" for entry in history))
-
-    def write_curves(self, history: list[dict[str, float]]) -> None:
-        self.write_text(CURVES, draw_curves(history))
+        if history and "eval_loss" in history[-1]:
+            self.write_text(CURVES, draw_curves(history))
 
     def place_for_run(self, *, resuming: bool) -> Path:
-        """The folder to train in: a new stage, unless the output is empty or an unfinished run goes on."""
+        """Returns where to train: in a new stage, unless the output is empty or an unfinished run goes on."""
         occupied = self.is_staged or any(self.path.glob("[!.]*"))
         if (resuming and not self.finished()) or not occupied:
             return self.run
         return self.path / f"{STAGE}{stage_number(self.run) + 1 if self.is_staged else 1}"
 
-    def begin(self, place: Path, settings: dict[str, Any], files: list[Path], *, longer: bool) -> None:
-        """Put what the run starts from into `place`. The settings go last, since they show that it began."""
-        earlier, rewinding = self.run, longer and not self.is_at_peak()
+    def begin(self, place: Path, settings: dict[str, Any], scratch: Path, *, longer: bool) -> None:
+        """Puts what the run starts from into `place`, with the synthetic pairs that it wrote in `scratch`.
+
+        The settings go last, since they show that it began.
+        """
+        earlier, files, rewinding = self.run, run_files(scratch), longer and not self.is_at_peak()
         if longer and place != earlier:
-            files = self.run_files()
-            for checkpoint in [] if rewinding else subfolders(earlier, CHECKPOINT):
-                shutil.copytree(checkpoint, place / checkpoint.name)
+            files = run_files(self.run)
+            for folder in [] if rewinding else subfolders(earlier, CHECKPOINT):
+                shutil.copytree(folder, place / folder.name)
         self.run = place
         place.mkdir(exist_ok=True)
         delete(subfolders(place, UNFINISHED))
@@ -138,23 +141,24 @@ class OutputFolder:
         self.write_text(SETTINGS, as_json(settings))
 
     def can_go_longer(self) -> bool:
+        """Whether there is a checkpoint at the peak rate, from which a larger budget could go on."""
         return self.is_at_peak() or (self.run / BEFORE_DECAY).is_dir() or (self.run / PEAK).is_file()
 
     def is_at_peak(self) -> bool:
         """Whether the rate has yet to fall at the latest checkpoint."""
-        if latest := latest_checkpoint(self.run):
-            return not load_state(latest).get("decayed", True)
+        if latest := checkpoint.latest_checkpoint(self.run):
+            return not checkpoint.load_state(latest)["decayed"]
         return not self.finished()
 
     def rewind(self, earlier: Path) -> None:
-        """Make the last step that `earlier` took at the peak rate this run's latest checkpoint."""
+        """Makes the last step that `earlier` took at the peak rate this run's latest checkpoint."""
         with scratch_folder(self.run, f".{BEFORE_DECAY}-") as peak:
             if (earlier / BEFORE_DECAY).is_dir():
                 shutil.copytree(earlier / BEFORE_DECAY, peak, dirs_exist_ok=True)
             else:
                 with suppress(zipfile.BadZipFile), zipfile.ZipFile(earlier / PEAK) as archive:
                     archive.extractall(peak)
-            if fault := damage(peak):
+            if fault := checkpoint.damage(peak):
                 raise FileError(
                     f"{earlier / PEAK} cannot be resumed: {fault}; fine-tune the model with `base`."
                 )
@@ -164,7 +168,7 @@ class OutputFolder:
 
     @contextmanager
     def new_model(self, results: dict[str, Any], *, keep_checkpoints: bool) -> Iterator[Path]:
-        """Yield a folder for the model's files, which then take the place of the earlier output.
+        """Yields a folder for the model's files, which then take the place of the earlier output.
 
         The checkpoints go last, so that a run that is killed on the way can be resumed.
         """
@@ -172,7 +176,7 @@ class OutputFolder:
             with self.writing(PEAK) as file, zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
                 for entry in sorted(peak.iterdir()):
                     archive.write(entry, entry.name)
-        moving = [self.run / SETTINGS, *self.run_files()] if self.is_staged else []
+        moving = [self.run / SETTINGS, *run_files(self.run)] if self.is_staged else []
         try:
             with self.output.replacing(keep=[] if moving else [SETTINGS, *RUN_FILES]) as scratch:
                 yield scratch
@@ -189,19 +193,42 @@ class OutputFolder:
             delete([entry for entry in found if entry.name == BEFORE_DECAY or not keep_checkpoints])
 
     def leave_stage(self, stage: Path, copied: list[Path]) -> None:
-        """Delete what is left of the earlier runs, and move up what is left of this one."""
+        """Deletes what is left of the earlier runs, and moves up what is left of this one."""
         delete([*subfolders(self.path, CHECKPOINT), *subfolders(self.path, UNFINISHED)])
         delete([other for other in subfolders(self.path, STAGED) if other != stage])
         for file in copied:
             file.unlink()
-        for checkpoint in subfolders(stage, CHECKPOINT):
-            checkpoint.rename(self.path / checkpoint.name)
+        for folder in subfolders(stage, CHECKPOINT):
+            folder.rename(self.path / folder.name)
         for name in file_names(stage):  # such as a logger's
             move_into_place(stage / name, self.path / name)
 
 
+def draw_curves(history: list[dict[str, float]]) -> str:
+    """Returns an SVG picture of the losses and validation scores in Trainer's `log_history`."""
+    from matplotlib.figure import Figure  # takes half a second to import
+
+    figure = Figure(figsize=(9, 3.4))
+    figure.subplots_adjust(left=0.07, right=0.98, bottom=0.15, top=0.96)
+    for axes, (title, curves) in zip(figure.subplots(1, 2, sharex=True), PANELS.items(), strict=True):
+        for key, label in curves.items():
+            entries = [entry for entry in history if key in entry]
+            steps, values = ([entry[name] for entry in entries] for name in ("step", key))
+            axes.plot(steps, values, "-" if key == "loss" else "o-", label=label, gid=key)
+        axes.set(xlabel="step", ylabel=title)
+        axes.grid(alpha=0.3)
+        axes.legend()
+    picture = io.StringIO()
+    figure.savefig(picture, format="svg")
+    return picture.getvalue()
+
+
+def run_files(run: Path) -> list[Path]:
+    return [file for pattern in RUN_FILES for file in run.glob(pattern)]
+
+
 def read_settings(run: Path) -> dict[str, Any]:
-    """The settings of the run in this folder, if it holds one: other programs write a settings.json too."""
+    """Returns the settings of the run in this folder, if any. Other programs write a settings.json too."""
     with suppress(ValueError, TypeError):
         if {"recipe", "plan"} <= set(settings := read_json(run / SETTINGS)):
             return settings

@@ -1,47 +1,56 @@
 """`crossdec train` from end to end: read, plan, build the model, train it and save it."""
 
 import logging
+import math
 import os
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
+import torch
 from accelerate import PartialState
+from accelerate.utils import patch_environment
 from transformers import set_seed
 
-from crossdec.errors import InputTypeError
-from crossdec.storage.loading import load_model
-from crossdec.training.checkpoint import latest_checkpoint
-from crossdec.training.recipe import back_translation, distillation, initial_model, pruning
-from crossdec.training.recipe.added_pairs import add_pairs
+from crossdec.data.augmenter import Augmenter
+from crossdec.errors import InputError, InputTypeError
+from crossdec.hub.card import Card
+from crossdec.storage.loading import load_model, read_tokenizer, save_model
+from crossdec.storage.shortlist import Shortlist
+from crossdec.system.devices import choose_device, has_bfloat16
+from crossdec.system.processes import allowed_cores
+from crossdec.training.checkpoint import check_same, latest_checkpoint
+from crossdec.training.cpu import keep_freed_memory
+from crossdec.training.migrations import migrate_plan, migrate_recipe
+from crossdec.training.recipe import dataset, fitting, synthetic
+from crossdec.training.recipe import model as models
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
-from crossdec.training.recipe.corpora import prepare_corpora
-from crossdec.training.recipe.fitting import (
-    RecipeTrainer,
-    check_loggers,
-    evaluation_rows,
-    fit,
-    training_arguments,
-)
-from crossdec.training.recipe.hardware import taking_hardware
-from crossdec.training.recipe.languages import choose_languages, teach_languages
-from crossdec.training.recipe.mixing import mix
-from crossdec.training.recipe.monitoring import Patience, Records, one_progress_bar
-from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.corpora import choose_languages, prepare_corpora
+from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import Hardware
-from crossdec.training.recipe.saving import save
-from crossdec.training.recipe.settings import report, settle, warn_of_idle_options
-from crossdec.training.recipe.shortlist import prepare_shortlist
-from crossdec.training.recipe.tokenizing import Encoding, encode_corpora
-from crossdec.training.recipe.validation import Validation, thinned
+from crossdec.training.recipe.plan import (
+    BYTES_PER_TOKEN,
+    Hardware,
+    Plan,
+    Planner,
+    number_format,
+    validation_interval,
+)
+from crossdec.training.recipe.shortlist import learn_from_run
+from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
+
+FORMAT_VERSION = 2  # of settings.json
+VALID_SHARE = 0.01  # a large validation set is thinned to this share of the text that the run trains on
 
 
 def train(corpus: Location | Sequence[Location], *, output: Location, **options: Any) -> Path:
@@ -64,135 +73,282 @@ def train(corpus: Location | Sequence[Location], *, output: Location, **options:
         if name in given:
             raise InputTypeError(f"train() got `{name}` twice.")
         given[name] = value
-    return run_training(Options.parse(given), started)
+    return run_training(Options.from_keywords(given), started)
 
 
 def run_training(options: Options, started: float) -> Path:
-    """`started` is the `time.monotonic()` from which the minutes count."""
-    check_loggers(options.report_to)
+    """Carries out a run, whose minutes count from the `time.monotonic()` in `started`."""
+    fitting.check_loggers(options.report_to or [])
     protect_shared_folder()
     folder = OutputFolder(options.output)
     with ExitStack() as stack:
-        processes, hardware = stack.enter_context(taking_hardware(options))
-        if processes.is_main_process and not options.dry_run:
+        hardware = stack.enter_context(taking_hardware(options))
+        if PartialState().is_main_process and not options.dry_run:
             stack.enter_context(folder.claimed(overwrite=options.overwrite, resume=options.resume))
         scratch = stack.enter_context(
             tempfile.TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True)
         )
-        follow_recipe(options, folder, Cache(Path(scratch), options.cache), processes, hardware, started)
+        run = Run(options, hardware, folder, Cache(Path(scratch), options.cache))
+        if run.stored and folder.finished() and not run.longer:
+            advice = "a larger `minutes` or `max_steps` would train it further"
+            logger.info(f"%s is finished already; {advice}.", folder.path)
+        elif options.dry_run:
+            PartialState().print(run.describe())
+        else:
+            logger.info("%s", run.describe())
+            run.train(started)
     return folder.path
 
 
-def follow_recipe(
-    options: Options,
-    folder: OutputFolder,
-    cache: Cache,
-    processes: PartialState,
-    hardware: Hardware,
-    started: float,
-) -> None:
-    base = load_model(options.base, device="cpu") if options.base else None
-    if base and options.decoder_layers:
-        pruning.cut_decoder(base[0], options.decoder_layers)
-    options = distillation.with_teachers_tokenizer(options)
-    base_config = base[0].config if base else None
-    languages = choose_languages(options, base_config)
-    corpora = prepare_corpora(options, languages, cache)
-    corpora, new_files = add_pairs(options, corpora, folder, cache.scratch, run_training)
+class Run:
+    """A run's corpora and plan, and the steps that train and save its model. Every process has one."""
 
-    run = settle(options, corpora, hardware, base_config, folder)
-    plan = run.plan
-    if run.resuming and folder.finished() and not run.longer:
+    def __init__(self, options: Options, hardware: Hardware, folder: OutputFolder, cache: Cache) -> None:
+        self.base = load_model(options.base, device="cpu") if options.base else None
+        if self.base and options.decoder_layers:
+            models.cut_decoder(self.base[0], options.decoder_layers)
+        self.options = options = synthetic.with_teachers_tokenizer(options)
+        self.hardware, self.folder = hardware, folder
+        self.languages = choose_languages(options, self.base[0].config if self.base else None)
+        self.corpora = prepare_corpora(options, self.languages, cache)
+        if options.max_steps != 0:
+            self.corpora = synthetic.add_synthetic_pairs(options, self.corpora, folder, run_training)
+
+        self.recipe = options.recipe() | self.corpora.fingerprints()  # what a resumed run must repeat
+        self.stored = folder.settings() if options.resume else {}  # the settings of the run that goes on
+        self.longer = False  # whether its budget has grown
+        self.plan = self.resumed_plan() if self.stored else self.new_plan()
+        if options.resume and not self.stored:
+            logger.info("%s holds no run to resume, so a new one starts.", folder.path)
+        self.warn_of_idle_options()
+
+    def new_plan(self) -> Plan:
+        """Plans the training for the time that the synthetic pairs leave."""
+        options, corpora = self.options, self.corpora
+        training = replace(options, minutes=options.minutes_for(1 - synthetic.time_share(options)))
+        planner = Planner(
+            training, self.hardware, max(corpora.size / BYTES_PER_TOKEN, 1), corpora.translating
+        )
+        if self.base:
+            config = self.base[0].config
+            plan = planner.fine_tuning(config, knows_directions=models.translates(config, corpora))
+        else:
+            plan = planner.from_scratch(len(read_tokenizer(options.tokenizer)) if options.tokenizer else None)
+        valid_size = sum(pairs.size for pairs in corpora.valid) // 2
+        stride = math.ceil(valid_size / max(VALID_SHARE * (plan.epochs * corpora.size), 1)) or 1
+        return replace(plan, stages=dataset.plan_stages(options, corpora, plan.epochs), valid_stride=stride)
+
+    def resumed_plan(self) -> Plan:
+        """Checks this run against the stored one and takes its plan, since machines plan differently."""
+        options, corpora, folder, stored = self.options, self.corpora, self.folder, self.stored
+        if stored.get("format_version", 1) > FORMAT_VERSION:
+            raise InputError(f"{folder.path} holds a run of a newer version; upgrade crossdec.")
+        defaults = Options(corpora=options.corpora, output=options.output)
+        earlier = migrate_recipe(stored, defaults.recipe())
+        if (options.batch_tokens or 0) <= stored["plan"]["batch_tokens"]:  # only smaller micro-batches
+            self.recipe["--batch-tokens"] = earlier["--batch-tokens"]
+        was = replace(defaults, minutes=earlier["--minutes"], max_steps=earlier["--max-steps"])
+        if growth := budget_growth(was, options):
+            earlier |= {flag: self.recipe[flag] for flag in ("--minutes", "--max-steps")}
+        check_same(earlier, self.recipe, folder.run)
+        if growth and not folder.can_go_longer():
+            raise InputError(
+                f"{folder.path} has no checkpoint from before its rate fell, so its budget cannot grow; "
+                "train on from its model with `base`."
+            )
+        self.longer = bool(growth)
+        plan = Plan.from_dict(
+            migrate_plan(stored, partial(dataset.pair_weights, corpora, options.temperature))
+        )
+        if not (epochs := growth and growth * plan.epochs):
+            return plan
+        return replace(plan, epochs=epochs, stages=dataset.plan_stages(options, corpora, epochs))
+
+    def warn_of_idle_options(self) -> None:
+        """Says which of the given options can change nothing in this run."""
+        options, plan, train = self.options, self.plan, self.corpora.train
+        one_corpus, one_direction = len(options.corpora) == 1, len({pairs.languages for pairs in train}) == 1
+        validations = math.ceil((options.max_steps or 1) / validation_interval(options, plan))
+        same_pairs = options.final_share and not options.final_weights and min(plan.stages[-1].chosen) == 1
+        rules = [
+            ("patience", (options.patience or 0) + 1 >= validations, "the run has too few validations"),
+            *((name, one_corpus, "there is only one corpus") for name in options.keywords(PER_CORPUS)),
+            ("temperature", len(train) == 1, "there is only one corpus and one direction"),
+            ("temperature", one_direction and options.weights, "the weights are given"),
+            ("final_share", same_pairs, "both stages draw the same pairs"),
+            ("consistency_after", plan.consistency_after and not plan.dropout, "there is no dropout"),
+            *((name, options.max_steps == 0, "there are no steps") for name in options.keywords(STEPS)),
+        ]
+        reasons = {name: reason for name, idle, reason in rules if idle and options.is_given(name)}
+        for name, reason in reasons.items():
+            logger.warning(f"`{name}` has no effect, since {reason}.")
+
+    def describe(self) -> str:
+        """Returns the report of the plan."""
+        options, plan, hardware = self.options, self.plan, self.hardware
+        lines = [f"Plan: {plan}; on {hardware.device} in {number_format(options, plan.shape, hardware)}."]
+        if options.max_steps == 0:
+            return lines[0]
+        if plan.epochs:
+            lines += dataset.describe_mix(self.corpora, plan.stages, plan.epochs)
+        if options.dry_run and not options.resume and (share := synthetic.time_share(options)):
+            takes = f", in up to {share:.0%} of its time" if options.time_limit else ""
+            lines.append(f"The run first makes synthetic pairs{takes}, and then plans again with them.")
+        if plan.augment is not None:
+            shares = ", ".join(f"{kind} {share:.1%}" for kind, share in plan.augment.items() if share)
+            lines.append(f"Micro-batches to augment: {shares or 'none'}.")
+        return "\n".join(lines)
+
+    def make_trainer(self) -> tuple[CrossDecTrainer, Shortlist | None, dict[str, Any]]:
+        """Makes the model and its dataset. Returns their trainer, the shortlist and facts for the card."""
+        options, plan, corpora = self.options, self.plan, self.corpora
+        set_seed(options.seed)
+        if self.base:
+            model, tokenizer = self.base[0], models.adapt_model(*self.base, options, plan, corpora)
+        else:
+            model, tokenizer = models.new_model(options, plan, corpora)
+        tokenizer, directions = models.teach_languages(model, tokenizer, self.languages, options)
+        if plan.only_decoder:
+            models.freeze_all_but_the_decoder(model)
+        config, limit = model.config, models.length_limit(options, model.config)
+        size = max(config.vocab_size, config.target_vocab_size)
         logger.info(
-            "%s is finished already; a larger `minutes` or `max_steps` would train it further.", folder.path
-        )
-        return
-    if options.resume and not run.resuming:
-        logger.info("%s holds no run to resume, so a new one starts.", folder.path)
-    warn_of_idle_options(options, plan, corpora)
-    lines = "\n".join(report(options, plan, corpora, hardware))
-    if options.dry_run:
-        processes.print(lines)
-        return
-    logger.info("%s", lines)
-
-    set_seed(options.seed)
-    if base:
-        model, tokenizer = base[0], initial_model.adapt_model(*base, options, plan, corpora, cache)
-    else:
-        model, tokenizer = initial_model.new_model(options, plan, corpora, cache)
-    tokenizer, directions = teach_languages(model, tokenizer, languages, options)
-    if plan.only_decoder:
-        pruning.freeze_all_but_the_decoder(model)
-    size = max(model.config.vocab_size, model.config.target_vocab_size)
-    logger.info(
-        "The model has %s tokens in its vocabulary and %s parameters.",
-        f"{size:,}",
-        f"{model.num_parameters():,}",
-    )
-
-    limit = initial_model.length_limit(options, model.config)
-    shares = plan.augment or {}
-    encodings = {
-        languages: Encoding(
-            tokenizer,
-            direction,
-            limit,
-            hardware.cores,
-            plain_sources=corpora.translating and plan.augment is not None,
-            mask_variables=bool(shares.get("placeholders")),
-            drop_invented=bool(shares.get("placeholders")) and options.clean,
-        )
-        for languages, direction in directions.items()
-    }
-    ids = encode_corpora(corpora, encodings, cache)
-    shortlist = (
-        prepare_shortlist(options, corpora, ids, tokenizer, size, cache)
-        if processes.is_main_process
-        else None
-    )
-    ids = back_translation.with_tags(ids, corpora, tokenizer, model.config, limit)
-    valid_sets, valid = thinned(ids, plan.valid_stride)
-    place = folder.place_for_run(resuming=run.resuming)
-    trainer = RecipeTrainer(
-        plan,
-        list(directions.values()),
-        limit,
-        model=initial_model.with_lora(model) if options.lora else model,
-        args=training_arguments(options, place, plan, hardware, model.config, evaluation_rows(valid, size)),
-        train_dataset=mix(corpora, ids, plan.stages, size, cache),
-        eval_dataset=valid,
-        processing_class=tokenizer,
-        compute_metrics=Validation(valid_sets, tokenizer),
-        callbacks=[Records(folder, options.save_steps), Patience(options.patience)],
-    )
-    if options.teacher and options.max_steps != 0:
-        trainer._terms = distillation.distribution_terms(
-            options.teacher,
-            tokenizer,
-            directions,
-            limit,
-            trainer.args.device,
-            reversing=bool(plan.reverse_first),
+            f"The model has {size:,} tokens in its vocabulary and {model.num_parameters():,} parameters."
         )
 
-    processes.wait_for_everyone()  # the others may still be reading the stored settings
-    with processes.main_process_first():
-        if processes.is_main_process:
-            folder.begin(place, run.settings, new_files, longer=run.longer)
-    with one_progress_bar():
-        results = fit(trainer, options, started)
-    processes.wait_for_everyone()  # the others may still be reading the best checkpoint
-    keep_earlier = (folder.is_staged or run.settings["replaces_a_model"]) and not results["finished"]
-    if processes.is_main_process and not keep_earlier:
+        placeholders = bool(plan.augment and plan.augment["placeholders"])
+        rules = {
+            "plain_sources": corpora.translating and plan.augment is not None,
+            "mask_variables": placeholders,
+            "drop_invented": placeholders and options.clean,
+        }
+        encodings = {
+            key: dataset.Encoding(tokenizer, each, limit, **rules) for key, each in directions.items()
+        }
+        ids, shortlist = dataset.encode_corpora(corpora, encodings), None
+        # A tuned model knows words that its new pairs lack, so by default it gets no list to hide them.
+        wanted = corpora.translating and not self.base if options.shortlist is None else options.shortlist
+        if wanted and PartialState().is_main_process:
+            shortlist = learn_from_run(corpora, ids, tokenizer, size)
+        if corpora.synthetic and corpora.train[-1].name == synthetic.BACK_TRANSLATIONS:
+            ids.train[-1] = synthetic.with_source_tags(ids.train[-1], tokenizer, config, limit)
+
+        valid_sets, valid = ids.validation(plan.valid_stride)
+        place = self.folder.place_for_run(resuming=bool(self.stored))
+        trainer = CrossDecTrainer(
+            models.with_lora(model) if options.lora else model,
+            fitting.training_arguments(options, plan, self.hardware, config, valid, place),
+            train_dataset=dataset.mix(corpora, ids, plan.stages, size),
+            eval_dataset=valid,
+            processing_class=tokenizer,
+            compute_metrics=fitting.Validation(valid_sets, tokenizer),
+            callbacks=[fitting.Monitor(options, self.folder)],
+            final_stage_at=plan.stages[0].share if len(plan.stages) > 1 else None,
+        )
+        if plan.augment is not None:
+            empty = [direction.encode_sources(tokenizer, [""])[0] for direction in directions.values()]
+            trainer.augmenter = Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty)
+        if options.teacher and options.max_steps != 0:
+            trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
         real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
-        save(trainer, shortlist, results, options, folder, limit, real_pairs)
-    if not results["finished"]:
-        held = "the earlier output" if keep_earlier else "the latest weights, which are not validated"
-        logger.warning(
-            "Stopped early. %s holds %s; `resume` goes on from %s.",
-            folder.path,
-            held,
-            latest_checkpoint(place),
+        return (
+            trainer,
+            shortlist,
+            {"max_tokens": limit, "train_pairs": None if options.max_steps == 0 else real_pairs},
         )
-        raise KeyboardInterrupt
+
+    def train(self, started: float) -> None:
+        """Trains the model and saves it. An interrupted run saves only where it replaces nothing."""
+        options, folder, processes = self.options, self.folder, PartialState()
+        trainer, shortlist, facts = self.make_trainer()
+        place, unfinished = Path(trainer.args.output_dir), self.stored and not folder.finished()
+        settings = {
+            "format_version": FORMAT_VERSION,
+            "corpora": options.corpora,
+            "valid": options.valid,
+            "recipe": self.recipe,
+            "plan": asdict(self.plan),
+            "replaces_a_model": self.stored["replaces_a_model"] if unfinished else folder.has_model(),
+        }
+        processes.wait_for_everyone()  # the others may still be reading the stored settings
+        with processes.main_process_first():
+            if processes.is_main_process:
+                folder.begin(place, settings, self.corpora.cache.scratch, longer=self.longer)
+        with fitting.one_progress_bar():
+            results = fitting.fit(trainer, options, started)
+        processes.wait_for_everyone()  # the others may still be reading the best checkpoint
+
+        keep_earlier = (folder.is_staged or settings["replaces_a_model"]) and not results["finished"]
+        if processes.is_main_process and not keep_earlier:
+            self.save(trainer, results, shortlist, facts)
+        if not results["finished"]:
+            held = "the earlier output" if keep_earlier else "the latest weights, which are not validated"
+            latest = latest_checkpoint(place)
+            logger.warning("Stopped early. %s holds %s; `resume` goes on from %s.", folder.path, held, latest)
+            raise KeyboardInterrupt
+
+    def save(
+        self,
+        trainer: CrossDecTrainer,
+        results: dict[str, Any],
+        shortlist: Shortlist | None,
+        facts: dict[str, Any],
+    ) -> None:
+        """Writes the model, its card and the results into the output folder."""
+        options, folder, model = self.options, self.folder, trainer.accelerator.unwrap_model(trainer.model)
+        if "eval_bleu" in results:
+            scores = trainer.compute_metrics.by_direction(results)
+            facts = facts | {"valid_pairs": len(trainer.eval_dataset), "scores": scores}
+        folder.write_log(trainer.state.log_history)
+        with folder.new_model(results, keep_checkpoints=bool(options.save_steps)) as scratch:
+            if options.lora:  # apart from the merged model, or loading would apply it a second time
+                model.save_pretrained(scratch / "adapter")
+                model = model.merge_and_unload()
+            save_model(scratch, model, trainer.processing_class, shortlist)
+            Card.of(model, options.base, license=options.license, **facts).write(scratch, folder.path)
+        logger.info("Saved the model in %s.", folder.path)
+
+
+def budget_growth(was: Options, now: Options) -> float | None:
+    """Returns how many times larger the budget now is, if it is larger and of the same kind."""
+    limits = [(was.time_limit, now.time_limit), (was.max_steps, now.max_steps)]
+    factors = [new / old if old and new else 0 for old, new in limits if old != new]
+    return min(factors) if factors and min(factors) > 1 else None
+
+
+@contextmanager
+def taking_hardware(options: Options) -> Iterator[Hardware]:
+    """Sets up the device, the processes and the threads for a run."""
+    device = choose_device(first_visible(options.device))
+    processes = PartialState(cpu=device.type == "cpu")
+    if not processes.is_main_process:
+        logging.getLogger("crossdec").setLevel(logging.ERROR)
+    keep_freed_memory()
+    if device.type == "cuda":
+        memory = torch.cuda.get_device_properties(processes.device).total_memory
+    else:
+        memory = psutil.virtual_memory().total
+    cores = options.threads or min(torch.get_num_threads(), allowed_cores())
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(cores)
+        if options.threads:  # the tokenizers' own threads
+            stack.enter_context(patch_environment(RAYON_NUM_THREADS=cores))
+        yield Hardware(device.type, cores, processes.num_processes, has_bfloat16(device), memory)
+
+
+def first_visible(device: str | None) -> str | None:
+    """Turns `cuda:N` into `cuda` by hiding the other GPUs, since `Trainer` takes the first that it sees."""
+    kind, _, index = (device or "").partition(":")
+    if kind != "cuda" or not index.isdecimal():
+        return device
+    if int(index) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {device} here; choose another with `device`.")
+    if not torch.cuda.is_initialized():
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[int(index)] if visible else index
+    elif int(index):
+        raise InputError(
+            f"This process already uses a GPU, so it cannot move to {device}; set CUDA_VISIBLE_DEVICES."
+        )
+    return "cuda"

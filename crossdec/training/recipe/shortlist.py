@@ -10,13 +10,11 @@ from transformers import PreTrainedTokenizerBase
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.batches import shuffled_pairs
 from crossdec.data.corpus import load_corpus
-from crossdec.data.shortlist import Shortlist
 from crossdec.data.word_alignment import align
 from crossdec.errors import InputError
-from crossdec.training.recipe.cache import Cache
+from crossdec.storage.shortlist import Shortlist
 from crossdec.training.recipe.corpora import Corpora
-from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.tokenizing import Encoded
+from crossdec.training.recipe.dataset import Encoded
 from crossdec.translation.language_choice import choose_direction
 
 LIKELY = 0.005  # a translation is listed if it has this share of its source token's
@@ -24,26 +22,19 @@ EXPLAINS = 0.1  # or if that source token accounts for this share of its uses
 FREQUENT = 100  # the most common target tokens are always allowed
 # With a vocabulary made for other text, words are cut into pieces that the alignment predicts badly.
 PRETRAINED_COVERAGE = 0.99
-FILE, ARRAYS = "arrays.safetensors", ("always", "sources", "targets")  # in the cache
+FILE = "arrays.safetensors"  # in the cache
 
 
-def prepare_shortlist(
-    options: Options,
-    corpora: Corpora,
-    ids: Encoded,
-    tokenizer: PreTrainedTokenizerBase,
-    size: int,
-    cache: Cache,
-) -> Shortlist | None:
-    # A tuned model knows words that its new pairs lack, so by default it gets no list, which would hide them.
-    if not (corpora.translating and not options.base if options.shortlist is None else options.shortlist):
-        return None
+def learn_from_run(
+    corpora: Corpora, ids: Encoded, tokenizer: PreTrainedTokenizerBase, size: int
+) -> Shortlist:
+    """Learns a shortlist from a run's training pairs, or takes it from the cache."""
 
     def build(folder: Path) -> None:
-        learnt = learn_shortlist(datasets.concatenate_datasets(ids.train), tokenizer, size)
-        save_file({name: getattr(learnt, name) for name in ARRAYS}, folder / FILE)
+        shortlist = learn_shortlist(datasets.concatenate_datasets(ids.train), tokenizer, size)
+        save_file(vars(shortlist), folder / FILE)
 
-    return Shortlist(**load_file(cache.entry("shortlist", [ids.keys, size], corpora.size, build) / FILE))
+    return Shortlist(**load_file(corpora.cached("shortlist", [ids.keys, size], build) / FILE))
 
 
 def learn_from_corpus(
@@ -53,7 +44,7 @@ def learn_from_corpus(
     source_lang: str | None,
     target_lang: str | None,
 ) -> Shortlist:
-    """For a model that was trained elsewhere. The list serves one direction, so the model must have one."""
+    """Learns a shortlist for a model that was trained elsewhere, which must have just one direction."""
     if len(config.language_pairs) != 1:
         raise InputError("A shortlist is learnt for one direction; give `source_lang` and `target_lang`.")
     direction = choose_direction(config, source_lang, target_lang)
@@ -73,7 +64,7 @@ def learn_from_corpus(
 def learn_shortlist(
     pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, size: int, coverage: float = 0
 ) -> Shortlist:
-    """`pairs` holds `input_ids` and `labels`, all below `size`.
+    """Learns a shortlist from the columns `input_ids` and `labels`, whose ids are all below `size`.
 
     The most common tokens are always allowed, up to those that make up the share `coverage` of the labels.
     """

@@ -14,13 +14,13 @@ from running import DEMO, EN_FR, SMALL, demo_pairs, run
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from crossdec import Translator
+from crossdec import CrossDecTrainer, Translator
 from crossdec.data.tokenizer import LANGUAGE_TAGS
-from crossdec.storage.starter import TATOEBA_STARTER
+from crossdec.storage.folder import TATOEBA_STARTER
 from crossdec.training.objective import Distillation
-from crossdec.training.recipe import pruning, synthetic
-from crossdec.training.recipe.fitting import RecipeTrainer
-from crossdec.training.recipe.retention import RETAIN
+from crossdec.training.recipe import synthetic
+from crossdec.training.recipe.model import cut_decoder
+from crossdec.training.recipe.plan import RETAIN
 
 PAIRS, OTHERS, VALID = demo_pairs()[::12], demo_pairs()[5::40], demo_pairs("valid")[:4]
 QUICK = ["--threads", 1, "--dtype", "float32", "--no-shortlist"]
@@ -56,8 +56,8 @@ def files(tmp_path_factory):
 @pytest.fixture
 def trainers(monkeypatch):
     """Each trainer that a command runs."""
-    seen, train = [], RecipeTrainer.train
-    monkeypatch.setattr(RecipeTrainer, "train", lambda self, *args: seen.append(self) or train(self, *args))
+    seen, train = [], CrossDecTrainer.train
+    monkeypatch.setattr(CrossDecTrainer, "train", lambda self, *args: seen.append(self) or train(self, *args))
     return seen
 
 
@@ -108,7 +108,7 @@ def test_a_student_learns_from_the_teachers_translations_and_distribution(files,
     assert {source for source, _ in texts(trainer)} == set(sources)
     assert texts(trainer) - set(PAIRS)
     assert texts(trainer) <= {*PAIRS, *written}
-    assert [type(term) for term in trainer._terms] == [Distillation]
+    assert isinstance(trainer.distillation, Distillation)
 
     assert run(*command, "--max-steps", 0, "--overwrite") == 0
     assert not (tmp_path / "distilled.jsonl").exists()
@@ -126,7 +126,7 @@ def test_a_teacher_of_another_family_gives_only_its_translations(files, tmp_path
     options = ["--teacher", teacher, "--max-steps", 1, "--output", tmp_path / "student"]
     assert run("train", corpus, *EN_FR, *SMALL, *QUICK, *options) == 0
     assert "has another vocabulary" in capsys.readouterr().err
-    assert not trainers[0]._terms
+    assert trainers[0].distillation is None
     assert len(read_pairs(tmp_path / "student" / "distilled.jsonl")) == 3
 
 
@@ -139,7 +139,7 @@ def test_each_direction_is_distilled_into_its_own_file(tmp_path, trainers, capsy
     for side, name in enumerate(("distilled.jsonl", "distilled-2.jsonl")):
         assert [pair[0] for pair in read_pairs(tmp_path / "new" / name)] == [pair[side] for pair in PAIRS[:2]]
     assert "has other language tags" in capsys.readouterr().err
-    assert not trainers[0]._terms
+    assert trainers[0].distillation is None
 
 
 @pytest.mark.heavy
@@ -173,7 +173,7 @@ def test_translating_uses_its_time_and_no_more(seconds, count, monkeypatch):
 def test_a_cut_decoder_equals_the_whole_one_with_the_other_layers_silenced(variant, tmp_path):
     fields = {**variant, "decoder_layers": 5, "normalize_before": True}
     cut, whole, batch = small_model(**fields), small_model(**fields), random_batch()
-    pruning.cut_decoder(cut, 3)
+    cut_decoder(cut, 3)
     for layer in whole.model.decoder.layers[1::2]:
         for output in (layer.self_attn.out_proj, layer.encoder_attn.out_proj, layer.fc2):
             for parameter in output.parameters():
@@ -263,7 +263,7 @@ def test_monolingual_text_in_the_source_language_is_warned_of(files, tmp_path, c
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--retain", 0], "name one with --from"),
+        (["--retain", 0], "--retain needs --from"),
         (["--from", "random", "--retain", 1], "--retain must be at least 0 and below 1"),
         (["--from", "random", "--decoder-layers", 3], "which has 3"),
         (["--from", "random", "--decoder-layers", 2, "--lora"], "do not go together"),
@@ -277,9 +277,11 @@ def test_monolingual_text_in_the_source_language_is_warned_of(files, tmp_path, c
 )
 def test_a_mistake_is_refused_before_any_training(options, message, files, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(RecipeTrainer, "train", lambda *_: pytest.fail("It trained."))
+    monkeypatch.setattr(CrossDecTrainer, "train", lambda *_: pytest.fail("It trained."))
     shutil.copytree(files.random, "random")
     write_lines(tmp_path / "blank.fr", ["", " "])
-    assert run(*files.command, *options, "--max-steps", 1, "--output", "new") == 1
+    assert run(*files.command, *options, "--max-steps", 1, "--output", "new") == (
+        2 if "must be" in message else 1
+    )
     assert message in capsys.readouterr().err
     assert not (tmp_path / "new").exists()

@@ -11,9 +11,9 @@ import torch
 from forks import in_two_processes, started
 from running import DEMO, EN_FR, SMALL, run
 
+from crossdec.hub.card import Card
 from crossdec.system.atomic import file_names
-from crossdec.training.recipe import saving
-from crossdec.training.recipe.monitoring import Records
+from crossdec.training.recipe.fitting import Monitor
 from crossdec.training.recipe.output import OutputFolder
 
 pytestmark = pytest.mark.heavy
@@ -65,7 +65,7 @@ def stopped(step, stop, *command):
     """Run the command, and call `stop` before that step."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            Records,
+            Monitor,
             "on_step_begin",
             lambda _, args, state, *a, **k: stop() if state.global_step == step else None,
         )
@@ -88,7 +88,7 @@ def test_a_run_that_stops_later_resumes(fault, folder, finished, monkeypatch):
     before, command = held(folder), [*NEW, "--output", folder]
     with monkeypatch.context() as patch:
         if fault == "saving":
-            patch.setattr(saving, "write_card", full_disk)
+            patch.setattr(Card, "write", full_disk)
         if fault == "tidying":
             patch.setattr(OutputFolder, "leave_stage", full_disk)
         stops = {"error": full_disk, "Ctrl-C": lambda: signal.raise_signal(signal.SIGINT)}
@@ -123,7 +123,7 @@ def test_a_logger_s_files_move_up_with_the_run(folder, monkeypatch):
         Path(args.output_dir, "runs").mkdir()
         Path(args.output_dir, "runs", "events").write_text("logged")
 
-    monkeypatch.setattr(Records, "on_train_begin", log)
+    monkeypatch.setattr(Monitor, "on_train_begin", log)
     assert run(*NEW, "--output", folder, "--overwrite") == 0
     assert (folder / "runs" / "events").read_text() == "logged"
 

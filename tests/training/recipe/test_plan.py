@@ -9,8 +9,7 @@ import pytest
 from crossdec import CrossDecConfig, CrossDecError, CrossDecForConditionalGeneration
 from crossdec.cli import build_parser
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.plan import PRESETS, Hardware, Shape, make_plan, number_format
-from crossdec.training.recipe.values import PARSERS
+from crossdec.training.recipe.plan import BYTES_PER_TOKEN, PRESETS, Hardware, Planner, Shape, number_format
 
 CPU = Hardware("cpu", 2, 1)
 FIELDS = {field.name: field for field in dataclasses.fields(Options)}
@@ -26,17 +25,20 @@ def gpu(gigabytes=80, processes=1):
 
 
 def parse(**options):
-    return Options.parse({"corpora": "c", "output": "o", **options})
+    return Options.from_keywords({"corpora": "c", "output": "o", **options})
 
 
 def plan(pairs, hardware=CPU, **options):
-    return make_plan(parse(**options), 70 * pairs, hardware, None, translating="task" not in options)
+    return Planner(
+        parse(**options), hardware, 70 * pairs / BYTES_PER_TOKEN, "task" not in options
+    ).from_scratch()
 
 
 def test_the_flags_and_the_keywords_are_the_same_options():
-    flags = vars(build_parser().parse_args(["train", "c", "--output", "o"]))
-    assert set(flags) - {"command", "run", "parser"} == set(FIELDS) == set(PARSERS)
-    assert Options.parse({name: flags[name] for name in FIELDS}) == Options(corpora=["c"], output=Path("o"))
+    flags = build_parser().parse_args(["train", "c", "--output", "o"])
+    assert set(FIELDS) <= set(vars(flags))
+    assert Options.from_flags(flags) == Options(corpora=["c"], output=Path("o"))
+    assert set(Options.declared()["preset"].parse.words) == set(PRESETS)
     assert parse(pairs="en-de,pt-BR:en", minutes="5") == parse(
         pairs=[("en", "de"), ("pt-BR", "en")], minutes=5
     )

@@ -10,12 +10,11 @@ import pytest
 from crossdec import CrossDecConfig, CrossDecError, train_tokenizer
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.direction import Direction
-from crossdec.training.recipe import cache, corpora, tokenizing, validation
+from crossdec.training.recipe import cache, corpora, dataset
 from crossdec.training.recipe.cache import Cache
 from crossdec.training.recipe.corpora import prepare_corpora
-from crossdec.training.recipe.mixing import mix, plan_stages
+from crossdec.training.recipe.dataset import Encoding, encode_corpora, mix, plan_stages
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.tokenizing import Encoding, encode_corpora
 
 EN_FR = ("en", "fr")
 
@@ -39,12 +38,9 @@ def prepare(tmp_path, monkeypatch):
 
     def prepare(*parts, valid=(("Valid", "Valide"),), **flags):
         files = [write(f"{index}.tsv", pairs) for index, pairs in enumerate(parts)]
-        options = Options.parse(
-            {"corpora": files, "valid": write("valid.tsv", valid), "output": "o", **flags}
-        )
+        options = Options(corpora=files, valid=write("valid.tsv", valid), output="o", **flags)
         (scratch := tmp_path / f"run-{len(list(tmp_path.glob('run-*')))}").mkdir()
-        store = Cache(scratch, options.cache)
-        return options, prepare_corpora(options, [EN_FR], store), store
+        return options, prepare_corpora(options, [EN_FR], Cache(scratch, options.cache))
 
     return prepare
 
@@ -53,10 +49,10 @@ def numbered(count, word="a"):
     return [(f"{word} {index:04}", f"{word} {index:04}.") for index in range(count)]
 
 
-def encode(found, store, tokenizer, limit=100, threads=1, **settings):
+def encode(found, tokenizer, limit=100, **settings):
     config = CrossDecConfig(placeholder_token_ids=spare_ids(tokenizer, PLACEHOLDERS))
-    encoding = Encoding(tokenizer, Direction(config, *EN_FR), limit, threads, **settings)
-    return encode_corpora(found, {EN_FR: encoding}, store)
+    encoding = Encoding(tokenizer, Direction(config, *EN_FR), limit, **settings)
+    return encode_corpora(found, {EN_FR: encoding})
 
 
 def texts(rows, tokenizer):
@@ -66,7 +62,7 @@ def texts(rows, tokenizer):
 def test_a_second_run_prepares_nothing_and_reports_the_same(prepare, tokenizer, monkeypatch, caplog):
     pairs = [*numbered(5), ("long " * 30, "long " * 30)]
     with caplog.at_level(logging.ERROR, "crossdec"):
-        first = encode(*prepare(pairs)[1:], tokenizer)
+        first = encode(prepare(pairs)[1], tokenizer)
     monkeypatch.setattr(corpora, "load_corpus", None)
     monkeypatch.setattr(
         Encoding,
@@ -76,7 +72,7 @@ def test_a_second_run_prepares_nothing_and_reports_the_same(prepare, tokenizer, 
         ),
     )
     with caplog.at_level(logging.INFO, "crossdec"):
-        second = encode(*prepare(pairs)[1:], tokenizer)
+        second = encode(prepare(pairs)[1], tokenizer)
     assert texts(first.train[0], tokenizer) == texts(second.train[0], tokenizer) == pairs[:5]
     assert "0.tsv: 6 pairs" in caplog.text
     assert "dropped 1 longer than 100 tokens, such as pair 6" in caplog.text
@@ -84,7 +80,7 @@ def test_a_second_run_prepares_nothing_and_reports_the_same(prepare, tokenizer, 
 
 def test_the_cache_follows_the_text_the_tokenizer_and_the_settings(prepare, tokenizer):
     def ids(pairs, tokenizer, **settings):
-        return encode(*prepare(pairs)[1:], tokenizer, **settings).train[0]["input_ids"][:]
+        return encode(prepare(pairs)[1], tokenizer, **settings).train[0]["input_ids"][:]
 
     other = train_tokenizer(["It’s late"] * 2)
     for source, each in [("It’s late", tokenizer), ("It’s Late", tokenizer), ("It’s late", other)]:
@@ -110,17 +106,20 @@ def test_a_cache_that_cannot_be_written_names_the_remedy(tmp_path, monkeypatch):
         Cache(tmp_path, True).entry("ids", 0, 10**9, print)
 
 
-def test_several_threads_encode_in_order(prepare, tokenizer, monkeypatch):
-    monkeypatch.setattr(tokenizing, "CHUNK", 7)
-    ids = encode(*prepare(numbered(100))[1:], tokenizer, threads=3)
+def test_chunks_are_encoded_in_order_and_lose_only_their_long_pairs(prepare, tokenizer, monkeypatch):
+    monkeypatch.setattr(dataset, "CHUNK", 7)
+    pairs = numbered(100)
+    for place in (0, 7, 30, 103):
+        pairs.insert(place, (f"long {place} " * 30,) * 2)
+    ids = encode(prepare(pairs)[1], tokenizer)
     assert texts(ids.train[0], tokenizer) == numbered(100)
 
 
 def test_variables_are_taught_as_placeholders_and_never_invented(prepare, tokenizer):
     kept = [("It is 5% more", "5 % de plus"), ("Show %s", "Afficher %1$s")]
     masked = [(f"{index} Open %s in {{dir}}", f"{index} Dans {{dir}} ouvrir %s") for index in range(40)]
-    _, found, store = prepare([("One file", "%d fichier"), *kept, *masked])
-    rows = texts(encode(found, store, tokenizer, mask_variables=True, drop_invented=True).train[0], tokenizer)
+    _, found = prepare([("One file", "%d fichier"), *kept, *masked])
+    rows = texts(encode(found, tokenizer, mask_variables=True, drop_invented=True).train[0], tokenizer)
     assert rows[:2] == kept
     forms = Counter(tuple(text.split(" ", 1)[1] for text in row) for row in rows[2:])
     hidden = ("Open<placeholder_0> in<placeholder_1>", "Dans<placeholder_1> ouvrir<placeholder_0>")
@@ -143,7 +142,7 @@ def shares(found, stage):
     ],
 )
 def test_a_large_corpus_does_not_drown_a_small_one(prepare, flags, epochs, ratio):
-    options, found, _ = prepare(numbered(160), numbered(10, "b"), **flags)
+    options, found = prepare(numbered(160), numbered(10, "b"), **flags)
     large, small = shares(found, plan_stages(options, found, epochs)[0])
     assert large / small == pytest.approx(ratio)
 
@@ -154,22 +153,22 @@ def test_a_short_run_takes_the_best_pairs_and_ends_on_fewer_of_them(prepare, tok
         [("".join(random.choice(list(each), 9)),) * 2 for _ in range(110)]
         for each in ("ABCDEFGHIJKLM", "NPQRSTUVWXYZ")
     )
-    options, found, store = prepare(unlike[:100] + like[:100], valid=like[100:])
-    ids, stages = encode(found, store, tokenizer), plan_stages(options, found, 0.25)
-    mixed = mix(found, ids, stages, len(tokenizer), store)
+    options, found = prepare(unlike[:100] + like[:100], valid=like[100:])
+    ids, stages = encode(found, tokenizer), plan_stages(options, found, 0.25)
+    mixed = mix(found, ids, stages, len(tokenizer))
     first, final = (set(np.flatnonzero(mixed[name][:])) for name in ("weight", "final_weight"))
     assert final < first < set(range(100, 200))
     assert (len(first), len(final)) == pytest.approx((80, 20), abs=1)  # twice what each stage should reach
 
-    options, found, _ = prepare(unlike, select=False)
+    options, found = prepare(unlike, select=False)
     assert [stage.chosen for stage in plan_stages(options, found, 0.25)] == [[1]]
 
 
 def test_a_large_validation_set_is_thinned_with_its_ids(prepare, tokenizer, monkeypatch):
-    monkeypatch.setattr(validation, "FEWEST_VALID", 10)
-    ids = encode(*prepare(numbered(3), valid=numbered(30, "b"))[1:], tokenizer)
+    monkeypatch.setattr(dataset, "FEWEST_VALID", 10)
+    ids = encode(prepare(numbered(3), valid=numbered(30, "b"))[1], tokenizer)
     for stride, step in [(1, 1), (2, 2), (50, 3)]:
-        (pairs,), rows = validation.thinned(ids, stride)
+        (pairs,), rows = ids.validation(stride)
         assert (
             list(zip(*next(pairs.texts()), strict=True))
             == texts(rows, tokenizer)

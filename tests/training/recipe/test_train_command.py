@@ -14,8 +14,7 @@ from torch.testing import assert_close
 from transformers import AutoConfig, AutoModelForSeq2SeqLM, AutoTokenizer, pipeline
 
 from crossdec import Translator, generation
-from crossdec.training.recipe.monitoring import Records
-from crossdec.training.recipe.values import PARSERS, Positive
+from crossdec.training.recipe.fitting import Monitor
 
 pytestmark = pytest.mark.heavy
 
@@ -135,7 +134,7 @@ def test_a_time_budget_ends_the_run_and_reports(tmp_path, capsys):
         (["missing", *EN_FR], "missing"),
         ([CORPUS], "--source-lang"),
         ([CORPUS, *EN_FR, "--lora"], "--from"),
-        ([CORPUS, *EN_FR, "--from", "x", "--preset", "big"], "--from and --preset"),
+        ([CORPUS, *EN_FR, "--from", "x", "--preset", "big"], "--preset and --from"),
         ([CORPUS, *EN_FR, "--weights", "1,2"], "2 numbers for 1 corpora"),
         ([CORPUS, *EN_FR, "--heads", 5], "d_model=128"),
         ([CORPUS, *EN_FR, "--device", "tpu"], "no device tpu"),
@@ -169,6 +168,10 @@ def test_someone_elses_folder_is_left_alone(name, flag, tmp_path):
     assert (tmp_path / name).read_text() == '{"mine": 1}'
 
 
+def spoil_the_weights(*others, model, **rest):
+    model.lm_head.weight.data.fill_(torch.nan)
+
+
 def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(
     trained, tmp_path, capsys, monkeypatch
 ):
@@ -178,12 +181,13 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(
     command = ["train", CORPUS, *EN_FR, *SMALL, "--max-steps", 3, "--output", folder]
     assert run(*command) == 1
     assert "--overwrite" in capsys.readouterr().err
-    monkeypatch.setitem(PARSERS, "learning_rate", Positive(1e30))
-    assert run(*command, "--overwrite", "--learning-rate", 1e30) == 1
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "on_train_begin", spoil_the_weights)
+        assert run(*command, "--overwrite") == 1
     assert "The loss is" in capsys.readouterr().err
     assert (folder / "model.safetensors").read_bytes() == weights
     with monkeypatch.context() as patch:
-        patch.setattr(Records, "on_step_end", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(Monitor, "on_step_end", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
         assert run(*command, "--overwrite") == 130
     assert (folder / "model.safetensors").read_bytes() == weights
     assert run(*command, "--resume") == 0

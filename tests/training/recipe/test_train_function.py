@@ -1,7 +1,9 @@
 """`crossdec.train`, and the options that shape a run: stages, dry runs, longer runs, loggers and T5."""
 
+import argparse
 import json
 import time
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -13,10 +15,10 @@ from torch.testing import assert_close
 from transformers.integrations import INTEGRATION_TO_CALLBACK, integration_utils
 
 import crossdec
+from crossdec.system.options import Whole, option
 from crossdec.training.recipe import fitting
-from crossdec.training.recipe.fitting import RecipeTrainer
-from crossdec.training.recipe.monitoring import Records
-from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.fitting import Monitor
+from crossdec.training.recipe.options import STEPS, Options
 from crossdec.training.recipe.run import run_training
 
 pytestmark = pytest.mark.heavy
@@ -34,7 +36,7 @@ def no_picture(monkeypatch):
 @pytest.fixture
 def batches(monkeypatch):
     """Each micro-batch's step, sources and targets, as text."""
-    seen, step = [], RecipeTrainer.training_step
+    seen, step = [], crossdec.CrossDecTrainer.training_step
 
     def training_step(self, model, inputs, *others):
         for batch in inputs.micro_batches:
@@ -43,7 +45,7 @@ def batches(monkeypatch):
             seen.append((self.state.global_step, *texts))
         return step(self, model, inputs, *others)
 
-    monkeypatch.setattr(RecipeTrainer, "training_step", training_step)
+    monkeypatch.setattr(crossdec.CrossDecTrainer, "training_step", training_step)
     return seen
 
 
@@ -62,6 +64,38 @@ def test_the_function_equals_the_command(tmp_path):
     flags += ["--max-steps", 3, "--augment", "on", "--seed", 4]
     assert run("train", CORPUS, *flags, "--output", tmp_path / "command") == 0
     assert_close(weights(folder), weights(tmp_path / "command"), atol=0, rtol=0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class LaterOptions(Options):
+    """As a later version might declare them."""
+
+    clip: int = option(1, Whole(1, 9), "a limit", tags=[STEPS], needs={"dropout": "it says so"})
+    colour: int = option(0, Whole(0, 9), "of the progress bar", stored=False)
+
+
+def test_a_new_option_takes_one_declaration(tmp_path, monkeypatch, caplog):
+    def train(folder, **options):
+        return crossdec.train(CORPUS, output=tmp_path / folder, dropout=0.1, **options, **TINY)
+
+    train("old", max_steps=4)
+    monkeypatch.setattr("crossdec.training.recipe.run.Options", LaterOptions)
+    LaterOptions.add_flags(parser := argparse.ArgumentParser())
+    assert "--clip N a limit (default: 1)" in " ".join(parser.format_help().split())
+    assert LaterOptions.from_flags(parser.parse_args(["c", "--output", "o", "--dropout", "0", "--clip", "2"])).clip == 2
+    with pytest.raises(crossdec.CrossDecError, match="`clip` needs `dropout`"):
+        crossdec.train(CORPUS, output=tmp_path / "new", clip=2)
+    with pytest.raises(crossdec.CrossDecError, match="`clip` must be at least 1 and at most 9"):
+        train("new", clip=10)
+    train("new", max_steps=0, clip=2, dry_run=True)
+    assert "`clip` has no effect, since there are no steps." in caplog.messages
+
+    # A run from before the option goes on, as one that did not give it.
+    with pytest.raises(crossdec.CrossDecError, match="--clip was 1 and is now 2"):
+        train("old", max_steps=5, resume=True, clip=2)
+    folder = train("old", max_steps=5, resume=True, colour=3)
+    recipe = json.loads((folder / "settings.json").read_text())["recipe"]
+    assert (recipe["--max-steps"], recipe["--clip"], "--colour" in recipe) == (5, 1, False)
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(tmp_path, capsys):
@@ -107,7 +141,7 @@ def test_a_run_out_of_memory_goes_on_with_a_smaller_batch(tmp_path, monkeypatch,
             raise torch.OutOfMemoryError("CUDA out of memory.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Records, "on_step_begin", run_out)
+        patch.setattr(Monitor, "on_step_begin", run_out)
         with pytest.raises(crossdec.CrossDecError, match="`batch_tokens` below 200"):
             crossdec.train(CORPUS, output=tmp_path / "run", batch_tokens=200, **settings)
     batches.clear()
@@ -134,8 +168,7 @@ def test_patience_keeps_averaged_weights(tmp_path, monkeypatch):
 
 
 def test_the_minutes_include_the_preparation(tmp_path, monkeypatch, caplog):
-
-    options = Options.parse({"corpora": CORPUS, "output": tmp_path, "minutes": 60, **TINY})
+    options = Options(corpora=CORPUS, output=tmp_path, minutes=60, **TINY)
     run_training(options, started=time.monotonic() - 3600)
     assert json.loads((tmp_path / "train_results.json").read_text())["steps"] == 1
     assert "leaves little for training" in caplog.text
@@ -144,7 +177,7 @@ def test_the_minutes_include_the_preparation(tmp_path, monkeypatch, caplog):
 def test_a_second_run_on_one_output_is_refused(tmp_path, monkeypatch, capsys):
     statuses = []
     second = ["train", CORPUS, *EN_FR, *SMALL, "--max-steps", 0, "--overwrite", "--output", tmp_path]
-    monkeypatch.setattr(Records, "on_step_begin", lambda *_, **__: statuses.append(run(*second)))
+    monkeypatch.setattr(Monitor, "on_step_begin", lambda *_, **__: statuses.append(run(*second)))
     crossdec.train(CORPUS, output=tmp_path, max_steps=1, **TINY)
     assert statuses == [1]
     assert crossdec.CrossDecConfig.from_pretrained(tmp_path).d_model == 16

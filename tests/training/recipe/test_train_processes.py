@@ -93,7 +93,7 @@ def test_two_processes_fine_tune_as_one_does(launcher, unbroken, tmp_path):
 SHARDED = """
 import sys
 from crossdec.cli import main
-from crossdec.training.recipe.monitoring import Records
+from crossdec.training.recipe.fitting import Monitor
 
 def on_optimizer_step(self, args, state, control, model, optimizer, **kwargs):
     weight = model.model.decoder.layers[0].fc1.weight
@@ -102,7 +102,7 @@ def on_optimizer_step(self, args, state, control, model, optimizer, **kwargs):
     assert len(model.lm_head.weight.to_local()) < model.config.vocab_size
     sys.stdout.write("sharded\\n")
 
-Records.on_optimizer_step = on_optimizer_step
+Monitor.on_optimizer_step = on_optimizer_step
 sys.exit(main(sys.argv[1:]))
 """
 

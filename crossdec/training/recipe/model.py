@@ -1,0 +1,247 @@
+"""The model that a run starts from: a new one, or a trained one made ready for its task and languages."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tokenizers import Tokenizer
+from torch import nn
+from transformers import PreTrainedTokenizerBase
+
+from crossdec.configuration import CrossDecConfig
+from crossdec.data import tokenizer as tokens
+from crossdec.direction import Direction, adds_tags
+from crossdec.errors import InputError
+from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.storage import vocabulary
+from crossdec.storage.language_tags import add_prefixes, set_default_languages
+from crossdec.storage.loading import read_tokenizer
+from crossdec.text.languages import find_language
+from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages
+from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.plan import Plan
+from crossdec.translation.language_choice import choose_direction
+
+logger = logging.getLogger(__name__)
+
+Model = CrossDecForConditionalGeneration
+MAX_LENGTH = 512  # tokens on a side of a training pair, unless the user says otherwise
+POSITIONS = 1024
+SPARE_POSITIONS = 16  # teaching placeholders makes a pair a little longer
+INITIAL_SCALE = 0.5  # of the usual random weights, which a short run must first outgrow
+LORA_RANK = 16
+LORA_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
+TOKENIZER = "tokenizer.json"  # in the cache
+LOST = "The tokenizer turns these into <unk>: %s."
+
+
+def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, PreTrainedTokenizerBase]:
+    """Returns a model of the planned shape with random weights, and its tokenizer."""
+    if options.tokenizer:
+        tokenizer = tokens.adopt_tokenizer(read_tokenizer(options.tokenizer))
+        if unknown := lost_characters(tokenizer, corpora):
+            logger.warning(f"{LOST} Leave out `tokenizer` to keep them.", listed(unknown))
+    else:
+        tokenizer = learn_tokenizer(corpora, plan)
+        if options.vocab_size and len(tokenizer) < options.vocab_size:
+            logger.warning(
+                f"The corpus is too small for that `vocab_size`: it gives {len(tokenizer):,} tokens."
+            )
+    shape = plan.shape
+    placeholders = corpora.translating if plan.augment is None else plan.augment["placeholders"]
+    taught = placeholders and options.max_steps != 0
+    start = tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+    config = CrossDecConfig(
+        vocab_size=max(tokenizer.get_vocab().values()) + 1,
+        d_model=shape.d_model,
+        encoder_layers=shape.encoder_layers,
+        decoder_layers=shape.decoder_layers,
+        encoder_attention_heads=shape.heads,
+        decoder_attention_heads=shape.heads,
+        encoder_ffn_dim=shape.ffn_dim,
+        decoder_ffn_dim=shape.ffn_dim,
+        normalize_before=True,  # trains at high rates without a long warm-up
+        dropout=plan.dropout,
+        max_position_embeddings=max(POSITIONS, (options.max_length or 0) + SPARE_POSITIONS),
+        bos_token_id=tokenizer.bos_token_id,
+        pad_token_id=tokenizer.pad_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+        decoder_start_token_id=start,
+        task=corpora.task,
+        placeholder_token_ids=tokens.spare_ids(tokenizer, tokens.PLACEHOLDERS) if taught else [],
+    )
+    model = Model(config)
+    for parameter in model.parameters():
+        if parameter.ndim == 2:
+            parameter.data *= INITIAL_SCALE
+    return model, tokenizer
+
+
+def adapt_model(
+    model: Model, tokenizer: PreTrainedTokenizerBase, options: Options, plan: Plan, corpora: Corpora
+) -> PreTrainedTokenizerBase:
+    """Gives a trained model the run's task, dropout and characters, and returns its new tokenizer."""
+    config = model.config
+    if corpora.task != config.task:
+        change_task(model, corpora.task)
+    if model.generation_config.min_length:  # the model learns from the new targets when to stop
+        logger.info("Leaving out the model's min_length of %d.", model.generation_config.min_length)
+        model.generation_config.min_length = None
+    config.dropout = plan.dropout
+    for name, module in model.named_modules():
+        if name.endswith(".dropout") and isinstance(module, nn.Dropout):
+            module.p = plan.dropout
+
+    if unknown := lost_characters(tokenizer, corpora):
+        if options.extend_vocabulary or (plan.add_characters and vocabulary.can_add_characters(tokenizer)):
+            logger.info("Adding to the vocabulary: %s.", listed(unknown))
+            return vocabulary.add_characters(model, tokenizer, list(unknown))
+        advice = " Without `lora` they are added." if options.lora else ""
+        advice += " `extend_vocabulary` adds them." if plan.only_decoder else ""
+        logger.warning(LOST + advice, listed(unknown))
+    return tokenizer
+
+
+def learn_tokenizer(corpora: Corpora, plan: Plan) -> PreTrainedTokenizerBase:
+    def build(folder: Path) -> None:
+        tokenizer = tokens.train_tokenizer(corpora.sample(plan.tokenizer_sample), plan.vocab_size)
+        tokenizer.backend_tokenizer.save(str(folder / TOKENIZER))
+
+    folder = corpora.cached("tokenizer", [plan.vocab_size, plan.tokenizer_sample], build)
+    backend = Tokenizer.from_file(str(folder / TOKENIZER))
+    return tokens.wrap(backend, bos=tokens.SOS, pad=tokens.PAD, eos=tokens.EOS)
+
+
+def lost_characters(tokenizer: PreTrainedTokenizerBase, corpora: Corpora) -> Counter[str]:
+    """Counts the characters of the training pairs that the tokenizer turns into <unk>."""
+    counts = Counter() if tokenizer.unk_token_id is None else corpora.characters()
+    return Counter({each: counts[each] for each in tokens.unknown_characters(tokenizer, counts)})
+
+
+def translates(config: CrossDecConfig, corpora: Corpora) -> bool:
+    """Whether a model takes all of the corpora's directions already."""
+    try:
+        directions = (choose_direction(config, *pairs.languages) for pairs in corpora.train)
+        return corpora.translating and all(direction.translates for direction in directions)
+    except InputError:
+        return False
+
+
+def change_task(model: Model, task: str) -> None:
+    """Forgets the old task's languages, and the search settings that were chosen for it."""
+    config, generation = model.config, model.generation_config
+    if task == "text2text":
+        if generation.forced_bos_token_id in config.language_token_ids.values():
+            generation.forced_bos_token_id = None
+        config.language_token_ids = {}
+    config.task, config.language_pairs, config.placeholder_token_ids = task, [], []
+    generation.no_repeat_ngram_size = generation.length_penalty = None
+    generation.max_length = config.max_position_embeddings
+
+
+def listed(characters: Counter[str], most: int = 20) -> str:
+    shown = ", ".join(f"{character!r} ({count:,})" for character, count in characters.most_common(most))
+    return f"{shown} and {len(characters) - most:,} more" if len(characters) > most else shown
+
+
+def length_limit(options: Options, config: CrossDecConfig) -> int:
+    """Returns the most tokens on a side of a training pair."""
+    most = config.max_position_embeddings - (SPARE_POSITIONS if config.placeholder_token_ids else 0)
+    if options.max_length and options.max_length > most:
+        raise InputError(
+            f"`max_length` {options.max_length} is more than the {most} tokens that the model takes."
+        )
+    return options.max_length or (most if config.task == "text2text" else min(most, MAX_LENGTH))
+
+
+def with_lora(model: Model) -> nn.Module:
+    from peft import LoraConfig, get_peft_model  # takes a second to import
+
+    config = LoraConfig(
+        task_type="SEQ_2_SEQ_LM", r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules=LORA_LAYERS
+    )
+    return get_peft_model(model, config)
+
+
+def cut_decoder(model: Model, layers: int) -> None:
+    """Keeps evenly spaced decoder layers, the first and the last among them (Shleifer and Rush, 2020)."""
+    config = model.config
+    decoder: Any = model.model.decoder
+    if layers >= config.decoder_layers:
+        raise InputError(
+            f"`decoder_layers` can only cut down the decoder of `base`, which has {config.decoder_layers}; "
+            "give fewer, or leave it out."
+        )
+    kept = np.linspace(0, config.decoder_layers - 1, layers).round().astype(int).tolist()
+    numbers = ", ".join(str(index + 1) for index in kept)
+    logger.info("Keeping decoder layers %s of %d.", numbers, config.decoder_layers)
+
+    decoder.layers = nn.ModuleList(decoder.layers[index] for index in kept)
+    for index, layer in enumerate(decoder.layers):  # the cache has a place for each layer
+        layer.self_attn.layer_idx = layer.encoder_attn.layer_idx = index
+    if config.position_embedding_type == "relative" and not config.share_relative_attention_bias:
+        decoder.position_bias.tables = nn.ModuleList(decoder.position_bias.tables[index] for index in kept)
+    config.decoder_layers, config.alignment_heads = layers, []  # healing gives the heads new jobs
+
+
+def freeze_all_but_the_decoder(model: Model) -> None:
+    """Freezes what a cut left whole, which then needs no gradients and cannot forget."""
+    for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
+        module.requires_grad_(False)
+
+
+def teach_languages(
+    model: Model, tokenizer: PreTrainedTokenizerBase, wanted: list[Languages], options: Options
+) -> tuple[PreTrainedTokenizerBase, dict[Languages, Direction]]:
+    """Records the directions in the model, with a tag for each target language if there are several."""
+    config = model.config
+    if wanted == [NO_LANGUAGES]:
+        return tokenizer, {NO_LANGUAGES: Direction(config, None, None)}
+    prefixed = [] if config.language_token_ids else [row[:2] for row in config.source_prefixes]
+    known = set(config.language_token_ids).union(*config.language_pairs, *prefixed)
+    own = {code: find_language(code, known) or code for pair in wanted for code in pair}
+    if len(set(own.values())) < len(own):  # pt-BR and pt-PT must not both become the model's pt
+        own = {code: code if list(own.values()).count(found) > 1 else found for code, found in own.items()}
+    pairs = [[own[source], own[target]] for source, target in wanted]
+    targets = list(dict.fromkeys(target for _, target in pairs))
+    if len(targets) > 1 and config.language_tag_position == "decoder_start":
+        raise InputError(
+            "This model starts decoding from a language tag, so it trains on one target language at a time."
+        )
+
+    tagged = list(dict.fromkeys(own.values())) if adds_tags(tokenizer) else targets
+    is_t5 = "t5" in (config.original_model_type or "")
+    if not config.language_token_ids and (config.source_prefixes or (is_t5 and len(targets) > 1)):
+        add_prefixes(config, pairs)
+    elif config.language_token_ids or len(targets) > 1:
+        for code in tagged:
+            if code not in config.language_token_ids:
+                tokenizer = add_tag(model, tokenizer, code, extend=options.extend_vocabulary)
+
+    # Earlier directions stay if the model can still be told to take them.
+    earlier = [pair for pair in config.language_pairs if pair[1] in (*config.language_token_ids, *targets)]
+    config.language_pairs = [list(pair) for pair in dict.fromkeys(map(tuple, pairs + earlier + prefixed))]
+    directions = {languages: Direction(config, *pair) for languages, pair in zip(wanted, pairs, strict=True)}
+    # Plain `tokenizer(text)` and `generate()` take the first direction.
+    default = directions[wanted[0]]
+    model.generation_config.update(**default.generate_options())
+    config.decoder_start_token_id = default.start_token_id
+    set_default_languages(tokenizer, config)
+    return tokenizer, directions
+
+
+def add_tag(
+    model: Model, tokenizer: PreTrainedTokenizerBase, code: str, *, extend: bool
+) -> PreTrainedTokenizerBase:
+    """Gives a language one of the tokenizer's spare tags, or with `extend` a new token."""
+    tags = model.config.language_token_ids
+    if free := [tag for tag in tokens.spare_ids(tokenizer, tokens.LANGUAGE_TAGS) if tag not in tags.values()]:
+        tags[code] = free[0]
+        return tokenizer
+    if not tags:
+        raise InputError("This tokenizer has no language tags; train one target language at a time.")
+    if not extend:
+        raise InputError(f"The tokenizer has no tag for {code}; with `base`, `extend_vocabulary` adds one.")
+    return vocabulary.add_language(model, tokenizer, code)
