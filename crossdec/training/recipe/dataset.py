@@ -14,6 +14,7 @@ import pyarrow as pa
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.data.cleaning import Pairs
+from crossdec.data.placeholders import Frame, MaskedVariables, invents_variables, may_have_variables
 from crossdec.data.selection import usefulness
 from crossdec.data.word_encoder import IDS, WordEncoder
 from crossdec.direction import Direction
@@ -23,7 +24,6 @@ from crossdec.training.recipe.cache import digest, file_digests, read_table, wri
 from crossdec.training.recipe.corpora import Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Stage
-from crossdec.training.recipe.variables import Frame, MaskedVariables, invents_variables, may_have_variables
 
 logger = logging.getLogger(__name__)
 

@@ -149,7 +149,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     augment: Mapping[str, float] | None = step_option(
         None,
         augmentation_shares,
-        f"on, off, or shares of the micro-batches; the kinds are {', '.join(DEFAULT_SHARES)}",
+        f"on, off, or shares of the batches; the kinds are {', '.join(DEFAULT_SHARES)}",
         metavar="KIND=SHARE,...",
     )
 
@@ -181,7 +181,9 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     report_to: Sequence[str] | None = step_option(
         None, Several(text, "NAME"), "one of transformers' loggers, such as tensorboard", stored=False
     )
-    license: str | None = option(None, text, "licence for the model card, such as cc-by-4.0", stored=False)
+    license: str | None = option(
+        None, text, "for the card, such as mit (default: that of --from)", stored=False
+    )
     shortlist: bool | None = option(
         None, switch, "learn a lexical shortlist (default: only for a new translator)", stored=False
     )
@@ -234,7 +236,9 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     learning_rate: float | None = option(None, Number(above=0, high=10), "the peak", tags=[STEPS, REVERSE])
     warmup_steps: int = step_option(WARMUP_STEPS, Whole(0, MOST_STEPS), "but at most a tenth of the budget")
     decay_share: float = step_option(DECAY_SHARE, Number(0, 1), "of the budget, in which the rate falls to 0")
-    batch_tokens: int | None = option(None, Whole(1, 2**24), "tokens in one update", tags=[STEPS, REVERSE])
+    batch_tokens: int | None = option(
+        None, Whole(1, 2**24), "tokens in one update, over all processes", tags=[STEPS, REVERSE]
+    )
     label_smoothing: float = step_option(LABEL_SMOOTHING, SHARE, "of a label, spread over all tokens")
     weight_decay: float | None = step_option(None, SHARE, "grows with the passes over the corpus")
     reverse_first: float | None = step_option(

@@ -79,7 +79,7 @@ MANY_EPOCHS = 10  # from here on, a run lacks text more than it lacks time
 CONSISTENCY_AFTER = 24.0  # until then a new pair teaches more than a second pass
 MEMORY = 5  # weight decay fades an update within about this long
 SHORTEST_MEMORY = 500  # but in no fewer steps than this
-SUBWORD_DROPOUT = 0.25  # the share of the micro-batches, over many epochs
+SUBWORD_DROPOUT = 0.25  # the share of the batches, over many epochs
 
 
 @dataclass(frozen=True)
@@ -289,7 +289,7 @@ class Planner:
         )
 
     def augmentation(self, epochs: float) -> dict[str, float]:
-        """Returns the default share of the micro-batches for each kind of augmentation."""
+        """Returns the default share of the batches for each kind of augmentation."""
         if not self.translating:  # the case of a text, or a typing error in it, may be the thing to learn
             return dict.fromkeys(DEFAULT_SHARES, 0.0)
         if self.options.base:

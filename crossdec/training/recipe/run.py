@@ -18,7 +18,7 @@ from accelerate import PartialState
 from accelerate.utils import patch_environment
 from transformers import set_seed
 
-from crossdec.data.augmenter import Augmenter
+from crossdec.data.augmentation import Augmenter
 from crossdec.errors import InputError, InputTypeError
 from crossdec.hub.card import Card
 from crossdec.storage.loading import load_model, read_tokenizer, save_model
@@ -196,7 +196,7 @@ class Run:
             lines.append(f"The run first makes synthetic pairs{takes}, and then plans again with them.")
         if plan.augment is not None:
             shares = ", ".join(f"{kind} {share:.1%}" for kind, share in plan.augment.items() if share)
-            lines.append(f"Micro-batches to augment: {shares or 'none'}.")
+            lines.append(f"Batches to augment: {shares or 'none'}.")
         return "\n".join(lines)
 
     def make_trainer(self) -> tuple[CrossDecTrainer, Shortlist | None, dict[str, Any]]:

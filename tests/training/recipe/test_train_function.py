@@ -39,7 +39,7 @@ def batches(monkeypatch):
     seen, step = [], crossdec.CrossDecTrainer.training_step
 
     def training_step(self, model, inputs, *others):
-        for batch in inputs.micro_batches:
+        for batch in inputs.passes:
             sides = (batch.inputs["input_ids"], batch.inputs["labels"].clamp(min=0))
             texts = (self.processing_class.decode(side, skip_special_tokens=True) for side in sides)
             seen.append((self.state.global_step, *texts))
@@ -82,7 +82,8 @@ def test_a_new_option_takes_one_declaration(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("crossdec.training.recipe.run.Options", LaterOptions)
     LaterOptions.add_flags(parser := argparse.ArgumentParser())
     assert "--clip N a limit (default: 1)" in " ".join(parser.format_help().split())
-    assert LaterOptions.from_flags(parser.parse_args(["c", "--output", "o", "--dropout", "0", "--clip", "2"])).clip == 2
+    flags = parser.parse_args(["c", "--output", "o", "--dropout", "0", "--clip", "2"])
+    assert LaterOptions.from_flags(flags).clip == 2
     with pytest.raises(crossdec.CrossDecError, match="`clip` needs `dropout`"):
         crossdec.train(CORPUS, output=tmp_path / "new", clip=2)
     with pytest.raises(crossdec.CrossDecError, match="`clip` must be at least 1 and at most 9"):

@@ -1,1 +1,0 @@
-from crossdec.data.augmentation import Augmenter  # noqa  FORWARD
