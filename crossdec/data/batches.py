@@ -64,10 +64,10 @@ class Sampler:
 
 @dataclass
 class TokenBatches:
-    """One process's training batches. Each is a list of `parts` micro-batches, and each of those of passes.
+    """One process's training batches. Each is a list of `parts` micro-batches.
 
-    A micro-batch is one pass through the model, unless it holds more than `pass_tokens`. The micro-batches of
-    all processes come from one sequence, so two processes with one each train as one process with two.
+    A micro-batch is a list of passes through the model: one, unless it holds more than `pass_tokens`. All
+    processes draw from one sequence, so two with one micro-batch each train as one process with two.
     """
 
     rows: Any  # the dataset, which is read for every batch, so that a transform on it runs in every epoch
@@ -76,7 +76,6 @@ class TokenBatches:
     pass_tokens: float
     columns: Collection[str] = SIDES  # those that `collate` gets
     parts: int = 1
-    seed: int = 0
     rank: int = 0
     world_size: int = 1
     augmenter: Augmenter | None = None  # only for rows with no other columns
@@ -85,7 +84,7 @@ class TokenBatches:
     reverse_until: float = 0.0  # until this share, every second micro-batch goes from target to source
     final_stage_at: float | None = None  # from this share, "final_weight" takes the place of "weight"
     epoch: int = 0
-    first_step: int = 0
+    first_step: int = 0  # of the epoch, for a run that resumes within it
 
     def __post_init__(self) -> None:
         self.stride = self.parts * self.world_size
@@ -104,14 +103,14 @@ class TokenBatches:
 
     def micro_batch(self, step: int, part: int) -> list[Inputs]:
         """Return the passes of one micro-batch. This is the whole pipeline."""
-        place, done = step * self.stride + part, self.progress()
-        rng = np.random.default_rng([self.seed, self.epoch, place, 1])
+        seed, place, done = self.sampler.seed, step * self.stride + part, self.progress()
+        rng = np.random.default_rng([seed, self.epoch, place, 1])
         rows = self.draw(place, done)
         if done < self.reverse_until and (self.epoch * self.steps + step + part) % 2:
             rows = [reversed_row(row, self.padding_id) for row in rows]
         if self.augmenter is not None:
             # All of a step's micro-batches get the same kinds, grow alike, and so finish at the same time.
-            kinds = self.augmenter.choose_kinds(np.random.default_rng([self.seed, self.epoch, step, 2]))
+            kinds = self.augmenter.choose_kinds(np.random.default_rng([seed, self.epoch, step, 2]))
             pairs = self.augmenter([(row["input_ids"], row["labels"]) for row in rows], kinds, rng)
             rows = [{"input_ids": source, "labels": target} for source, target in pairs]
         return [self.collate(group) for group in self.group(rows, rng)]
@@ -188,6 +187,7 @@ class PairCollator:
 
 
 def pad(rows: Sequence[Sequence[int]]) -> Tensor:
+    """Stack rows of ids, filled on the right with IGNORED."""
     padded = np.full((len(rows), max(map(len, rows))), IGNORED, dtype=np.int64)
     for index, row in enumerate(rows):
         padded[index, : len(row)] = row
@@ -212,7 +212,7 @@ def shuffled_pairs(dataset: datasets.Dataset) -> Iterator[tuple[Ids, Ids]]:
 
 
 def pair_table(dataset: Any) -> datasets.Dataset:
-    """Return a dataset that is a plain Arrow table itself, and otherwise a table of its pairs and weights."""
+    """Return the pairs and their weights as an Arrow table, which may be the dataset itself."""
     columns = list(dataset[0]) if len(dataset) else []
     if not set(SIDES) <= set(columns):
         raise InputError(f"Training needs rows of input_ids and labels, not {len(dataset)} of {columns}.")

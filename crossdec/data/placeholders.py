@@ -17,6 +17,7 @@ import regex
 from transformers import PreTrainedTokenizerBase
 from xxhash import xxh3_64_intdigest
 
+from crossdec.data.augmentation import Ids
 from crossdec.text.masking import mask
 from crossdec.text.spans import HOLE, Kind, Masked
 from crossdec.text.words import SPACED_WORD, UNSPACED
@@ -35,7 +36,6 @@ LITERAL_ONE_IN = 4  # of the pairs with variables, these keep their letters, for
 PERCENT = regex.compile(r"%(?![\s,;:)]|\.(?![\d*])|$)")
 LEAD = "0"  # a tokenizer treats a text's start apart from the rest, so later text is encoded after this
 
-Ids = list[int]
 Frame = tuple[Ids, Ids]  # the ids before and after a text's own
 
 

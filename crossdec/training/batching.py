@@ -34,7 +34,10 @@ def token_batches(
     pass_tokens: float,
     **options: Any,
 ) -> TokenBatches:
-    """Return this process's batches of a dataset. `options` are further fields of `TokenBatches`."""
+    """Return this process's batches of a dataset. `options` are further fields of `TokenBatches`.
+
+    `batch_tokens` and `parts` fix which pairs an update has. `pass_tokens` only limits the memory in use.
+    """
     if names := args.changed(*LOADER_FIELDS):
         raise InputError(
             f"Batches of `batch_tokens` have no use for `{'`, `'.join(names)}`; leave that out, or give "
@@ -54,7 +57,6 @@ def token_batches(
         pass_tokens=NOISE_ROOM * pass_tokens if augmenter else pass_tokens,
         columns=columns,
         parts=parts,
-        seed=seed,
         rank=args.process_index,
         world_size=args.world_size,
         augmenter=augmenter,

@@ -49,7 +49,10 @@ class CrossDecTrainer(Seq2SeqTrainer):
     lr_scheduler: Any
     compute_metrics: Any
     _budget = property(lambda self: self.budget)  # noqa  FORWARD
-    _terms = property(lambda self: [self.distillation] if self.distillation else [], lambda self, terms: setattr(self, "distillation", terms[0] if terms else None))  # noqa  FORWARD
+    _terms = property(
+        lambda self: [self.distillation] if self.distillation else [],
+        lambda self, terms: setattr(self, "distillation", terms[0] if terms else None),
+    )  # noqa  FORWARD
 
     def __init__(
         self,
@@ -91,7 +94,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         if self.args.shard and self.optimizer is not None:
             raise InputError("An optimizer cannot be made before sharding; pass `optimizer_cls_and_kwargs`.")
         if self.args.reverse_first and self.model.config.language_token_ids:
-            raise InputError("`reverse_first` cannot swap the sides of a model with language tags; omit it.")
+            raise InputError("`reverse_first` cannot swap sides that have language tags; leave it out.")
         if self.compute_loss_func and self.args.consistency_after is not None:
             raise InputError("`consistency_after` adds to the loss that `compute_loss_func` replaces.")
         if self.args.retain and self.model_init:

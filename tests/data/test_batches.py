@@ -34,7 +34,7 @@ def numbered(lengths, **columns):
 
 
 def token_batches(dataset, seed=0, **options):
-    return TokenBatches(dataset, Sampler(dataset, 60, seed), PairCollator(-1, 2), 60, seed=seed, **options)
+    return TokenBatches(dataset, Sampler(dataset, 60, seed), PairCollator(-1, 2), 60, **options)
 
 
 def steps(dataset, epoch=0, skip=0, **options):

@@ -48,9 +48,9 @@ def test_subword_dropout_splits_only_what_the_model_reads(reverse_first, tmp_pat
 
 def test_an_epoch_holds_every_pair_however_much_noise_lengthens_it(tmp_path):
     _, targets = trained_pairs(tmp_path, {"capitals": 1}, num_train_epochs=1, batch_parts=1)
-    assert sum(map(len, targets)) > 1.5 * sum(map(len, TARGETS))
     found, expected = (Counter(TOKENIZER.decode(ids).upper() for ids in side) for side in (targets, TARGETS))
     assert found == expected
+    assert sum(map(len, targets)) > 1.5 * sum(map(len, TARGETS))
 
 
 def test_a_noisy_run_resumes_to_the_same_weights(tmp_path):

@@ -70,6 +70,7 @@ def largest_pass(model, fails_above=None):
     return sizes
 
 
+@pytest.mark.heavy
 def test_a_smaller_batch_resumes_with_the_same_updates_in_smaller_passes(tmp_path):
     def trainer(**options):
         return our_trainer(tmp_path, small_model(**VOCABULARY), max_steps=4, **PLAIN_SGD | options)
@@ -96,8 +97,9 @@ def test_auto_find_batch_size_cuts_the_passes_until_they_fit(tmp_path):
     assert sizes[0] > 40
 
 
+@pytest.mark.heavy
 def test_a_finished_run_goes_on_from_its_peak_as_a_longer_run_would(tmp_path):
-    options = {"warmup_steps": 1, "keep_before_decay": True, "save_total_limit": 1, **EVERY_STEP}
+    options = {"warmup_steps": 1, "keep_before_decay": True, "save_strategy": "steps", "save_steps": 7}
     our_trainer(tmp_path / "run", max_steps=8, **options).train()
     peak = tmp_path / "run" / "before-decay"
     assert json.loads((peak / "trainer_state.json").read_text())["global_step"] == 3  # 3/8 is past 0.3

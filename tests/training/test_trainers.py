@@ -75,6 +75,7 @@ def test_the_language_model_is_trained_on_the_next_token(smoothing, tmp_path):
     assert_close(model.state_dict(), expected)
 
 
+@pytest.mark.heavy
 def test_the_stock_trainer_learns_scores_and_saves(tmp_path):
     torch.manual_seed(0)
     model = CrossDecForConditionalGeneration(small_config(normalize_before=True, **VOCABULARY))
@@ -133,6 +134,7 @@ def test_an_update_from_token_batches_equals_one_large_batch(options, tmp_path):
     assert_close(model.state_dict(), expected)
 
 
+@pytest.mark.heavy
 def test_threads_change_no_weight_and_leave_torchs_setting(tmp_path):
     before, weights = torch.get_num_threads(), []
     try:
@@ -156,6 +158,7 @@ def test_threads_change_no_weight_and_leave_torchs_setting(tmp_path):
         {"reverse_first": 0.5, "consistency_after": 1, "average_last": 0.7},
     ],
 )
+@pytest.mark.heavy
 def test_resuming_from_any_step_ends_on_the_same_weights(options, tmp_path):
     options = {"max_steps": 9, "warmup_steps": 2, **options}
     unbroken = our_trainer(tmp_path, save_strategy="steps", save_steps=1, **options)
@@ -170,6 +173,7 @@ def test_resuming_from_any_step_ends_on_the_same_weights(options, tmp_path):
         our_trainer(tmp_path, seed=1, **options).train(str(tmp_path / "checkpoint-4"))
 
 
+@pytest.mark.heavy
 def test_a_run_resumed_in_another_number_format_keeps_its_batches(tmp_path):
     def tokens(resume=None, **options):
         trainer = our_trainer(tmp_path, max_steps=3, batch_tokens=200, batch_parts=1, **options)
@@ -181,6 +185,7 @@ def test_a_run_resumed_in_another_number_format_keeps_its_batches(tmp_path):
 
 
 @pytest.mark.parametrize("muon", [True, False])
+@pytest.mark.heavy
 def test_averaging_ends_on_the_mean_of_the_last_weights(muon, tmp_path):
     our_trainer(tmp_path, max_steps=8, muon=muon, save_strategy="steps", save_steps=1).train()
     last = [load_file(tmp_path / f"checkpoint-{step}/model.safetensors") for step in (5, 6, 7, 8)]
@@ -239,6 +244,7 @@ def clock(monkeypatch):
     )
 
 
+@pytest.mark.heavy
 def test_a_time_budget_fits_the_schedule_and_resumes_with_what_was_left(clock, tmp_path):
     options = {"max_minutes": 0.5, "logging_steps": 1, "eval_strategy": "steps", "eval_steps": 0.5}
     trainer = our_trainer(tmp_path, save_strategy="steps", save_steps=0.5, **options)
@@ -256,6 +262,7 @@ def test_a_time_budget_fits_the_schedule_and_resumes_with_what_was_left(clock, t
     assert 24 <= steps <= resumed.global_step <= 30
 
 
+@pytest.mark.heavy
 def test_a_slow_evaluation_waits_for_ten_times_as_much_training(clock, tmp_path):
     trainer = our_trainer(tmp_path, max_minutes=1, eval_strategy="steps", eval_steps=0.05)
     trainer.train()
