@@ -175,6 +175,3 @@ class ChunkedLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         return (*(None if grad is None else grad * scale for grad in ctx.gradients), None, None, None)
-
-
-Term = Distillation  # noqa  FORWARD

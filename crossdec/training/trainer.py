@@ -48,11 +48,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
     optimizer: Any
     lr_scheduler: Any
     compute_metrics: Any
-    _budget = property(lambda self: self.budget)  # noqa  FORWARD
-    _terms = property(
-        lambda self: [self.distillation] if self.distillation else [],
-        lambda self, terms: setattr(self, "distillation", terms[0] if terms else None),
-    )  # noqa  FORWARD
 
     def __init__(
         self,
