@@ -241,11 +241,3 @@ def _needed_transformers() -> str:
 def _escaped(text: str) -> str:
     """Users' text on one line, with nothing that Markdown or HTML would act on."""
     return re.sub(r"[\\`*\[\]<>&|#~$:@]|\b_|_\b", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))
-
-
-def CardFacts(language_pairs: Any, task: Any, **facts: Any) -> Card:  # FORWARD
-    return Card(CrossDecConfig(), **facts)
-
-
-def write_card(folder: Path, facts: Card, earlier: Path) -> None:  # FORWARD
-    Card(**vars(facts) | {"config": CrossDecConfig.from_pretrained(folder)}).write(folder, earlier)
