@@ -3,7 +3,7 @@
 
 import math
 import sys
-from dataclasses import field
+from dataclasses import field, fields
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -12,31 +12,6 @@ from transformers.activations import ACT2FN
 from .errors import InputError
 
 FORMAT_VERSION = 2
-# A config that leaves all of these at their defaults is saved without them, as version 1.
-SINCE_VERSION_2 = (
-    "decoder_vocab_size",
-    "head_dim",
-    "encoder_key_value_heads",
-    "decoder_key_value_heads",
-    "scale_attention",
-    "gated_ffn",
-    "use_bias",
-    "norm_type",
-    "layer_norm_eps",
-    "encoder_layerdrop",
-    "decoder_layerdrop",
-    "share_encoder_decoder_embeddings",
-    "scale_decoder_outputs",
-    "rope_theta",
-    "relative_attention_num_buckets",
-    "relative_attention_max_distance",
-    "share_relative_attention_bias",
-    "source_prefixes",
-    "source_language",
-    "target_language",
-    "original_model_type",
-    "alignment_heads",
-)
 
 SIZES = (
     "vocab_size",
@@ -72,6 +47,13 @@ ROWS = {
 }
 
 
+def since_2(default: Any) -> Any:
+    """Declare a field of format version 2. It is saved only where it differs from its default."""
+    if default == []:
+        return field(default_factory=list, metadata={"unused": default})
+    return field(default=default, metadata={"unused": default})
+
+
 class CrossDecConfig(PreTrainedConfig):
     """The shape of a crossdec model and what it was taught. docs/reference.md describes each field."""
 
@@ -87,7 +69,7 @@ class CrossDecConfig(PreTrainedConfig):
     format_version: int = 1  # the oldest version that has all the settings in use; `check` sets it
 
     vocab_size: int = 37000
-    decoder_vocab_size: int | None = None  # if the target has a vocabulary of its own
+    decoder_vocab_size: int | None = since_2(None)  # if the target has a vocabulary of its own
     d_model: int = 512
     encoder_layers: int = 6
     decoder_layers: int = 6
@@ -96,39 +78,39 @@ class CrossDecConfig(PreTrainedConfig):
     encoder_ffn_dim: int = 2048
     decoder_ffn_dim: int = 2048
 
-    head_dim: int | None = None  # by default d_model / heads
-    encoder_key_value_heads: int | None = None  # by default one for each query head
-    decoder_key_value_heads: int | None = None
-    scale_attention: bool = True  # divide the scores by √head_dim
+    head_dim: int | None = since_2(None)  # by default d_model / heads
+    encoder_key_value_heads: int | None = since_2(None)  # by default one for each query head
+    decoder_key_value_heads: int | None = since_2(None)
+    scale_attention: bool = since_2(True)  # divide the scores by √head_dim
 
     activation_function: str = "relu"
-    gated_ffn: bool = False  # SwiGLU with "silu", GEGLU with "gelu"
-    use_bias: bool = True  # in the linear layers and norms of both stacks
-    norm_type: str = "layer_norm"
-    layer_norm_eps: float = 1e-5
+    gated_ffn: bool = since_2(False)  # SwiGLU with "silu", GEGLU with "gelu"
+    use_bias: bool = since_2(True)  # in the linear layers and norms of both stacks
+    norm_type: str = since_2("layer_norm")
+    layer_norm_eps: float = since_2(1e-5)
     normalize_before: bool = False  # pre-norm, with one more norm at the top of each stack
 
     dropout: float = 0.1
     attention_dropout: float = 0.0
     activation_dropout: float = 0.0
-    encoder_layerdrop: float = 0.0  # the probability that a training step skips a layer
-    decoder_layerdrop: float = 0.0
+    encoder_layerdrop: float = since_2(0.0)  # the probability that a training step skips a layer
+    decoder_layerdrop: float = since_2(0.0)
 
     scale_embedding: bool = True
     normalize_embedding: bool = False
     tie_word_embeddings: bool = True  # the output layer uses the decoder's embeddings
-    share_encoder_decoder_embeddings: bool | None = None  # by default, as tie_word_embeddings
-    scale_decoder_outputs: bool = False  # divide by √d_model before the output layer, as T5 does
+    share_encoder_decoder_embeddings: bool | None = since_2(None)  # by default, as tie_word_embeddings
+    scale_decoder_outputs: bool = since_2(False)  # divide by √d_model before the output layer, as T5 does
     output_bias: bool = False
 
     max_position_embeddings: int = 1024
     position_embedding_type: str = "sinusoidal"
     sinusoid_layout: str = "interleaved"
     position_offset: int = 0  # the first token's row in the table of positions
-    rope_theta: float = 10000.0
-    relative_attention_num_buckets: int = 32
-    relative_attention_max_distance: int = 128
-    share_relative_attention_bias: bool = True  # one table for all the layers of a stack
+    rope_theta: float = since_2(10000.0)
+    relative_attention_num_buckets: int = since_2(32)
+    relative_attention_max_distance: int = since_2(128)
+    share_relative_attention_bias: bool = since_2(True)  # one table for all the layers of a stack
 
     bos_token_id: int | None = 0
     pad_token_id: int = 1
@@ -146,11 +128,11 @@ class CrossDecConfig(PreTrainedConfig):
     language_token_ids: dict[str, int] = field(default_factory=dict)
     language_tag_position: str = "first_target"
     placeholder_token_ids: list[int] = field(default_factory=list)
-    source_prefixes: list[list[str]] = field(default_factory=list)  # [source, target, text before the source]
-    source_language: str | None = None  # the one language that a model without language_pairs reads
-    target_language: str | None = None  # likewise, the one that it writes
-    original_model_type: str | None = None  # the family that it was converted from
-    alignment_heads: list[list[int]] = field(default_factory=list)  # [layer, head] of cross-attention, from 0
+    source_prefixes: list[list[str]] = since_2([])  # [source, target, text before the source]
+    source_language: str | None = since_2(None)  # the one language that a model without language_pairs reads
+    target_language: str | None = since_2(None)  # likewise, the one that it writes
+    original_model_type: str | None = since_2(None)  # the family that it was converted from
+    alignment_heads: list[list[int]] = since_2([])  # [layer, head] of cross-attention, from 0
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
@@ -169,16 +151,18 @@ class CrossDecConfig(PreTrainedConfig):
 
     def to_dict(self) -> dict[str, Any]:
         register_peft_defaults()  # PEFT reads the config through this method, just before it needs them
-        unused = self.unused_fields()
-        fields = {name: value for name, value in super().to_dict().items() if name not in unused}
-        return fields | {"format_version": self.needed_version()}
+        unused = {name for name, is_used in self.version_2_fields().items() if not is_used}
+        saved = {name: value for name, value in super().to_dict().items() if name not in unused}
+        return saved | {"format_version": self.needed_version()}
 
-    def unused_fields(self) -> set[str]:
-        return {name for name in SINCE_VERSION_2 if getattr(self, name) == getattr(CrossDecConfig, name, [])}
+    def version_2_fields(self) -> dict[str, bool]:
+        """For each field that version 2 added, whether this config uses it."""
+        added = [each for each in fields(CrossDecConfig) if "unused" in each.metadata]
+        return {each.name: getattr(self, each.name) != each.metadata["unused"] for each in added}
 
     def needed_version(self) -> int:
         absolute = self.position_embedding_type in ("sinusoidal", "learned")
-        return 1 if absolute and len(self.unused_fields()) == len(SINCE_VERSION_2) else 2
+        return 1 if absolute and not any(self.version_2_fields().values()) else 2
 
     def check(self) -> None:
         """Raise ValueError if no model can have these settings."""

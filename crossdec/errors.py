@@ -22,24 +22,24 @@ class FileError(CrossDecError, OSError):
 
 
 class MissingError(FileError, FileNotFoundError):
-    pass
+    """A file or folder does not exist."""
 
 
 class ExistsError(FileError, FileExistsError):
-    pass
+    """Writing would replace something that must be kept."""
 
 
 class AccessError(FileError, PermissionError):
-    pass
+    """Permission to read or write is lacking."""
 
 
 class NotAFileError(FileError, IsADirectoryError):
-    pass
+    """A folder stands where a file is needed."""
 
 
 class NotAFolderError(FileError, NotADirectoryError):
-    pass
+    """A file stands where a folder is needed."""
 
 
 class NetworkError(FileError, ConnectionError):
-    pass
+    """A connection failed or was cut short."""

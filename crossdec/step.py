@@ -23,8 +23,6 @@ from .errors import InputError
 
 Function = Callable[[Tensor], Tensor]
 
-CACHE_BLOCK = 32  # keys that the cache has room for at first; it more than doubles when full
-
 
 class Kernels:
     """How decoding calls torch. The installed package replaces this with a class that is tuned for CPUs."""
@@ -128,7 +126,7 @@ class StepDecoding:
             )
         embedded = weights.embeddings.index_select(0, tokens)
         x = weights.first_norm(weights.positions[self.position].add(embedded, alpha=weights.embed_scale))
-        self.extend()
+        self.extend_masks()
 
         sublayers = self.self_attention, self.cross_attention, self.feed_forward
         for index, layer in enumerate(weights.layers):
@@ -142,14 +140,14 @@ class StepDecoding:
         return weights.lm_head(x if weights.output_scale == 1 else x * weights.output_scale)
 
     def self_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
-        qkv, used = self.to_grid(layer.qkv(x)), self.ancestors.shape[1]
+        qkv = self.to_grid(layer.qkv(x))
         if self.weights.waves is not None:
             rotated = qkv[:, : self.heads + self.key_value_heads]
             rotated.copy_(turn(rotated, *(wave[self.position] for wave in self.weights.waves)))
         query, new = qkv.split_with_sizes((self.heads, 2 * self.key_value_heads), dim=1)
-        self.target[index].narrow(2, used - self.beams, self.beams).copy_(new)
-        cached, mask = self.target[index].narrow(2, 0, used), self.masks[index % len(self.masks)]
-        return layer.self_out(self.attend(query, cached, mask, layer.own.scale))
+        self.target[index] = torch.cat([self.target[index], new], dim=2)
+        mask = self.masks[index % len(self.masks)]
+        return layer.self_out(self.attend(query, self.target[index], mask, layer.own.scale))
 
     def cross_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
         if self.folded:
@@ -173,13 +171,11 @@ class StepDecoding:
         z = z.transpose(1, 2).reshape(self.batch * self.beams, -1)
         return z if self.row_of_cell is None else z.index_select(0, self.cell_of_row)
 
-    def extend(self) -> None:
-        """Make room for one more key from each beam, and a mask that shows it to that beam alone."""
+    def extend_masks(self) -> None:
+        """Make self-attention's masks for one more key from each beam, which that beam alone may see."""
         self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
-        if (used := self.ancestors.shape[1]) > self.target[0].shape[2]:
-            self.target = [F.pad(each, (0, 0, 0, used + CACHE_BLOCK)) for each in self.target]
         mask = self.ancestors if self.row_of_cell is None else self.ancestors[self.row_of_cell]
-        self.masks = [mask.view(self.batch, 1, self.beams, used)]
+        self.masks = [mask.view(self.batch, 1, self.beams, -1)]
         if self.weights.bias is not None:  # then there is a mask for each table of position biases
             self.key_positions = F.pad(self.key_positions, (0, self.beams), value=self.position)
             biases = self.weights.bias[..., self.position - self.key_positions]
@@ -207,9 +203,8 @@ class StepDecoding:
                 beams[row] = beams[row - 1] + 1
         self.sentences, self.beams = sentences, max(beams) + 1
         self.own_key = self.source_mask.new_full((self.beams, self.beams), -math.inf).fill_diagonal_(0)
+        self.own_key = self.own_key.index_select(0, self.indices(beams))  # each row's mask for a step's keys
         self.row_of_cell: Tensor | None = None  # None if the rows fill the grid
-        if self.batch > 1:
-            self.own_key = self.own_key.index_select(0, self.indices(beams))
         if len(sentences) < self.batch * self.beams:
             cells = [sentence * self.beams + beam for sentence, beam in zip(sentences, beams, strict=True)]
             rows = {cell: row for row, cell in enumerate(cells)}

@@ -81,6 +81,7 @@ class Opener:
         return self.open_in_torch()
 
     def open_in_torch(self) -> Opened:
+        """Open the torch engine, whichever the options call for."""
         from crossdec.engines.torch_engine import TorchEngine
         from crossdec.storage.loading import load_model
 
@@ -115,9 +116,8 @@ class Opener:
             raise InputError("CTranslate2 cannot run an ensemble; use `engine=torch`, or give one `model`.")
 
         converted, cores = self._converted(choose_heads), options.threads or allowed_cores()
-        engine = CTranslate2Engine(
-            converted, options.device if is_name(source) else str(source.device), cores
-        )
+        device = options.device if is_name(source) else str(source.device)
+        engine = CTranslate2Engine(converted, device, cores)
         tokenizer = converted.light_tokenizer() if is_name(source) else self.tokenizer
         if tokenizer is None:
             from crossdec.storage.loading import read_tokenizer
@@ -236,6 +236,7 @@ def _join(config: SimpleNamespace, other: Any, number: int) -> None:
 
 
 def _read_shortlist(source: Any, config: Any) -> Any:
+    """The shortlist in a model's folder, which must have one."""
     from crossdec.storage.shortlist import read_shortlist
 
     if not is_name(source):

@@ -1,6 +1,7 @@
 """The architectures beyond the paper's, against transformers' own T5 and Llama."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,7 +10,6 @@ from torch.testing import assert_close
 from transformers import AutoModelForSeq2SeqLM, LlamaConfig, LlamaForCausalLM, T5Config, UMT5Config
 
 from crossdec import CrossDecConfig, CrossDecForCausalLM
-from crossdec.configuration import SINCE_VERSION_2
 
 
 def copy_weights(pairs):
@@ -146,7 +146,8 @@ def test_the_target_can_have_a_vocabulary_of_its_own(tmp_path):
 def test_only_a_model_that_uses_a_new_field_is_saved_as_version_2():
     plain = json.loads(small_config().to_json_string())
     assert plain["format_version"] == 1
-    assert not plain.keys() & set(SINCE_VERSION_2)
+    first = Path(__file__).parents[1] / "stored" / "version-1" / "checkpoint-100" / "config.json"
+    assert plain.keys() <= json.loads(first.read_text()).keys()
     for name, value in {**MODERN, **T5, "source_prefixes": [["en", "fr", "To French: "]]}.items():
         late = small_config()
         setattr(late, name, value)
