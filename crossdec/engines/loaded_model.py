@@ -35,6 +35,12 @@ class LoadedModel:
     for an ensemble. The other arguments are the fields of `EngineOptions`.
     """
 
+    engine: Engine
+    engine_name: str
+    config: Any  # the fields of its CrossDecConfig, as plain attributes
+    tokenizer: Any
+    _heads: Heads | None
+
     def __init__(self, model: Any = None, *, tokenizer: Any = None, **options: Any) -> None:
         self._open(_load(lambda: Opener(model, tokenizer, EngineOptions.from_keywords(options))))
 
@@ -124,9 +130,8 @@ class LoadedModel:
         self._stamps = opener.file_stamps()
 
     def _use(self, opened: Opened) -> None:
-        self.engine: Engine = opened.engine
-        self.config: Any = opened.config
-        self.engine_name, self.tokenizer = opened.engine_name, opened.tokenizer
+        self.engine, self.engine_name = opened.engine, opened.engine_name
+        self.config, self.tokenizer = opened.config, opened.tokenizer
         self._workers, self._heads = opened.workers, opened.alignment_heads
         self._torch: Opened | None = None
 
