@@ -104,7 +104,7 @@ class BartFamily(Family):
                 f"A {self.name} model with decoder_start_token_id={config.pad_token_id} cannot be converted."
             )
         weights = {key: value for key, value in weights.items() if key != SHARED_TABLE}
-        # They never train this bias. Where it is zero, leaving it out keeps it so.
+        # transformers never trains this bias. Where it is zero, leaving it out keeps it so.
         if (bias := weights.pop(THEIR_BIAS, torch.zeros(0))).any():
             weights[OUR_BIAS] = bias.flatten()
 
@@ -164,9 +164,8 @@ class BartFamily(Family):
         tokens = weights[DECODER_TABLE]
         bias = weights.pop(OUR_BIAS, tokens.new_zeros(ours.target_vocab_size))
         if self.position_offset is not None:  # M2M100 keeps no table among its weights
-            positions = (
-                torch.arange(ours.max_position_embeddings, device=tokens.device) + ours.position_offset
-            )
+            positions = torch.arange(ours.max_position_embeddings, device=tokens.device)
+            positions += ours.position_offset
             for key, table in zip(POSITION_TABLES, model.get_position_embeddings(), strict=True):
                 weights[key] = F.pad(table(positions).to(tokens), (0, 0, self.position_offset, 0))
         if not self.saves_positions and ours.sinusoid_layout == "interleaved":
@@ -174,17 +173,14 @@ class BartFamily(Family):
 
         # They tie all three tables or none, except that Marian can tie the decoder's two alone.
         one_table = ours.tie_word_embeddings and ours.shares_embeddings
-        if hasattr(config_class, "decoder_vocab_size"):
-            fields |= {
-                "share_encoder_decoder_embeddings": one_table,
-                "decoder_vocab_size": ours.target_vocab_size,
-            }
+        is_marian = hasattr(config_class, "decoder_vocab_size")
+        if is_marian:
+            fields["share_encoder_decoder_embeddings"] = one_table
+            fields["decoder_vocab_size"] = ours.target_vocab_size
         else:
             fields["tie_word_embeddings"] = one_table
         tables = [ENCODER_TABLE, DECODER_TABLE, HEAD]
-        if fields.get(
-            "share_encoder_decoder_embeddings", True
-        ):  # untied, it is never read, but it must be there
+        if one_table or not is_marian:  # untied, the shared table is never read, but it must be there
             weights[SHARED_TABLE] = weights[ENCODER_TABLE]
             tables.append(SHARED_TABLE)
         decoder_tied = [DECODER_TABLE, HEAD] if fields["tie_word_embeddings"] else []
@@ -282,7 +278,7 @@ class T5Family(Family):
 
     def to_ours(self, config: PreTrainedConfig, weights: Weights) -> tuple[dict[str, Any], Weights]:
         weights = {key: value for key, value in weights.items() if key != T5_SHARED_TABLE}
-        dtype = weights[HEAD].dtype  # in float16, they keep one matrix of each layer in float32
+        dtype = weights[HEAD].dtype  # in float16, transformers keeps one matrix a layer in float32
         for ours, theirs in self.weight_names(config):
             if all(f"{name}.weight" in weights for name in theirs):
                 parts = [weights.pop(f"{name}.weight") for name in theirs]
@@ -322,10 +318,10 @@ class T5Family(Family):
         ours = model.config
         fields = {theirs: getattr(ours, names[0]) for theirs, names in T5_FIELDS.items()}
         fields["d_kv"] = ours.head_dim or ours.d_model // ours.encoder_attention_heads
-        activation = (
-            "gelu" if ours.gated_ffn and ours.activation_function == "gelu_new" else ours.activation_function
-        )
-        fields["feed_forward_proj"] = f"gated-{activation}" if ours.gated_ffn else activation
+        activation = ours.activation_function
+        if ours.gated_ffn:
+            activation = "gated-gelu" if activation == "gelu_new" else f"gated-{activation}"
+        fields["feed_forward_proj"] = activation
         if tasks := {f"translation_{a}_to_{b}": {"prefix": text} for a, b, text in ours.source_prefixes}:
             fields["task_specific_params"] = tasks
         config = self.model_class.config_class(**fields)

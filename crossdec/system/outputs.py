@@ -8,6 +8,7 @@ copied from people's files. Once a file is edited, or if it has no record, all o
 """
 
 import gzip
+import hashlib
 import io
 import itertools
 import json
@@ -176,9 +177,8 @@ def _read_record(folder: Path) -> tuple[str | None, dict[str, str]]:
         raise InputError(f"{folder} was written by a newer version; upgrade crossdec.")
     # The folder may have come from someone else, so a name must not lead out of it.
     paths = {name: PureWindowsPath(name) for name in files}
-    return kind, {
-        name: files[name] for name, path in paths.items() if not (path.anchor or ".." in path.parts)
-    }
+    inside = [name for name, path in paths.items() if not path.anchor and ".." not in path.parts]
+    return kind, {name: files[name] for name in inside}
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -300,11 +300,8 @@ def _digest(text: str) -> str:
 
 
 def checksum(file: Path) -> str:
-    digest = xxhash.xxh3_128()
     with file.open("rb") as opened:
-        while block := opened.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
 
 
 def private_cache(root: Path, name: str) -> Path:

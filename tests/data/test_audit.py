@@ -198,6 +198,12 @@ def test_mojibake_is_told_from_sound_text(saved, read):
     assert not any(map(column.found_in, french))
 
 
+@pytest.mark.parametrize("text", ["a bell\x07 here", "un écho\x07 ici"])
+def test_a_control_code_is_damage_with_or_without_accents(text):
+    column = Mojibake([text])
+    assert column.found_in(text) and not column.found_in(text.replace("\x07", ""))
+
+
 def test_word_alignment_equals_the_textbook_loop():
     rng = random.Random(0)
     pairs = [[rng.choices(range(9), k=rng.randint(1, 5)) for _ in "st"] for _ in range(30)]

@@ -109,8 +109,6 @@ class Mojibake:
         self.better_readings = cache(self._better_readings)
 
     def found_in(self, text: str) -> bool:
-        if text.isascii():
-            return "?" in text[:-1] and bool(DAMAGE.search(text))
         return bool(DAMAGE.search(text)) or _was_utf8(text) or self._was_another_code_page(text)
 
     def _was_another_code_page(self, text: str) -> bool:
@@ -136,5 +134,5 @@ def _was_utf8(text: str) -> bool:
         # In Mac Roman "’é" is valid UTF-8 by chance, whereas a misread accent starts with "√".
         if wrong != "mac-roman" or "√" in text:
             with suppress(UnicodeError):
-                return bool(text.encode(wrong).decode("utf-8"))
+                return text.encode(wrong).decode("utf-8") != text
     return False

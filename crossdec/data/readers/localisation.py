@@ -155,6 +155,7 @@ def _pair_text(source: Element | None, target: Element | None, reading: Reading)
 
 
 def _text(segment: Element | None, shared: set[str], reading: Reading) -> str:
+    """Return a segment's text without its formatting codes and the file's indentation."""
     if segment is None:
         return ""
     text = "".join(_pieces(segment, shared, reading))
@@ -177,6 +178,7 @@ def _close_gap(gap: re.Match[str]) -> str:
 
 
 def _pieces(element: Element, shared: set[str], reading: Reading) -> Iterator[str]:
+    """Yield an element's text and variables, with CODE in the place of each formatting code."""
     yield element.text or ""
     for child in element:
         if xml.name(child) == "cp":  # XLIFF 2's way to write a control character
