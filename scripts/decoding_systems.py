@@ -65,7 +65,7 @@ class Engine:
 
     def __init__(self, folder: str, device: str, threads: int, languages: list[str], **options: Any) -> None:
         from crossdec.engines.loaded_model import LoadedModel
-        from crossdec.translation.language_choice import choose_direction
+        from crossdec.translation.translator import choose_direction
 
         self.model = LoadedModel(folder, device=device, threads=threads, **options)
         self.direction = choose_direction(self.model.config, *languages)
@@ -218,7 +218,7 @@ def encode(folder: str, languages: list[Any], texts: list[str]) -> tuple[Ids, di
     """The sources with their task prefix or tag, and the direction's arguments for generate()."""
     from transformers import AutoConfig, AutoTokenizer
 
-    from crossdec.translation.language_choice import choose_direction
+    from crossdec.translation.translator import choose_direction
 
     direction = choose_direction(AutoConfig.from_pretrained(folder), *languages)
     return direction.encode_sources(

@@ -46,8 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.translation.evaluation import paired_bootstrap, worst_translations
-    from crossdec.translation.metrics import TranslationMetrics
+    from crossdec.translation.metrics import TranslationMetrics, paired_bootstrap, worst_translations
 
     with ExitStack() as stack:
         with join_processes() as processes:
@@ -87,7 +86,7 @@ def _translate(
     """The translations, each on one line. Their warnings are logged as a count of each kind."""
     from tqdm import tqdm
 
-    from crossdec.translation.windows import windows
+    from crossdec.translation.translator import windows
 
     search = SearchOptions.from_flags(args).keywords() | {"split": False, "align": False}
     del search["n_best"]  # FORWARD
@@ -107,7 +106,7 @@ def _baseline(
     args: argparse.Namespace, translator: "Translator", sources: list[str], processes: Processes
 ) -> list[str]:
     """The baseline's translations: those that an earlier run saved, or else new ones with the same flags."""
-    from crossdec.translation.evaluation import MAX_COMPARED
+    from crossdec.translation.metrics import MAX_COMPARED
 
     if len(sources) > MAX_COMPARED:
         raise InputError(f"`baseline` compares at most {MAX_COMPARED:,} segments; use a part of the corpus.")
@@ -131,7 +130,7 @@ def _one_line_each(texts: list[str]) -> list[str]:
 
 
 def _report(scores: dict[str, Any], worst: list[dict[str, Any]]) -> str:
-    from crossdec.translation.evaluation import SIGNIFICANT
+    from crossdec.translation.metrics import SIGNIFICANT
 
     lines = [
         f"BLEU   {scores['bleu']:6.2f}  {scores['signature']}",

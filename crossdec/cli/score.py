@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tqdm import tqdm
 
-    from crossdec.translation.windows import WINDOW_LINES
+    from crossdec.translation.translator import WINDOW_LINES
 
     shared.refuse_launcher("Every process would print every score")
     translator = shared.open_translator(args, Processes())

@@ -95,7 +95,7 @@ def _translate_lines(args: argparse.Namespace, search: dict[str, Any]) -> int:
     """Write one line for each line that is read, as the lines come. Returns the number of warnings."""
     from tqdm import tqdm
 
-    from crossdec.translation.windows import windows
+    from crossdec.translation.translator import windows
 
     done = warned = 0
     with join_processes() as processes, ExitStack() as stack:
@@ -122,7 +122,7 @@ def _translate_lines(args: argparse.Namespace, search: dict[str, Any]) -> int:
 
 def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
     """The lines, and their number if they come from a regular file."""
-    from crossdec.translation.windows import with_pauses
+    from crossdec.translation.translator import with_pauses
 
     if args.text:
         return args.text, None

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 import regex
 
-from crossdec.text.words import UNSPACED
+from crossdec.text.form import UNSPACED
 
 if TYPE_CHECKING:  # the command reads DEFAULT_SHARES before it loads these
     from numpy.random import Generator

@@ -18,9 +18,9 @@ from transformers import PreTrainedTokenizerBase
 from xxhash import xxh3_64_intdigest
 
 from crossdec.data.augmentation import Ids
-from crossdec.text.masking import mask
-from crossdec.text.spans import HOLE, Kind, Masked
-from crossdec.text.words import SPACED_WORD, UNSPACED
+from crossdec.text.form import SPACED_WORD, UNSPACED
+from crossdec.text.protection import protect
+from crossdec.text.segment import HOLE, Kind, Segment
 
 SHARE = 0.04  # of the pairs
 LEXICON_BUDGET = 3_000_000  # word pairs counted: a second or two
@@ -204,7 +204,7 @@ def may_have_variables(text: str) -> bool:
 
 def format_variables(text: str) -> list[str]:
     """Return the text's format variables, such as `%s` and `{name}`."""
-    spans = mask(text).spans if may_have_variables(text) else ()
+    spans = protect(text).spans if may_have_variables(text) else ()
     return [span.text for span in spans if span.kind is Kind.WORD and {"%", "{"} & set(span.text[:2])]
 
 
@@ -230,7 +230,7 @@ class MaskedVariables:
         """Return the ids of both sides, or None for a pair that stays as it is."""
         if not format_variables(source) or xxh3_64_intdigest(source.encode()) % LITERAL_ONE_IN == 0:
             return None
-        ours, theirs = mask(source), mask(target)
+        ours, theirs = protect(source), protect(target)
         if any(span.kind is not Kind.WORD for span in ours.spans) or len(ours.spans) > len(self.ids):
             return None
         if sorted(span.text for span in ours.spans) != sorted(span.text for span in theirs.spans):
@@ -241,7 +241,7 @@ class MaskedVariables:
         in_target = [waiting[span.text].pop(0) for span in theirs.spans]
         return self.side(ours, self.ids, *self.frames[0]), self.side(theirs, in_target, *self.frames[1])
 
-    def side(self, masked: Masked, placeholders: Ids, before: Ids, after: Ids) -> Ids:
+    def side(self, masked: Segment, placeholders: Ids, before: Ids, after: Ids) -> Ids:
         first, *rest = masked.text.split(HOLE)
         ids = self.bare(first.strip()) if first.strip() else []
         for placeholder, text in zip(placeholders, rest, strict=False):

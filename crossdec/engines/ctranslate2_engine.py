@@ -28,7 +28,7 @@ from crossdec.engines.workers import WIDE_MODEL, ProcessLock
 from crossdec.errors import FileError, InputError
 from crossdec.system.outputs import private_cache
 
-CACHE_VERSION = 3  # raise it when the same model would be converted differently
+CACHE_VERSION = 4  # raise it when the same model would be converted differently
 DESCRIPTION = "crossdec.json"
 MAX_THREADS_A_BATCH = 8  # a decoding step is too short to share among more
 LARGE_MODEL = 2**29  # bytes of weights from which they are loaded only once

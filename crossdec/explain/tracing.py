@@ -29,8 +29,8 @@ from crossdec.stack import Stack
 from crossdec.storage.loading import load_model
 from crossdec.system.outputs import new_text_output
 from crossdec.translation.attempts import GROWTH, SLACK
-from crossdec.translation.codec import Codec
-from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.translator import choose_direction
+from crossdec.translation.vocabulary import Codec
 
 logger = logging.getLogger(__name__)
 

@@ -16,9 +16,10 @@ from crossdec.formats.document import Document, Languages, Source, is_other_lang
 from crossdec.formats.inline import Passage
 from crossdec.system.outputs import Merge
 from crossdec.system.text_files import BOM
-from crossdec.text import icu
+from crossdec.text import messages
 from crossdec.text.languages import base_language, implies, language_tag, parse_language
-from crossdec.text.segment import HOLE, Segment
+from crossdec.text.protection import SELECTOR
+from crossdec.text.segment import Segment
 
 EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")
@@ -59,8 +60,7 @@ class Catalogue(Document):
 
     def accept(self, passage: Passage, translation: Segment, warnings: Iterable[tuple[str, str]]) -> None:
         # A program may read the string as an ICU message, in which an apostrophe can open a quotation.
-        text = icu.without_quoting(translation.text, passage.segment.text, "{<" + HOLE)
-        super().accept(passage, Segment(text, translation.spans), warnings)
+        super().accept(passage, messages.without_quoting(translation, passage.segment, "{<"), warnings)
 
     def prefers_previous(self, is_draft: bool, previous_is_draft: bool) -> bool:
         """Whether the previous translation of a string replaces the one that the source has.
@@ -173,8 +173,8 @@ def _locale(language: str | None) -> Locale | None:
 
 def variables(text: str) -> set[str]:
     """Return the names of the values that a string shows. One without a name is known by its place."""
-    if icu.SELECTOR.search(text):
-        return icu.arguments(text)
+    if SELECTOR.search(text):
+        return messages.arguments(text)
     return {
         (found["chrome"] or "").lower() or (found.lastgroup and found[found.lastgroup]) or str(place)
         for place, found in enumerate(_variables(text), 1)

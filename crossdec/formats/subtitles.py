@@ -13,8 +13,8 @@ import regex
 from crossdec.formats import html, xml
 from crossdec.formats.document import Document, Edit
 from crossdec.formats.inline import Escape, Passage, has_letters, paired, reading_of, split
+from crossdec.text.form import UNSPACED
 from crossdec.text.segment import HOLE, RESERVED, Kind, Piece, Segment, Span
-from crossdec.text.words import UNSPACED
 
 MAX_PAUSE = 2.0  # seconds between two cues of one sentence
 MAX_LINES = 12  # of one sentence

@@ -1,17 +1,49 @@
-"""A sentence's form: capitals, Title Case and its final punctuation. The model sees the plain sentence."""
+"""The form of a text: its words, typography, capitals and final punctuation.
 
+Form changes a sentence's tokens but not its meaning. So the model reads the plain sentence, and its
+translation is then given the source's form.
+"""
+
+import html
 import re
+import unicodedata
 from collections.abc import Callable
 from enum import Enum, auto
 
 import regex
 
-from crossdec.text.words import WIDE_CHARACTER
+Cost = Callable[[str], int]  # the tokens that a word takes: the fewer, the more often the model saw it
 
-# The tokens that a word takes. The fewer, the more often the model saw it spelled so.
-Cost = Callable[[str], int]
+INVISIBLE = "\xad\u200b\u2060\ufeff"  # soft hyphen, zero-width space, word joiner and its older form
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+SPACED = rf"[\w--[{UNSPACED}]]"  # a character of a word that spaces set apart
+WIDE = r"[\p{Han}\p{Hiragana}\p{Katakana}\u3000-\u303f\u30fc\uff00-\uff65]"  # takes no space on either side
 
-WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*+(?:'\p{L}++)*+")
+# A word, a run of white space or any other character. Where no spaces mark words, each character is one.
+ATOM = regex.compile(rf"{SPACED}++(?:[{INVISIBLE}]++{SPACED}++)*+|\s+|.\p{{M}}*", regex.V1 | regex.DOTALL)
+LETTER = regex.compile(r"\p{L}")
+WORD_CHARACTER = regex.compile(r"\w")
+WIDE_CHARACTER = regex.compile(WIDE)
+SPACED_WORD = regex.compile(SPACED, regex.V1)
+ENTITY = re.compile(r"&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});")
+
+PLAIN_CHARACTERS = str.maketrans(
+    {
+        **dict.fromkeys("\xad\u2060\ufeff\u200e\u200f", ""),  # the last two mark a writing direction
+        **dict.fromkeys("\xa0\u202f\u205f" + "".join(map(chr, range(0x2000, 0x200B))), " "),
+        **dict.fromkeys("\u2010\u2011", "-"),
+        **{ligature: unicodedata.normalize("NFKC", ligature) for ligature in map(chr, range(0xFB00, 0xFB07))},
+        **{"’": "'", "‘": "'", "…": "..."},
+    }
+)
+# German and Chinese have no straight quotation marks, so their models know the curly ones.
+NEEDS_CURLY_QUOTES = re.compile("[„\u3000-\u9fff]")
+# In Thai, Lao, Myanmar and Khmer a zero-width space is what separates words. Joiners matter beyond Cyrillic.
+ZERO_WIDTH = re.compile(
+    "(?<![\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff])\u200b|(?<![^\0-\u052f])[\u200c\u200d]"
+)
+
+LETTERS = regex.compile(r"\p{L}[\p{L}\p{M}]*+(?:'\p{L}++)*+")
 STARTS_WORD = regex.compile(r"(?<![\w'’\-])\p{Ll}[\p{L}\p{M}]*+")
 CAPITALS = regex.compile(r"(?=.*\p{Lu}\p{Lu})[\p{Lu}\P{L}]*+")
 CASED = regex.compile(r"[\p{Lu}\p{Ll}]")
@@ -26,7 +58,26 @@ FINAL_STOP = regex.compile(rf"\s*+(?:[.。।]++|(?<![¿¡].*)[!?！？]++)(?={_
 OPEN_ENDING = re.compile(r"(?:\.\.\.|[:;,])$")
 
 
+def plain(text: str) -> str:
+    """The text with straight quotes, ordinary spaces, and no ligatures or invisible characters."""
+    if text.isascii():
+        return text
+    text = ZERO_WIDTH.sub("", unicodedata.normalize("NFC", text).translate(PLAIN_CHARACTERS))
+    return text if NEEDS_CURLY_QUOTES.search(text) else text.replace("“", '"').replace("”", '"')
+
+
+def without_entities(text: str) -> str:
+    return ENTITY.sub(lambda match: html.unescape(match[0]), text)
+
+
+def fold(atom: str) -> str:
+    """The form in which words are compared."""
+    return " " if atom.isspace() else plain(atom).casefold()
+
+
 class Case(Enum):
+    """Which letters of a sentence are capitals. The last two are kinds of Title Case."""
+
     PLAIN = auto()
     CAPITALS = auto()
     EVERY_WORD = auto()
@@ -44,8 +95,8 @@ def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
     if any(match[0] not in SMALL_WORDS for match in STARTS_WORD.finditer(text)):
         return text, Case.PLAIN
 
-    first, *rest = WORD.findall(text) or [""]
-    common = [word for word in rest if word.istitle() and _is_common(word, cost)]
+    first, *rest = LETTERS.findall(text) or [""]
+    common = [word for word in rest if word.istitle() and is_common(word, cost)]
     if first.islower() or len(common) < 1 + text.rstrip().endswith("."):
         return text, Case.PLAIN  # names, as in "Tom and Mary"
     calm = _respelled(
@@ -55,7 +106,21 @@ def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
     return calm, Case.EVERY_WORD if small and not any(map(str.islower, small)) else Case.LONG_WORDS
 
 
-def in_case(text: str, case: Case, source: str) -> str:
+def missing_stop(text: str) -> str:
+    """The full stop that would make the text a sentence, if it lacks one and its script has one."""
+    if PUNCTUATED.match(text):
+        return ""
+    return "。" if WIDE_CHARACTER.search(text) else "." if CASED.search(text) else ""
+
+
+def in_form_of(source: str, translation: str, case: Case, cost: Cost) -> str:
+    """The translation with its source's case, first letter, final punctuation and typography."""
+    source = without_entities(source)
+    text = _starting_like(source, _ending_like(plain(source), translation), cost)
+    return _styled_like(source, _in_case(text, case, source))
+
+
+def _in_case(text: str, case: Case, source: str) -> str:
     if case is Case.CAPITALS:
         return text.upper()
     if case is Case.PLAIN:
@@ -70,43 +135,43 @@ def in_case(text: str, case: Case, source: str) -> str:
     return regex.sub(r"\b\p{Ll}[\p{L}\p{M}]*+", capitalised, text)
 
 
-def missing_stop(text: str) -> str:
-    """The full stop that would make the text a sentence, if it lacks one and its script has one."""
-    if PUNCTUATED.match(text):
-        return ""
-    return "。" if WIDE_CHARACTER.search(text) else "." if CASED.search(text) else ""
-
-
-def without_stop(translation: str) -> str:
-    return FINAL_STOP.sub("", translation)
-
-
-def ending_like(source: str, translation: str) -> str:
-    """A final colon, comma or ellipsis, which a model that knows only sentences makes a full stop."""
+def _ending_like(source: str, translation: str) -> str:
+    """Restore a final colon, comma or ellipsis, which a model that knows only sentences makes a stop."""
     ending = OPEN_ENDING.search(source)
     if not ending or translation.endswith((ending[0], *"：；，、،؛…")):
         return translation
     return translation.rstrip(" \xa0\u202f.。!" + "?" * ("?" not in source)) + ending[0]
 
 
-def starting_like(source: str, translation: str, cost: Cost) -> str:
-    """A label keeps its capital, and a fragment its small letter unless its first word is now a name."""
-    first = WORD.match(translation)
+def _starting_like(source: str, translation: str, cost: Cost) -> str:
+    """Give a label its capital, and a fragment its small letter unless its first word is now a name."""
+    first = LETTERS.match(translation)
     if not first or first[0][1:] != first[0][1:].lower():
         return translation
-    if (own := WORD.match(source)) and own[0].islower():
+    if (own := LETTERS.match(source)) and own[0].islower():
         return min(first[0].lower(), first[0], key=cost) + translation[first.end() :]
     is_label = source[:1].isupper() and missing_stop(source)
     return translation[0].upper() + translation[1:] if is_label else translation
 
 
-def _is_common(word: str, cost: Cost) -> bool:
+def _styled_like(source: str, translation: str) -> str:
+    """Write curly quotes and a one-character ellipsis if the source does."""
+    opens = r"(?<![^\s(\[—–])"
+    if "’" in source and "'" not in source:
+        translation = re.sub(rf"{opens}'", "‘", translation).replace("'", "’")
+    if "”" in source and '"' not in source:
+        translation = re.sub(rf'{opens}"(?=\S)', "“", translation).replace('"', "”")
+    return translation.replace("...", "…") if "…" in source else translation
+
+
+def is_common(word: str, cost: Cost) -> bool:
+    """Whether the model knows the word better in small letters, which it would not if it were a name."""
     return len(word) > 1 and cost(word.lower()) <= max(1, cost(word) - 1)
 
 
 def _respelled(text: str, spellings: Callable[[str], list[str]], cost: Cost) -> str:
     """Each word in its cheapest spelling, the earlier one winning a tie, and the first with a capital."""
-    first = WORD.search(text)
+    first = LETTERS.search(text)
     assert first is not None
 
     def respell(match: regex.Match[str]) -> str:
@@ -114,4 +179,4 @@ def _respelled(text: str, spellings: Callable[[str], list[str]], cost: Cost) -> 
         is_capitalised = match.start() == first.start() or word.split("'")[0] == "i"
         return word[0].upper() + word[1:] if is_capitalised else word
 
-    return WORD.sub(respell, text)
+    return LETTERS.sub(respell, text)

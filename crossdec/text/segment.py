@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from itertools import islice, pairwise
+from itertools import groupby, islice, pairwise
+from typing import NamedTuple
 
 HOLE = "\ufffc"  # Unicode's object replacement character
 
@@ -46,8 +47,24 @@ class Span:
     def is_tag(self) -> bool:
         return self.kind in (Kind.OPEN, Kind.CLOSE)
 
+    @property
+    def written(self) -> str:
+        """The text that comes out for it. That of a glossary term or a number differs from the source's."""
+        return "".join(p if isinstance(p, str) else p.written for p in self.output) or self.text
+
 
 Piece = str | Span
+
+
+class Found(NamedTuple):
+    """A stretch of a segment's text that is to become a span. By default it comes out as it is."""
+
+    start: int
+    end: int
+    kind: Kind
+    name: str = ""
+    reading: str = ""
+    output: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,15 +98,9 @@ class Segment:
     def pieces(self) -> list[Piece]:
         """The strings and spans that come out, once each span has given way to its `output`."""
         pieces: list[Piece] = []
-        waiting = list(self)[::-1]
-        while waiting:
-            piece = waiting.pop()
-            if isinstance(piece, Span) and piece.output:
-                waiting += reversed(piece.output)
-            elif isinstance(piece, str) and pieces and isinstance(last := pieces[-1], str):
-                pieces[-1] = last + piece
-            else:
-                pieces.append(piece)
+        for is_text, group in groupby(_outputs(self), key=lambda piece: isinstance(piece, str)):
+            run = list(group)
+            pieces += ["".join(map(str, run))] if is_text else run
         return pieces
 
     def fill(self, texts: Iterable[str]) -> str:
@@ -126,3 +137,27 @@ class Segment:
         spans = iter(self.spans)
         texts = [self.text[start:end] for start, end in pairwise([0, *offsets, len(self.text)])]
         return [Segment(text, tuple(islice(spans, text.count(HOLE)))) for text in texts]
+
+    def hide(self, found: Iterable[Found]) -> "Segment":
+        """The segment with a span for each stretch, which takes in any spans that it covers.
+
+        Of two that overlap, the earlier wins, and then the longer. None may part a tag from its partner.
+        """
+        chosen: list[Found] = []
+        for one in sorted(found, key=lambda one: (one.start, -one.end)):
+            if one.end > one.start >= (chosen[-1].end if chosen else 0):
+                chosen.append(one)
+        if not chosen:
+            return self
+        parts = self.cut(offset for one in chosen for offset in (one.start, one.end))
+        for at, one in zip(range(1, len(parts), 2), chosen, strict=True):
+            part = parts[at]
+            if all(self.partners.get(span, span) in part.holes for span in part.spans):
+                output = (one.output,) if one.output else tuple(part)
+                parts[at] = Segment(HOLE, (Span(str(part), one.kind, one.name, one.reading, output),))
+        return Segment("".join(part.text for part in parts), tuple(s for part in parts for s in part.spans))
+
+
+def _outputs(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    for piece in pieces:
+        yield from _outputs(piece.output) if isinstance(piece, Span) and piece.output else [piece]

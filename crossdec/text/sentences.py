@@ -1,79 +1,178 @@
-"""Where a line's sentences end, and where to cut one that is too long."""
+"""Dividing a text into its sentences and what lies between them."""
 
-from itertools import accumulate
+from collections.abc import Callable
+from itertools import accumulate, pairwise
 
 import regex
 import sentencex
 
-from crossdec.text.literals import UNIT
-from crossdec.text.spans import Kind, Masked
+from crossdec.text.form import LETTER, WIDE
+from crossdec.text.numbers import UNIT
+from crossdec.text.segment import HOLE, Kind, Segment
 
+Part = Segment | str  # a string is the white space after a sentence
+Fits = Callable[[Segment], bool]  # whether the model can take it in one piece
+
+MAX_SPANS = 64  # in one sentence; placing them takes quadratic time
+MIN_HALVED = 40  # characters
+CLAUSE_ENDS = ",;:–—.!?，、；：。！？"
+# Where to cut a sentence that is too long, the best first.
+CUTS = [r"\p{Sentence_Terminal}\s|[。！？]", r"[;:,–—]\s|[，、；：]", r"\s", r".(?![\p{M}\u200d])"]
+
+LINE_BREAK = rf"\n\r\v\f\x1c-\x1e\x85\u2028\u2029{Kind.BREAK}"
+BREAKS = {False: regex.compile(rf"[{LINE_BREAK}]+"), True: regex.compile(rf"[{LINE_BREAK}\t]+")}
+ENDS_WIDE = regex.compile(rf"(?r){WIDE}\W*")
+
+# What need not go through the model at a sentence's edges. That includes a word that a colon sets apart.
+UNREAD = f"{Kind.SYMBOL}{Kind.OPEN}{Kind.CLOSE}"
+LEAD = regex.compile(rf"(?:[\s{UNREAD}\ufeff\u200b]|(?:-++|\d{{1,3}}\)|{Kind.WORD}:)(?=\s))*+")
+TRAIL = regex.compile(rf"(?r)(?:(?<=:)\s++{Kind.WORD}\.?)?[\s{UNREAD}\u200b]*+")
+QUOTE = regex.compile(r"""["“”„«»「」『』]""")
+BRACKET = regex.compile(r"[()（）\[\]]")
+
+INNER_STOP = regex.compile(rf"[^\p{{Sentence_Terminal}}…;།]*+.\W*?[\w{Kind.WORD}]", regex.DOTALL)
 # sentencex never splits inside these, and a model would then drop sentences from a long quotation.
-QUOTES = regex.compile(r"""["“”„‟‘‚«»‹›「」『』《》〈〉()\[\]{}（）]|(?<!\p{L})['’]|['’](?!\p{L})""")
-INNER_STOP = regex.compile(r"[^\p{Sentence_Terminal}…;།]*+.\W*+\w", regex.DOTALL)
-# What still belongs to a sentence after its full stop. \x01 is a closing tag or an emoji.
-TAIL = regex.compile(r"""(?:["'”’»›)\]}）」』》〉\x01]|[“‘«‹](?!\S)|\s+[»›](?!\S)|\s+\x01)*""")
+IGNORED = regex.compile(
+    rf"""["“”„‟‘‚«»‹›「」『』《》〈〉()\[\]{{}}（）{UNREAD}]|(?<!\p{{L}})['’]|['’](?!\p{{L}})"""
+)
+CLOSER = rf"""["'”’»›)\]}}）」』》〉{Kind.CLOSE}{Kind.SYMBOL}]"""
+# What still belongs to a sentence after its full stop.
+TAIL = regex.compile(rf"(?:{CLOSER}|[“‘«‹](?!\S)|\s+[»›](?!\S)|\s+[{Kind.CLOSE}{Kind.SYMBOL}])*")
 # sentencex ends a sentence at the "M." of "M. Dupont". An "I." is more often the end of "So do I."
 INITIAL = regex.compile(r"(?<![\w.])(?!I)\p{Lu}\.$")
 GOES_ON = regex.compile(r"\s*[\p{Ll},;:]")  # as in: "Stop!" she said.
 
-WORD = "\u01c2"  # a letter that sentencex reads as a word, where it would take "x." for an abbreviation
+NEUTRAL = "\u01c2"  # a letter that sentencex reads as a word, where it would take "x." for an abbreviation
+DIGIT = rf"[\d{NEUTRAL}]"
+NEW_START = r"(?:(?!\w+day|Eastern|Central|Pacific)\p{Lu}\p{Ll}|I\b)"  # "5 p.m. Monday" goes on
 # What sentencex misreads, and is therefore shown as that letter.
-MISREAD = regex.compile(
-    r"[!?](?==)"  # an operator
-    r"""|["'”’»›)\]}）」』\x01](?=\.\s)"""  # no abbreviation ends with a closing mark or a span
-    # A unit that is written without a full stop of its own.
-    rf"|(?<=[\d{WORD}]\s?)(?!oz|lb|ft)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])"
-)
-# In German and Finnish, sentencex would start no sentence with a number.
-FIRST_DIGIT = regex.compile(
-    rf"\d(?<=(?:(?:\p{{L}}{{5}}|\d{{3}}|[^\w.\s]|{WORD})\.|[!?])\W{{0,6}}\s\W{{0,6}}\d)"
-)
+MISREAD = [
+    rf"{CLOSER}(?=\.\s)",  # no abbreviation ends with a closing mark or a span
+    # A unit that is written without a full stop of its own, and abbreviations that may also end a sentence.
+    rf"(?<={DIGIT}\s?)(?!oz|lb|ft)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])",
+    rf"(?:\bno|\betc|(?<=\b[ap]\.)m)(?=\.\s+{NEW_START})",
+    # In German and Finnish, sentencex would start no sentence with a number.
+    rf"\d(?<=(?:(?:\p{{L}}{{5}}|\d{{3}}|[^\w.\s]|{NEUTRAL})\.|[!?])\W{{0,6}}\s\W{{0,6}}\d)",
+]
 # These languages write an ordinal with a full stop, as in "am 19. Tag".
 DOTTED = frozenset("bs cs da de et fi hr hu is lv nb nn no pl sk sl sr tr".split())  # noqa: SIM905
-ORDINAL = regex.compile(
-    rf"(?<=\b(?:\d{{1,3}}|{WORD}))\.(?=\s\p{{Ll}})"
-    rf"|(?<=\b(?i:[ai]m|vom|zu[mr]|beim|d(?:e[mnrs]|ie|as)) (?:\d{{1,3}}|{WORD}))\."
-)
+ARTICLE = r"(?i:[ai]m|vom|zu[mr]|beim|d(?:e[mnrs]|ie|as))"
+ORDINAL = rf"(?<=\b{DIGIT}{{1,3}})\.(?=\s\p{{Ll}})|(?<=\b{ARTICLE} {DIGIT}{{1,3}})\."
 
-CUTS = [
-    regex.compile(pattern)
-    for pattern in (
-        r"\p{Sentence_Terminal}\s|[。！？]",
-        r"[;:,–—]\s|[，、；：]",
-        r"\s",
-        r".(?![\p{M}\u200d])",
+
+def divide(text: Segment, fits: Fits, *, language: str, split: bool) -> list[Part]:
+    """The text's parts. Lines and blocks always stand alone, and with `split` so do sentences and cells."""
+    parts: list[Part] = []
+    for line in text.cut(offset for match in BREAKS[split].finditer(text.shape) for offset in match.span()):
+        ends = sentence_ends(line, language) if split else []
+        for at, piece in enumerate(_with_gaps(line, ends)):
+            parts += [piece.text] if at % 2 else _fitted(piece, fits)
+    return parts
+
+
+def divide_by_length(text: Segment, fits: Fits) -> list[Segment]:
+    """For a text2text model: the text in one part, unless it is too long or has spans, which stand alone."""
+    cuts = [
+        offset
+        for match in regex.finditer(rf"(?<!\s)\s*+{HOLE}[\s{HOLE}]*+", text.text)
+        for offset in match.span()
+    ]
+    if cuts:
+        parts = text.cut(cuts)
+        return [one for part in parts for one in ([part] if part.spans else divide_by_length(part, fits))]
+    if len(text.text.strip()) <= 1 or fits(text):
+        return [text]
+    left, gap, right = _with_gaps(text, [_middle(text.text)])
+    return [*divide_by_length(left, fits), gap, *divide_by_length(right, fits)]
+
+
+def gap_between(gap: str, source: str, translation: str) -> str:
+    """The gap after a sentence's translation: Chinese puts no space there, and other scripts one."""
+    was_wide, is_wide = (bool(ENDS_WIDE.match(text)) for text in (source, translation))
+    if gap not in ("", " ") or was_wide == is_wide:
+        return gap
+    return "" if is_wide else " "
+
+
+def halves(sentence: Segment) -> list[Segment]:
+    """Clause, gap and clause, if a clause ends near the middle and no pair of tags crosses there."""
+    left, gap, right = _with_gaps(sentence, [_middle(sentence.text)])
+    is_whole = len(left.partners) + len(right.partners) == len(sentence.partners)
+    is_clause = len(sentence.text) >= MIN_HALVED and left.text.endswith(tuple(CLAUSE_ENDS))
+    return (
+        [left, gap, right]
+        if is_whole and is_clause and all(LETTER.search(h.text) for h in (left, right))
+        else []
     )
-]
 
 
-def sentence_ends(line: Masked, language: str) -> list[int]:
+def sentence_ends(line: Segment, language: str) -> list[int]:
     """The offsets at which a sentence ends and another is still to come."""
-    # The same length as the line: a span is a letter if it is a word, and otherwise takes no part.
-    marks = line.fill({Kind.WORD: WORD, Kind.OPEN: "\x02"}.get(span.kind, "\x01") for span in line.spans)
-    if not INNER_STOP.match(marks):
+    if not INNER_STOP.match(line.shape):
         return []
-    plain = ORDINAL.sub(WORD, marks) if language in DOTTED else marks
-    plain = FIRST_DIGIT.sub(WORD, MISREAD.sub(lambda match: WORD * len(match[0]), plain))
-    plain = regex.sub(r"[\x01\x02]", " ", QUOTES.sub(" ", plain))
-    pieces = list(sentencex.segment(language, plain))
+    shown = line.shape.replace(Kind.WORD, NEUTRAL)  # it stays as long as the line
+    for pattern in [ORDINAL, *MISREAD] if language in DOTTED else MISREAD:
+        shown = regex.sub(pattern, lambda match: NEUTRAL * len(match[0]), shown)
+    pieces = list(sentencex.segment(language, IGNORED.sub(" ", shown)))
     ends: list[int] = []
     for piece, offset in zip(pieces[:-1], accumulate(map(len, pieces)), strict=False):
         body = piece.rstrip()
-        stop_at = offset - len(piece) + len(body)
-        tail = TAIL.match(marks, stop_at)
+        stop = offset - len(piece) + len(body)
+        tail = TAIL.match(line.shape, stop)
         assert tail is not None  # it matches the empty string
-        quoted = tail.end() > stop_at and GOES_ON.match(marks, tail.end())
-        if body and not quoted and not INITIAL.search(body[-3:]):
+        is_quoted = tail.end() > stop and GOES_ON.match(line.shape, tail.end())
+        if body and not is_quoted and not INITIAL.search(body[-3:]):
             ends.append(tail.end())
     return ends
 
 
-def middle(text: str) -> int:
+def _middle(text: str) -> int:
     """The best place near the middle to cut: after a sentence, or else a clause, a word or a character."""
     low, high = len(text) // 4, len(text) - max(1, len(text) // 4)
     for pattern in CUTS:
-        ends = [match.end() for match in pattern.finditer(text, low, high + 1) if match.end() <= high]
-        if ends:
-            return min(ends, key=lambda end: abs(2 * end - len(text)))
+        ends = [match.end() for match in regex.finditer(pattern, text, pos=low, endpos=high + 1)]
+        if ends := [end for end in ends if end <= high]:
+            return len(text[: min(ends, key=lambda end: abs(2 * end - len(text)))].rstrip())
     return len(text) // 2
+
+
+def _with_gaps(text: Segment, ends: list[int]) -> list[Segment]:
+    """The text cut at each end and after the white space that follows it: sentence, gap, sentence, ..."""
+    offsets: list[int] = []
+    for end, limit in pairwise([*ends, len(text.text)]):
+        offsets += [end, limit - len(text.text[end:limit].lstrip())]
+    return text.cut(offsets)
+
+
+def _fitted(text: Segment, fits: Fits) -> list[Part]:
+    """The sentence between its edges, and in several parts if it is too long."""
+    if not LETTER.search(text.text):
+        return [text] if text.text else []
+    if len(text.spans) <= MAX_SPANS:
+        before, sentence, after = _peel(text)
+        if len(sentence.text) == 1 or fits(sentence):
+            return [part for part in (before, sentence, after) if part.text]
+    left, gap, right = _with_gaps(text, [_middle(text.text)])
+    return [*_fitted(left, fits), gap.text, *_fitted(right, fits)]
+
+
+def _peel(text: Segment) -> list[Segment]:
+    """What comes before a sentence, the sentence and what comes after.
+
+    White space, bullets, emoji and enclosing tags or brackets are safest out of the model's sight. So is a
+    quotation mark whose partner is in another sentence.
+    """
+    shape = text.shape
+    lead, trail = LEAD.match(shape), TRAIL.match(shape)
+    assert lead is not None and trail is not None  # both match the empty string
+    start, end = lead.end(), trail.start()
+    for pattern in (QUOTE, BRACKET):
+        lone = [match.start() for match in pattern.finditer(shape, start, end)]
+        is_enclosed = pattern is BRACKET and lone == [start, end - 1]
+        if is_enclosed or lone == [start]:
+            start = end - len(shape[start + 1 : end].lstrip())
+        if is_enclosed or lone == [end - 1]:
+            end = start + len(shape[start : end - 1].rstrip())
+    # A pair of tags around some of the words moves with them.
+    kept = [text.holes[a] for a, b in text.partners.items() if start <= text.holes[b] < end]
+    return text.cut([min([start, *kept]), max([end, *(hole + 1 for hole in kept)])])

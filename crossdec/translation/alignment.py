@@ -1,22 +1,49 @@
-"""Word alignment: from the cross-attention between tokens to weights between words."""
+"""Word alignment, from the decoder's cross-attention.
 
+A target token is aligned by the step that reads it (Chen et al. 2020). The step before, which writes "petit",
+is still choosing, and looks at "fish" as much as at "small".
+"""
+
+import random
 from collections import Counter
+from collections.abc import Callable
 from difflib import SequenceMatcher
-from itertools import accumulate
+from itertools import accumulate, chain
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from crossdec.text.words import ATOM, WORD, fold
-from crossdec.translation.codec import Codec
+from crossdec.direction import Direction, taught_pairs
+from crossdec.text.form import ATOM, WORD_CHARACTER, fold
+from crossdec.text.languages import base_language
+from crossdec.text.segment import Piece, Segment, Span
+from crossdec.translation.results import Link
+from crossdec.translation.vocabulary import Codec, Vocabulary
+
+if TYPE_CHECKING:
+    from crossdec.engines import Heads
+    from crossdec.engines.loaded_model import LoadedModel
 
 SAME_SPELLING = 0.5  # added for a word that each side has once, such as a name or a comma
 MIN_WEIGHT = 0.1  # of a link
+
+WORDS, LENGTH, ROUNDS = 36, 6, 4  # to choose heads, each round deals the words into strings of this length
+MIN_DICE = 0.65  # between a target token and a source word, for one to count as the other's translation
+MIN_LINKS = 10  # fewer say nothing, as with a model that does not translate
+
+
+def items_of(segment: Segment) -> list[Piece]:
+    """Its words, spaces, punctuation marks and spans. These are what is aligned."""
+    return [
+        item for piece in segment for item in (ATOM.findall(piece) if isinstance(piece, str) else [piece])
+    ]
 
 
 class Attention:
     """The alignment heads' cross-attention for one source and its translation."""
 
     def __init__(self, codec: Codec, source: list[int], target: list[int], weights: np.ndarray) -> None:
+        """`weights` has a row for each token of the target, and a column for each of the source."""
         own = codec.own(source)
         self._source, self._target = _token_words(codec, source[own]), _token_words(codec, target)
         self._weights = weights[: len(target), own]  # (tgt_len, src_len)
@@ -33,19 +60,31 @@ class Attention:
         return weights
 
 
-def word_links(weights: np.ndarray, source: list[str], target: list[str]) -> list[tuple[int, int]]:
+def character_links(
+    source: list[Piece], target: list[Piece], pairs: list[tuple[int, int]], written: Callable[[Span], str]
+) -> list[Link]:
+    """The offsets of these pairs of items, and of each span in the source and in the target."""
+    spans = {item: i for i, item in enumerate(source) if isinstance(item, Span)}
+    pairs = pairs + [(spans[item], j) for j, item in enumerate(target) if isinstance(item, Span)]
+    reads = [0, *accumulate(len(item if isinstance(item, str) else item.text) for item in source)]
+    writes = [0, *accumulate(len(item if isinstance(item, str) else written(item)) for item in target)]
+    return sorted([reads[i], reads[i + 1], writes[j], writes[j + 1]] for i, j in pairs)
+
+
+def word_pairs(weights: np.ndarray, source: list[Piece], target: list[Piece]) -> list[tuple[int, int]]:
     """Each target word with its likeliest source word, and each source word left over with its own."""
-    is_word = [np.array([bool(WORD.search(word)) for word in side], bool) for side in (target, source)]
-    weights = weights * (is_word[0][:, None] == is_word[1][None, :])  # punctuation goes with punctuation
+
+    def classes(items: list[Piece], span: int) -> np.ndarray:
+        return np.array([bool(WORD_CHARACTER.search(i)) if isinstance(i, str) else span for i in items], int)
+
+    # Words go with words and punctuation with punctuation. A span goes with neither.
+    weights = weights * (classes(target, 2)[:, None] == classes(source, 3)[None, :])
     if not weights.size:
         return []
-    links = [(int(row.argmax()), j) for j, row in enumerate(weights) if row.max() >= MIN_WEIGHT]
-    linked = {i for i, _ in links}
-    return links + [
-        (i, int(column.argmax()))
-        for i, column in enumerate(weights.T)
-        if i not in linked and column.max() >= 2 * MIN_WEIGHT
-    ]
+    pairs = [(int(row.argmax()), j) for j, row in enumerate(weights) if row.max() >= MIN_WEIGHT]
+    linked = {i for i, _ in pairs}
+    left_over = ((i, column) for i, column in enumerate(weights.T) if i not in linked)
+    return pairs + [(i, int(column.argmax())) for i, column in left_over if column.max() >= 2 * MIN_WEIGHT]
 
 
 def _token_words(codec: Codec, ids: list[int]) -> tuple[list[str], np.ndarray]:
@@ -76,11 +115,75 @@ def _membership(spelled: list[str], belongs: np.ndarray, words: list[str]) -> np
 
 
 def _unrepeated(words: list[str]) -> dict[str, int]:
-    """Without short words, since the "a" or "on" of two languages is seldom the same word."""
+    """The place of each word that occurs once. Not of short ones: two languages' "on" is seldom one word."""
     folded = [fold(word) for word in words]
     counts = Counter(folded)
     return {
         word: at
         for at, word in enumerate(folded)
-        if counts[word] == 1 and word.strip("'-") and (len(word) > 3 or not word.isalpha())
+        if counts[word] == 1 and word.strip("'- ") and (len(word) > 3 or not word.isalpha())
     }
+
+
+def choose_heads(model: "LoadedModel") -> "Heads":
+    """Choose the heads that align words, without a corpus. They are of one layer, as CTranslate2 needs.
+
+    The model translates random strings of its own common words. Each word occurs in several of them, so a
+    target token that turns up wherever one source word does is that word's translation. The heads that
+    attend from such tokens to their words are the ones that align. In doubt, the first layer's are taken.
+    """
+    first_layer = [[0, head] for head in range(model.config.decoder_attention_heads)]
+    direction = _some_direction(model)
+    if not direction.translates:
+        return first_layer
+    codec = Codec(model.tokenizer, direction)
+    words = Vocabulary(codec, direction.source_lang).common_words(WORDS)
+    if len(words) < WORDS or model.config.max_position_embeddings < len(codec.prefix) + 4 * LENGTH:
+        return first_layer
+    rng = random.Random(0)
+    dealt = list(chain.from_iterable(rng.sample(words, WORDS) for _ in range(ROUNDS)))
+    strings = [dealt[at : at + LENGTH] for at in range(0, len(dealt), LENGTH)]
+    sources = [codec.prefix + string + codec.inner_ids(".") + codec.suffix for string in strings]
+    targets = [own[0].ids for own in model.search(sources, [3 * LENGTH] * len(sources), direction, beams=1)]
+    links = links_by_cooccurrence(strings, targets)
+    if len(links) < MIN_LINKS:
+        return first_layer
+
+    weights = model.attention_of_all_heads(sources, targets, direction)
+    first = len(codec.prefix)
+    # (layers, heads); step j + 1 reads target token j
+    agreement = np.mean([weights[row][:, :, j + 1, first + i] for row, i, j in links], axis=0)
+    # The mean of several heads is steadier on real sentences than the one that does best here.
+    best = np.argsort(-agreement, axis=1)[:, : (agreement.shape[1] + 1) // 2]
+    layer = int(np.take_along_axis(agreement, best, axis=1).sum(axis=1).argmax())
+    return [[layer, int(head)] for head in sorted(best[layer])]
+
+
+def links_by_cooccurrence(sources: list[list[int]], targets: list[list[int]]) -> list[tuple[int, int, int]]:
+    """(row, source position, target position), for each target token that goes with one source token."""
+    reads, writes = _rows_by_token(sources), _rows_by_token(targets)
+    links = []
+    for row, (source, target) in enumerate(zip(sources, targets, strict=True)):
+        for j, token in enumerate(target):
+            rows = writes[token]
+            dice = [2 * len(rows & reads[word]) / (len(rows) + len(reads[word])) for word in source]
+            if max(dice) >= MIN_DICE and dice.count(max(dice)) == target.count(token) == 1:
+                links.append((row, dice.index(max(dice)), j))
+    return links
+
+
+def _rows_by_token(rows: list[list[int]]) -> dict[int, set[int]]:
+    found: dict[int, set[int]] = {}
+    for row, ids in enumerate(rows):
+        for token in ids:
+            found.setdefault(token, set()).add(row)
+    return found
+
+
+def _some_direction(model: "LoadedModel") -> Direction:
+    """The model's first direction. One that takes any language goes from English to French if it can."""
+    config = model.config
+    tags = {base_language(tag): tag for tag in config.language_token_ids}
+    usual = [tags.get("en"), tags.get("fr") or next(iter(tags.values()), None)]
+    source, target = next(iter(taught_pairs(config, named=True)), usual)
+    return Direction(config, source, target or usual[1])

@@ -1,66 +1,63 @@
-"""The checks on a translation. Each fault has a cost, by which attempts at one sentence are compared."""
+"""The faults that a translation can have, and the check that compares it with its source.
 
-import re
+`check` sees two finished strings and knows nothing of spans. It shares no pattern with protection, so it
+finds what protection missed. The other faults are found in attempts.py, while the model's answer is read.
+"""
+
+import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import regex
 
-from crossdec.text.literals import CODE, NUMBER
-from crossdec.text.numbers import DIGIT, NUMERAL, Languages, has_number_words, without_spelled
-from crossdec.text.patterns import ACTIVE
-from crossdec.text.spans import Kind, Masked
-from crossdec.text.words import LETTER, WIDE_CHARACTER, WORD
-from crossdec.translation.codec import Codec
-from crossdec.translation.draft import Draft
-from crossdec.translation.prompt import Prompt
+from crossdec.text import numbers
+from crossdec.text.form import plain, without_entities
+from crossdec.text.numbers import Languages
 from crossdec.translation.results import TranslationWarning
-from crossdec.translation.vocabulary import UNKNOWN
-
-LOOP = re.compile(r"(.{1,24}?)\1{2,}", re.DOTALL)  # over token ids, one character each
-MIN_RATIO, MAX_RATIO, LENGTH_SLACK = 0.5, 2.5, 4  # of a translation's tokens to its source's, give or take
-MIN_SCORE = -1.5  # log-probability per token
-MIN_COPIED_WORDS, COPIED_SHARE = 3, 0.9
-SMALL_WORD = re.compile(r"\b[^\W\d_A-Z]{2,}")  # names and abbreviations may well stay
-BILLION = re.compile(r"(?i)\b(?:billion|milliard|bn\b)")
-MILLION = re.compile(r"(?i)(?<!mil )\bmillion")
-CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
-CURRENCY = regex.compile(r"\p{Sc}")
-MANGLED = re.compile(r"[a-z]\?[a-z]")  # T5 learnt "c?ur" from badly decoded text
-SYNTAX = frozenset("%$*_`[]<>&")
 
 
 class Fault(NamedTuple):
+    """Something wrong with a translation. Attempts at one sentence are compared by their faults' costs."""
+
     kind: str
-    cost: float  # 0: another attempt would do no better
-    template: str
+    cost: float  # under 1, it calls for no general retry
+    template: str  # of the warning, if there is one: {0} is the sentence and {1} the detail
     detail: str = ""
 
-    def warning(self, sentence: Masked) -> TranslationWarning:
-        return TranslationWarning(
-            self.kind, self.template.format(repr(excerpt(sentence.source())), self.detail)
-        )
-
     def of(self, detail: str) -> "Fault":
-        return self._replace(detail=repr(excerpt(detail)))
+        return self._replace(detail=detail)
+
+    def warning(self, sentence: str) -> TranslationWarning:
+        quoted = (repr(excerpt(text)) for text in (sentence, self.detail))
+        return TranslationWarning(self.kind, self.template.format(*quoted))
 
 
-# In a template, {0} is the sentence and {1} the detail.
+# What `check` finds.
+CHANGED_NUMBER = Fault(
+    "number", 1.5, "The translation of {0} lacks the value of {1}, or has it on another scale."
+)
+MISREAD_NUMBER = Fault("number", 1.5, "The translation of {0} keeps {1}, which now reads as another value.")
+INVENTED_NUMBER = Fault("number", 1.5, "The translation of {0} adds or repeats a number: {1}.")
+WRONG_CURRENCY = Fault("number", 2, "The translation of {0} adds or loses a currency: {1}.")
+WRONG_SCALE = Fault("number", 1.5, "The translation of {0} confuses millions and billions.")
+LOST_SIGN = Fault("sign", 1.5, "The translation of {0} lacks {1}.")
+INVENTED_SIGN = Fault("sign", 1.5, "The translation of {0} has {1}, which its source lacks.")
+LOST_NAME = Fault("name", 1.5, "The translation of {0} lacks or misspells {1}.")
+LOST_SENTENCE = Fault("length", 2, "The translation of {0} seems to lack a sentence.")
+INVENTED_SENTENCE = Fault("length", 2, "The translation of {0} seems to add a sentence.")
+COPIED_QUOTATION = Fault("quotation", 0.5, "")  # it may be right, so it is worth a retry but no warning
+
+# What is found in the model's answer.
 EMPTY = Fault("untranslated", 100, "The model gave no translation of {0}, so it is kept as it is.")
 COPIED = Fault("untranslated", 3, "The model copied {0} without translating it.")
-UNREADABLE = Fault(
-    "untranslated", 0, "The model does not know the letters of {1} in {0}, so it is kept as it is."
-)
+UNREADABLE = Fault("untranslated", 0, "The model does not know the letters of {1} in {0}, so it is kept.")
 LOOPED = Fault("loop", 2, "The translation of {0} ran into a loop, which was removed; it may be incomplete.")
 CUT_SHORT = Fault("length", 3, "The output for {0} reached its length limit and may be cut short.")
 TOO_SHORT = Fault("length", 3, "The translation of {0} is suspiciously short.")
 TOO_LONG = Fault("length", 2, "The translation of {0} is suspiciously long.")
 IN_PARTS = Fault("length", 0, "{0} is too long for this model, so it goes through in parts.")
 LOST_NUMBER = Fault("number", 1, "The model lost {1} in {0}. It was put back by alignment; check its place.")
-INVENTED_NUMBER = Fault("number", 1.5, "The translation of {0} adds or repeats a number: {1}.")
-INVENTED_CURRENCY = Fault("number", 2, "The translation of {0} has a currency that its source lacks: {1}.")
-RESCALED = Fault("number", 0, "The translation of {0} writes {1} on another scale; check its value.")
-WRONG_SCALE = Fault("number", 1.5, "The translation of {0} confuses millions and billions.")
 LOST_PLACEHOLDER = LOST_NUMBER._replace(kind="placeholder")
 INVENTED_PLACEHOLDER = Fault("placeholder", 1, "The model invented {1} in translating {0}; it was removed.")
 # A search that may not write <unk> writes another word, such as "Israélien" for "Israël".
@@ -68,105 +65,142 @@ UNWRITABLE = Fault("character", 0, "The translation of {0} needs a character tha
 UNKNOWN_CHARACTER = Fault("character", 0, "{0} has a character that the model cannot read.")
 UNSURE = Fault("confidence", 0, "The model is unsure of its translation of {0}.")
 
+DIGITS = regex.compile(r"\d{1,3}(?: \d{3})+(?!\d)(?:[.,]\d+)?|(?:(?<!\S)\.)?\d+(?:[.,'٫٬]\d+)*")
+MILLION = regex.compile(r"(?i)(?<!mil )\bmillion")
+BILLION = regex.compile(r"(?i)\b(?:billion|milliard|bn\b)")
+
+SIGN = regex.compile(r"[\p{Sm}\p{Sk}\p{So}\p{No}\p{Cc}#%&*@\\_{}\[\]/]")
+SIGN_OF_A_NUMBER = regex.compile(r"(?<=\d ?)[%/×]|%(?=\d)")  # a translation may spell these otherwise
+MINUS = regex.compile(r"(?<![^\s(])[-–](?=\d)")
+MAY_BE_ADDED = regex.compile(r"[/°−\p{No}]")  # as in "km/h", "n° 5" and "m²"
+
+ACRONYM = regex.compile(r"\b\p{Lu}{2,}\b")
+TITLED_NAME = regex.compile(
+    r"\b(?:Mr|Mrs|Ms|Dr|Prof|Mme|Herr|Frau|Sra?)\.? (\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*)"
+)
+QUOTATION = regex.compile(r"""(?<!\w)["«„'] ?(\p{L}\p{Ll}{2,}(?: \p{Ll}+){0,3}) ?["»“'](?!\w)""")
+
+# A surer sign of a new sentence is asked of the side that seems to have more of them.
+SURE_STOP = regex.compile(r"(?:\b\p{Ll}{2,}\.|[!?]) \p{Lu}\p{Ll}|[。！？]\p{L}")
+ANY_STOP = regex.compile(r"[\p{Sentence_Terminal};:]\W*\w")
+SHORTER = 0.8  # a side with fewer sentences may only have joined them, unless it is this much shorter
+
 
 def excerpt(text: str) -> str:
     return text if len(text) <= 120 else f"{text[:120]}…"
 
 
-def without_loops(ids: list[int], limit: int, codec: Codec) -> list[int]:
-    """One round of each loop of three or more. Within a word, as in "www", only an endless one counts."""
-
-    def first_round(match: re.Match[str]) -> str:
-        words = "".join(codec.piece(ord(token)) for token in match[1])
-        is_loop = (" " in words or WIDE_CHARACTER.search(words)) and WORD.search(words)
-        return match[1] if is_loop else match[0]
-
-    tokens = "".join(map(chr, ids))
-    if len(ids) >= limit and (endless := re.search(r"(.{1,24}?)\1{2,}(.{0,23})$", tokens, re.DOTALL)):
-        tokens = tokens[: endless.end(1)] if endless[1].startswith(endless[2]) else tokens
-    return list(map(ord, LOOP.sub(first_round, tokens)))
-
-
-def length_faults(source_tokens: int, target_tokens: int) -> Iterator[Fault]:
-    if target_tokens < MIN_RATIO * (source_tokens - LENGTH_SLACK):
-        yield TOO_SHORT
-    elif target_tokens > MAX_RATIO * source_tokens + LENGTH_SLACK:
-        yield TOO_LONG
-
-
-def lost_spans(prompt: Prompt, draft: Draft) -> list[int]:
-    """The spans with a part in the grammar that the model did not write."""
+def check(source: str, translation: str, languages: Languages) -> list[Fault]:
+    """What the translation has lost or invented, in numbers, signs, names and sentences."""
+    source, translation = (
+        numbers.western_digits(plain(without_entities(text))) for text in (source, translation)
+    )
     return [
-        index for index, span in enumerate(prompt.sentence.spans) if span.is_word and index not in draft.items
+        *_number_faults(source, translation, languages),
+        *_currency_faults(source, translation, languages),
+        *_sign_faults(source, translation),
+        *_name_faults(source, translation),
+        *_sentence_faults(source, translation),
     ]
 
 
-def lost_faults(prompt: Prompt, lost: list[int]) -> Iterator[Fault]:
-    for index in lost:
-        span = prompt.sentence.spans[index]
-        fault = (LOST_NUMBER if span.name in (NUMBER, CODE) else LOST_PLACEHOLDER).of(span.source)
-        # A stand-in that did not come back may have left debris.
-        yield fault._replace(cost=fault.cost + 0.25 * isinstance(prompt.marks.get(index), str))
+def _number_faults(source: str, translation: str, languages: Languages) -> Iterator[Fault]:
+    ours, theirs = Counter(DIGITS.findall(source)), Counter(DIGITS.findall(translation))
+    for numeral in ours & theirs:
+        before, after = (_values(numeral, language) for language in languages)
+        # Where no language groups with full stops, "3.141" is not misread.
+        is_ambiguous = "," in numeral or any(map(numbers.groups_with_stops, languages))
+        if before and after and before.isdisjoint(after) and is_ambiguous:
+            yield MISREAD_NUMBER.of(numeral)
 
+    lost, added = [], list((theirs - ours).elements())
+    for numeral in (ours - theirs).elements():
+        if same := [
+            other for other in added if _values(numeral, languages[0]) & _values(other, languages[1])
+        ]:
+            added.remove(same[0])
+        else:
+            lost.append(numeral)
+    groups = [sorted(regex.findall(r"\d+", " ".join(side))) for side in (lost, added)]
+    if len(lost) != len(added) and groups[0] == groups[1]:
+        return  # they are only joined otherwise, as "17:45" and "17.45" are
+    yield from map(CHANGED_NUMBER.of, lost)
 
-def word_faults(prompt: Prompt, draft: Draft, is_another_language: bool) -> Iterator[Fault]:
-    """What is wrong with the model's own words."""
-    text = draft.text
-    if not LETTER.search(text):
-        yield EMPTY
-        return
-    for index in draft.rescaled:
-        yield RESCALED.of(prompt.sentence.spans[index].source)
-    if "illi" in text and _confuses_scales(prompt.text, text):
-        yield WRONG_SCALE
-    if (signs := set(CURRENCY.findall(text))) and (own := set(CURRENCY.findall(prompt.sentence.source()))):
-        yield from (INVENTED_CURRENCY.of(sign) for sign in sorted(signs - own))
-    if MANGLED.search(text) and not MANGLED.search(prompt.text):
-        yield UNWRITABLE._replace(cost=1)
-    if syntax := invented_syntax(prompt.sentence, text):
-        yield INVENTED_PLACEHOLDER.of(syntax[0])
-    words = SMALL_WORD.findall(prompt.text) if is_another_language else []
-    if len(words) >= MIN_COPIED_WORDS:
-        written = set(SMALL_WORD.findall(text))
-        if sum(word in written for word in words) >= COPIED_SHARE * len(words):
-            yield COPIED
+    added = [numeral for numeral in added if not numbers.is_in_words(numeral, source, languages)]
+    if len(added) > len(lost):
+        # It may yet be right, as "20 h" is for "eight in the evening". Another search would then trade it
+        # for a word that nothing checks, so the fault costs nothing.
+        may_be_right = added[0] not in ours and numbers.has_number_words(source, languages[0])
+        yield INVENTED_NUMBER._replace(detail=added[0], cost=0 if may_be_right else INVENTED_NUMBER.cost)
 
-
-def unreadable_faults(sentence: Masked) -> Iterator[Fault]:
-    """A name or a quotation in another script is rightly kept. A whole sentence or a common word is not."""
-    for span in sentence.spans:
-        is_common = span.text.islower() and re.search("[a-z].|.[a-z]", span.text)
-        if (
-            span.name == UNKNOWN
-            and LETTER.search(span.text)
-            and (is_common or not LETTER.search(sentence.text))
-        ):
-            yield UNREADABLE.of(span.text)
-
-
-def invented_numbers(prompt: Prompt, text: str, lost: list[int], languages: Languages) -> list[Fault]:
-    """The first number among the model's own words that the source does not have in words.
-
-    It may yet be right if the source has other number words, as "20 h" is for "eight in the evening". Another
-    search would then trade it for a word that nothing checks, so the fault costs nothing.
-    """
-    source = prompt.sentence.text
-    if not (number := NUMERAL.search(without_spelled(text, source, languages))):
-        return []
-    is_debris = number[0] in prompt.text or any(DIGIT.search(prompt.reading(index)) for index in lost)
-    fault = INVENTED_NUMBER.of(number[0])
-    return [fault._replace(cost=0) if not is_debris and has_number_words(source, languages[0]) else fault]
-
-
-def invented_syntax(sentence: Masked, text: str) -> list[str]:
-    """Placeholders and tags that the source lacks, and characters that would upset those that it has."""
-    found = ACTIVE.findall(text)
-    if sentence.spans:
-        edges = {span.text[0] for span in sentence.spans if span.kind is not Kind.LITERAL}
-        found += sorted(SYNTAX.intersection(edges, text))
-    return [syntax for syntax in found if syntax not in sentence.text]
-
-
-def _confuses_scales(source: str, translation: str) -> bool:
     scales = [(bool(MILLION.search(text)), bool(BILLION.search(text))) for text in (source, translation)]
-    return sorted(scales) == [(False, True), (True, False)]
+    if sorted(scales) == [(False, True), (True, False)]:
+        yield WRONG_SCALE
+
+
+def _values(numeral: str, language: str) -> set[tuple[str, str]]:
+    """What a reader may take the numeral for. If the language is not known, either mark may be decimal."""
+    if numbers.notation(language):
+        found = [numbers.value_of(numeral, language)]
+    else:
+        found = [numbers.read(numeral, mark) for mark in ".,"]
+    return {(value.whole.lstrip("0"), value.fraction) for value in found if value}
+
+
+def _currency_faults(source: str, translation: str, languages: Languages) -> Iterator[Fault]:
+    """A currency's sign on one side needs its sign or its name on the other."""
+    for sign in sorted(set(regex.findall(r"\p{Sc}", source + translation))):
+        sides = zip((source, translation), languages, strict=True)
+        if not all(regex.search(numbers.currency_pattern(sign, language), text) for text, language in sides):
+            yield WRONG_CURRENCY.of(sign)
+
+
+def _sign_faults(source: str, translation: str) -> Iterator[Fault]:
+    """Each sign that prose does not use must occur as often on one side as on the other."""
+
+    def surplus(text: str, other: str) -> str:
+        everywhere = _signs(text) - _signs(other)
+        beside_words = _signs(SIGN_OF_A_NUMBER.sub("", text)) - _signs(SIGN_OF_A_NUMBER.sub("", other))
+        return "".join((everywhere & beside_words).keys())
+
+    if lost := surplus(source, translation):
+        yield LOST_SIGN.of(lost)
+    if invented := MAY_BE_ADDED.sub("", surplus(translation, source)):
+        yield INVENTED_SIGN.of(invented)
+
+
+def _signs(text: str) -> Counter[str]:
+    return Counter(sign for sign in SIGN.findall(MINUS.sub("−", text)) if not sign.isspace())
+
+
+def _name_faults(source: str, translation: str) -> Iterator[Fault]:
+    """Names and acronyms are often translated, so only the cases that are beyond doubt count."""
+    if source.isupper() or _scripts(source) != _scripts(translation):
+        return
+    for name in TITLED_NAME.findall(source):
+        if not all(word[:3].lower() in translation.lower() for word in name.split()):  # it may be inflected
+            yield LOST_NAME.of(name)
+    new = set(ACRONYM.findall(translation)) - set(ACRONYM.findall(source))
+    for acronym in dict.fromkeys(ACRONYM.findall(source)):
+        if len(acronym) > 2 and not regex.search(rf"\b{acronym}s?\b", translation):
+            is_misspelled = any(len(other) > 2 and other[:2] == acronym[:2] for other in new)
+            # One that cannot be read as a word is seldom spelled out.
+            if is_misspelled or not (new or regex.search("[AEIOU]", acronym)):
+                yield LOST_NAME.of(acronym)
+    for words in QUOTATION.findall(source):
+        if words in QUOTATION.findall(translation):
+            yield COPIED_QUOTATION.of(words)
+
+
+def _scripts(text: str) -> set[str]:
+    return {unicodedata.name(letter, "?").split()[0] for letter in set(text) if letter.isalpha()}
+
+
+def _sentence_faults(source: str, translation: str) -> Iterator[Fault]:
+    for more, fewer, fault in (
+        (source, translation, LOST_SENTENCE),
+        (translation, source, INVENTED_SENTENCE),
+    ):
+        has_more = len(SURE_STOP.findall(more)) > len(ANY_STOP.findall(fewer))
+        if has_more and len(fewer.encode()) < SHORTER * len(more.encode()):
+            yield fault

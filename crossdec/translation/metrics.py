@@ -1,13 +1,16 @@
-"""BLEU, chrF and exact matches, as an `evaluate` metric that needs no network."""
+"""Scoring translations: BLEU, chrF and exact matches, the worst segments, and whether two systems differ."""
 
+import heapq
 import logging
 import uuid
+from collections.abc import Sequence
 from typing import Any
 
 import datasets
 import evaluate
 import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
 from transformers import EvalPrediction, PreTrainedTokenizerBase
 
 from crossdec.errors import InputError
@@ -20,6 +23,8 @@ TOKENIZE_BY_SCRIPT = dict.fromkeys(["Hans", "Hant", "Hani"], "zh") | dict.fromke
     ["Jpan", "Thai", "Laoo", "Khmr", "Mymr", "Tibt", "Lana", "Yiii"], "char"
 )
 KOREAN = ("Kore", "Hang")
+MAX_COMPARED = 20_000  # segments; sacreBLEU holds all its resamples at once, about 80 kB for each segment
+SIGNIFICANT = 0.05
 
 
 def bleu_for(target_lang: str | None, tokenize: str | None = None) -> BLEU:
@@ -49,8 +54,9 @@ def bleu_for(target_lang: str | None, tokenize: str | None = None) -> BLEU:
 
 
 class TranslationMetrics(evaluate.Metric):
-    """`compute(predictions=texts, references=texts)` gives `bleu`, `chrf`, `exact` and the signatures.
+    """An `evaluate` metric that needs no network.
 
+    `compute(predictions=texts, references=texts)` gives `bleu`, `chrf`, `exact` and the signatures.
     Given a tokenizer, it is also a `compute_metrics` for a `Seq2SeqTrainer` with `predict_with_generate`.
     `tokenize` names sacreBLEU's tokenizer, which otherwise follows `target_lang`.
     """
@@ -101,3 +107,41 @@ class TranslationMetrics(evaluate.Metric):
             )
         # Trainer pads both the predictions and the labels with -100.
         return self.tokenizer.batch_decode([row[row >= 0].tolist() for row in ids], skip_special_tokens=True)
+
+
+def worst_translations(
+    sources: Sequence[str], hypotheses: Sequence[str], references: Sequence[str], count: int
+) -> list[dict[str, Any]]:
+    """The segments with the lowest chrF, worst first. Those that match or lack a reference are left out."""
+    chrf = CHRF()
+    scored = (
+        (chrf.sentence_score(hypothesis, [reference]).score, row)
+        for row, (hypothesis, reference) in enumerate(zip(hypotheses, references, strict=True))
+        if reference.strip() not in ("", hypothesis.strip())
+    )
+    return [
+        {
+            "line": row + 1,
+            "chrf": score,
+            "source": sources[row],
+            "hypothesis": hypotheses[row],
+            "reference": references[row],
+        }
+        for score, row in heapq.nsmallest(count, scored)
+    ]
+
+
+def paired_bootstrap(
+    hypotheses: Sequence[str], baseline: Sequence[str], references: Sequence[str], bleu: BLEU
+) -> dict[str, float]:
+    """The baseline's `bleu` and `chrf`, and for each the p-value of its difference from `hypotheses`."""
+    systems = [("baseline", baseline), ("model", hypotheses)]
+    _, results = PairedTest(systems, {"bleu": bleu, "chrf": CHRF()}, [references], test_type="bs")()
+    del results["System"]
+    compared = {}
+    rows: Any = results.values()
+    for name, (theirs, ours) in zip(("bleu", "chrf"), rows, strict=True):
+        compared[name] = theirs.score
+        # sacreBLEU counts the resamples that differ by more, so it would call equal systems different.
+        compared[f"{name}_p_value"] = 1.0 if ours.score == theirs.score else float(ours.p_value)
+    return compared

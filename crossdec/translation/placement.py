@@ -1,133 +1,135 @@
-"""Giving a place to each span that the model did not write, by word alignment."""
+"""Giving every span its place in a translation, by word alignment where the model gave it none."""
+
+from collections.abc import Collection, Sequence
 
 import numpy as np
+import regex
 
+from crossdec.text.form import SPACED_WORD, WIDE, WIDE_CHARACTER, WORD_CHARACTER
 from crossdec.text.numbers import DIGIT
-from crossdec.text.patterns import POSITIONAL, link_pattern
-from crossdec.text.spans import HOLE, Kind, Masked, Span
-from crossdec.text.words import SPACED_WORD, WORD
-from crossdec.translation.alignment import MIN_WEIGHT, Attention
-from crossdec.translation.draft import Draft, Item, items_of
-from crossdec.translation.prompt import Prompt
+from crossdec.text.protection import TERM, is_link
+from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
+from crossdec.translation.alignment import MIN_WEIGHT, Attention, items_of
+from crossdec.translation.prompt import Draft, Prompt
+from crossdec.translation.vocabulary import UNKNOWN
 
 CERTAIN = 4.0  # the weight between a span and itself, which outweighs any attention
 MARGIN = 0.15  # by which a word must lean to a span to be replaced by it
-MAX_CONJUNCTION = 3  # letters in a word that "&amp;" may replace
+MAX_CONJUNCTION = 3  # letters in a word that "&" or "/" may replace
 JOINERS = ("'", "’", "-")
+# Like `%s`, `{}` and `~A`, a span that has this takes its value by position.
+POSITIONAL = regex.compile(
+    r"%[-+#']?[\d*.]*(?:<|(?:hh?|ll?|[qLzjt])?[a-zA-Z@](?![A-Z_]|\w*%\B))|\{[:!}]|~[a-zA-Z]\b"
+)
+
+TAKES_NO_SPACE_AFTER = regex.compile(rf"(?r)(?:[(\[¿¡„“‘/]|\w['’\-]|(?:^|[\s(])[\"']|{WIDE})")
+SIGN = regex.compile(r"[\p{P}\p{Sm}\p{Sc}]")
+# Anything else that touched a link would become part of it.
+WIDE_PUNCTUATION = r"\u3000-\u303f\uff00-\uff0f\uff1a-\uff20"
+MAY_PRECEDE_LINK = regex.compile(rf"""[(\["„“‘{WIDE_PUNCTUATION}]""")
+MAY_FOLLOW_LINK = regex.compile(rf"""[.,;:!?']*+(?:$|[\s)\]"»”’{WIDE_PUNCTUATION}])""")
 
 
-def source_items(sentence: Masked) -> list[Item]:
-    """The sentence's words, punctuation and spans."""
-    items = items_of(sentence.text, range(len(sentence.spans)))
-    return [item for item in items if isinstance(item, int) or not item.isspace()]
-
-
-def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> list[Item]:
-    """The draft's items with every span once. `attention` is needed only if a span is missing."""
-    items = draft.items
+def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> Segment:
+    """The translation with every span once. `attention` is needed only if the draft lacks a span."""
+    sentence, items = prompt.sentence, draft.items
     if attention is not None:
         placer = _Placer(prompt, draft, attention)
-        spans, partners = prompt.sentence.spans, prompt.sentence.partners()
         # Words go first, since tags go around them.
-        for index, span in enumerate(spans):
-            if index not in draft.items and not span.is_tag and not placer.replace(index):
-                placer.insert(index)
-        placer.enclose(0, len(spans), partners, range(len(placer.items)))
-        for index, span in enumerate(spans):
-            if span.is_tag and index not in partners:
-                placer.insert(index)
+        for span in sentence.spans:
+            if span not in draft.items and not span.is_tag and not placer.replace(span):
+                placer.insert(span)
+        placer.enclose(sentence.spans, range(len(placer.items)))
+        for span in sentence.spans:
+            if span.is_tag and span not in sentence.partners:
+                placer.insert(span)
         items = placer.items
-    return _well_formed(prompt.sentence, items)
+    return _spaced(sentence, _well_formed(sentence, items), draft.written)
 
 
 class _Placer:
+    """Puts spans among a draft's items, and keeps a row of alignment weights for each item."""
+
     def __init__(self, prompt: Prompt, draft: Draft, attention: Attention) -> None:
-        self.prompt, self.spans = prompt, prompt.sentence.spans
-        self.source, self.items = source_items(prompt.sentence), list(draft.items)
-        self.source_words = np.array([self._is_word(item) for item in self.source])
-
-        def spelled(item: Item, written: dict[int, str]) -> str:
-            return item if isinstance(item, str) else written.get(item) or prompt.reading(item)
-
-        # One row for each item, kept in step with them: (items, source items).
-        self.weights = attention.between(
-            [spelled(item, {}) for item in self.source], [spelled(item, draft.written) for item in self.items]
-        )
+        self.prompt, self.items = prompt, list(draft.items)
+        self.source = [item for item in items_of(prompt.sentence) if not _is_space(item)]
+        self.source_words = np.array(list(map(_is_word, self.source)))
+        spelled = [draft.written.get(item) or prompt.reading(item) for item in self.items]
+        self.weights = attention.between(list(map(prompt.reading, self.source)), spelled)  # (items, source)
         for at, item in enumerate(self.items):
-            if isinstance(item, int):
+            if isinstance(item, Span):
                 self.weights[:, self.source.index(item)] = 0
                 self.weights[at] = self._certain(item)
 
-    def replace(self, index: int) -> bool:
+    def replace(self, span: Span) -> bool:
         """Put a span in place of the words that the model wrote for it, if there are such words."""
-        span, reading = self.spans[index], self.prompt.reading(index)
-        if reading in ("", HOLE):
+        reading, column = self.prompt.reading(span), self.source.index(span)
+        is_sign, is_term = span.kind is Kind.SYMBOL, span.name == TERM
+        if reading in ("", HOLE) or (is_sign and not (reading in "&/" or reading.isalpha())):
             return False
-        column = self.source.index(index)
         gains = self._gains(range(column, column + 1))
         for at, item in enumerate(self.items):
-            if isinstance(item, int) or not _may_give_way(item, span):
+            if isinstance(item, Span) or (is_sign and not (item.isalpha() and len(item) <= MAX_CONJUNCTION)):
                 gains[at] = -np.inf
             elif DIGIT.search(item) and DIGIT.search(reading):  # few other digits are the model's to write
                 gains[at] += 2 * MARGIN
-            elif span.kind is Kind.SYMBOL:  # a conjunction also attends to the words that it joins
+            elif is_sign:  # a conjunction also attends to the words that it joins
                 gains[at] = self.weights[at, column] - MARGIN / 2
-            elif not WORD.match(item):
-                gains[at] = 0
             else:
-                gains[at] -= MARGIN
+                gains[at] = gains[at] - MARGIN if _is_word(item) else 0
         best = int(gains.argmax())
-        # The model will have translated a term somehow.
-        if gains[best] <= -MARGIN * span.is_term or not gains[best]:
+        if not gains[best] or gains[best] <= (-MARGIN if is_term else 0):  # a term was translated somehow
             return False
         found = _best_run(gains)
-        words = [item for item in self.items[found.start : found.stop] if WORD.match(str(item))]
-        if not (span.is_term or all(DIGIT.search(str(word)) for word in words)):
+        words = filter(_is_word, self.items[found.start : found.stop])
+        if not (is_term or all(DIGIT.search(str(word)) for word in words)):
             found = range(best, best + 1)  # a wrong guess must not cost more than a word
         rest = self.items[: found.start] + self.items[found.stop :]
-        if not any(isinstance(item, str) and WORD.match(item) for item in rest):
+        if not any(isinstance(item, str) and _is_word(item) for item in rest):
             return False
-        self._put(found, index)
+        self._put(found, span)
         return True
 
-    def insert(self, index: int) -> None:
+    def insert(self, span: Span) -> None:
         """Put a span where the most words fall on the same side of it as their source words."""
-        column = self.source.index(index)
+        column = self.source.index(span)
         before, after = self._weight(range(column)), self._weight(range(column + 1, len(self.source)))
         # Failing any weight, a span at the source's edge stays at the edge.
         lean = int(self.source_words[:column].any()) - int(self.source_words[column + 1 :].any())
-        words = np.array([self._is_word(item) for item in self.items])
+        words = np.array(list(map(_is_word, self.items)))
         totals = np.concatenate([[0], np.cumsum(before - after + 1e-3 * lean * words)])
         # Its neighbours count again, so that it keeps to its side of a comma.
         if column:
             totals[1:] += self.weights[:, column - 1] * (0.5 if self.source_words[column - 1] else 1)
         if column + 1 < len(self.source):
             totals[:-1] += self.weights[:, column + 1] * ~self.source_words[column + 1]
-        gap = max((at for at in range(len(totals)) if self._is_gap(at)), key=lambda at: totals[at])
-        self._put(range(gap, gap), index)
+        gap = max(filter(self._is_gap, range(len(totals))), key=lambda at: totals[at])
+        self._put(range(gap, gap), span)
 
-    def enclose(self, first: int, stop: int, partners: dict[int, int], within: range) -> int:
-        """Place the pairs among spans `first` to `stop` inside `within`. Returns the number of tags."""
-        added, index = 0, first
+    def enclose(self, spans: Sequence[Span], within: range) -> int:
+        """Place the pairs of tags among these spans inside `within`. Returns the number of tags placed."""
+        added, at = 0, 0
         taken = np.zeros(len(self.items), bool)  # by earlier pairs of this level
-        while index < stop:
-            closing = partners.get(index, index)
-            if closing > index:
-                found = self._enclosed(index, closing, range(within.start, within.stop + added), taken)
-                size = len(found) + self.enclose(index + 1, closing, partners, found)
+        while at < len(spans):
+            opening = spans[at]
+            closing = self.prompt.sentence.partners.get(opening, opening)
+            if closing is not opening:
+                found = self._enclosed(opening, closing, range(within.start, within.stop + added), taken)
+                size = len(found) + self.enclose(spans[at + 1 : spans.index(closing)], found)
                 self._put(range(found.start + size, found.start + size), closing)
-                self._put(range(found.start, found.start), index)
+                self._put(range(found.start, found.start), opening)
                 taken = np.concatenate([taken[: found.start], np.ones(size + 2, bool), taken[found.stop :]])
                 added += size + 2 - len(found)
-            index = max(index, closing) + 1
+            at = spans.index(closing) + 1
         return added
 
-    def _enclosed(self, opening: int, closing: int, within: range, taken: np.ndarray) -> range:
+    def _enclosed(self, opening: Span, closing: Span, within: range, taken: np.ndarray) -> range:
+        """The run of items that is best aligned with what a pair of tags holds."""
         inside = range(self.source.index(opening) + 1, self.source.index(closing))
         gains = self._gains(inside)
         # An article attends to its noun, but stays out if it is the best match of a word outside only.
-        best = np.where(self.source_words & (self.weights.max(axis=0, initial=0) >= MIN_WEIGHT))[0]
-        matches = {column: int(self.weights[:, column].argmax()) for column in best.tolist()}
+        linked = np.where(self.source_words & (self.weights.max(axis=0, initial=0) >= MIN_WEIGHT))[0]
+        matches = {column: int(self.weights[:, column].argmax()) for column in linked.tolist()}
         own = {at for column, at in matches.items() if column in inside}
         for at in set(matches.values()) - own if own else ():
             gains[at] = min(gains[at], -MARGIN)
@@ -135,10 +137,11 @@ class _Placer:
         for at, item in enumerate(self.items):
             if taken[at] or at not in within:
                 gains[at] = -np.inf
-            elif isinstance(item, str) and not WORD.match(item) and (item.isspace() or not has_punctuation):
+            elif isinstance(item, str) and not _is_word(item) and (item.isspace() or not has_punctuation):
                 gains[at] = 0
-        words = [self._is_word(item) for item in self.items]
-        found = _best_run(gains) if gains.max(initial=0) > 0 else _best_run(np.where(words, gains, -np.inf))
+        if gains.max(initial=0) <= 0:
+            gains = np.where(list(map(_is_word, self.items)), gains, -np.inf)
+        found = _best_run(gains)
         if found and found.stop in within and self.items[found.stop] in ("'", "’"):
             return range(found.start, found.stop + 1)  # not between the "l" and the apostrophe of "l'eau"
         return found or range(within.stop, within.stop)
@@ -148,37 +151,30 @@ class _Placer:
         outside = [column for column in range(len(self.source)) if column not in inside]
         return self._weight(inside) - 0.99 * self._weight(outside)  # a tie is a tag within a word
 
-    def _weight(self, columns: range | list[int]) -> np.ndarray:
+    def _weight(self, columns: Sequence[int]) -> np.ndarray:
         return self.weights[:, list(columns)].max(axis=1, initial=0).astype(float)
 
-    def _certain(self, index: int) -> np.ndarray:
-        row = np.zeros(len(self.source), np.float32)
-        row[self.source.index(index)] = CERTAIN
-        return row
+    def _certain(self, span: Span) -> np.ndarray:
+        return np.array([CERTAIN if item is span else 0 for item in self.source], np.float32)
 
-    def _put(self, place: range, index: int) -> None:
-        self.items[place.start : place.stop] = [index]
-        self.weights = np.vstack(
-            [self.weights[: place.start], self._certain(index), self.weights[place.stop :]]
-        )
-
-    def _is_word(self, item: Item) -> bool:
-        return self.spans[item].is_word if isinstance(item, int) else bool(WORD.match(item))
+    def _put(self, place: range, span: Span) -> None:
+        self.items[place.start : place.stop] = [span]
+        rows = [self.weights[: place.start], self._certain(span), self.weights[place.stop :]]
+        self.weights = np.vstack(rows)
 
     def _is_gap(self, at: int) -> bool:
-        """Not inside a compound such as `l'eau` or `T-shirt`."""
+        """Whether a span may go before this item, and would not be inside `l'eau` or `T-shirt`."""
         pair = self.items[max(0, at - 1) : at + 1]
-        joined = [
-            isinstance(item, str) and (item in JOINERS or bool(SPACED_WORD.match(item))) for item in pair
-        ]
+        joined = (isinstance(item, str) and (item in JOINERS or SPACED_WORD.match(item)) for item in pair)
         return len(pair) < 2 or not all(joined)
 
 
-def _may_give_way(item: str, span: Span) -> bool:
-    """Of the symbols, only an ampersand may take a word's place, such as that of "et"."""
-    if span.kind is not Kind.SYMBOL:
-        return True
-    return span.stand_in != '"' and item.isalpha() and len(item) <= MAX_CONJUNCTION
+def _is_word(item: Piece) -> bool:
+    return item.is_word if isinstance(item, Span) else bool(WORD_CHARACTER.match(item))
+
+
+def _is_space(item: Piece) -> bool:
+    return isinstance(item, str) and item.isspace()
 
 
 def _best_run(gains: np.ndarray) -> range:
@@ -193,43 +189,96 @@ def _best_run(gains: np.ndarray) -> range:
     return found
 
 
-def _well_formed(sentence: Masked, items: list[Item]) -> list[Item]:
-    """Markup keeps its nesting and `%s` its turn, if need be by going back to the source's order."""
-    spans = dict(enumerate(sentence.spans))
-    positional = [index for index, span in spans.items() if _is_positional(span)]
-    markup = [index for index, span in spans.items() if span.is_tag or "</" in span.text]
+def _well_formed(sentence: Segment, items: list[Piece]) -> list[Piece]:
+    """Keep markup's nesting and the turn of each `%s`, if need be by going back to the source's order."""
+    positional = [span for span in sentence.spans if span.kind is Kind.WORD and POSITIONAL.search(span.text)]
+    markup = list(filter(_has_tags, sentence.spans))
     items = _in_order(items, positional)
-    order = [item for item in items if isinstance(item, int) and item in markup]
-    if _nesting(sentence, order) == _nesting(sentence, markup):
+    if _nesting(sentence, [item for item in items if item in markup]) == _nesting(sentence, markup):
         return items
-    return _in_order(items, sorted({*markup, *positional}))
+    return _in_order(items, [span for span in sentence.spans if span in markup or span in positional])
 
 
-def _is_positional(span: Span) -> bool:
-    """Like `%s` or `{}`, it takes its value by position."""
-    if span.kind is Kind.LITERAL or span.term or not POSITIONAL.search(span.text):
-        return False
-    return bool(POSITIONAL.search(link_pattern().sub("", span.text)))
+def _has_tags(piece: Piece) -> bool:
+    return isinstance(piece, Span) and (piece.is_tag or any(map(_has_tags, piece.output)))
 
 
-def _nesting(sentence: Masked, order: list[int]) -> dict[int, tuple[int, ...]]:
-    """For each of these spans, the pairs that are open around it and how many lone tags precede it."""
-    partners = sentence.partners()
-    nesting = {}
-    unclosed: list[int] = []
+def _nesting(sentence: Segment, markup: Sequence[Piece]) -> dict[Piece, tuple[int, list[Piece]]]:
+    """For each of these spans, how many lone tags precede it and which pairs are open around it."""
+    nesting: dict[Piece, tuple[int, list[Piece]]] = {}
+    unclosed: list[Piece] = []
     lone = 0
-    for index in order:
-        nesting[index] = (*unclosed, lone)
-        if index not in partners:
-            lone += sentence.spans[index].is_tag
-        elif partners[index] > index:
-            unclosed.append(index)
+    for span in markup:
+        assert isinstance(span, Span)
+        nesting[span] = lone, unclosed
+        if span not in sentence.partners:
+            lone += span.is_tag
         else:
-            del unclosed[-1:]
+            unclosed = [*unclosed, span] if span.kind is Kind.OPEN else unclosed[:-1]
     return nesting
 
 
-def _in_order(items: list[Item], indices: list[int]) -> list[Item]:
+def _in_order(items: list[Piece], spans: list[Span]) -> list[Piece]:
     """These spans keep their places but take them in the source's order."""
-    order = iter(indices)
-    return [next(order) if item in indices else item for item in items]
+    order = iter(spans)
+    return [next(order) if item in spans else item for item in items]
+
+
+def _spaced(sentence: Segment, items: list[Piece], written: Collection[Piece]) -> Segment:
+    """The items with the right spaces around their spans.
+
+    Tags take no room: a space goes before an opening tag and after a closing one. A literal that the model
+    has `written` keeps the spaces that the model gave it.
+    """
+    texts = [item if isinstance(item, str) else "" if item.is_tag else item.written for item in items]
+    pieces: list[Piece] = []
+    tags: list[Span] = []  # that wait for the next word
+    left: Span | None = None  # the item before, if it is a span whose spaces are in question
+    before = space = ""
+    for at, item in enumerate(items):
+        if isinstance(item, Span) and item.is_tag:
+            tags.append(item)
+        elif _is_space(item):
+            space = texts[at][0]
+        else:
+            right = item if isinstance(item, Span) and item not in written else None
+            after = "".join(texts[at : at + 8])
+            space = _space_between(sentence, (left, right), (before, after), space) if pieces else ""
+            closing = next((n for n, tag in enumerate(tags) if tag.kind is Kind.OPEN), len(tags))
+            pieces += [*tags[:closing], space, *tags[closing:], item]
+            left, before, tags, space = right, (before + space + texts[at])[-3:], [], ""
+    return Segment.of([*pieces, *tags])
+
+
+def _space_between(
+    sentence: Segment, spans: tuple[Span | None, Span | None], texts: tuple[str, str], own: str
+) -> str:
+    """The space between two items, from those that are spans, the text on each side and the model's own."""
+    (left, right), (before, after), shape = spans, texts, sentence.shape
+    # A symbol has the spaces that it had in the source.
+    if right and right.kind is Kind.SYMBOL:
+        return " " if shape[: sentence.holes[right]].rstrip(Kind.OPEN + Kind.CLOSE)[-1:].isspace() else ""
+    if left and left.kind is Kind.SYMBOL:
+        following = shape[sentence.holes[left] + 1 :][:1]
+        if SPACED_WORD.match(following) or following in (Kind.WORD, Kind.LITERAL):
+            return ""
+    if own or not (left or right):
+        return own
+
+    if left and is_link(left) and left.text[-1] not in ">)*`":
+        is_due = not MAY_FOLLOW_LINK.match(after)
+    else:
+        is_due = bool(left and SPACED_WORD.match(after) and _takes_space(left, before[-1:]))
+    if right and not is_due:
+        if SIGN.match(before[-1:]) and shape[: sentence.holes[right]].endswith(before[-1:]):
+            return ""  # it touched the same sign in the source
+        if is_link(right):
+            is_due = not MAY_PRECEDE_LINK.match(before[-1:])
+        else:
+            is_due = not TAKES_NO_SPACE_AFTER.match(before) and _takes_space(right, after[:1])
+    return " " if is_due else ""
+
+
+def _takes_space(span: Span, edge: str) -> bool:
+    """Chinese takes no spaces, except as a foreign word in a script that does."""
+    return span.name == UNKNOWN or not WIDE_CHARACTER.match(edge)

@@ -1,19 +1,30 @@
-"""What the model reads for a sentence: plain words, and something it can copy in place of each span."""
+"""What the model reads for a sentence, and the spans that are found again in its answer.
+
+It reads plain words, numbers as they are, and a mark that it can copy in place of each span that is a word.
+"""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, count, takewhile
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count, islice, takewhile
 
 import regex
 
-from crossdec.text.form import SMALL_WORDS, Case, Cost, missing_stop, plain_case
-from crossdec.text.icu import MESSAGE
-from crossdec.text.literals import NUMBER
-from crossdec.text.numbers import NUMERAL
-from crossdec.text.spans import HOLE, Kind, Masked, Span
-from crossdec.text.typography import plain, without_entities
-from crossdec.text.words import SPACED_WORD
+from crossdec.text import numbers
+from crossdec.text.form import (
+    ATOM,
+    FINAL_STOP,
+    SMALL_WORDS,
+    SPACED_WORD,
+    Case,
+    Cost,
+    missing_stop,
+    plain,
+    plain_case,
+    without_entities,
+)
+from crossdec.text.protection import TERM
+from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
 
 Mark = int | str  # a placeholder's id, or a stand-in
 
@@ -24,93 +35,185 @@ QUANTITY = re.compile(
 )
 NEXT_WORDS = regex.compile(r"\G ([a-z]+)")
 PLURAL = re.compile(r"(?!(?:is|was|has)$)\w*[^su]s|people|children|(?:wo)?men|are|were|have|more")
-SPACES = re.compile(r"\s+")
+
+# A model can write any byte, and a line break would shift every later line. No-break spaces are spelling.
+BLANK = re.compile(r"(?:[^\S\xa0\u202f]|[\0-\x1f\x7f-\x9f\ufdd0-\ufdef])+")
+QUOTATION_MARK = r'["“”„]|«\s?|\s?»'  # what a model may write for `&quot;`
+# What a program would act on. The source's own syntax is hidden, so the model can only have invented it.
+SYNTAX = regex.compile(
+    r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|[\p{So}--[°\ufffd]]", regex.V1
+)
+TAKEN = "\0"
 
 
 @dataclass(frozen=True)
 class Prompt:
-    sentence: Masked
-    marks: dict[int, Mark]  # by the span's index
+    """A sentence as the model reads it."""
+
+    sentence: Segment
+    marks: dict[Span, Mark]  # in the sentence's order
     text: str  # with a HOLE for each placeholder
     case: Case  # that the sentence had
     stop: str  # the full stop that was added, if any
 
     @property
     def placeholders(self) -> list[int]:
-        return [mark for _, mark in sorted(self.marks.items()) if isinstance(mark, int)]
+        return [mark for mark in self.marks.values() if isinstance(mark, int)]
 
-    def reading(self, index: int) -> str:
-        """What the model reads for a span. It reads nothing for a tag or an emoji."""
-        return _reading(self.sentence.spans[index], self.marks.get(index))
-
-
-def with_singulars(sentence: Masked) -> Masked:
-    """English only. In "%d new book" the model reads 1, as a catalogue's singular form needs."""
-    if not sentence.spans or any(span.source == "1" or span.stand_in == "1" for span in sentence.spans):
-        return sentence
-    for index, (span, after) in enumerate(zip(sentence.spans, sentence.text.split(HOLE)[1:], strict=True)):
-        words = list(takewhile(lambda word: word not in SMALL_WORDS, NEXT_WORDS.findall(after)))
-        if words and span.kind is Kind.WORD and _is_quantity(span) and not any(map(PLURAL.fullmatch, words)):
-            spans = (*sentence.spans[:index], replace(span, stand_in="1"), *sentence.spans[index + 1 :])
-            return sentence if span.text == "#" else Masked(sentence.text, spans)  # ICU names its own
-    return sentence
-
-
-def _is_quantity(span: Span) -> bool:
-    """Not "$5" or "5 pm", since a model would give a unit of its own to the number that stands for them."""
-    return span.name != MESSAGE and bool((NUMERAL if span.name == NUMBER else QUANTITY).fullmatch(span.text))
+    def reading(self, item: Piece) -> str:
+        """What the model reads for a word or a span. It reads nothing for a tag or an emoji."""
+        return item if isinstance(item, str) else _reading(item, self.marks)
 
 
 def choose_marks(
-    sentence: Masked, placeholder_ids: Sequence[int], also: Collection[int] = (), swap: bool = False
-) -> dict[int, Mark]:
-    """A mark for each span that is a word, and for the literals in `also`.
+    sentence: Segment,
+    placeholder_ids: Sequence[int],
+    language: str,
+    *,
+    lost: Collection[Span] = (),
+    swap: bool = False,
+) -> dict[Span, Mark]:
+    """A mark for each span that is a word, and for the literals that were `lost`.
 
-    A quantity gets a number, so that the words around it agree. Anything else, and what is in `also`, gets a
+    A quantity gets a number, so that the words around it agree. Anything else, and what was lost, gets a
     placeholder if the model was taught those, or else a letter. `swap` exchanges numbers and letters.
     """
-    words = [index for index, span in enumerate(sentence.spans) if span.kind is Kind.WORD or index in also]
-    if not words:
-        return {}
+    source, singular = str(sentence), _singular(sentence, language)
     taught = iter(placeholder_ids[: (len(placeholder_ids) + 1) // 2])  # the second half is reserved
-    source = sentence.source()
     # These numbers are too large for a model to spell out.
-    numbers = (str(number) for number in count(23, 12) if str(number) not in source)
+    numerals = (str(number) for number in count(23, 12) if str(number) not in source)
     letters = (letter for letter in "XYZQWKVB" if not re.search(rf"\b{letter}\b", source))
-    marks: dict[int, Mark] = {}
-    for index in words[:MAX_MARKS]:
-        span = sentence.spans[index]
-        is_quantity = _is_quantity(span)
-        usual = numbers if is_quantity != swap else letters
-        is_counted = is_quantity and not swap and index not in also
-        supply: Iterator[Mark] = numbers if is_counted else chain(taught, usual, numbers)
-        marks[index] = span.stand_in if span.stand_in and not swap and index not in also else next(supply)
+    marks: dict[Span, Mark] = {}
+    for span in islice(
+        (span for span in sentence.spans if span.kind is Kind.WORD or span in lost), MAX_MARKS
+    ):
+        if _is_quantity(span) and not swap and span not in lost:
+            marks[span] = "1" if span is singular else next(numerals)
+        else:
+            marks[span] = next(chain(taught, numerals if _is_quantity(span) != swap else letters, numerals))
     return marks
 
 
-def make_prompt(sentence: Masked, marks: dict[int, Mark], cost: Cost, add_stop: bool = True) -> Prompt:
+def _is_quantity(span: Span) -> bool:
+    """Whether it is a count. "$5" and "5 pm" are not, since a model would give their stand-in a unit."""
+    pattern = numbers.NUMERAL if span.name == numbers.NUMBER else QUANTITY
+    return bool(pattern.fullmatch(span.text)) and "plural" not in span.text
+
+
+def _singular(sentence: Segment, language: str) -> Span | None:
+    """The count that is read as 1: that of an ICU branch for one, or in English that of "%d new book"."""
+    if any(span.text == "1" for span in sentence.spans):
+        return None
+    for span, after in zip(sentence.spans, sentence.text.split(HOLE)[1:], strict=True):
+        words = list(takewhile(lambda word: word not in SMALL_WORDS, NEXT_WORDS.findall(after)))
+        is_singular = (
+            language == "en" and words and span.text != "#" and not any(map(PLURAL.fullmatch, words))
+        )
+        if span.kind is Kind.WORD and (span.reading == "1" or (is_singular and _is_quantity(span))):
+            return span
+    return None
+
+
+def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_stop: bool = True) -> Prompt:
+    """The sentence in plain typography and case, with its marks, and with a full stop if it lacks one."""
     words, case = plain_case(plain(without_entities(sentence.text)), cost)
     text, *rest = words.split(HOLE)
-    for (index, span), after in zip(enumerate(sentence.spans), rest, strict=True):
-        reading = _reading(span, marks.get(index))
-        space = " " if not span.is_tag and SPACED_WORD.match(after) else ""
-        if index in marks or span.is_term:
+    for span, after in zip(sentence.spans, rest, strict=True):
+        reading = _reading(span, marks)
+        space = " " if SPACED_WORD.match(after) else ""
+        if span in marks or span.name == TERM or (span.kind is Kind.SYMBOL and reading.isalpha()):
             text += (" " if SPACED_WORD.match(text[-1:]) else "") + reading + space
-        elif reading.isalpha() and span.kind is Kind.SYMBOL:  # the "and" of "R&D"
-            text += f" {reading} "
         elif reading:
             text += reading
         elif not span.is_tag:
             text = text.rstrip() + space
         text += after
-    text = SPACES.sub(" ", text).strip()
+    text = " ".join(text.split())
     stop = missing_stop(text) if add_stop else ""
     return Prompt(sentence, marks, text + stop, case, stop)
 
 
-def _reading(span: Span, mark: Mark | None) -> str:
-    if mark is not None:
+def _reading(span: Span, marks: dict[Span, Mark]) -> str:
+    if (mark := marks.get(span)) is not None:
         return HOLE if isinstance(mark, int) else mark
-    if span.kind is Kind.LITERAL or span.is_term:
-        return plain(span.source)
-    return span.stand_in if span.kind is Kind.SYMBOL else ""
+    if span.kind is Kind.LITERAL or span.name == TERM:
+        return plain(span.text)
+    return span.reading if span.kind is Kind.SYMBOL else ""
+
+
+@dataclass
+class Draft:
+    """The model's answer: its own words, and the spans that came back."""
+
+    items: list[Piece]
+    written: dict[Piece, str] = field(
+        default_factory=dict
+    )  # the literals, as the model may rightly write them
+    removed: list[str] = field(default_factory=list)  # the syntax that it invented
+
+    @property
+    def text(self) -> str:
+        """The model's own words."""
+        return "".join(item if isinstance(item, str) else " " for item in self.items)
+
+
+def read_draft(prompt: Prompt, answer: str, placeholders: list[int], languages: numbers.Languages) -> Draft:
+    """`answer` has a HOLE for each of `placeholders`. A mark that was written twice keeps its first place."""
+    sentence, draft = prompt.sentence, Draft([])
+    rest = BLANK.sub(" ", FINAL_STOP.sub("", answer) if prompt.stop else answer).strip()
+    places: dict[int, tuple[int, Span]] = {}  # from where a span starts to where it ends
+
+    def take(span: Span | None, start: int, end: int) -> None:
+        """Account for this stretch of the answer. It is dropped unless it is a span's first place."""
+        nonlocal rest
+        rest = rest[:start] + TAKEN * (end - start) + rest[end:]
+        if span and all(span is not taken for _, taken in places.values()):
+            places[start] = end, span
+
+    def take_literal(span: Span, found: Iterable[numbers.Place]) -> None:
+        for start, end, draft.written[span] in islice(found, 1):
+            take(span, start, end)
+
+    def waiting() -> list[Span]:
+        literals = (span for span in sentence.spans if span.kind is Kind.LITERAL and span not in prompt.marks)
+        return sorted((span for span in literals if span not in draft.written), key=lambda s: -len(s.text))
+
+    for span in waiting():
+        found = numbers.find_literal(span, rest, languages)
+        take_literal(span, ((start, end, text) for start, end, text in found if text == rest[start:end]))
+    marked = {mark: span for span, mark in prompt.marks.items()}
+    for hole, placeholder in zip(re.finditer(HOLE, rest), placeholders, strict=True):
+        take(marked.get(placeholder), *hole.span())
+    for span, mark in prompt.marks.items():
+        if isinstance(mark, str):
+            for match in re.finditer(rf"(?<![a-zA-Z\d])(?<!\d[.,]){mark}(?![a-zA-Z\d]|[.,]\d)", rest):
+                take(span, *match.span())
+
+    # Where it is plain what became of a number, that saves a second search.
+    for span in waiting():
+        take_literal(span, numbers.find_rescaled(span, sentence.text[sentence.holes[span] + 1 :], rest))
+    for span in waiting():
+        take_literal(span, numbers.find_literal(span, rest, languages))
+    if len(last := waiting()) == 1:
+        take_literal(last[0], numbers.find_misspelled(last[0], sentence.text, rest, languages))
+
+    for span in sentence.spans:
+        sign = QUOTATION_MARK if span.reading == '"' else re.escape(span.reading)
+        if span.kind is Kind.SYMBOL and sign and not sign.isalpha() and (place := re.search(sign, rest)):
+            take(span, *place.span())
+    for syntax in SYNTAX.finditer(rest):
+        if syntax[0] not in sentence.text:
+            draft.removed.append(syntax[0])
+            take(None, *syntax.span())
+
+    free = 0
+    for start, (end, span) in sorted(places.items()):
+        draft.items += [*_atoms(rest[free:start]), span]
+        free = end
+    draft.items += _atoms(rest[free:])
+    return draft
+
+
+def _atoms(text: str) -> list[str]:
+    """The words, spaces and punctuation of a text. What was dropped between two words leaves a space."""
+    return ATOM.findall(re.sub(rf"(?<=\w){TAKEN}+(?=\w)", " ", text).replace(TAKEN, ""))

@@ -1,15 +1,16 @@
 """What a `Translator` returns."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from crossdec.text.segment import Segment
+from crossdec.text.segment import Piece, Segment
 
 Link = list[int]  # source_start, source_end, target_start, target_end, in characters
 
 
 class Record:
-    """Its fields can also be read by name, as in the JSON that the command prints."""
+    """A result whose fields can also be read by name, as in the JSON that the command prints."""
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
@@ -25,6 +26,8 @@ class TranslationWarning(Record):
 
 @dataclass(frozen=True)
 class Translation(Record):
+    """The translation of a text."""
+
     text: str
     score: float = 0.0  # log-probability per token
     alignment: list[Link] = field(default_factory=list)
@@ -33,22 +36,37 @@ class Translation(Record):
 
 @dataclass(frozen=True)
 class SegmentTranslation(Translation):
-    """The translation of a `Segment`, with each of its spans once."""
+    """The translation of a `Segment`. It has each of the source's spans once, and their pairs still nest."""
 
     segment: Segment = field(default_factory=Segment)
 
 
-def joined(sources: list[str], parts: list[Translation | str]) -> Translation:
-    """The translation of the sources end to end. A string among `parts` is text that was only kept."""
-    texts: list[str] = []
+def translation_of(pieces: Iterable[Piece], **fields: Any) -> SegmentTranslation:
+    """The translation that these pieces make, once each span has given way to its output."""
+    segment = Segment.of(Segment.of(pieces).pieces())
+    return SegmentTranslation(str(segment), segment=segment, **fields)
+
+
+def joined(sources: Iterable[Segment | str], parts: list[SegmentTranslation]) -> SegmentTranslation:
+    """The translation of the sources end to end, from that of each."""
+    if len(parts) == 1:
+        return parts[0]
     links: list[Link] = []
     read = written = 0
     for source, part in zip(sources, parts, strict=True):
-        if not isinstance(part, str):
-            links += [[a + read, b + read, c + written, d + written] for a, b, c, d in part.alignment]
-        texts.append(part if isinstance(part, str) else part.text)
-        read, written = read + len(source), written + len(texts[-1])
-    translated = [part for part in parts if not isinstance(part, str)]
-    scores = [part.score for part in translated if part.score]
-    warnings = [warning for part in translated for warning in part.warnings]
-    return Translation("".join(texts), sum(scores) / max(1, len(scores)), links, warnings)
+        links += moved(part.alignment, read, written)
+        read, written = read + len(str(source)), written + len(part.text)
+    pieces = (piece for part in parts for piece in part.segment)
+    warnings = [warning for part in parts for warning in part.warnings]
+    return translation_of(pieces, score=mean_score(parts), alignment=links, warnings=warnings)
+
+
+def moved(links: list[Link], read: int, written: int) -> list[Link]:
+    """The links of a part that starts at these offsets in the source and in the target."""
+    return [[a + read, b + read, c + written, d + written] for a, b, c, d in links]
+
+
+def mean_score(parts: Iterable[Translation]) -> float:
+    """The mean score of those that went through the model."""
+    scores = [part.score for part in parts if part.score]
+    return sum(scores) / max(1, len(scores))

@@ -1,183 +1,254 @@
-"""From whole texts to sentences and back: layout, the user's own spans, accelerators and ICU branches."""
+"""From whole texts to their sentences, and from the sentences' translations back to whole texts."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 
 from crossdec.errors import InputError
-from crossdec.text import icu
-from crossdec.text.accelerators import Accelerator, place_accelerator, take_accelerator
-from crossdec.text.frames import with_frames
-from crossdec.text.glossary import Glossary
-from crossdec.text.layout import Gap, Kept, Part, divide, divide_by_length, gap_between
-from crossdec.text.masking import Patterns, mask
-from crossdec.text.spans import Masked, Span
+from crossdec.text import messages
+from crossdec.text.form import LETTER
+from crossdec.text.numbers import hide_literals
+from crossdec.text.protection import MESSAGE, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
+from crossdec.text.segment import Segment, Span
+from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
 from crossdec.translation import checks
-from crossdec.translation.attempts import Searcher
+from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
+from crossdec.translation.attempts import Attempt, Searcher, Settings
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.results import Link, Translation, joined
-from crossdec.translation.sentences import fits, kept, transform_texts, translate_sentences
+from crossdec.translation.results import SegmentTranslation, joined, mean_score, moved, translation_of
+from crossdec.translation.retries import best_attempts
+from crossdec.translation.vocabulary import UNKNOWN
+
+Choices = list[SegmentTranslation]  # a translation, and then its alternatives
 
 MAX_NESTING = 8  # of ICU messages
-
-
-@dataclass(frozen=True)
-class Message:
-    """An ICU message in a text. It is one word of its sentence, and each branch is a text of its own."""
-
-    start: int
-    text: str
-    branches: list[tuple[icu.Branch, "Layout"]]
-    uncounted: icu.Branch | None  # a `one` branch that must become `=1`
-
-
-@dataclass(frozen=True)
-class Layout:
-    parts: list[Part]
-    accelerator: Accelerator | None = None
-    messages: tuple[Message, ...] = ()
-
-    def sentences(self) -> Iterator[Masked]:
-        yield from (part for part in self.parts if isinstance(part, Masked))
-        for message in self.messages:
-            for _, branch in message.branches:
-                yield from branch.sentences()
+CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
 
 
 @dataclass(frozen=True)
 class TextTranslator:
-    searcher: Searcher
-    glossary: Glossary
-    protected: Patterns
+    """Translates segments in one direction, with the user's glossary and patterns."""
 
-    def translate(self, texts: list[str], options: SearchOptions) -> list[list[Translation]]:
-        """Each text's translation, and then its alternatives."""
-        translates = self.searcher.direction.translates
-        fitting = partial(fits, self.searcher)
-        layouts = [
-            self._lay_out(text, options.split) if translates else Layout(divide_by_length(text, fitting))
-            for text in texts
-        ]
-        sentences = [list(layout.sentences()) for layout in layouts]
-        run = translate_sentences if translates else transform_texts
-        found = iter(run(self.searcher, [sentence for own in sentences for sentence in own], options))
+    searcher: Searcher
+    glossary: Glossary | None
+    patterns: Patterns
+
+    def translate(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
+        if not self.searcher.direction.translates:
+            return _transform(self.searcher, texts, options)
+        labels = [messages.take_accelerator(text, self.patterns) for text in texts]
+        hidden = [hide_code(text, self.patterns) for text, _ in labels]
+        inner = self._translate_messages(hidden, options, depth)
+
+        language, layouts = self.searcher.languages[0], []
+        for text in hidden:
+            # A message is one word of its sentence, and comes out translated.
+            spans = (replace(s, output=tuple(inner[s].segment)) if s in inner else s for s in text.spans)
+            protected = merge_spans(hide_non_prose(Segment(text.text, tuple(spans)), self.glossary, language))
+            layouts.append(divide(protected, self.searcher.fits, language=language, split=options.split))
+        sentences = [part for layout in layouts for part in layout if isinstance(part, Segment)]
+        found = iter(_translate_sentences(self.searcher, sentences, options))
+
         results = []
-        for text, layout, own in zip(texts, layouts, sentences, strict=True):
-            choices = _combinations([next(found) for _ in own], options.n_best)
-            results.append([_assemble(layout, iter(choice), options.align) for choice in choices])
-            if not translates and len(own) > 1:
-                warning = checks.IN_PARTS.warning(Masked(text))
-                results[-1] = [replace(one, warnings=[warning, *one.warnings]) for one in results[-1]]
+        for (source, accelerator), text, layout in zip(labels, hidden, layouts, strict=True):
+            own = {span.text: inner[span] for span in text.spans if span in inner}
+            choices = [_with_messages(one, source, own) for one in _assemble(layout, found, options.n_best)]
+            results.append(
+                [_with_accelerator(one, source, accelerator) if accelerator else one for one in choices]
+            )
         return results
 
-    def _lay_out(self, text: str, split: bool, count: Span | None = None, depth: int = 0) -> Layout:
-        if depth > MAX_NESTING:
+    def _translate_messages(
+        self, texts: list[Segment], options: SearchOptions, depth: int
+    ) -> dict[Span, SegmentTranslation]:
+        """The translation of each ICU message in the texts. Each of its branches is a text of its own."""
+        spans = [span for text in texts for span in text.spans if span.name == MESSAGE]
+        if not spans:
+            return {}
+        if depth >= MAX_NESTING:
             raise InputError(f"An ICU message is nested more than {MAX_NESTING} deep; simplify it.")
-        text, accelerator = take_accelerator(text, self.protected)
-        masked = self.glossary.protect(with_frames(mask(text, self.protected, count)))
-        messages = []
-        grown = 0  # by which the source is longer than the masked text so far
-        for hole, span in zip(masked.holes(), masked.spans, strict=True):
-            if span.name == icu.MESSAGE:
-                branches = [
-                    (
-                        branch,
-                        self._lay_out(span.text[branch.start : branch.end], split, branch.number, depth + 1),
-                    )
-                    for branch in icu.branches(span.text, count)
-                ]
-                messages.append(
-                    Message(hole + grown, span.text, branches, self._uncounted(span.text, branches))
-                )
-            grown += len(span.source) - 1
-        language, fitting = self.searcher.languages[0], partial(fits, self.searcher)
-        return Layout(
-            divide(masked, language=language, split=split, fits=fitting), accelerator, tuple(messages)
-        )
+        from crossdec.formats.catalogue import is_shared  # Babel takes a while to import
 
-    def _uncounted(self, message: str, branches: list[tuple[icu.Branch, Layout]]) -> icu.Branch | None:
-        """The branch `one {One file}`, if the target language would also take it for 0 or for 21."""
-        from crossdec.formats.plurals import is_shared  # Babel takes a while to import
+        def shares_one(has_zero: bool) -> bool:
+            return is_shared("one", self.searcher.languages[1], has_zero=has_zero)
 
-        by_selector = {branch.selector: branch for branch, _ in branches}
-        name, kind, rest = (part.strip() for part in message[1:].split(",", 2))
-        if kind != "plural" or rest.startswith("offset") or "=1" in by_selector:
-            return None
-        count = re.compile(rf"#|\{{\s*{name}\s*[,}}]")
-        shown = {key: bool(count.search(message, one.start, one.end)) for key, one in by_selector.items()}
-        is_wrong = shown.get("other") and not shown.get("one", True)
-        if is_wrong and is_shared("one", self.searcher.languages[1], has_zero="=0" in by_selector):
-            return by_selector["one"]
-        return None
+        parts = {span: messages.message_parts(Segment.of(span.output), shares_one) for span in spans}
+        found = iter(self.translate([part for own in parts.values() for part in own], options, depth + 1))
+        return {
+            span: joined(own, [best for best, *_ in islice(found, len(own))]) for span, own in parts.items()
+        }
 
 
-def _combinations(found: list[list[Translation]], n: int) -> list[list[Translation]]:
-    """Each sentence's best, and then that with one sentence changed, the smallest loss of score first."""
-    best = [own[0] for own in found]
-    changes = [(at, other) for at, own in enumerate(found) for other in own[1:]]
-    changes.sort(key=lambda change: best[change[0]].score - change[1].score)
-    return [best, *([*best[:at], other, *best[at + 1 :]] for at, other in changes[: n - 1])]
+def _assemble(layout: list[Part], found: Iterator[Choices], n_best: int) -> Choices:
+    """A text's translation from the next of `found` for each of its segments.
 
-
-def _assemble(layout: Layout, translations: Iterator[Translation], align: bool) -> Translation:
-    sources: list[str] = []
-    parts: list[Translation | str] = []
+    Each alternative changes one sentence, and the smallest loss of score comes first.
+    """
+    choices: list[Choices] = []
     last = ("", "")  # a sentence and its translation
-    for part in layout.parts:
-        if isinstance(part, Masked):
-            parts.append(translation := next(translations))
-            last = part.text, translation.text
-        elif isinstance(part, Kept):
-            parts.append(kept(part.text, align=align))
+    for part in layout:
+        if isinstance(part, str):
+            choices.append([translation_of([gap_between(part, *last)])])
         else:
-            parts.append(gap_between(part, *last) if isinstance(part, Gap) else part)
-            last = ("", "")
-        sources.append(part if isinstance(part, str) else part.source())
-    whole = parts[0] if len(parts) == 1 and not isinstance(parts[0], str) else joined(sources, parts)
-    for message in layout.messages:
-        whole = _with_branches(whole, message, translations, align)
-    source = "".join(sources)
-    if layout.messages or icu.ARGUMENT.search(source):
-        whole = replace(
-            whole, text=icu.without_quoting(whole.text, source, "{}#<" if layout.messages else "{")
-        )
-    if layout.accelerator and whole.text.strip():
-        whole = _with_accelerator(whole, layout.accelerator)
-    return whole
+            choices.append(next(found))
+            last = (part.text, choices[-1][0].text) if LETTER.search(part.text) else last
+    best = [own[0] for own in choices]
+    changes = [(at, other) for at, own in enumerate(choices) for other in own[1:]]
+    changes.sort(key=lambda change: best[change[0]].score - change[1].score)
+    others = [[*best[:at], other, *best[at + 1 :]] for at, other in changes[: n_best - 1]]
+    return [joined(layout, parts) for parts in (best, *others)]
 
 
-def _with_branches(
-    whole: Translation, message: Message, translations: Iterator[Translation], align: bool
-) -> Translation:
-    sources: list[str] = []
-    parts: list[Translation | str] = []
-    end = 0
-    for branch, layout in message.branches:
-        translation = _assemble(layout, translations, align)
-        sources += [message.text[end : branch.start], message.text[branch.start : branch.end]]
-        syntax = "=1".join(sources[-2].rsplit("one", 1)) if branch is message.uncounted else sources[-2]
-        parts += [syntax, translation]
-        end = branch.end
-    inner = joined([*sources, message.text[end:]], [*parts, message.text[end:]])
+def _with_messages(
+    whole: SegmentTranslation, source: Segment, inner: dict[str, SegmentTranslation]
+) -> SegmentTranslation:
+    """Add the links, scores and warnings of a text's ICU messages, and make its apostrophes safe."""
+    if not (inner or messages.ARGUMENT.search(source.text)):
+        return whole
+    text, links = str(source), []
+    for a, b, c, d in whole.alignment:
+        links += moved(inner[text[a:b]].alignment, a, c) if text[a:b] in inner else [[a, b, c, d]]
+    parts = [whole, *inner.values()]
+    warnings = [warning for part in parts for warning in part.warnings]
+    safe = messages.without_quoting(whole.segment, source, "{}#<" if inner else "{")
+    return translation_of(safe, score=mean_score(parts), alignment=links, warnings=warnings)
 
-    at, size = whole.text.index(message.text), len(message.text)
-    links = _shifted([link for link in whole.alignment if link[2] != at], 2, at, len(inner.text) - size)
-    links += [[a + message.start, b + message.start, c + at, d + at] for a, b, c, d in inner.alignment]
-    scores = [score for score in (whole.score, inner.score) if score]
-    text = whole.text[:at] + inner.text + whole.text[at + size :]
-    return Translation(
-        text, sum(scores) / max(1, len(scores)), sorted(links), whole.warnings + inner.warnings
+
+def _with_accelerator(
+    whole: SegmentTranslation, source: Segment, accelerator: messages.Accelerator
+) -> SegmentTranslation:
+    at, marker = messages.place_accelerator(whole.segment, accelerator)
+    before, after = whole.segment.cut([at])
+    read, written = len(str(source.cut([accelerator.offset])[0])), len(str(before))
+    links = [
+        [x + len(accelerator.marker) if x > read else x for x in link[:2]]
+        + [x + len(marker) if x > written else x for x in link[2:]]
+        for link in whole.alignment
+    ]
+    return translation_of(
+        [*before, marker, *after], score=whole.score, alignment=links, warnings=whole.warnings
     )
 
 
-def _with_accelerator(whole: Translation, accelerator: Accelerator) -> Translation:
-    at, marker = place_accelerator(whole.text, accelerator)
-    links = _shifted(whole.alignment, 0, accelerator.offset, len(accelerator.marker))
-    text = whole.text[:at] + marker + whole.text[at:]
-    return replace(whole, text=text, alignment=_shifted(links, 2, at, len(marker)))
+def _translate_sentences(
+    searcher: Searcher, sentences: list[Segment], options: SearchOptions
+) -> list[Choices]:
+    """Those without letters do not go through the model, but their numbers take the target's notation."""
+    sentences = [searcher.vocabulary.hide_unknown(hide_literals(one, searcher.locales)) for one in sentences]
+    rows = [row for row, sentence in enumerate(sentences) if LETTER.search(sentence.text)]
+    best = dict(zip(rows, best_attempts(searcher, [sentences[row] for row in rows], options), strict=True))
+    others = _alternatives(
+        searcher, [own[0] for own in best.values() if len(own) == 1 and options.n_best > 1]
+    )
+    chosen = {row: own + others.get(own[0], []) for row, own in best.items()}
+    aligned = [attempt for own in chosen.values() for attempt in own if options.align]
+    weights = searcher.attention([one.source for one in aligned], [one.target for one in aligned])
+    attention = dict(zip(aligned, weights, strict=True))
+
+    found = []
+    for row, sentence in enumerate(sentences):
+        choices = [_result(one, attention.get(one)) for one in chosen.get(row, [])]
+        if len(best.get(row, [])) == 2:
+            parts = halves(sentence)
+            choices = [joined(parts, [choices[0], translation_of(parts[1]), choices[1]])]
+        unread = [checks.UNREADABLE.of(text).warning(str(sentence)) for text in _unreadable_words(sentence)]
+        choices = choices or [_kept(sentence, options.align)]
+        found.append([replace(one, warnings=one.warnings + unread) for one in choices])
+    return found
 
 
-def _shifted(links: list[Link], side: int, at: int, by: int) -> list[Link]:
-    """The links once the source (side 0) or the target (side 2) has grown at an offset."""
-    return [[x + by * (side <= i <= side + 1 and x > at) for i, x in enumerate(link)] for link in links]
+def _alternatives(searcher: Searcher, attempts: list[Attempt]) -> dict[Attempt, list[Attempt]]:
+    """The other hypotheses of each one's search, without those that do worse by a number or a placeholder."""
+
+    def breaks(attempt: Attempt) -> int:
+        return sum(one.kind in ("number", "placeholder") or one == checks.EMPTY for one in attempt.faults)
+
+    others = {
+        best: [searcher.read(best.prompt, best.source, one) for one in best.others] for best in attempts
+    }
+    searcher.finish([other for own in others.values() for other in own])
+    for best, own in others.items():
+        own = [other for other in own if breaks(other) <= breaks(best)]
+        # Without their final punctuation, several may be the same.
+        texts = [attempt.finished for attempt in (best, *own)]
+        others[best] = [
+            one for at, one in enumerate(own, 1) if not best.prompt.stop or texts.index(texts[at]) == at
+        ]
+    return others
+
+
+def _result(attempt: Attempt, attention: Attention | None) -> SegmentTranslation:
+    prompt, draft = attempt.prompt, attempt.draft
+    warnings = [fault.warning(str(prompt.sentence)) for fault in attempt.faults if fault.template]
+    if checks.EMPTY in attempt.faults:
+        return replace(_kept(prompt.sentence, attention is not None), score=attempt.score, warnings=warnings)
+    links = []
+    if attention:
+        source, target = items_of(prompt.sentence), items_of(attempt.finished)
+        placed = set(prompt.sentence.spans) - set(draft.items)
+        spelled = [
+            "" if item in placed else draft.written.get(item) or prompt.reading(item) for item in target
+        ]
+        weights = attention.between(list(map(prompt.reading, source)), spelled)
+        links = character_links(source, target, word_pairs(weights, source, target), attempt.written)
+    pieces = (draft.written.get(piece, piece) for piece in attempt.finished)
+    return translation_of(pieces, score=attempt.score, alignment=links, warnings=warnings)
+
+
+def _kept(text: Segment, align: bool) -> SegmentTranslation:
+    """Text that does not go through the model, with each word linked to itself."""
+    items = items_of(text) if align else []
+    pairs = [(at, at) for at, item in enumerate(items) if isinstance(item, str) and item.strip()]
+    return translation_of(text, alignment=character_links(items, items, pairs, lambda span: span.written))
+
+
+def _unreadable_words(sentence: Segment) -> Iterator[str]:
+    """A name or a quotation in another script is rightly kept. A whole sentence or a common word is not."""
+    for span in sentence.spans:
+        if span.name == UNKNOWN and LETTER.search(span.text):
+            is_common = span.text.islower() and re.search("[a-z].|.[a-z]", span.text)
+            if is_common or not LETTER.search(sentence.text):
+                yield span.text
+
+
+def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions) -> list[Choices]:
+    """For a text2text model: its own output for each text, with nothing protected and nothing retried."""
+    layouts = [divide_by_length(text, searcher.fits) for text in texts]
+    parts = [part for layout in layouts for part in layout]
+    rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
+    sources = searcher.codec.sources([parts[row].text for row in rows])
+    found = searcher.search(sources, [Settings()] * len(rows), options)
+    outputs = [
+        (*pair, one) for *pair, own in zip(rows, sources, found, strict=True) for one in own[: options.n_best]
+    ]
+    aligned = outputs if options.align else []
+    attention = iter(searcher.attention([ids for _, ids, _ in aligned], [one.ids for _, _, one in aligned]))
+
+    choices: list[Choices] = [[] for _ in parts]
+    for row, ids, one in outputs:
+        text, unknown = (
+            CONTROL.sub(" ", searcher.codec.text(one.ids)).strip(),
+            searcher.codec.tokenizer.unk_token_id,
+        )
+        faults = {
+            checks.CUT_SHORT: len(one.ids) >= searcher.longest,
+            checks.UNKNOWN_CHARACTER: unknown in ids,
+            checks.UNWRITABLE: unknown in one.ids,
+        }
+        warnings = [fault.warning(parts[row].text) for fault, is_found in faults.items() if is_found]
+        links = []
+        if options.align:
+            source, target = items_of(parts[row]), items_of(Segment(text))
+            weights = next(attention).between(list(map(str, source)), list(map(str, target)))
+            links = character_links(source, target, word_pairs(weights, source, target), str)
+        choices[row].append(translation_of([text], score=one.score, alignment=links, warnings=warnings))
+
+    each = (own or [translation_of(part)] for part, own in zip(parts, choices, strict=True))
+    results = [_assemble([*layout], each, options.n_best) for layout in layouts]
+    for text, layout, own in zip(texts, layouts, results, strict=True):
+        if len(layout) > 1 and not text.spans:
+            own[:] = [
+                replace(one, warnings=[checks.IN_PARTS.warning(text.text), *one.warnings]) for one in own
+            ]
+    return results

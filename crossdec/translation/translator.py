@@ -1,40 +1,41 @@
 """`Translator`: text in, checked text out."""
 
-import copy
 import logging
 import math
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
-from typing import TYPE_CHECKING, Any
+import queue
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from crossdec.engines.interface import DEFAULT_BEAM_THRESHOLD
+from crossdec.direction import Direction, taught_pairs
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.errors import InputError, InputTypeError
-from crossdec.text.glossary import Glossary
-from crossdec.text.languages import language_tag
-from crossdec.text.masking import compile_patterns
-from crossdec.text.segment import Kind, Segment, Span
-from crossdec.translation.alignment_heads import choose_heads
+from crossdec.storage.folder import STARTERS
+from crossdec.text.languages import find_language, language_tag
+from crossdec.text.protection import Glossary
+from crossdec.text.segment import Segment
+from crossdec.translation.alignment import choose_heads
 from crossdec.translation.attempts import Searcher
 from crossdec.translation.checks import excerpt
-from crossdec.translation.language_choice import choose_direction
-from crossdec.translation.options import DEFAULT_BEAMS, MAX_BEAMS, SearchOptions, check_count
+from crossdec.translation.options import SearchOptions, TranslatorOptions
 from crossdec.translation.results import SegmentTranslation, Translation
 from crossdec.translation.texts import TextTranslator
-from crossdec.translation.windows import windows
 
 if TYPE_CHECKING:
-    import torch
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-    from crossdec.direction import Direction
+    from crossdec.configuration import CrossDecConfig
     from crossdec.formats.document import FileWarning
 
 logger = logging.getLogger(__name__)
 
 Name = str | os.PathLike[str]
+Text = TypeVar("Text", bound=str | Segment)
+
+WINDOW_LINES = 4096
+WINDOW_CHARACTERS = 400_000
+PATIENCE = 0.01  # seconds that a window waits for its next line
 
 
 class Translator:
@@ -52,7 +53,7 @@ class Translator:
         shortlist: consider only the tokens that a batch's words call for. A result then depends on its batch.
         device, dtype, threads: by default the best device present, float32 and every allowed core.
 
-    The methods that translate share these options:
+    The methods that translate take these `options`:
         beams: the width of the search; 1 is greedy.
         split: False does not divide a line into sentences.
         mbr: draw this many samples, and prefer the translation that is most like them by chrF.
@@ -63,40 +64,20 @@ class Translator:
         model: "Name | PreTrainedModel | list[Name | PreTrainedModel] | None" = None,
         *,
         tokenizer: "PreTrainedTokenizerBase | None" = None,
-        engine: str = "torch",
-        source_lang: str | None = None,
-        target_lang: str | None = None,
-        glossary: Mapping[str, str] | Name | None = None,
-        protect: str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None = None,
-        int8: bool = False,
-        beam_threshold: float | None = DEFAULT_BEAM_THRESHOLD,
-        shortlist: bool = False,
-        device: "str | torch.device | None" = None,
-        dtype: "str | torch.dtype | None" = None,
-        threads: int | None = None,
+        **options: Any,
     ) -> None:
-        self._protected = compile_patterns(protect)
+        given = TranslatorOptions.from_keywords(options)
         self._model = LoadedModel(
-            model,
-            tokenizer=tokenizer,
-            engine=engine,
-            int8=int8,
-            beam_threshold=beam_threshold,
-            shortlist=shortlist,
-            device=device,
-            dtype=dtype,
-            threads=threads,
-            choose_heads=choose_heads,
+            model, tokenizer=tokenizer, **given.engine_keywords(), choose_heads=choose_heads
         )
-        direction = choose_direction(self._model.config, source_lang, target_lang)
-        for name, value in (("glossary", glossary), ("protect", protect)):
+        direction = self._set_languages(given.source_lang, given.target_lang)
+        for name, value in (("glossary", given.glossary), ("protect", given.protect)):
             if value is not None and not direction.translates:
                 raise InputError(
                     f"A text2text model takes no glossary and protects nothing; leave out `{name}`."
                 )
-        self.source_lang, self.target_lang = direction.source_lang, direction.target_lang
-        self.language_tags = _language_tags(direction, source_lang, target_lang)
-        self._terms = _glossary_entries(glossary, self.source_lang, self.target_lang)
+        self._patterns = given.protect or []
+        self._terms = _glossary_entries(given.glossary, self.source_lang, self.target_lang)
         self._prepare()
 
     @property
@@ -106,57 +87,44 @@ class Translator:
 
     def for_languages(self, source_lang: str | None, target_lang: str | None) -> "Translator":
         """A translator for another direction, which shares the loaded model."""
-        direction = choose_direction(self._model.config, source_lang, target_lang)
-        languages = direction.source_lang, direction.target_lang
-        tags = _language_tags(direction, source_lang, target_lang)
-        if (languages, tags) == ((self.source_lang, self.target_lang), self.language_tags):
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._set_languages(source_lang, target_lang)
+        if (other.source_lang, other.target_lang) != (self.source_lang, self.target_lang):
+            if self._terms:
+                raise InputError(
+                    "A glossary is for one direction; make a Translator for the other with its own."
+                )
+        elif other.language_tags == self.language_tags:
             return self
-        if self._terms and languages != (self.source_lang, self.target_lang):
-            raise InputError("A glossary is for one direction; make a Translator for the other with its own.")
-        other = copy.copy(self)
-        other.source_lang, other.target_lang = languages
-        other.language_tags = tags
         other._prepare()
         return other
 
-    def translate(
-        self, texts: Iterable[str], *, beams: int = DEFAULT_BEAMS, split: bool = True, mbr: int | None = None
-    ) -> list[str]:
+    def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
         """One translation for each text. Warnings go to the `crossdec` logger."""
-        return list(self.stream(texts, beams=beams, split=split, mbr=mbr))
+        return list(self.stream(texts, **options))
 
-    def stream(
-        self, texts: Iterable[str], *, beams: int = DEFAULT_BEAMS, split: bool = True, mbr: int | None = None
-    ) -> Iterator[str]:
+    def stream(self, texts: Iterable[str], **options: Any) -> Iterator[str]:
         """As `translate`, but reading `texts` a window at a time, so that memory stays flat."""
-        found = self._run(texts, SearchOptions(beams=beams, split=split, mbr=mbr))
-        return (_logged(best).text for best, *_ in found)
+        return (
+            _logged(best).text
+            for best, *_ in self._run(_checked(texts), SearchOptions.from_keywords(options))
+        )
 
-    def details(
-        self,
-        texts: Iterable[str],
-        *,
-        beams: int = DEFAULT_BEAMS,
-        split: bool = True,
-        mbr: int | None = None,
-        align: bool = True,
-    ) -> list[Translation]:
+    @overload
+    def details(self, texts: Iterable[Segment], **options: Any) -> Sequence[SegmentTranslation]: ...
+
+    @overload
+    def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]: ...
+
+    def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]:
         """For each: `text`, `score`, `alignment` and `warnings`. `align=False` saves the alignment."""
-        return [best for best, *_ in self._run(texts, SearchOptions(beams, 1, mbr, split, align))]
+        chosen = SearchOptions.from_keywords({"align": True} | options)
+        return [best for best, *_ in self._run(_checked(texts), chosen)]
 
-    def n_best(
-        self,
-        texts: Iterable[str],
-        n: int,
-        *,
-        beams: int | None = None,
-        split: bool = True,
-        align: bool = False,
-    ) -> list[list[Translation]]:
+    def n_best(self, texts: Iterable[str | Segment], n: int, **options: Any) -> list[list[Translation]]:
         """For each text, what `details` gives with the same beams, and then up to `n` - 1 alternatives."""
-        check_count("n", n, 1, MAX_BEAMS)
-        beams = max(DEFAULT_BEAMS, n) if beams is None else beams
-        return list(self._run(texts, SearchOptions(beams, n, None, split, align)))
+        return list(self._run(_checked(texts), SearchOptions.from_keywords(options | {"n_best": n})))
 
     def translate_file(
         self,
@@ -167,29 +135,18 @@ class Translator:
         previous: Name | None = None,
         encoding: str | None = None,
         overwrite: bool = False,
-        beams: int = DEFAULT_BEAMS,
-        split: bool = True,
-        mbr: int | None = None,
+        **options: Any,
     ) -> "list[FileWarning]":
         """Translate a catalogue, subtitles, Markdown, HTML or plain lines. Returns the warnings."""
         from crossdec.translation.files import translate_file  # its parsers take a while to import
 
-        SearchOptions(beams=beams, mbr=mbr)  # refused even if the file has nothing to translate
-        options: dict[str, Any] = {"beams": beams, "split": split, "mbr": mbr, "align": False}
-        return translate_file(
-            self,
-            source,
-            target,
-            format=format,
-            previous=previous,
-            encoding=encoding,
-            overwrite=overwrite,
-            **options,
-        )
+        SearchOptions.from_keywords(options)  # a bad one is refused even if the file has nothing to translate
+        options |= {"format": format, "previous": previous, "encoding": encoding, "overwrite": overwrite}
+        return translate_file(self, source, target, align=False, **options)
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Each pair's natural log-probability, summed over tokens. NaN if it is too long for the model."""
-        sources, targets = list(_texts(sources)), list(_texts(targets))
+        sources, targets = list(_checked(sources)), list(_checked(targets))
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
         searcher = self._texts.searcher
@@ -203,54 +160,109 @@ class Translator:
         return scores
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the caches, whose content would change the hash that `datasets` takes of a function."""
+        """Leave out the caches, whose content would change the hash that `datasets` takes of a function."""
         return {name: value for name, value in vars(self).items() if name != "_texts"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._prepare()
 
+    def _set_languages(self, source_lang: str | None, target_lang: str | None) -> Direction:
+        """The tags keep any region, script or variant that the user named."""
+        direction = choose_direction(self._model.config, source_lang, target_lang)
+        self.source_lang, self.target_lang = direction.source_lang, direction.target_lang
+        self.language_tags = (
+            language_tag(source_lang, self.source_lang),
+            language_tag(target_lang, self.target_lang),
+        )
+        return direction
+
     def _prepare(self) -> None:
         direction = choose_direction(self._model.config, self.source_lang, self.target_lang)
         searcher = Searcher(self._model, direction, self.language_tags)
-        self._texts = TextTranslator(searcher, Glossary(self._terms), self._protected)
+        self._texts = TextTranslator(searcher, Glossary(self._terms) if self._terms else None, self._patterns)
 
-    def _run(self, texts: Iterable[str], options: SearchOptions) -> Iterator[list[Translation]]:
-        if isinstance(texts, list | tuple) and any(isinstance(text, Segment) for text in texts):
-            spelled = [_spelled(text) if isinstance(text, Segment) else text for text in texts]
-            return (
-                [_parsed(text, one) for one in own] if isinstance(text, Segment) else own
-                for text, own in zip(texts, self._run(spelled, options), strict=True)
-            )
-        return chain.from_iterable(
-            self._texts.translate(window, options) for window in windows(_texts(texts))
+    def _run(self, texts: Iterable[str | Segment], options: SearchOptions) -> Iterator[list[Translation]]:
+        for window in windows(texts):
+            segments = [Segment.of([text]) if isinstance(text, str) else text for text in window]
+            for text, choices in zip(window, self._texts.translate(segments, options), strict=True):
+                yield [
+                    Translation(one.text, one.score, one.alignment, one.warnings)
+                    if isinstance(text, str)
+                    else one
+                    for one in choices
+                ]
+
+
+def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_lang: str | None) -> Direction:
+    """The direction in the model's own codes: `fr` finds `fra_Latn`. A language left out is its default."""
+    pairs = taught_pairs(config, named=True)
+    if config.task == "text2text" and not pairs and (source_lang or target_lang):
+        raise InputError(
+            "This is a text2text model, which has no languages; leave out `source_lang` and `target_lang`."
         )
+    tags = list(config.language_token_ids)
+    source = _own_code(source_lang, [source for source, _ in pairs if source] or tags)
+    targets = [target for taught, target in pairs if target and (not taught or source in (None, taught))]
+    target = _own_code(target_lang, targets or tags)
+    if config.name_or_path in STARTERS.values() and not (targets and target in (None, *targets)):
+        taught = ", ".join("→".join(pair) for pair in pairs)
+        raise InputError(
+            f"The starter model translates {taught}, not {source or 'any'}→{target or 'any'}; make a model "
+            "with `crossdec train` or `crossdec convert`, and name it with `model`."
+        )
+    direction = Direction.choose(config, source, target)
+    if pairs and not direction.translates and not config.language_pairs:
+        logger.info(
+            "No task prefix is added to the text; to translate, give `source_lang` and `target_lang`."
+        )
+    return direction
 
 
-def _stand_ins(segment: Segment) -> dict[Span, str]:
-    forms = {Kind.OPEN: "<9{}>", Kind.CLOSE: "</9{}>", Kind.WORD: "{{x9{}}}"}
-    numbers = {span: at for at, span in enumerate(segment.spans)}
-    return {
-        span: forms.get(span.kind, "<9{}/>").format(min(at, numbers[segment.partners.get(span, span)]))
-        for span, at in numbers.items()
-    }
+def _own_code(wanted: str | None, codes: list[str]) -> str | None:
+    return (find_language(wanted, codes) or wanted) if wanted else None
 
 
-def _spelled(segment: Segment) -> str:
-    return segment.fill(_stand_ins(segment).values())
+def windows(lines: Iterable[Text | None]) -> Iterator[list[Text]]:
+    """Consecutive lines, as many as are worth sorting together. A None ends a window early."""
+    window: list[Text] = []
+    size = 0
+    for line in lines:
+        if line is not None:
+            window.append(line)
+            size += len(str(line))
+        if window and (line is None or len(window) >= WINDOW_LINES or size >= WINDOW_CHARACTERS):
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
 
 
-def _parsed(source: Segment, found: Translation) -> Translation:
-    spans = {text: span for span, text in _stand_ins(source).items()}
-    segment = Segment.of(spans.get(part, part) for part in re.split(r"(</?9\d+/?>|\{x9\d+\})", found.text))
-    return SegmentTranslation(str(segment), found.score, [], found.warnings, segment)
+def with_pauses(lines: Iterable[str]) -> Iterator[str | None]:
+    """The lines, and a None whenever the next one keeps us waiting, as on a terminal or a slow pipe."""
+    arrived: queue.Queue[str | Exception] = queue.Queue(maxsize=256)
 
+    def read() -> None:
+        try:
+            for line in lines:
+                arrived.put(line)
+            arrived.put(StopIteration())
+        except Exception as error:
+            arrived.put(error)
 
-def _language_tags(
-    direction: "Direction", source_lang: str | None, target_lang: str | None
-) -> tuple[str | None, str | None]:
-    """The direction as language tags, with any region, script or variant that the user named."""
-    return language_tag(source_lang, direction.source_lang), language_tag(target_lang, direction.target_lang)
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        try:
+            item = arrived.get(timeout=PATIENCE)
+        except queue.Empty:
+            yield None
+            item = arrived.get()
+        if isinstance(item, StopIteration):
+            return
+        if isinstance(item, Exception):
+            yield None  # the lines before a bad one still get their answers
+            raise item
+        yield item
 
 
 def _logged(translation: Translation) -> Translation:
@@ -278,17 +290,18 @@ def _glossary_entries(
     return [(pair[source or "source"], pair[target or "target"]) for pair in pairs]
 
 
-def _texts(texts: Iterable[str]) -> Iterator[str]:
+def _checked(texts: Iterable[Text]) -> Iterator[Text]:
+    """The texts, each refused when its turn comes unless it is a string of Unicode or a segment."""
+
+    def checked(number: int, text: Text) -> Text:
+        if not isinstance(text, str | Segment):
+            raise InputTypeError(f"Text {number} is {excerpt(repr(text))}; give only strings.")
+        try:
+            str(text).encode()
+        except UnicodeEncodeError:
+            raise InputError(f"Text {number} holds bytes that were not decoded; give it as UTF-8.") from None
+        return text
+
     if isinstance(texts, str):
         raise InputTypeError("Give a list of texts, not one string: [text].")
-    return (_checked(number, text) for number, text in enumerate(texts, start=1))
-
-
-def _checked(number: int, text: str) -> str:
-    if not isinstance(text, str):
-        raise InputTypeError(f"Text {number} is {excerpt(repr(text))}; give only strings.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"Text {number} holds bytes that were not decoded; give it as UTF-8.") from None
-    return text
+    return (checked(number, text) for number, text in enumerate(texts, start=1))

@@ -1,22 +1,31 @@
-"""What a model's vocabulary says of the text that it was trained on: its characters and its spellings."""
+"""A model's vocabulary: between text and ids, and what it shows of the text that the model has seen."""
 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import groupby, islice
+from typing import TYPE_CHECKING
 
 import regex
 
+from crossdec.engines.workers import ProcessLock
+from crossdec.text.form import ATOM, LETTER, UNSPACED, WORD_CHARACTER, plain
 from crossdec.text.languages import parse_language
-from crossdec.text.locales import conjunction
-from crossdec.text.spans import HOLE, Kind, Masked, Span
-from crossdec.text.typography import plain
-from crossdec.text.words import ATOM, LETTER, UNSPACED, WORD
-from crossdec.translation.codec import BROKEN, Codec
+from crossdec.text.numbers import locale_of
+from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
 
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from crossdec.direction import Direction
+
+# A tokenizer treats a text's start apart from the rest, so text after a placeholder is put after this.
+LEAD = "0"
+BROKEN = "\ufffd"  # how a token that holds part of a character decodes
 UNKNOWN = "unknown"  # the name of a span that holds characters the model has never seen
 MIN_SCRIPT_TOKENS = 40  # a script with fewer occurred only in quotations
 MIN_MERGED_VOCABULARY = 1000  # a smaller one splits even common characters into bytes
@@ -29,23 +38,119 @@ PUNCTUATION = regex.compile(r"[\p{Terminal_Punctuation}\p{Quotation_Mark}¿¡（
 # Shorter tokens are mostly function words or the starts of words.
 WHOLE_WORD = regex.compile(rf" [\p{{Ll}}\p{{Lo}}\p{{M}}]{{5,}}| ?[{UNSPACED}\p{{Hangul}}]{{2,}}")
 
+_TOKENIZING = ProcessLock()  # a call changes some tokenizers' settings
+
+
+class Codec:
+    """Turns text into ids and back, with placeholders put in and read out by id. Threads may share one."""
+
+    def __init__(self, tokenizer: "PreTrainedTokenizerBase", direction: "Direction") -> None:
+        self.tokenizer, self._direction = tokenizer, direction
+        self._placeholders = frozenset(direction.config.placeholder_token_ids)
+        self._signs = {tokenizer.unk_token_id: BROKEN} | dict.fromkeys(self._placeholders, HOLE)
+        self._pieces: dict[int, str] = {}
+        self._lead = self._bare(LEAD)
+        whole = self.sources([LEAD])[0]
+        at = max(at for at in range(len(whole)) if whole[at : at + len(self._lead)] == self._lead)
+        # What every source starts and ends with: language tags, a task's prefix, <eos>.
+        self.prefix, self.suffix = whole[:at], whole[at + len(self._lead) :]
+
+    def sources(self, texts: list[str]) -> list[list[int]]:
+        with _TOKENIZING:
+            return (
+                self._direction.encode_sources(self.tokenizer, list(map(_composed, texts))) if texts else []
+            )
+
+    def targets(self, texts: list[str]) -> list[list[int]]:
+        with _TOKENIZING:
+            return (
+                self._direction.encode_targets(self.tokenizer, list(map(_composed, texts))) if texts else []
+            )
+
+    def encode(self, prompts: Sequence[tuple[str, Sequence[int]]]) -> list[list[int]]:
+        """Sources from texts that have a HOLE for each of their placeholders' ids."""
+        plain = iter(self.sources([text for text, placeholders in prompts if not placeholders]))
+        return [self._around(text, ids) if ids else next(plain) for text, ids in prompts]
+
+    def decode(self, ids: list[int]) -> tuple[str, list[int]]:
+        """The text with a HOLE for each placeholder and BROKEN for <unk>, and those placeholders' ids."""
+        text, placeholders = "", []
+        for sign, group in groupby(ids, self._signs.get):
+            run = list(group)
+            if sign:
+                text += sign * len(run)
+                placeholders += run if sign == HOLE else []
+            else:
+                text += (self.inner_text(run) if text else self.text(run)).replace(HOLE, " ")
+        return text, placeholders
+
+    def text(self, ids: list[int]) -> str:
+        with _TOKENIZING:
+            return str(self.tokenizer.decode(ids, skip_special_tokens=True))
+
+    def inner_text(self, ids: list[int]) -> str:
+        """As `text`, for ids from the middle of a sentence: a space at their start is kept."""
+        return self.text([*self._lead, *ids]).removeprefix(LEAD)
+
+    def inner_ids(self, text: str) -> list[int]:
+        """The ids that the text has in the middle of a sentence."""
+        continued = self._bare(LEAD + text)
+        size = len(self._lead)
+        return continued[size:] if continued[:size] == self._lead else self._bare(text.lstrip())
+
+    def own(self, source: list[int]) -> slice:
+        """The part of a source that its text gave."""
+        return slice(len(self.prefix), len(source) - len(self.suffix))
+
+    def piece(self, token: int) -> str:
+        """The text of one token in the middle of a sentence."""
+        if token not in self._pieces:
+            self._pieces[token] = f" {HOLE}" if token in self._placeholders else self.inner_text([token])
+        return self._pieces[token]
+
+    def pieces(self, ids: list[int]) -> list[tuple[str, range]]:
+        """The text piece by piece, each with its tokens: one, or the several that make up a character."""
+        found, start = [], 0
+        for end in range(1, len(ids) + 1):
+            text = self.piece(ids[start]) if end - start == 1 else self.inner_text(ids[start:end])
+            if not text.endswith(BROKEN) or end - start == 8 or end == len(ids):
+                found.append((text, range(start, end)))
+                start = end
+        return found
+
+    def _around(self, text: str, placeholders: Sequence[int]) -> list[int]:
+        """Encode a source in the form that training teaches: a placeholder takes the space before it."""
+        ids = list(self.prefix)
+        for piece, placeholder in zip(f" {text}".split(HOLE), [*placeholders, None], strict=True):
+            ids += self.inner_ids(piece.rstrip()) if piece.strip() else []
+            ids += [] if placeholder is None else [placeholder]
+        return ids + self.suffix
+
+    def _bare(self, text: str) -> list[int]:
+        with _TOKENIZING:
+            return self.tokenizer(_composed(text), add_special_tokens=False, verbose=False)["input_ids"]
+
+
+def _composed(text: str) -> str:
+    return unicodedata.normalize("NFC", text)
+
 
 class Seen(Enum):
+    """How often the model has seen a character."""
+
     OFTEN = auto()
     RARELY = auto()  # a letter of a known script that has no token of its own
     NEVER = auto()
 
 
 class Vocabulary:
+    """Judges by its tokens which characters and spellings a model knows."""
+
     def __init__(self, codec: Codec, language: str | None) -> None:
         self._codec, self._language = codec, language
         self._seen = lru_cache(CACHED_WORDS)(self._look_up)
-        self.cost = lru_cache(CACHED_WORDS)(self._count_tokens)
-
-    @cached_property
-    def digit_ids(self) -> list[int]:
-        tokens = self._codec.tokenizer.get_vocab()
-        return sorted(index for token, index in tokens.items() if re.match("[^<]*[0-9]", token))
+        self.cost = lru_cache(CACHED_WORDS)(lambda word: len(codec.inner_ids(f" {word}")))
+        self.ids_with = lru_cache(64)(self._ids_with)
 
     def common_words(self, count: int) -> list[int]:
         """The first tokens that look like words in the source's script. Common tokens have low ids."""
@@ -55,30 +160,34 @@ class Vocabulary:
         )
         return list(islice(words, count))
 
-    def protect_unknown(self, sentence: Masked) -> Masked:
+    def hide_unknown(self, sentence: Segment) -> Segment:
         """The sentence with a span for each run of words and symbols that the model could not read."""
-        if not self._unfamiliar(sentence.text + "".join(span.source for span in sentence.spans)):
+        if not self._unfamiliar(sentence.fill(span.text + span.reading for span in sentence.spans)):
             return sentence
-        runs: list[list[int]] = []
-        for match in ATOM.finditer(sentence.text):
-            if self._is_unreadable(match[0], is_first=not match.start()):
-                if runs and not sentence.text[runs[-1][1] : match.start()].strip(" "):
-                    runs[-1][1] = match.end()
-                else:
-                    runs.append([match.start(), match.end()])
-        texts = [sentence.text[start:end] for start, end in runs]
-        masked = sentence.protect(
-            (start, end, Span(text, Kind.WORD if WORD.search(text) else Kind.SYMBOL, UNKNOWN))
-            for (start, end), text in zip(runs, texts, strict=True)
-        )
-        return Masked(masked.text, tuple(map(self._readable, masked.spans)))
+        runs: list[Found] = []
+        for atom in ATOM.finditer(sentence.text):
+            if self._is_unreadable(atom[0], is_first=not atom.start()):
+                goes_on = runs and not sentence.text[runs[-1].end : atom.start()].strip(" ")
+                start = runs.pop().start if goes_on else atom.start()
+                is_word = WORD_CHARACTER.search(sentence.text, start, atom.end())
+                runs.append(Found(start, atom.end(), Kind.WORD if is_word else Kind.SYMBOL, UNKNOWN))
+        sentence = sentence.hide(runs)
+        return Segment(sentence.text, tuple(map(self._readable, sentence.spans)))
 
     def _readable(self, span: Span) -> Span:
-        if span.kind is Kind.LITERAL and self._unfamiliar(span.source):  # such as "₹500" or "20 °C"
+        """The span, changed if the model could not read what it shows. "&" is then read as "and"."""
+        if span.kind is Kind.LITERAL and self._unfamiliar(span.text):  # such as "₹500" or "20 °C"
             return replace(span, kind=Kind.WORD)
-        if span.kind is Kind.SYMBOL and "&" in (span.text, span.stand_in) and self._unfamiliar("&"):
-            return replace(span, stand_in=conjunction(self._language) if self._language else "")
+        if span.kind is Kind.SYMBOL and self._unfamiliar(span.reading):
+            locale = locale_of(self._language or "") if span.reading == "&" else None
+            conjunction = locale.list_patterns["standard"]["2"].format("", "").strip() if locale else ""
+            return replace(span, reading=conjunction)
         return span
+
+    def _ids_with(self, characters: str) -> list[int]:
+        """The ids of the ordinary tokens that have any of these ASCII characters."""
+        tokens, wanted = self._codec.tokenizer.get_vocab(), set(characters)
+        return sorted(at for token, at in tokens.items() if wanted & set(token) and not SPECIAL.match(token))
 
     def _unfamiliar(self, text: str) -> set[Seen]:
         return set(map(self._seen, set(plain(text)))) - {Seen.OFTEN}
@@ -105,7 +214,7 @@ class Vocabulary:
         if not any(BROKEN in self._codec.piece(token) for token in ids) or character in self._characters:
             return Seen.OFTEN
         is_merged = len(self._codec.tokenizer) >= MIN_MERGED_VOCABULARY
-        if not WORD.match(character):
+        if not WORD_CHARACTER.match(character):
             return Seen.NEVER if is_merged and not PUNCTUATION.match(character) else Seen.OFTEN
         if self._scripts[_script(character)] >= MIN_SCRIPT_TOKENS or self._is_own_letter(character):
             return Seen.RARELY if is_merged else Seen.OFTEN
@@ -113,7 +222,7 @@ class Vocabulary:
 
     @cached_property
     def _is_byte_level(self) -> bool:
-        """With merges. Such a vocabulary has a token for every ASCII sign, whether it occurred or not."""
+        """Whether it is byte-level BPE, which has a token for every ASCII sign, seen or not."""
         pieces = map(self._codec.piece, self._codec.inner_ids(" \U0001d11e"))
         return len(self._codec.tokenizer) >= MIN_MERGED_VOCABULARY and BROKEN in "".join(pieces)
 
@@ -124,7 +233,7 @@ class Vocabulary:
 
     @cached_property
     def _texts(self) -> list[str]:
-        """Of the tokens that are not plain ASCII. A byte-level token spells its leading space "Ġ"."""
+        """The texts of the tokens that are not plain ASCII, apart from the sign for a leading space."""
         tokens = self._codec.tokenizer.get_vocab()
         return [
             self._codec.piece(index) for token, index in tokens.items() if not token.lstrip("Ġ▁").isascii()
@@ -149,9 +258,6 @@ class Vocabulary:
             return any(regex.match(rf"\p{{scx={name}}}", character) for name in names)
         except regex.error:  # a script's variant, which Unicode does not tell apart
             return True
-
-    def _count_tokens(self, word: str) -> int:
-        return len(self._codec.inner_ids(f" {word}"))
 
 
 def _script(character: str) -> str:

@@ -8,7 +8,7 @@ from running import demo_pairs
 from sacrebleu.significance import PairedTest
 
 from crossdec.cli import main
-from crossdec.translation import evaluation
+from crossdec.translation import metrics
 from crossdec.translation.metrics import bleu_for
 
 TABLE = dict(zip(SENTENCES[::2], SENTENCES[1::2], strict=True))
@@ -79,14 +79,14 @@ def test_a_baseline_is_a_model_or_an_earlier_output(run, answering, model, corpu
 
     (old / "sources.txt").write_text("a\nb\nc\n")
     assert "another corpus" in run("evaluate", corpus, "--baseline", old, status=1)
-    monkeypatch.setattr(evaluation, "MAX_COMPARED", 2)
+    monkeypatch.setattr(metrics, "MAX_COMPARED", 2)
     assert "--baseline compares at most 2" in run("evaluate", corpus, "--baseline", model, status=1)
 
 
 def test_the_p_values_are_those_of_sacrebleu():
     references = [target for _, target in demo_pairs("valid")]
     ours, theirs = ([text.replace(old, "x") for text in references] for old in ("ai", "ou"))
-    compared = evaluation.paired_bootstrap(ours, theirs, references, bleu_for("fr"))
+    compared = metrics.paired_bootstrap(ours, theirs, references, bleu_for("fr"))
     for name, metric in (("bleu", sacrebleu.BLEU()), ("chrf", sacrebleu.CHRF())):
         *_, (baseline, system) = PairedTest(
             [("a", theirs), ("b", ours)], {name: metric}, [references], "bs"

@@ -9,9 +9,9 @@ from crossdec import CrossDecConfig, train_tokenizer
 from crossdec.data.placeholders import PlaceholderTeacher
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.direction import Direction
-from crossdec.text.masking import mask
-from crossdec.translation.codec import Codec
+from crossdec.text.protection import protect
 from crossdec.translation.prompt import choose_marks, make_prompt
+from crossdec.translation.vocabulary import Codec
 
 # A toy language, whose adjectives follow their nouns.
 NOUNS = {f"n{a}{b}": f"zo{b}{a}" for a, b in itertools.product("aeiou", "bcdfgh")}
@@ -77,6 +77,7 @@ def test_the_translator_presents_spans_in_the_form_that_was_taught(tokenizer, id
         "Here the <b>jak</b> {x}.",
         "Here the {x} {y}.",
     ]:
-        prompt = make_prompt(mask(text), choose_marks(mask(text), ids), len)
+        sentence = protect(text)
+        prompt = make_prompt(sentence, choose_marks(sentence, ids, "en"), len)
         (source,) = codec.encode([(prompt.text, prompt.placeholders)])
         assert tuple(source) in taught, text

@@ -27,7 +27,7 @@ from crossdec.cli import main
 from crossdec.direction import Direction
 from crossdec.storage.conversion import to_stock
 from crossdec.storage.loading import load_model
-from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.translator import choose_direction
 
 UNTIED = {"tie_word_embeddings": False}
 

@@ -7,7 +7,7 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from crossdec.data.tokenizer import unknown_characters
 from crossdec.storage.loading import load_model, save_model
 from crossdec.storage.vocabulary import add_characters
-from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.translator import choose_direction
 
 T5 = "google-t5/t5-small"
 SENTENCES = ["The bridge will close on Monday.", "Thank you."]

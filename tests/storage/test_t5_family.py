@@ -17,7 +17,7 @@ from crossdec.storage.conversion import to_stock
 from crossdec.storage.language_tags import add_prefixes
 from crossdec.storage.loading import load_model
 from crossdec.storage.shortlist import read_shortlist
-from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.translator import choose_direction
 
 SHAPE = {
     "vocab_size": 41,

@@ -7,7 +7,7 @@ from models import small_model
 
 from crossdec import Translator, train_tokenizer
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
-from crossdec.engines.interface import Hypothesis
+from crossdec.engines import Hypothesis
 from crossdec.engines.torch_engine import TorchEngine
 
 SENTENCES = [
@@ -78,9 +78,9 @@ class FakeEngine:
 
     def weights(self, source, target):
         found = np.zeros((len(target) + 1, len(source) + 1), np.float32)
-        for row, word in enumerate(target):
+        for row, word in enumerate(target, start=1):  # the step that reads it
             known = [column for column, other in enumerate(source) if other == self.lexicon.get(word)]
-            found[row, known or int((row + 0.5) * len(source) / len(target))] = (
+            found[row, known or int((row - 0.5) * len(source) / len(target))] = (
                 1 / len(known) if known else 0.3
             )
         return found

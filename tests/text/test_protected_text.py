@@ -1,21 +1,27 @@
 """What is found to be protected, and the forms in which a number may come back."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossdec.text.accelerators import place_accelerator, take_accelerator
-from crossdec.text.literals import find_literal, protect_literals
-from crossdec.text.locales import conjunction, currency_name, notation
-from crossdec.text.masking import compile_patterns, mask
+from crossdec.text.messages import place_accelerator, take_accelerator
+from crossdec.text.numbers import find_literal, hide_literals, notation
+from crossdec.text.protection import hide_code, hide_non_prose, merge_spans, protect
+from crossdec.text.segment import Kind, Segment
 from crossdec.text.sentences import sentence_ends
-from crossdec.text.spans import Kind, Masked
 
 LANGUAGES = ("en", "fr")
 
 
+def hidden(text, patterns=()):
+    segment = hide_non_prose(hide_code(Segment.of([text]), patterns), language="en")
+    return hide_literals(merge_spans(segment), LANGUAGES)
+
+
 def spans(text, *kinds):
-    return [span.source for span in protect_literals(mask(text), LANGUAGES).spans if span.kind in kinds]
+    return [span.text for span in hidden(text).spans if span.kind in kinds]
 
 
 @pytest.mark.parametrize(
@@ -37,6 +43,11 @@ def spans(text, *kinds):
         "<kbd>Ctrl</kbd>+<kbd>C</kbd>",
         '<span translate="no">Green <b>House</b></span>',
         "<b>{name}</b>",
+        *["%qs", "%<PRIu64>", "%1%", "$$5", "$1", "~A", "&lt;%s&gt;", "@.lower:menu.settings", "|product|"],
+        *["getUserName", "std::vector", "color=blue", 'key="a b"', "H₂O", "src/main/java", "markdown-it-toc"],
+        *["YYYY-MM-DD", "MMM d, yyyy", "HH:mm:ss", '$t(cats, {"count": {{n}} })', "{ -brand-name }"],
+        *["<name>", "B<--force>", "L<File::Copy>", r"\fB\-v\fR", "`help desk`_", ":func:`open`", "f(x, y)"],
+        ":smile:",
     ],
 )
 def test_it_is_one_word_of_its_sentence(word):
@@ -66,10 +77,36 @@ def test_a_number_or_a_code_is_taken_whole(literal):
 
 @pytest.mark.parametrize(
     "text",
-    ["Use it and/or leave, e.g. now.", "Fish & chips", "Note: a * b < c", "The U.S. (and others) [sic]"],
+    [
+        "The U.S. (and others) [sic], e.g. McDonald's, left... Why?!",
+        "A state-of-the-art, five-year-old \"car\"—pre- or post-war -- isn't the users' file(s).",
+        "Up 5%, to $1,299.50 or 20 € for 3 m² at -18 °C (§ 2, 17:45, 1/2).",
+        "« Qu'est-ce que c'est ? » ¿Qué? „Gut“, sagt’s. Col·lecció",
+        "你好，世界。「こんにちは」、안녕하세요. नमस्ते। مرحبا، كيف؟ צה״ל สวัสดี",
+    ],
 )
 def test_prose_has_no_spans(text):
-    assert spans(text, *Kind) == []
+    assert protect(text).spans == () and spans(text, Kind.WORD, Kind.SYMBOL) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Fish & chips, yes/no, a <= b", "Fish ◦ chips, yes◦no, a ◦ b"),
+        ("Loading...%d of l'%s, %s's (see x.com).", "Loading...□ of l'□, □'s (see □)."),
+        ('Open "%s" or Acme™.', 'Open "□" or Acme◦.'),
+        ("Click [b]here[/b] or [X6X]there[X13X].", "Click ‹here› or ‹there›."),
+        ("Read the `user guide <https://x.org/a>`_ below::", "Read the ‹user guide› below◦"),
+        (r"Use I<the old file> or \fBthe new one\fR.", "Use ‹the old file› or ‹the new one›."),
+        ("A **bold *and* [linked](a.md)** word", "A ‹bold ‹and› ‹linked›› word"),
+        ("{0} No books|{1} One book|[2,*] :count books", "¶ No books¶ One book¶ □ books"),
+        (r"One apple|Many apples\nor pears", "One apple¶Many apples¶or pears"),
+        ("{name}님이 打开%s文件", "□님이 打开□文件"),
+    ],
+)
+def test_the_prose_in_and_around_a_syntax_is_found(text, expected):
+    signs = dict(zip(Kind, "□№◦‹›¶", strict=True))
+    assert hidden(text).fill(signs[span.kind] for span in hidden(text).spans) == expected
 
 
 @given(
@@ -77,7 +114,8 @@ def test_prose_has_no_spans(text):
 )
 def test_masking_loses_nothing(pieces):
     text = "".join(pieces)
-    assert protect_literals(mask(text, compile_patterns([r"a\W", r"1+"])), LANGUAGES).source() == text
+    assert str(hidden(text, [re.compile(r"a\W"), re.compile(r"1+")])) == text
+    assert "".join(protect(text).pieces()) == text
 
 
 @pytest.mark.parametrize(
@@ -98,7 +136,7 @@ def test_masking_loses_nothing(pieces):
     ],
 )
 def test_a_number_may_change_its_form_but_not_its_value(source, right, wrong):
-    (span,) = protect_literals(Masked(source), LANGUAGES).spans
+    (span,) = hide_literals(Segment(source), LANGUAGES).spans
 
     def is_accepted(text):
         return any(text[start:end] == due for start, end, due in find_literal(span, text, LANGUAGES))
@@ -117,9 +155,9 @@ def test_a_number_may_change_its_form_but_not_its_value(source, right, wrong):
     ],
 )
 def test_an_accelerator_keeps_its_key_if_it_can(text, translation, expected):
-    rest, accelerator = take_accelerator(text)
-    at, marker = place_accelerator(translation, accelerator)
-    assert rest == text.replace(accelerator.marker, "")
+    rest, accelerator = take_accelerator(Segment(text))
+    at, marker = place_accelerator(Segment(translation), accelerator)
+    assert rest.text == text.replace(accelerator.marker, "")
     assert translation[:at] + marker + translation[at:] == expected
 
 
@@ -127,17 +165,16 @@ def test_an_accelerator_keeps_its_key_if_it_can(text, translation, expected):
     "text", ["R&D", "Fish & chips", "_Very_ good", "Set max_length", "a&nbsp;b", "x.com?a=1&b=2"]
 )
 def test_these_are_no_accelerators(text):
-    assert take_accelerator(text) == (text, None)
+    assert take_accelerator(Segment(text)) == (Segment(text), None)
 
 
 def test_locale_data_has_a_default_for_a_language_that_it_lacks():
-    found = [(notation(code), currency_name("€", code), conjunction(code)) for code in ("fra_Latn", "xyzzy")]
-    assert found == [(("\u202f", ",", 3), "euro", "et"), (None, "", "")]
+    assert [notation(code) for code in ("fra_Latn", "xyzzy")] == [("\u202f", ",", 3), None]
 
 
 def sentences(text, language):
-    masked = mask(text)
-    return [part.source().strip() for part in masked.cut(sentence_ends(masked, language))]
+    line = merge_spans(protect(text))
+    return [str(part).strip() for part in line.cut(sentence_ends(line, language))]
 
 
 @pytest.mark.parametrize("language", ["en", "de", "fr"])
@@ -168,6 +205,7 @@ def test_a_full_stop_after_any_span_ends_a_sentence_whatever_starts_the_next(lan
     [
         ("en", "See No. %d, e.g. `x`, with Mr. {name}."),
         ("en", "It is 5 m. long."),
+        ("en", "Come at 5 p.m. Monday to room no. 5."),
         ("en", "Add 2 oz. Parmesan cheese."),
         ("en", "The 30 ft. Christmas tree fell."),
         ("de", "Am %d. Tag kam er."),
@@ -177,3 +215,8 @@ def test_a_full_stop_after_any_span_ends_a_sentence_whatever_starts_the_next(lan
 )
 def test_an_abbreviation_or_an_ordinal_ends_no_sentence(language, text):
     assert sentences(text, language) == [text]
+
+
+@pytest.mark.parametrize("first", ["I said no.", "It closed at 5 p.m.", "Bring pens, paper, etc."])
+def test_an_abbreviation_may_end_a_sentence(first):
+    assert sentences(f"{first} Try again.", "en") == [first, "Try again."]

@@ -1,7 +1,7 @@
 """What must stay does, with real models in both engines. The cases are model-written.
 
 A case lists the strings to `keep`, the patterns that its translation `has`, the words that must be `gone`,
-or the plain sentence that it is `like`.
+or the plain sentence that it is `like`. A name may be lost, but not without a warning.
 """
 
 import json
@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from crossdec import Translator
-from crossdec.storage.starter import STARTERS
-from crossdec.text.typography import plain
+from crossdec.storage.folder import STARTERS
+from crossdec.text.form import plain
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]
 T5 = "google-t5/t5-small"
@@ -39,6 +39,8 @@ def found(request):
 def broken(case, found):
     """The rules of the case that its translation breaks."""
     source, text = case["text"], found[case["text"]].text
+    if case["kind"] == "name" and "name" in [warning.kind for warning in found[source].warnings]:
+        return
     in_english_form = re.sub(r"(?<=\d) ?h ?(?=\d\d)", ":", re.sub(r"(?<=\d),(?=\d)", ".", text))
     for kept in case.get("keep", []):
         if source.count(kept) not in (text.count(kept), in_english_form.count(kept)):

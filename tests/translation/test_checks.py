@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossdec import CrossDecError, Translator
-from crossdec.engines.interface import Hypothesis
-from crossdec.translation.alignment_heads import links_by_cooccurrence
+from crossdec.engines import Hypothesis
+from crossdec.translation.alignment import links_by_cooccurrence
 
 LEXICON = {"la": "the", "voiture": "car", "rouge": "red", "est": "is", "ici": "here"}
 
@@ -67,7 +67,7 @@ def test_what_no_retry_mends_is_a_warning(translator, text, answer, expected, ki
 def test_a_low_score_is_a_warning(translator):
     engine = with_engine(translator, looking_up({"The car.": "La voiture."}))
     search = engine.search
-    engine.search = lambda *arguments: [[Hypothesis(best.ids, -3.0)] for (best,) in search(*arguments)]
+    engine.search = lambda *a, **named: [[Hypothesis(best.ids, -3.0)] for (best,) in search(*a, **named)]
     assert checked(translator, "The car.") == ("La voiture.", ["confidence"])
 
 

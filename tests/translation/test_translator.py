@@ -13,10 +13,9 @@ from fake_models import SENTENCES, encode, save_model, tokenizer, with_engine
 from sacrebleu import sentence_chrf
 
 from crossdec import CrossDecConfig, CrossDecForConditionalGeneration, Translator
-from crossdec.engines.interface import Hypothesis
-from crossdec.translation.language_choice import choose_direction
-from crossdec.translation.mbr import pairwise_chrf
-from crossdec.translation.windows import WINDOW_LINES, windows, with_pauses
+from crossdec.engines import Hypothesis
+from crossdec.translation.attempts import pairwise_chrf
+from crossdec.translation.translator import WINDOW_LINES, choose_direction, windows, with_pauses
 
 TEXTS = [*SENTENCES, "", "Hello <b>{name}</b>, see <i>the files</i> at https://example.com. Now!", "dog"]
 
@@ -194,7 +193,7 @@ def test_misuse_is_named(folder, translator):
         (lambda: translator.translate("A dog."), TypeError, "not one string"),
         (lambda: translator.translate(["a", None]), TypeError, "Text 2 is None"),
         (lambda: translator.translate(["caf\udce9"]), ValueError, "not decoded"),
-        (lambda: translator.translate([], beams=0), ValueError, "beams=0"),
+        (lambda: translator.translate([], beams=0), ValueError, "`beams` must be at least 1"),
         (lambda: translator.n_best(["a"], 5, beams=2), ValueError, "at least 5 beams"),
         (lambda: translator.score(["a"], []), ValueError, "1 sources and 0 targets"),
     ]:

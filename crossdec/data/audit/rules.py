@@ -10,10 +10,9 @@ from itertools import product
 
 import regex
 
-from crossdec.text.masking import mask
-from crossdec.text.patterns import link_pattern
-from crossdec.text.spans import Kind
-from crossdec.text.words import UNSPACED
+from crossdec.text.form import UNSPACED
+from crossdec.text.protection import is_link, protect
+from crossdec.text.segment import Kind
 
 MAX_CHARACTERS = 2000  # of one side; the statistical checks read no further
 FEWEST_COPIED_WORDS = 3  # a name or "OK" is often its own translation
@@ -57,8 +56,8 @@ def _placeholders(text: str) -> list[str]:
     """Return a text's variables and tags. Links and attributes are left out, since they may be localised."""
     return sorted(
         f"<{span.name}>" if span.is_tag else span.text
-        for span in mask(text).spans
-        if span.is_tag or (span.kind is Kind.WORD and not link_pattern().search(span.text))
+        for span in protect(text).spans
+        if span.is_tag or (span.kind is Kind.WORD and not is_link(span))
     )
 
 

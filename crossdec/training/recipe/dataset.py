@@ -19,7 +19,7 @@ from crossdec.data.selection import usefulness
 from crossdec.data.word_encoder import IDS, WordEncoder
 from crossdec.direction import Direction
 from crossdec.errors import InputError
-from crossdec.text.typography import plain
+from crossdec.text.form import plain
 from crossdec.training.recipe.cache import digest, file_digests, read_table, write_table
 from crossdec.training.recipe.corpora import Corpora, Languages
 from crossdec.training.recipe.options import Options

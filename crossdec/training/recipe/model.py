@@ -22,7 +22,7 @@ from crossdec.text.languages import find_language
 from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Plan
-from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.translator import choose_direction
 
 logger = logging.getLogger(__name__)
 

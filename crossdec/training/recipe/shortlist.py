@@ -15,7 +15,7 @@ from crossdec.errors import InputError
 from crossdec.storage.shortlist import Shortlist
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.dataset import Encoded
-from crossdec.translation.language_choice import choose_direction
+from crossdec.translation.translator import choose_direction
 
 LIKELY = 0.005  # a translation is listed if it has this share of its source token's
 EXPLAINS = 0.1  # or if that source token accounts for this share of its uses

@@ -44,8 +44,7 @@ from crossdec.training.recipe.dataset import Encoding, probe_ids
 from crossdec.training.recipe.model import SPARE_POSITIONS
 from crossdec.training.recipe.options import REVERSE, Options
 from crossdec.training.recipe.output import BACK_TRANSLATED, DISTILLED, RESULTS, OutputFolder
-from crossdec.translation.language_choice import choose_direction
-from crossdec.translation.translator import Translator
+from crossdec.translation.translator import Translator, choose_direction
 
 logger = logging.getLogger(__name__)
 

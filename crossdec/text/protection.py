@@ -1,0 +1,289 @@
+"""Protection: finding the parts of a text that the model is not to translate.
+
+It says what prose is: words, numbers and ordinary punctuation. Any other run of characters becomes a span,
+whatever its syntax. A syntax is named only if it has prose inside it, may hold spaces, or touches a word.
+
+The patterns read `Segment.shape`, so they see the kinds of the spans that were found before them. A group
+named after a kind finds a span of that kind. Each pattern gives up at a bounded distance or at its own next
+start, which keeps a search linear.
+"""
+
+import html
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import accumulate
+
+import regex
+
+from crossdec.errors import InputError
+from crossdec.text.form import ATOM, ENTITY, INVISIBLE, LETTER, SMALL_WORDS, SPACED, UNSPACED, fold, plain
+from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
+
+logger = logging.getLogger(__name__)
+
+Patterns = Sequence[re.Pattern[str]]  # the user's own
+
+TERM, MESSAGE = "glossary term", "ICU message"  # the names of such spans
+MAX_DEPTH = 4  # to which a syntax may nest in itself
+MAX_BRACED = 200  # characters in a placeholder
+WORD, SYMBOL, OPEN, CLOSE, BREAK = Kind.WORD, Kind.SYMBOL, Kind.OPEN, Kind.CLOSE, Kind.BREAK
+ANY_SPAN = "".join(Kind)
+
+# A run ends at a space, a bracket, a double quote or a tag. It also ends at punctuation beyond ASCII, which
+# no syntax uses, and at a script that writes its words or their endings right beside a placeholder.
+APART = rf"[[\p{{P}}--\p{{ASCII}}]{UNSPACED}\p{{Hangul}}\u30fc\u3000-\u303f\uff00-\uff65]"
+IN_RUN = rf"""[^\s\x1c-\x1f()\[\]"{OPEN}{CLOSE}{BREAK}{APART}]"""
+# It goes on through brackets that close within it and through a value in quotes: f(x), key="a b".
+GOES_ON = rf"""="[^"\n]{{0,200}}"|{IN_RUN}|\({IN_RUN}*+\)|\[{IN_RUN}*+\]"""
+# Chinese puts no space after a link, so its characters count only at the start of a path's part or a value.
+IN_LINK = rf"(?=[{UNSPACED}])(?<=://\S{{1,200}}[/=#{SYMBOL}])[{UNSPACED}]++"
+
+# A run is prose if it is made of these alone.
+PROSE = [
+    r"\b\p{L}(?:\.\p{L}\b)++|Ph\.D",  # an abbreviation
+    rf"(?:(?!\p{{Ll}}{{2}}\p{{Lu}})[[\p{{L}}\p{{M}}\p{{Cf}}]--{APART}])++",  # a word, but not camelCase
+    rf"\((?:e?s|e?n|e)\)|{ENTITY.pattern}",  # more of a word: file(s), caf&eacute;
+    r"\d++(?:[.,:×]\d++)*+|[-−+±](?=\p{Sc}?\.?\d)|\.(?=\d)",  # a number
+    r"(?!\$\d(?!\w|[.,]\d| [mbt]r?illion))\p{Sc}(?=\.?\d)",  # its currency, but $1 is a variable
+    rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z])|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
+    rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
+    rf"""(?<=[\w.%')"”{WORD}{CLOSE}])-++|-++(?!\w)|(?<![^\n])-(?=\p{{Lu}})""",  # a hyphen, but no flag
+    rf"[{WORD}{SYMBOL}]",
+]
+NOT_PROSE = rf"(?={IN_RUN})(?:(?:{'|'.join(PROSE)})++(?!{GOES_ON})(*SKIP)(*FAIL)|(?:{GOES_ON}|{IN_LINK})++)"
+# What is still prose at the two ends of such a run, as in "Loading...%d" and "%s's".
+PROSE_BEFORE = rf"(?:\p{{L}}*+(?:\.{{3}}|'(?!\w))|'|\p{{Lu}}\p{{Ll}}++:(?=[%{WORD}]))*+"
+PROSE_AFTER = r"(?r)(?:'s)?(?:[.,:!?']|(?<!&#?\w+);)*+"
+
+ELEMENT_TEXT = r"(?:(?!</?(?P=tag)\b).)*+"
+NOT_TRANSLATED = r"""(?=\s[^<>]*(?:translate\s*=\s*["']?no\b|\bnotranslate\b))"""
+CODE = [
+    # An element that is kept with all that it holds
+    rf"(?s)(?P<WORD><(?P<tag>\w++)(?:(?<=<(?i:code|kbd|samp|var|tt|pre|script|style))|{NOT_TRANSLATED})"
+    rf"{ELEMENT_TEXT}(?:<(?P=tag){ELEMENT_TEXT}</(?P=tag)>{ELEMENT_TEXT})*+</(?P=tag)>)",
+    r"(?P<WORD>\[(?P<tag>code|kbd)\].{1,500}?\[/(?P=tag)\])",
+    # Backticks hold prose only in a link of reStructuredText: `the guide <address>`_
+    r"(?P<OPEN>(?P<role>:(?:ref|doc):)?(?<![\w`])`)\w[^`<]*(?P<CLOSE> <[^`<>]++>`(?(role)|__?))",
+    r"(?s)(?P<WORD>`[^\s`']{1,100}'(?!\w)|(?<!`)(?P<ticks>`{1,4}+)(?!`)(?:(?!(?P=ticks)).)++(?P=ticks))",
+    # The counts before each plural form: {0} No books|[1,*] Some books
+    r"(?P<BREAK>(?:\||^(?=.*\|[{\[]\d))(?:\{\d+\}|\[\d+,[\d*]+\]))",
+]
+SELECTOR = re.compile(r"\{\s*(\w+)\s*,\s*(plural|selectordinal|select)\s*,")  # starts an ICU message
+
+TAG_NAME = r"(?P<name>[a-zA-Z][\w:.\-]*+|\d++(?=/?>))"
+ATTRIBUTES = r"""(?:\s(?:"[^"<]*"|'[^'<]*'|[^<>])*+)?"""
+BLOCKS = (
+    "address|article|aside|blockquote|body|br|caption|dd|div|dl|dt|figcaption|figure|footer|form|h[1-6]|head"
+    "|header|hr|html|li|link|main|meta|nav|ol|option|p|pre|script|section|select|style|summary|table|tbody|td"
+    "|tfoot|th|thead|title|tr|ul"
+)
+LINK_TARGET = r"""\((?:[^()\s\[]|\([^()\s]*+\))*+(?: "[^"\n]{0,300}")?\)|\[[^\[\]\n]{0,100}\]"""
+MARKUP = [
+    # POD and roff: C<code>, B<bold>, \fBbold\fR
+    r"(?P<WORD>\b[CEFLSXZ]<(?:< .{1,200}? >|(?!/|br\b)[^<>\n]++)>)",
+    r"(?P<OPEN>\b[BI]<)(?!/|br\b)[^<>]++(?P<CLOSE>>)",
+    r"(?P<OPEN>\\f[BI])(?:(?!\\f).)++(?P<CLOSE>\\f[RP])",
+    # HTML and XML
+    rf"(?s)(?P<BREAK><!--(?:(?!<!--).)*?-->|<[!?][a-zA-Z][^<>]*>|</?(?i:{BLOCKS}){ATTRIBUTES}/?>)",
+    rf"(?P<SYMBOL><(?i:img|input|wbr){ATTRIBUTES}>|<{TAG_NAME}{ATTRIBUTES}/?(?<=/)>)"
+    rf"|(?P<OPEN><{TAG_NAME}{ATTRIBUTES}>)|(?P<CLOSE></{TAG_NAME}\s*>)",
+    # A Windows path, whose folders may have spaces. Then escapes: \n, \*, and a terminal's colours.
+    r"(?P<WORD>(?:\b[A-Za-z]:|%\w{1,40}%|(?<!\S)[\\.])\\(?:[\w.\-]++(?: [\w.\-()]++){0,3}?\\)*+[\w\-]*+)",
+    rf"(?P<BREAK>(?<![^\s\w.,:;!?)'{ANY_SPAN}])(?:\\[nrt])++)|(?P<SYMBOL>\\[*_`\[\]#]|\x1b\[[\d;]*+m)",
+    # Tags in square brackets, which touch their words: [b]bold[/b]
+    rf"(?P<OPEN>\[[^\s\[\]]++\])(?=[\w{WORD}{OPEN}])[^\[\]\n]++(?<=\S)(?P<CLOSE>\[[^\s\[\]]++\])",
+    # Markdown's links and emphasis
+    rf"(?P<OPEN>!?\[)[^\[\]]*+(?P<CLOSE>\](?:{LINK_TARGET}))",
+    rf"""(?P<OPEN>(?=[*_~])(?<![^\s(\["'{ANY_SPAN}{APART}])(?!__[a-z]++__\b)(?P<name>\*{{1,3}}+|_{{1,3}}+|~~))"""
+    rf"(?=\S).{{1,500}}?(?<!\s|(?P=name))(?P<CLOSE>(?P=name))(?![{SPACED}*])",
+    # A call with several arguments, and a name between colons: $t(cats, 2), :smile:
+    r"(?P<WORD>(?:[$%@]|\b[a-z_])\w{0,60}+\((?=[^()]*[,=] )[^()\n]{1,200}\)|(?<!\w):[a-z][\w+\-]*+:(?!\w))",
+    # A bar between cells or plural forms
+    rf"(?P<BREAK>(?<!\S)\|++(?!\S)|\|(?<=(?<!\S):?\p{{L}}{{1,40}}[.!?]?\|)(?=[:{WORD}]|\p{{L}}++(?![^\s.!?])))",
+    # A footnote, an accelerator as Chinese writes it, a required field, and the start of a literal block
+    r"(?P<SYMBOL>\[(?:\^\w{1,30}|\d[\d,]{0,30})\]|\([&_][A-Z\d]\)|\*(?<=\b\p{Lu}\p{Ll}+\*)(?![^\s:.,])|::$)",
+]
+HAS_MARKUP = re.compile(r"[<`{\[(*_~\\|:]")  # most sentences have none, and need not wait for its patterns
+
+PICTOGRAPH = r"[[\p{So}\p{Extended_Pictographic}•‣†‡¶]--°][\ufe0e\ufe0f\p{Emoji_Modifier}\p{Cf}]*+"
+EMOJI = rf"(?P<SYMBOL>(?:{PICTOGRAPH}|[#*\d]\ufe0f?\u20e3)++)"
+# An entity, or a sign for "and" or "or". The slash of "50 km/h" belongs to its number.
+SIGN = rf"{ENTITY.pattern}|(?:&|/(?<!\d\s?\p{{L}}{{1,4}}/))(?<=\p{{L}}.)(?=\p{{L}})"
+READABLE_SIGN = regex.compile(r"[!-~\p{Sm}\p{Sc}]{1,2}")
+
+# What is spelled like prose and is none: a date's pattern, and a path of more parts than "and/or".
+DATE_FIELD = r"(?:y{1,4}|Y{2,4}|M{1,4}|[dD]{1,4}|E{1,4}|[hH]{1,2}|mm|ss)\b"
+SURE_DATE_FIELD = r"(?:yy++|YY++|MM++|dd++|DD++|HH|hh|(?<=:)mm)\b"
+LOOKALIKES = [
+    rf"(?P<WORD>\b(?:{DATE_FIELD}[-/.:,]? ?){{0,6}}{SURE_DATE_FIELD}(?:[-/.:,]? ?{DATE_FIELD})*+(?: a$)?)",
+    r"(?P<WORD>(?<![\w/])[a-z]++(?:/[a-z]++){2,})",
+]
+# A package's name, such as markdown-it-container. An English compound has a small word or a typical ending.
+HYPHENATED_NAME = (
+    rf"(?P<WORD>(?<![\w\-])(?:(?!(?:{'|'.join(sorted(SMALL_WORDS))}|than|so|not|year)\b)[a-z]++-){{2,}}"
+    r"[a-z]++(?<!ed|ing|ly|old|like|free|term|time|all)(?![\w\-]))"
+)
+
+SPANS = rf"[{WORD}{SYMBOL}](?:[ ,:]{{0,2}}[{WORD}{SYMBOL}]){{0,8}}"
+MERGES = [
+    rf"(?P<WORD>{OPEN}{WORD}{CLOSE})|(?P<SYMBOL>{OPEN}{SYMBOL}?{CLOSE})",
+    rf"(?P<WORD>{WORD}(?:[x\-:,{SYMBOL}]?{WORD})++|\b[a-z]{WORD}|{WORD}[a-z]{{1,3}}\b)",  # v{n}, {width}px
+    # Single quotes may be an escape, as in '{'. In brackets, a placeholder has no part in the grammar.
+    rf"(?P<WORD>(?<![\w'])'++{SPANS}'++(?!\w))|(?P<SYMBOL>\({SPANS}\)|\[{SPANS}\])",
+]
+
+
+def protect(text: str, patterns: Patterns = ()) -> Segment:
+    """The text with a span for all that is not prose."""
+    return hide_non_prose(hide_code(Segment.of([text]), patterns))
+
+
+def hide_code(segment: Segment, patterns: Patterns = ()) -> Segment:
+    """The first step of protection: hide what the user's patterns match, code, and all that is in braces."""
+    matches = (match for pattern in patterns for match in pattern.finditer(segment.text))
+    segment = segment.hide(Found(*match.span(), WORD) for match in matches)
+    if not HAS_MARKUP.search(segment.text):
+        return segment
+    segment = _hide_matches(segment, CODE)
+    return segment.hide(_braced(segment.text))
+
+
+def hide_non_prose(segment: Segment, glossary: "Glossary | None" = None, language: str = "") -> Segment:
+    """The second step: hide markup, the glossary's terms, and every run that is not prose."""
+    if HAS_MARKUP.search(segment.text):
+        segment = _hide_matches(segment, MARKUP)
+        segment = segment.hide(_tags_used_as_words(segment))
+    segment = _hide_matches(segment, [EMOJI])
+    if glossary:  # a term may hold signs, but it is not looked for inside a link or an identifier
+        inside = {at for run in _other_runs(segment) for at in range(run.start + 1, run.end)}
+        segment = segment.hide(term for term in glossary.find(segment.text) if inside.isdisjoint(term[:2]))
+    segment = _hide_matches(segment, [*LOOKALIKES, HYPHENATED_NAME] if language == "en" else LOOKALIKES)
+    segment = segment.hide(_signs(segment))
+    return segment.hide(_other_runs(segment))
+
+
+def merge_spans(segment: Segment) -> Segment:
+    """The last step: make one span of those that have nothing to translate between them."""
+    return _hide_matches(segment, MERGES) if segment.spans else segment
+
+
+def is_link(span: Span) -> bool:
+    """Whether it is an address or a file's name, which would take in any character that touched it."""
+    return span.kind is WORD and bool(re.match(r"[^`<{]*(?:://|\w\.[a-zA-Z]{2})", span.text))
+
+
+def closing_braces(text: str) -> dict[int, int]:
+    """From the offset of each `{` that is closed to that of its `}`. A brace in single quotes is neither."""
+    closing, unclosed = {}, []
+    for match in re.finditer(r"'[{}]'|[{}]", text):
+        if match[0] == "{":
+            unclosed.append(match.start())
+        elif match[0] == "}" and unclosed:
+            closing[unclosed.pop()] = match.start()
+    return closing
+
+
+@cache
+def _compiled(pattern: str) -> regex.Pattern[str]:
+    """Patterns are compiled when first needed, since all of them would take a tenth of a second."""
+    return regex.compile(pattern, regex.V1)
+
+
+def _hide_matches(segment: Segment, patterns: list[str]) -> Segment:
+    """Apply the patterns in turn, each again for as long as it finds something around its last spans."""
+    for pattern in patterns:
+        for _ in range(MAX_DEPTH):
+            if not (found := list(_matches(pattern, segment))):
+                break
+            segment = segment.hide(found)
+    return segment
+
+
+def _matches(pattern: str, segment: Segment) -> Iterator[Found]:
+    for match in _compiled(pattern).finditer(segment.shape):
+        groups = match.groupdict()
+        name = (groups.get("name") or groups.get("OPEN") or "").lower()
+        yield from (Found(*match.span(kind.name), kind, name) for kind in Kind if groups.get(kind.name))
+
+
+def _braced(text: str) -> Iterator[Found]:
+    for start, end in closing_braces(text).items():
+        if SELECTOR.match(text, start):
+            yield Found(start, end + 1, WORD, MESSAGE)
+        elif end - start < MAX_BRACED:
+            yield Found(start, end + 1, WORD)
+
+
+def _tags_used_as_words(segment: Segment) -> Iterator[Found]:
+    """Find what looks like a tag, but is never closed and touches no word: "Enter <name> here"."""
+    for span, hole in segment.holes.items():
+        is_lone = span.kind is OPEN and span not in segment.partners
+        if is_lone and span.output and not segment.text[hole + 1 : hole + 2].isalnum():
+            yield Found(hole, hole + 1, WORD)
+
+
+def _signs(segment: Segment) -> Iterator[Found]:
+    """An entity for a letter or an apostrophe in a word, as in `caf&eacute;`, is left to be translated."""
+    for match in _compiled(SIGN).finditer(segment.text):
+        (start, end), character = match.span(), html.unescape(match[0])
+        is_in_word = LETTER.search(segment.text[max(0, start - 1) : start] + segment.text[end : end + 1])
+        if not (is_in_word and (character.isalpha() or character in f"'’{INVISIBLE}")):
+            yield _symbol(start, end, character)
+
+
+def _other_runs(segment: Segment) -> Iterator[Found]:
+    """Find the runs that are not prose. One that is signs alone is a symbol, unless it is a count's `#`."""
+    shape = segment.shape
+    for run in _compiled(NOT_PROSE).finditer(shape):
+        before, after = _compiled(PROSE_BEFORE).match(run[0]), _compiled(PROSE_AFTER).match(run[0])
+        assert before and after  # both match the empty string
+        start, end = run.start() + before.end(), run.start() + after.start()
+        text = shape[start:end]
+        is_word = WORD in text or text == "#" or any(map(str.isalnum, text))
+        yield Found(start, end, WORD) if is_word else _symbol(start, end, text)
+
+
+def _symbol(start: int, end: int, text: str) -> Found:
+    """The model reads a short sign such as `&` or `<=`, since the sentence needs it."""
+    return Found(start, end, SYMBOL, reading=text if READABLE_SIGN.fullmatch(text) else "")
+
+
+class Glossary:
+    """Terms that come out as the user gave them. Only the capitals in a term must match in case."""
+
+    def __init__(self, entries: Iterable[tuple[str, str]]) -> None:
+        self._entries: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+        self._lengths: dict[str, set[int]] = defaultdict(set)  # of the terms that start with a word
+        clashes = []
+        for term, translation in entries:
+            term, translation = " ".join(plain(term).split()), " ".join(translation.split())
+            if not term or not translation or HOLE in term:
+                raise InputError(f"The glossary entry {term!r} → {translation!r} lacks a side; complete it.")
+            key = tuple(map(fold, ATOM.findall(term)))
+            if self._entries[key].setdefault(term, translation) != translation:
+                clashes.append(term)
+            self._lengths[key[0]].add(len(key))
+        if clashes:
+            message = "The glossary repeats %d terms with another translation, such as %r; the first is used."
+            logger.warning(message, len(clashes), clashes[0])
+
+    def find(self, text: str) -> Iterator[Found]:
+        """Find every term that the text has as whole words. They may overlap."""
+        atoms = ATOM.findall(text)
+        # A term reaches across a space, but not across a line break or a tab.
+        keys = [atom if atom.isspace() and atom.strip(" \xa0") else fold(atom) for atom in atoms]
+        offsets = [0, *accumulate(map(len, atoms))]
+        for first, key in enumerate(keys):
+            for length in self._lengths.get(key, ()):
+                start, end = offsets[first], offsets[min(first + length, len(keys))]
+                if translation := self._translation(tuple(keys[first : first + length]), text[start:end]):
+                    yield Found(start, end, WORD, TERM, output=translation)
+
+    def _translation(self, key: tuple[str, ...], found: str) -> str | None:
+        """`apple` matches `Apple` and `APPLE`, but `Apple` does not match `apple`. More capitals win."""
+        spellings, found = self._entries.get(key, {}), " ".join(plain(found).split())
+        fitting = [t for t in spellings if all(a == b for a, b in zip(t, found, strict=False) if a.isupper())]
+        return spellings[max(fitting, key=lambda term: sum(map(str.isupper, term)))] if fitting else None

@@ -1,0 +1,152 @@
+"""What is tried, and in which order, when a sentence's translation has a fault."""
+
+import re
+import string
+from collections.abc import Callable
+from itertools import islice
+
+from crossdec.text.numbers import DIGIT, has_number_words
+from crossdec.text.segment import Found, Kind, Segment, Span
+from crossdec.text.sentences import halves
+from crossdec.translation import checks
+from crossdec.translation.attempts import Attempt, Request, Searcher, Settings
+from crossdec.translation.checks import Fault
+from crossdec.translation.options import SearchOptions
+from crossdec.translation.prompt import Mark, choose_marks, make_prompt
+
+MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
+NO_REPEAT = 4  # tokens, after a loop
+QUOTED = """(?<!\\w)(["“«„‘']\\s?){}(\\s?["”»“’'])(?!\\w)"""
+
+
+class History:
+    """The attempts at one sentence. Each retry is a method, which returns its requests if it applies."""
+
+    def __init__(self, searcher: Searcher, beams: int, first: Attempt) -> None:
+        self.searcher, self.beams = searcher, beams
+        self.asked = [Request(first.prompt)]
+        self.attempts = [first]
+        self.best = [first]  # or one for each half
+
+    def add(self, requests: list[Request], attempts: list[Attempt]) -> None:
+        """Record a retry. It is the best so far if it has the least faults, and then the best score."""
+        self.asked += requests
+        self.attempts += attempts
+        self.best = min(
+            self.best,
+            attempts,
+            key=lambda own: (sum(one.cost for one in own), -min(one.score for one in own)),
+        )
+
+    def without_added_stop(self) -> list[Request]:
+        """A model that answers without a full stop may never have seen one."""
+        prompt, has_stop = self.best[0].prompt, self.best[0].has_stop
+        if has_stop or not prompt.stop:
+            return []
+        return [
+            Request(make_prompt(prompt.sentence, prompt.marks, self.searcher.vocabulary.cost, add_stop=False))
+        ]
+
+    def without_quotation_marks(self) -> list[Request]:
+        """Quoted words that were only copied are read bare. Alignment puts the model's marks around them."""
+        sentence, found = self.best[0].prompt.sentence, []
+        for words in self._details(checks.COPIED_QUOTATION):
+            pattern = QUOTED.format(re.escape(words))
+            ours, theirs = re.search(pattern, sentence.text), re.search(pattern, self.best[0].finished.text)
+            if ours and theirs:
+                found.append(Found(*ours.span(1), Kind.OPEN, words, output=theirs[1]))
+                found.append(Found(*ours.span(2), Kind.CLOSE, words, output=theirs[2]))
+        if not found:
+            return []
+        return [self._request(sentence.hide(found), self.best[0].prompt.marks)]
+
+    def with_marks_for_losses(self) -> list[Request]:
+        """A number or a name that was lost gets a mark, like any other span."""
+        if not self._is_faulty:
+            return []
+        sentence = self.best[0].prompt.sentence
+        names = (
+            re.finditer(rf"\b{re.escape(name)}\b", sentence.text) for name in self._details(checks.LOST_NAME)
+        )
+        sentence = sentence.hide(Found(*match.span(), Kind.WORD) for matches in names for match in matches)
+        return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
+
+    def with_other_marks(self) -> list[Request]:
+        """A mark that was lost gives way to a letter if it was a placeholder or a number, or to a number."""
+        last = self.attempts[-1]
+        if not (self._is_faulty and last.lost):
+            return []
+        sentence = last.prompt.sentence
+        if last.prompt.marks.keys().isdisjoint(last.lost):
+            return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
+        marks = choose_marks(
+            sentence, [], self.searcher.languages[0], lost=self._lost, swap=not last.prompt.placeholders
+        )
+        return [self._request(sentence, marks)]
+
+    def without_marks(self) -> list[Request]:
+        """A model that cannot copy reads only the sentence's own words. Alignment places the spans."""
+        first = self.attempts[0].prompt
+        return [self._request(first.sentence, {})] if self._is_faulty and first.marks else []
+
+    def in_halves(self) -> list[Request]:
+        """A model that loses its way in a long sentence may manage each half."""
+        parts = halves(self.attempts[0].prompt.sentence) if self._is_faulty else []
+        return [self._request(half, self.searcher.marks(half, self._lost)) for half in parts[::2]]
+
+    @property
+    def _is_faulty(self) -> bool:
+        return self.best[0].cost >= 1
+
+    @property
+    def _lost(self) -> set[Span]:
+        return {span for attempt in self.attempts for span in attempt.lost}
+
+    def _details(self, *wanted: Fault) -> list[str]:
+        """The details of these faults in all attempts so far."""
+        templates = [fault.template for fault in wanted]
+        return [fault.detail for one in self.attempts for fault in one.faults if fault.template in templates]
+
+    def _request(self, sentence: Segment, marks: dict[Span, Mark]) -> Request:
+        """A search that rules out what earlier ones invented: signs, loops, and digits where none are due."""
+        add_stop = bool(self.best[0].prompt.stop)
+        prompt = make_prompt(sentence, marks, self.searcher.vocabulary.cost, add_stop=add_stop)
+        invented = set("".join(self._details(checks.INVENTED_SIGN, checks.INVENTED_PLACEHOLDER)))
+        banned = invented.intersection(string.punctuation) - set(prompt.text)
+        if self._details(checks.INVENTED_NUMBER) and not DIGIT.search(prompt.text):
+            banned.update("" if has_number_words(sentence.text, self.searcher.locales[0]) else string.digits)
+        checked = self.beams if len(sentence.text) <= MAX_WIDENED else 1
+        no_repeat = NO_REPEAT if self._details(checks.LOOPED) else 0
+        return Request(prompt, Settings(checked, "".join(sorted(banned)), no_repeat))
+
+
+RETRIES: list[Callable[[History], list[Request]]] = [
+    History.without_added_stop,
+    History.without_quotation_marks,
+    History.with_marks_for_losses,
+    History.with_other_marks,
+    History.without_marks,
+    History.in_halves,
+]
+
+
+def best_attempts(
+    searcher: Searcher, sentences: list[Segment], options: SearchOptions
+) -> list[list[Attempt]]:
+    """For each sentence, the least faulty attempt, or one for each of its halves."""
+    first = [Request(make_prompt(one, searcher.marks(one), searcher.vocabulary.cost)) for one in sentences]
+    histories = [History(searcher, options.beams, attempt) for attempt in searcher.attempts(first, options)]
+    for retry in RETRIES:
+        plans = [(history, retry(history)) for history in histories]
+        # The same request would get the same answer.
+        plans = [
+            (history, requests)
+            for history, requests in plans
+            if requests and requests[0] not in history.asked
+        ]
+        attempts = iter(
+            searcher.attempts([request for _, requests in plans for request in requests], options)
+        )
+        for history, requests in plans:
+            history.add(requests, list(islice(attempts, len(requests))))
+    return [history.best for history in histories]
