@@ -4,9 +4,14 @@ No other code knows an old format. Nothing here imports the trainer or the recip
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from crossdec.errors import InputError
+
 Stored = dict[str, Any]  # parsed JSON
+
+SETTINGS_VERSION = 2
 
 
 def migrate_checkpoint(state: Stored) -> Stored:
@@ -17,10 +22,12 @@ def migrate_checkpoint(state: Stored) -> Stored:
     return state
 
 
-def migrate_recipe(settings: Stored, defaults: Stored) -> Stored:
+def migrate_recipe(settings: Stored, defaults: Stored, folder: Path) -> Stored:
     """Returns the options in a settings.json by flag. One that did not exist then has its default."""
-    recipe = defaults | settings["recipe"]
-    if "format_version" not in settings and recipe["--from"] == "starter":  # there was only one starter
+    version, recipe = settings.get("format_version", 1), defaults | settings["recipe"]
+    if version > SETTINGS_VERSION:
+        raise InputError(f"{folder} holds a run of a newer version; upgrade crossdec.")
+    if version == 1 and recipe["--from"] == "starter":  # there was only one starter
         recipe["--from"] = "starter-tatoeba"
     return recipe
 

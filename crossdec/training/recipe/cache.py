@@ -98,7 +98,7 @@ def file_digests(files: Iterable[Path]) -> list[tuple[str, str]]:
     found = []
     for path in sorted(files):
         with path.open("rb") as file:
-            found.append((path.name, hashlib.file_digest(file, xxh3_128).hexdigest()))  # type: ignore[arg-type]
+            found.append((path.name, hashlib.file_digest(file, xxh3_128).hexdigest()))
     return found
 
 

@@ -107,7 +107,11 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     )
 
     valid: list[str] | None = option(
-        None, Several(text, "CORPUS"), "validation pairs (default: hold some out)", stored=False, group="data"
+        None,
+        Several(text, "CORPUS"),
+        "validation pairs; may be repeated (default: hold some out)",
+        stored=False,
+        group="data",
     )
     pairs: list[tuple[str, str]] | None = option(
         None,
@@ -122,7 +126,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     )
     cache: bool = option(True, switch, "keep no prepared copy of the corpora", stored=False)
     monolingual: list[str] | None = option(
-        None, Several(text, "FILE"), "target-language text, to back-translate", tags=[STEPS]
+        None, Several(text, "FILE"), "target-language text to back-translate; may be repeated", tags=[STEPS]
     )
     teacher: str | None = option(
         None, model_name, "also learn from this model's translations and distribution", tags=[STEPS, MODEL]
@@ -144,7 +148,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         "the weights in a final stage, where 0 leaves a corpus out",
         tags=[STEPS, PER_CORPUS],
     )
-    final_share: float | None = step_option(None, SHARE, "of the budget, for a final stage (default: 0.2)")
+    final_share: float | None = step_option(None, SHARE, "a final stage's share of the budget (default: 0.2)")
     select: bool = step_option(True, switch, "draw from all pairs, however short the budget")
     augment: Mapping[str, float] | None = step_option(
         None,
@@ -166,7 +170,9 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         None, Choice("bleu", "chrf", "exact", "loss"), "picks the best model (default: bleu; text2text: chrf)"
     )
     patience: int | None = step_option(None, Whole(1, MOST_STEPS), "stop after N validations with no gain")
-    average_last: float = step_option(AVERAGE_LAST, SHARE, "end on the mean weights over this much of a run")
+    average_last: float = step_option(
+        AVERAGE_LAST, SHARE, "end on the mean of the weights over this last share of the budget"
+    )
     seed: int = option(0, Whole(0, 2**32 - 1), "fixes the weights, batches and dropout", tags=[REVERSE])
     save_steps: int | None = step_option(
         None, Whole(1, MOST_STEPS), "also write a checkpoint every N steps, and keep the last", stored=False
@@ -182,7 +188,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         None, Several(text, "NAME"), "one of transformers' loggers, such as tensorboard", stored=False
     )
     license: str | None = option(
-        None, text, "for the card, such as mit (default: that of --from)", stored=False
+        None, text, "licence for the model card, such as cc-by-4.0 (default: that of --from)", stored=False
     )
     shortlist: bool | None = option(
         None, switch, "learn a lexical shortlist (default: only for a new translator)", stored=False
@@ -217,7 +223,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     preset: str | None = shape_option(
         None,
         Choice("tiny", "small", "base", "big", "fast"),
-        "the shape",
+        "a named shape",
         group="model (default: chosen from the corpus, the budget and the device)",
     )
     vocab_size: int | None = shape_option(
@@ -227,20 +233,28 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         excludes=NEW_MODEL | {"tokenizer": "the tokenizer has a size already"},
     )
     tokenizer: str | None = shape_option(None, model_name, "a folder or Hub model to take the tokenizer from")
-    d_model: int | None = shape_option(None, Whole(1, 32_768), "width")
+    d_model: int | None = shape_option(None, Whole(1, 32_768), "the model's width")
     encoder_layers: int | None = shape_option(None, Whole(1, 256), "the encoder's depth")
-    decoder_layers: int | None = option(None, Whole(1, 256), "with --from, cut MODEL's decoder and heal it")
+    decoder_layers: int | None = option(
+        None, Whole(1, 256), "the decoder's depth; with --from, cut MODEL's decoder down and heal it"
+    )
     ffn_dim: int | None = shape_option(None, Whole(1, 262_144), "width of the feed-forward layers")
     heads: int | None = shape_option(None, Whole(1, 1024), "attention heads")
-    dropout: float | None = option(None, SHARE, "grows with the passes over the corpus", tags=[REVERSE])
-    learning_rate: float | None = option(None, Number(above=0, high=10), "the peak", tags=[STEPS, REVERSE])
-    warmup_steps: int = step_option(WARMUP_STEPS, Whole(0, MOST_STEPS), "but at most a tenth of the budget")
-    decay_share: float = step_option(DECAY_SHARE, Number(0, 1), "of the budget, in which the rate falls to 0")
+    dropout: float | None = option(None, SHARE, "share of the activations to drop", tags=[REVERSE])
+    learning_rate: float | None = option(
+        None, Number(above=0, high=10), "the peak learning rate", tags=[STEPS, REVERSE]
+    )
+    warmup_steps: int = step_option(
+        WARMUP_STEPS, Whole(0, MOST_STEPS), "steps in which the rate rises, but at most a tenth of the budget"
+    )
+    decay_share: float = step_option(
+        DECAY_SHARE, Number(0, 1), "last share of the budget, in which the rate falls to 0"
+    )
     batch_tokens: int | None = option(
         None, Whole(1, 2**24), "tokens in one update, over all processes", tags=[STEPS, REVERSE]
     )
-    label_smoothing: float = step_option(LABEL_SMOOTHING, SHARE, "of a label, spread over all tokens")
-    weight_decay: float | None = step_option(None, SHARE, "grows with the passes over the corpus")
+    label_smoothing: float = step_option(LABEL_SMOOTHING, SHARE, "share of a label spread over all tokens")
+    weight_decay: float | None = step_option(None, Number(0, below=1), "strength of the weight decay")
     reverse_first: float | None = step_option(
         None,
         SHARE,

@@ -27,7 +27,7 @@ from crossdec.system.devices import choose_device, has_bfloat16
 from crossdec.system.processes import allowed_cores
 from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
-from crossdec.training.migrations import migrate_plan, migrate_recipe
+from crossdec.training.migrations import SETTINGS_VERSION, migrate_plan, migrate_recipe
 from crossdec.training.recipe import dataset, fitting, synthetic
 from crossdec.training.recipe import model as models
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
@@ -49,7 +49,6 @@ logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 
-FORMAT_VERSION = 2  # of settings.json
 VALID_SHARE = 0.01  # a large validation set is thinned to this share of the text that the run trains on
 
 
@@ -141,10 +140,8 @@ class Run:
     def resumed_plan(self) -> Plan:
         """Checks this run against the stored one and takes its plan, since machines plan differently."""
         options, corpora, folder, stored = self.options, self.corpora, self.folder, self.stored
-        if stored.get("format_version", 1) > FORMAT_VERSION:
-            raise InputError(f"{folder.path} holds a run of a newer version; upgrade crossdec.")
         defaults = Options(corpora=options.corpora, output=options.output)
-        earlier = migrate_recipe(stored, defaults.recipe())
+        earlier = migrate_recipe(stored, defaults.recipe(), folder.path)
         if (options.batch_tokens or 0) <= stored["plan"]["batch_tokens"]:  # only smaller micro-batches
             self.recipe["--batch-tokens"] = earlier["--batch-tokens"]
         was = replace(defaults, minutes=earlier["--minutes"], max_steps=earlier["--max-steps"])
@@ -263,7 +260,7 @@ class Run:
         trainer, shortlist, facts = self.make_trainer()
         place, unfinished = Path(trainer.args.output_dir), self.stored and not folder.finished()
         settings = {
-            "format_version": FORMAT_VERSION,
+            "format_version": SETTINGS_VERSION,
             "corpora": options.corpora,
             "valid": options.valid,
             "recipe": self.recipe,

@@ -196,21 +196,8 @@ def test_a_model_is_replaced_only_when_asked_and_only_by_a_finished_one(
 
 
 def test_one_model_learns_several_directions(tmp_path):
-    assert (
-        run(
-            "train",
-            CORPUS,
-            "--pairs",
-            "en-fr,fr-en",
-            *VALID,
-            *LEARNS,
-            "--max-steps",
-            400,
-            "--output",
-            tmp_path,
-        )
-        == 0
-    )
+    options = ["--max-steps", 400, "--output", tmp_path]
+    assert run("train", CORPUS, "--pairs", "en-fr,fr-en", *VALID, *LEARNS, *options) == 0
     assert min(results(tmp_path)[f"eval_bleu_{pair}"] for pair in ("en-fr", "fr-en")) > 80
     assert plain_generate(tmp_path, "She sees a black cat") == "Elle voit un chat noir"
     assert Translator(tmp_path, target_lang="en").translate(["Elle voit un chat noir"]) == [
@@ -236,40 +223,13 @@ def test_each_corpus_may_hold_some_of_the_pairs_and_a_new_task_forgets_them(tmp_
     assert run("train", *corpora, "--pairs", "en-fr,en-de", *SMALL, "--max-steps", 0, "--output", both) == 0
     assert AutoConfig.from_pretrained(both).language_token_ids == {"fr": 19, "de": 20}
 
-    assert (
-        run(
-            "train",
-            corpora[1],
-            "--from",
-            both,
-            "--target-lang",
-            "German",
-            "--max-steps",
-            0,
-            "--output",
-            tuned,
-        )
-        == 0
-    )
+    options = ["--max-steps", 0, "--output", tuned]
+    assert run("train", corpora[1], "--from", both, "--target-lang", "German", *options) == 0
     assert AutoConfig.from_pretrained(tuned).language_pairs == [["en", "de"], ["en", "fr"]]
     assert AutoModelForSeq2SeqLM.from_pretrained(tuned).generation_config.forced_bos_token_id == 20
 
-    assert (
-        run(
-            "train",
-            CORPUS,
-            "--from",
-            both,
-            "--task",
-            "text2text",
-            "--max-steps",
-            0,
-            "--output",
-            tuned,
-            "--overwrite",
-        )
-        == 0
-    )
+    options = ["--max-steps", 0, "--output", tuned, "--overwrite"]
+    assert run("train", CORPUS, "--from", both, "--task", "text2text", *options) == 0
     model = AutoModelForSeq2SeqLM.from_pretrained(tuned)
     assert (model.config.language_token_ids, model.generation_config.forced_bos_token_id) == ({}, None)
 
@@ -300,24 +260,8 @@ def domain(tmp_path):
 @pytest.mark.parametrize("lora", [[], ["--lora"]])
 def test_fine_tuning_adapts_the_model_and_keeps_its_tokenizer(trained, domain, lora, tmp_path, capsys):
     folder = tmp_path / "tuned"
-    assert (
-        run(
-            "train",
-            domain,
-            "--from",
-            trained,
-            *lora,
-            "--max-steps",
-            60,
-            "--learning-rate",
-            0.01,
-            "--dropout",
-            0,
-            "--output",
-            folder,
-        )
-        == 0
-    )
+    options = ["--max-steps", 60, "--learning-rate", 0.01, "--dropout", 0, "--output", folder]
+    assert run("train", domain, "--from", trained, *lora, *options) == 0
     assert plain_generate(folder, "She sees a black cat") == "Elle voit un chapeau noir"
     assert (folder / "tokenizer.json").read_text() == (trained / "tokenizer.json").read_text()
     before, after = results(folder)["before"]["eval_bleu"], results(folder)["eval_bleu"]
@@ -346,19 +290,8 @@ def test_fine_tuning_that_does_harm_says_so(trained, domain, tmp_path, capsys):
 
 
 def test_a_lora_run_resumes_to_the_same_weights(trained, domain, tmp_path):
-    command = [
-        "train",
-        domain,
-        "--from",
-        trained,
-        "--lora",
-        "--max-steps",
-        6,
-        "--save-steps",
-        4,
-        "--output",
-        tmp_path / "run",
-    ]
+    options = ["--max-steps", 6, "--save-steps", 4, "--output", tmp_path / "run"]
+    command = ["train", domain, "--from", trained, "--lora", *options]
     assert run(*command) == 0
     unbroken = {name: value.clone() for name, value in load_file(tmp_path / "run/model.safetensors").items()}
     shutil.rmtree(tmp_path / "run/checkpoint-6")

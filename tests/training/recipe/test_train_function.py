@@ -136,6 +136,10 @@ def test_a_finished_run_with_more_steps_equals_one_that_had_them_from_the_start(
 def test_a_run_out_of_memory_goes_on_with_a_smaller_batch(tmp_path, monkeypatch, batches):
     settings = {"max_steps": 4, "save_steps": 2, "dropout": 0, "select": False, **TINY}
     crossdec.train(CORPUS, output=tmp_path / "whole", batch_tokens=200, **settings)
+    whole = [batch for batch in batches if batch[0] >= 2]
+
+    def sources(micro_batches):
+        return sorted((step, text) for step, texts, _ in micro_batches for text in texts)
 
     def run_out(self, args, state, control, **others):
         if state.global_step == 3:
@@ -147,7 +151,9 @@ def test_a_run_out_of_memory_goes_on_with_a_smaller_batch(tmp_path, monkeypatch,
             crossdec.train(CORPUS, output=tmp_path / "run", batch_tokens=200, **settings)
     batches.clear()
     crossdec.train(CORPUS, output=tmp_path / "run", batch_tokens=100, resume=True, **settings)
-    assert [step for step, *_ in batches] == [2] * 4 + [3] * 4
+    assert sources(batches) == sources(whole)
+    assert len(batches) > len(whole)
+    assert max(len(texts) for _, texts, _ in batches) < max(len(texts) for _, texts, _ in whole)
     losses = [json.loads((tmp_path / name / "train_results.json").read_text()) for name in ("run", "whole")]
     assert losses[0]["eval_loss"] == pytest.approx(losses[1]["eval_loss"], rel=1e-3)
 
