@@ -162,7 +162,7 @@ def drop_overlap(pairs: Pairs, validation: list[Pairs], *, either_side: bool) ->
     """Drop pairs whose source is in the validation set, or with `either_side` whose target is, too."""
     sides = slice(None) if either_side else slice(1)
     known = np.concatenate([valid.hashes[:, sides].ravel() for valid in validation])
-    overlap = np.isin(pairs.hashes[:, sides], known).any(axis=1)
+    overlap = np.isin(pairs.hashes[:, sides], known).max(axis=1)
     if overlap.all():
         logger.warning("%s: every pair is in the validation set too, so its scores will flatter.", pairs.name)
         return pairs

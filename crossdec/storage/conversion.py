@@ -145,16 +145,3 @@ def _copy_generation(original: PreTrainedModel, model: PreTrainedModel, config: 
         model.generation_config.update(**options)
         if "decoder_start_token_id" in options:
             model.config.decoder_start_token_id = options["decoder_start_token_id"]
-
-
-def __getattr__(name):
-    if name != "convert":
-        raise AttributeError(name)
-    return __import__("importlib").import_module("crossdec.storage.loading").convert
-
-
-assemble, layout_of = _assemble, type
-
-
-def set_default_direction(model, config):
-    _copy_generation(model, model, config)

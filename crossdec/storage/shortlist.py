@@ -42,9 +42,6 @@ class Shortlist:
         start, end = self.sources.searchsorted([token, token + 1])
         return self.targets[start:end].tolist()
 
-    def save(self, folder):
-        write_shortlist(folder, self)
-
 
 def read_shortlist(name: Name, config: "CrossDecConfig") -> Shortlist | None:
     """Return the model's shortlist, unless it has none or its weights have changed since it was learnt."""

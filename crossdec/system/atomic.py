@@ -1,14 +1,13 @@
 """Writing files and folders whole or not at all. A replaced file keeps its mode, its owner and its links."""
 
 import errno
-import io
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import BinaryIO
 
 import filelock
 import xxhash
@@ -16,13 +15,6 @@ import xxhash
 from crossdec.errors import AccessError, ExistsError, NotAFileError
 
 MAX_LINKS = 40  # symbolic links in a chain, as on Linux
-
-
-@contextmanager
-def new_text_file(path: Path) -> Iterator[TextIO]:
-    """Like `new_file`, but yield a UTF-8 text file."""
-    with new_file(path) as binary, io.TextIOWrapper(binary, "utf-8", newline="\n") as file:
-        yield file
 
 
 @contextmanager
@@ -57,17 +49,15 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that becomes `folder` in one step. If that exists, the files move into it."""
-    folder = real_path(folder)
+    """Yield an empty folder that replaces `folder` whole if the block ends without an error."""
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with scratch_folder(folder if folder.exists() else folder.parent, f".{folder.name}-") as fresh:
+    prefix = f".{folder.name}-"
+    with scratch_folder(folder.parent, prefix) as fresh, scratch_folder(folder.parent, prefix) as discarded:
         yield fresh
-        names = finish_files(fresh)
-        if not folder.exists():
-            fresh.rename(folder)
-            return
-        for name in names:
-            move_into_place(fresh / name, folder / name)
+        finish_files(fresh)
+        if folder.exists():
+            folder.rename(discarded / folder.name)
+        fresh.rename(folder)
 
 
 @contextmanager

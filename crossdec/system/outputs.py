@@ -158,8 +158,8 @@ class ClaimedFolder:
         # A copy of the folder that is made of links has other files, and so needs a record of its own.
         if (file := self.path / RECORD).is_symlink() or (file.exists() and file.stat().st_nlink > 1):
             file.unlink()
-        with atomic.new_text_file(file) as text:
-            print(json.dumps(record, indent=2, sort_keys=True), file=text)
+        with atomic.new_file(file) as opened:
+            opened.write(json.dumps(record, indent=2, sort_keys=True).encode() + b"\n")
 
 
 def _read_record(folder: Path) -> tuple[str | None, dict[str, str]]:
@@ -323,6 +323,3 @@ def private_cache(root: Path, name: str) -> Path:
                 "delete it, or keep it on a file system that has permissions."
             ) from error
     return folder
-
-
-Kind, Output = FolderKind, ClaimedFolder

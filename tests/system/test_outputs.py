@@ -12,7 +12,7 @@ import pytest
 
 from crossdec.errors import CrossDecError
 from crossdec.system import atomic
-from crossdec.system.atomic import new_folder, new_text_file
+from crossdec.system.atomic import new_file, new_folder
 from crossdec.system.outputs import RECORD, FolderKind, claim_folder
 
 KIND = FolderKind("model", marks=("weights",), last="config", conflicts=("extra",))
@@ -34,14 +34,8 @@ def write(folder, files, kind=KIND, overwrite=True, keep=()):
 
 def write_file(folder, files):
     for name, text in files.items():
-        with new_text_file(folder / name) as file:
-            file.write(text)
-
-
-def write_folder(folder, files):
-    with new_folder(folder) as scratch:
-        fill(scratch, files)
-        (scratch / "weights").chmod(0o600)
+        with new_file(folder / name) as file:
+            file.write(text.encode())
 
 
 def held(folder):
@@ -94,8 +88,8 @@ def test_a_failed_run_changes_nothing(tmp_path):
         ):
             fill(scratch, {"weights": "2"})
             raise ZeroDivisionError
-    with pytest.raises(ZeroDivisionError), new_text_file(tmp_path / "old" / "weights") as file:
-        file.write("2")
+    with pytest.raises(ZeroDivisionError), new_file(tmp_path / "old" / "weights") as file:
+        file.write(b"2")
         raise ZeroDivisionError
     assert held(tmp_path / "old") == {"weights": "1", "stale": "1"}
     assert not (tmp_path / "new").exists()
@@ -137,8 +131,8 @@ def test_an_output_that_cannot_move_in_is_kept_beside_the_old_one(tmp_path):
 
 
 def test_a_second_run_on_one_output_is_refused(tmp_path):
-    with claim_folder(tmp_path / "a", KIND, overwrite=False), new_text_file(tmp_path / "b") as file:
-        file.write("first")
+    with claim_folder(tmp_path / "a", KIND, overwrite=False), new_file(tmp_path / "b") as file:
+        file.write(b"first")
         with pytest.raises(FileExistsError, match="another run"):
             write(tmp_path / "a", {"weights": "2"})
         with pytest.raises(FileExistsError, match="another run"):
@@ -148,7 +142,7 @@ def test_a_second_run_on_one_output_is_refused(tmp_path):
 
 
 @posix
-@pytest.mark.parametrize("writer", [write, write_file, write_folder])
+@pytest.mark.parametrize("writer", [write, write_file])
 @pytest.mark.parametrize("text", ["2", "a longer text"])
 def test_modes_and_links_are_kept_and_new_files_follow_the_umask(writer, text, tmp_path):
     out, umask = tmp_path / "out", os.umask(0o027)
@@ -165,6 +159,21 @@ def test_modes_and_links_are_kept_and_new_files_follow_the_umask(writer, text, t
     assert (out / "weights").is_symlink() and (out / "config").samefile(tmp_path / "hard")
     assert [(tmp_path / name).read_text() for name in ("soft", "hard", "out/plain")] == [text] * 3
     assert stat.S_IMODE((out / "plain").stat().st_mode) == 0o604
+
+
+@posix
+def test_a_new_folder_replaces_the_old_one_whole_or_not_at_all(tmp_path):
+    out = tmp_path / "deep" / "out"
+    for files in ({"weights": "1", "stale": "1"}, {"weights": "2"}):
+        with new_folder(out) as scratch:
+            fill(scratch, files)
+            (scratch / "weights").chmod(0o600)
+        assert held(out) == files
+    with pytest.raises(ZeroDivisionError), new_folder(out) as scratch:
+        fill(scratch, {"weights": "3"})
+        raise ZeroDivisionError
+    assert held(out) == {"weights": "2"} and list(out.parent.iterdir()) == [out]
+    assert (out / "weights").stat().st_mode & 0o777 == out.stat().st_mode & 0o666
 
 
 @posix

@@ -28,7 +28,7 @@ def read_json(path: Path, reading: Reading) -> Iterator[Pair]:
     with reading.open(path) as text:
         if _is_json_lines(text):
             reading.note("JSON Lines", text.encoding)
-            records = (
+            records: Iterator[Record] = (
                 (f"{text.name}, line {number}", json_format.parse(line, text.name, number))
                 for number, line in enumerate(text.bare_lines(), 1)
                 if line.strip()

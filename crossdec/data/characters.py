@@ -1,1 +1,0 @@
-from crossdec.data.tokenizer import unknown_characters  # noqa  FORWARD

@@ -1,1 +1,0 @@
-from crossdec.data.readers import LanguagesAbsent  # noqa  FORWARD

@@ -1,1 +1,0 @@
-from crossdec.storage.loading import read_tokenizer  # noqa  FORWARD

@@ -1,1 +1,0 @@
-from crossdec.storage import loading  # noqa  FORWARD

@@ -1,1 +1,0 @@
-from crossdec.storage.loading import save_model  # noqa  FORWARD

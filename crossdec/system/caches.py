@@ -1,1 +1,0 @@
-from crossdec.system.outputs import private_cache  # noqa  FORWARD

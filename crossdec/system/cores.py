@@ -1,1 +1,0 @@
-from crossdec.system.processes import allowed_cores  # noqa  FORWARD
