@@ -89,7 +89,6 @@ def _translate(
     from crossdec.translation.translator import windows
 
     search = SearchOptions.from_flags(args).keywords() | {"split": False, "align": False}
-    del search["n_best"]  # FORWARD
     found = []
     hide = None if processes.is_first else True
     with tqdm(total=len(sources), unit=" segments", disable=hide, leave=False) as bar:

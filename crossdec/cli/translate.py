@@ -61,8 +61,6 @@ def run(args: argparse.Namespace) -> None:
     format = choose_format(args.input or STANDARD_INPUT, args.format)
     _check_flags(args, format)
     search = SearchOptions.from_flags(args).keywords()
-    # FORWARD: until Translator's methods take all the options
-    search = {name: value for name, value in search.items() if name != "n_best" and value is not None}
     if format == "text" and not args.previous:
         warnings = _translate_lines(args, search)
     else:

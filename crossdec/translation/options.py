@@ -50,7 +50,7 @@ class TranslatorOptions(EngineOptions, LanguageOptions):
         return {name: getattr(self, name) for name in EngineOptions.declared()}
 
 
-@dataclass(frozen=True)  # FORWARD: kw_only, once translator.py passes keywords
+@dataclass(frozen=True, kw_only=True)
 class SearchOptions(OptionSet):
     """The keywords of a `Translator`'s methods. Without `beams` there are enough for `n_best`."""
 
@@ -62,7 +62,7 @@ class SearchOptions(OptionSet):
         None, Whole(2, 256), "draw N samples, and prefer the translation that is most like them by chrF"
     )
     split: bool = option(True, switch, "translate each line whole, not by sentence")
-    align: bool = False
+    align: bool = False  # whether to find the word alignment; the commands decide that themselves
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,7 +75,3 @@ class SearchOptions(OptionSet):
                 f"The {self.n_best} best translations need at least {self.n_best} beams, not {self.beams}; "
                 "raise `beams`."
             )
-
-
-def check_count(name: str, value: int, least: int, most: int) -> None:  # FORWARD
-    SearchOptions(n_best=value)

@@ -32,6 +32,7 @@ def test_no_split_n_best_and_glossary(run, answering, tmp_path):
     first, *rest = map(json.loads, run("translate", *LINES, "--n-best", 2).splitlines())
     assert first == {"source": LINES[0], "texts": ["[The car.] [A dog.]"] * 2, "scores": [-1.0, -1.5]}
     assert [record["source"] for record in rest] == LINES[1:]
+    assert len(json.loads(run("translate", "The car.", "--n-best", 6))["texts"]) == 6  # over 4 beams
     (tmp_path / "terms.tsv").write_text("car\tbagnole\n")
     assert run("translate", "The car.", "--glossary", tmp_path / "terms.tsv") == "[The bagnole.]\n"
 

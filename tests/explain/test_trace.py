@@ -178,6 +178,13 @@ def test_a_model_in_training_is_traced_without_dropout_or_layerdrop_and_left_as_
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in model.modules())
 
 
+def test_threads_hold_for_the_trace_alone():
+    arguments, before, seen = loaded(), torch.get_num_threads(), set()
+    arguments["model"].register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
+    trace(SOURCE, threads=before + 1, beams=1, **arguments)
+    assert seen == {before + 1} and torch.get_num_threads() == before
+
+
 def test_a_bfloat16_model_is_traced_in_float32_tensors():
     arguments = loaded()
     expected = trace(SOURCE, target=TARGET, **arguments)
