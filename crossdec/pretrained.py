@@ -186,9 +186,7 @@ def completing(folder: Path) -> Iterator[None]:
     yield
     for file in core_files():
         (folder / file.name).write_bytes(file.read_bytes())
-    for file in map(folder.joinpath, FORMER_CORE_FILES):
-        if file.is_file() and file.read_bytes().startswith(CORE_MARK):
-            file.unlink()
+    remove_former_core(folder)
     usual = (folder / "modeling.py").stat().st_mode
     for file in folder.glob(WEIGHTS):  # safetensors lets only the owner read its files
         if file.stat().st_mode != (mode := modes.get(file, usual)):
@@ -198,6 +196,13 @@ def completing(folder: Path) -> Iterator[None]:
         warnings.warn(
             f"Removed {shortlist}: it was made for other weights, and would hide words.", stacklevel=4
         )
+
+
+def remove_former_core(folder: Path) -> None:
+    """Delete the core files that only earlier releases had, from a folder whose model has been replaced."""
+    for file in map(folder.joinpath, FORMER_CORE_FILES):
+        if file.is_file() and file.read_bytes().startswith(CORE_MARK):
+            file.unlink()
 
 
 def digests(folder: Path) -> dict[str, bytes]:

@@ -23,6 +23,8 @@ from .errors import InputError
 
 Function = Callable[[Tensor], Tensor]
 
+CACHE_BLOCK = 32  # keys that the cache has room for at first; it more than doubles when full
+
 
 class Kernels:
     """How decoding calls torch. The installed package replaces this with a class that is tuned for CPUs."""
@@ -126,7 +128,7 @@ class StepDecoding:
             )
         embedded = weights.embeddings.index_select(0, tokens)
         x = weights.first_norm(weights.positions[self.position].add(embedded, alpha=weights.embed_scale))
-        self.extend_masks()
+        self.extend()
 
         sublayers = self.self_attention, self.cross_attention, self.feed_forward
         for index, layer in enumerate(weights.layers):
@@ -140,14 +142,14 @@ class StepDecoding:
         return weights.lm_head(x if weights.output_scale == 1 else x * weights.output_scale)
 
     def self_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
-        qkv = self.to_grid(layer.qkv(x))
+        qkv, used = self.to_grid(layer.qkv(x)), self.ancestors.shape[1]
         if self.weights.waves is not None:
             rotated = qkv[:, : self.heads + self.key_value_heads]
             rotated.copy_(turn(rotated, *(wave[self.position] for wave in self.weights.waves)))
         query, new = qkv.split_with_sizes((self.heads, 2 * self.key_value_heads), dim=1)
-        self.target[index] = torch.cat([self.target[index], new], dim=2)
-        mask = self.masks[index % len(self.masks)]
-        return layer.self_out(self.attend(query, self.target[index], mask, layer.own.scale))
+        self.target[index].narrow(2, used - self.beams, self.beams).copy_(new)
+        cached, mask = self.target[index].narrow(2, 0, used), self.masks[index % len(self.masks)]
+        return layer.self_out(self.attend(query, cached, mask, layer.own.scale))
 
     def cross_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
         if self.folded:
@@ -171,9 +173,11 @@ class StepDecoding:
         z = z.transpose(1, 2).reshape(self.batch * self.beams, -1)
         return z if self.row_of_cell is None else z.index_select(0, self.cell_of_row)
 
-    def extend_masks(self) -> None:
-        """Make self-attention's masks for one more key from each beam, which that beam alone may see."""
+    def extend(self) -> None:
+        """Make room for one more key from each beam, and a mask that shows it to that beam alone."""
         self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
+        if (used := self.ancestors.shape[1]) > self.target[0].shape[2]:
+            self.target = [F.pad(each, (0, 0, 0, used + CACHE_BLOCK)) for each in self.target]
         mask = self.ancestors if self.row_of_cell is None else self.ancestors[self.row_of_cell]
         self.masks = [mask.view(self.batch, 1, self.beams, -1)]
         if self.weights.bias is not None:  # then there is a mask for each table of position biases
