@@ -6,7 +6,6 @@ import logging
 import re
 from collections import Counter
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -89,10 +88,10 @@ def _translate(
     from crossdec.translation.translator import windows
 
     search = SearchOptions.from_flags(args).keywords() | {"split": False, "align": False}
-    found = []
+    found: list[Any] = []
     hide = None if processes.is_first else True
     with tqdm(total=len(sources), unit=" segments", disable=hide, leave=False) as bar:
-        for window in processes.map(partial(translator.details, **search), windows(sources)):
+        for window in processes.map(lambda part: list(translator.details(part, **search)), windows(sources)):
             found += window
             bar.update(len(window))
     if kinds := Counter(warning.kind for translation in found for warning in translation.warnings):
