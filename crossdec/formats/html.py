@@ -14,7 +14,7 @@ from langcodes import Language
 
 from crossdec.formats import xml
 from crossdec.formats.document import Document, Edit, is_other_language
-from crossdec.formats.inline import ESCAPE, MAX_NESTING, WRAP, Passage, passages, reading_of
+from crossdec.formats.inline import ESCAPE, MAX_NESTING, WRAP, Passage, passages, split, words_of
 from crossdec.text.segment import Kind, Piece, Segment, Span
 
 BLOCKS = {
@@ -145,20 +145,20 @@ class Scanner:
                 end = closing.start() if closing else len(text)
                 self.add_text(text[token.end() : end])
 
-    def read_text(self, text: str, start: int) -> list[Piece]:
-        """Return the pieces of some text without tags, which is at `start` in the file."""
+    def read_text(self, text: str, start: int) -> Segment:
+        """Read some text without tags, which is at `start` in the file."""
         own = self.document.source.text[start : start + len(text)]
-        pieces: list[Piece] = []
-        end = 0
-        for found in IN_TEXT.finditer(text):
+
+        def piece_for(found: re.Match[str]) -> Piece:
             spelling = own[found.start() : found.end()]
-            if found["space"]:
-                span = Span(spelling, Kind.SYMBOL, WRAP if "\n" in spelling else "", " ")
-            else:
-                span = entity(spelling) if found["entity"] else Span(spelling, Kind[found.lastgroup or ""])
-            pieces += [own[end : found.start()], span]
-            end = found.end()
-        return [piece for piece in (*pieces, own[end:]) if piece]
+            if not found["space"]:
+                return entity(spelling) if found["entity"] else Span(spelling, Kind[found.lastgroup or ""])
+            is_layout = not spelling.replace(">", "").strip()  # a quote's marks may stand in it
+            return (
+                Span(spelling, Kind.SYMBOL, WRAP if "\n" in spelling else "", " ") if is_layout else spelling
+            )
+
+        return split(own, IN_TEXT.finditer(text), piece_for)
 
     def take(self) -> list[Passage]:
         """Add the pieces so far to the document, and return their passages. Open elements stay open."""
@@ -168,15 +168,15 @@ class Scanner:
         for i, piece in enumerate(pieces):
             if isinstance(piece, Span) and piece.name == "br":
                 # A sentence runs on over a line break only in lower case. Addresses and verses do not.
-                before = reading_of(Segment.of(pieces[max(0, i - 3) : i])).rstrip(f" {Kind.CLOSE}")
-                after = reading_of(Segment.of(pieces[i + 1 : i + 4])).lstrip(f" {Kind.OPEN}")
+                before, after = words_of(pieces[max(0, i - 3) : i]), words_of(pieces[i + 1 : i + 4])
                 if not (after[:1].islower() and (before[-1:].isalpha() or before.endswith(","))):
                     pieces[i] = replace(piece, kind=Kind.BREAK)
-        return self.add_passages(pieces, self.position - len(str(Segment.of(pieces))))
+        page = Segment.of(pieces)
+        return self.add_passages(page, self.position - len(str(page)))
 
-    def add_passages(self, pieces: list[Piece], start: int) -> list[Passage]:
+    def add_passages(self, text: Segment, start: int) -> list[Passage]:
         line_at = self.document.source.line_at
-        return [self.document.add(line_at(at), text, at) for at, text in passages(Segment.of(pieces), start)]
+        return [self.document.add(line_at(at), passage, at) for at, passage in passages(text, start)]
 
     def finish_html(self) -> None:
         """Take the pieces so far, whose translation is to be written as HTML."""
@@ -249,9 +249,8 @@ class Scanner:
         for found in sorted(filter(None, map(attributes.get, keys)), key=re.Match.start):
             group = found.lastindex or 0
             start, quote = self.position + found.start(group), {2: '"', 3: "'"}.get(group, "")
-            if quote or not IN_TEXT.search(
-                found[group]
-            ):  # a bare value gets quotes, so it must be one passage
+            # A bare value gets quotes, so it must be one passage.
+            if quote or not IN_TEXT.search(found[group]):
                 own = self.add_passages(self.read_text(found[group], start), start)
                 self._passages += [(passage, quote) for passage in own]
 

@@ -5,12 +5,12 @@ only spells text, as an entity or a wrapped line's break does, and the translato
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, groupby
 
 import regex
 
-from crossdec.text.segment import Kind, Piece, Segment, Span
+from crossdec.text.segment import RESERVED, Kind, Piece, Segment, Span
 
 MAX_NESTING = 200
 MIN_WIDTH = 40  # of a wrapped line
@@ -20,7 +20,7 @@ WRAPPED_LINE = re.compile(r"(?<=[^\n]{29}[\w,]) ?\n(?=[a-zà-öø-ÿα-ωа-я])
 # A line that starts with a letter can be nothing but text, in any format.
 SAFE_SPACE = regex.compile(r"(?<! ) +(?=\p{L})")
 CONTROL = re.compile(r"\r\n|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]")
-# These are for the `reading_of` a segment.
+# These are for a segment's `_reading`.
 FILLER = re.compile(rf"[\s{Kind.SYMBOL}{Kind.BREAK}]")
 WORDING = re.compile(rf"[^\W_]|{Kind.WORD}")
 SEPARATOR = re.compile(r"(?: ?:| [-–—]) (?=\S)")  # between a label and its description
@@ -36,16 +36,11 @@ class Passage:
         """`start` is the position in the file, if the file spells the passage just as `str(source)`."""
         self.line, self.source, self.translation = line, source, source
         self.is_written = True  # if not, it is translated only to be compared, and gets no warnings
-        text = reading_of(source)
+        text = _reading(source)
         self._before, self._core, self._after = source.cut(_trimmed(text, _pairs(source), 0, len(text)))
-        self.segment = Segment.of(_read(piece) for piece in self._core)
-        self._places: dict[Span, slice] = {}
-        end = start or 0
-        for piece in source if start is not None else ():
-            place = slice(end, end := end + len(_spelling(piece)))
-            if isinstance(piece, Span):
-                self._places[piece] = place
-        self.place = slice(start, end)
+        self.segment = Segment.of(p if isinstance(p, str) else p.reading or p for p in self._core)
+        self.place = slice(start, (start or 0) + len(str(source)))
+        self._places = {} if start is None else dict(_places(source, start))
 
     @property
     def is_changed(self) -> bool:
@@ -85,19 +80,19 @@ class Passage:
         return parts
 
 
-def split(text: str, syntax: re.Pattern[str], piece_for: Callable[[re.Match[str]], Piece]) -> list[Piece]:
-    """Return the text with a piece in the place of each match of `syntax`."""
+def split(text: str, found: Iterable[re.Match[str]], piece_for: Callable[[re.Match[str]], Piece]) -> Segment:
+    """Return the text with a piece in the place of each match."""
     pieces: list[Piece] = []
     end = 0
-    for found in syntax.finditer(text):
-        pieces += [text[end : found.start()], piece_for(found)]
-        end = found.end()
-    return [piece for piece in (*pieces, text[end:]) if piece]
+    for match in found:
+        pieces += [text[end : match.start()], piece_for(match)]
+        end = match.end()
+    return Segment.of([*pieces, text[end:]])
 
 
 def unwrapped(text: str, wrap: re.Pattern[str] = WRAPPED_LINE) -> Segment:
     """Return a string without markup as a segment, in which each wrapped line's break reads as a space."""
-    return Segment.of(split(text, wrap, lambda found: Span(found[0], Kind.SYMBOL, WRAP, " ")))
+    return split(text, wrap.finditer(text), lambda found: Span(found[0], Kind.SYMBOL, WRAP, " "))
 
 
 def paired(segment: Segment) -> Segment:
@@ -106,9 +101,9 @@ def paired(segment: Segment) -> Segment:
     return Segment(segment.text, tuple(Span(s.text, Kind.SYMBOL) if s in lone else s for s in segment.spans))
 
 
-def reading_of(segment: Segment) -> str:
-    """Return the text with each span's reading in its hole, or else the character of its kind."""
-    return segment.fill(span.reading or span.kind for span in segment.spans)
+def words_of(pieces: Iterable[Piece]) -> str:
+    """Return the text without its markup and its outer white space."""
+    return RESERVED.sub("", _reading(Segment.of(pieces))).strip()
 
 
 def has_letters(text: str) -> bool:
@@ -120,7 +115,7 @@ def passages(page: Segment, start: int) -> Iterator[tuple[int, Segment]]:
 
     A passage ends at a break, and at a tag whose partner is missing or lies beyond a break.
     """
-    text, pairs = reading_of(page), _pairs(page)
+    text, pairs = _reading(page), _pairs(page)
     ends = [
         at for span, at in page.holes.items() if span.kind is Kind.BREAK or (span.is_tag and at not in pairs)
     ]
@@ -138,12 +133,16 @@ def passages(page: Segment, start: int) -> Iterator[tuple[int, Segment]]:
         start += len(str(part))
 
 
-def _read(piece: Piece) -> Piece:
-    return piece if isinstance(piece, str) else piece.reading or piece
+def _reading(segment: Segment) -> str:
+    """Return the text with each span's reading in its hole, or else the character of its kind."""
+    return segment.fill(span.reading or span.kind for span in segment.spans)
 
 
-def _spelling(piece: Piece) -> str:
-    return piece if isinstance(piece, str) else piece.text
+def _places(segment: Segment, start: int) -> Iterator[tuple[Span, slice]]:
+    """Yield where the file has each span of a segment that it spells from `start` on."""
+    for span, hole in segment.holes.items():
+        yield span, slice(start + hole, start + hole + len(span.text))
+        start += len(span.text) - 1
 
 
 def _pairs(segment: Segment) -> dict[int, int]:

@@ -15,9 +15,11 @@ from urllib.parse import unquote
 
 import regex
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token as Node
 from mdit_py_plugins.admon import admon_plugin
+from mdit_py_plugins.amsmath import amsmath_plugin
 from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
@@ -50,13 +52,15 @@ SITE_SYNTAX = regex.compile(
     | (?P<nothing> \A\+\+\+[ \t]*\n [\s\S]*? \n\+\+\+[ \t]*$  # TOML front matter
       | (?-x:{_MODULE}|(?=<)(?<={_MARGIN})(?:{_COMPONENT}[ \t]*)++$)  # a line of MDX
       | <(?<={_MARGIN}<) (?:div|figure)\s (?![^<>]*translate) [^<>]*\bmarkdown\b[^<>]*>$  # it holds Markdown
-      | ^[ \t]*-+8<-+ (?: [ ].* | (?:\n[^\n<]+)++ \n[ \t]*-+8<-+ )  # MkDocs' snippets
-      | ^:::[ ] (?: \w+\.[\w.]+ | \w+(?=\n\s+(?:options|handler):) ) (?:\n[ \t].*)*+ )  # mkdocstrings
+      | ^[ \t]*-+8<-+ (?: [ ].* | (?:\n[^\n<]+$)++ \n[ \t]*-+8<-+ )  # MkDocs' snippets
+      | ^(?:\#+[ ])? :::[ ]\w+ (?:\.[\w.]+|(?=\n\s+(?:options|handler):)) (?:\n[ \t].*)*+ )  # mkdocstrings
     | (?=[:/=]) (?<={_MARGIN}) (?: (?P<tab> ===(?=[!+]*[ ]+") )
-      | (?P<fence_line> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ][\w-]+(?:[ ]\|)?|$) ) )  # of an admonition
+      | (?P<fence_line> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ]html.*|[ ][\w-]+(?:[ ]\|)?|$) ) )  # of an admonition
     | (?P<WORD> <(?P<element>Code\w*)\b (?:(?!<Code)[\s\S])*? </(?P=element)>
       | (?=\{{) (?<=\s[\w:-]{{1,40}}=) {_BRACES}  # an attribute's value in JSX
+      | \\[(\[] (?=[^\]]{{0,80}}?(?:\\[a-z]|[=^])) [\s\S]{{1,1000}}? \\[)\]]  # a formula
       | \[\[[^\[\]`\n]{{1,200}}\]\](?![(\[]) | \+\+[a-z][\w+\-]{{0,40}}\+\+ )  # a wiki link, and keys
+    | (?P<reference> (?<=\]) \[[^\[\]\n^]{{0,200}}\] )  # whose target another file may define
     | (?P<component> (?-x:{_COMPONENT}) )
     | (?-x:{TEMPLATE})
     | (?P<SYMBOL> \{{/\* (?:(?!\{{/\*)[\s\S])*? \*/\}}  # a comment in JSX
@@ -77,7 +81,7 @@ EMPHASIS = {"em", "strong", "s"}
 HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
 TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")  # of a link
 FRAGMENT = re.compile(r"""(?:\]\(|\]: *|(?:href|to)=["'])[^\s#)"']{0,500}#([\w%.-]+)""")
-ANCHOR = re.compile(r"""(?:\s(?:id|name)=["']|\{:? ?#)([\w%.-]+)""")  # one that is written out
+ANCHOR = re.compile(r"""(?:\s(?:id|name)=["']|\{(?::|/\*)? ?#)([\w%.-]+)""")  # one that is written out
 NOT_IN_ANCHOR = re.compile(r"\]\([^()]*\)|<[^<>]*>|&#?\w+;|:[\w-]+:")
 ALWAYS_ESCAPED = r"\\(?=[!-/:-@\[-`{-~]|\Z)|&(?=#?\w{1,32};)"
 # An underscore inside a word is no markup. The last two are what starts a block, or ends a heading.
@@ -102,10 +106,8 @@ class Markdown(Document):
         self._references: dict[str, Any] = {}
         self._blocks: list[Block] = []
         self._scanner = scanner = Scanner(self)
-        # MDX indents what its components hold, and has no indented code.
-        is_mdx = any(
-            MDX.match(found[0]) for found in SITE_SYNTAX.finditer(self.source.text) if found["nothing"]
-        )
+        hidden = (found["nothing"] or "" for found in SITE_SYNTAX.finditer(self.source.text))
+        is_mdx = any(map(MDX.match, hidden))
         text = Source(_blank_out(self.source.text), self.source.name)
         nodes = _parser(is_mdx).parse(text.text, self._references)
         quotes = 0
@@ -162,14 +164,14 @@ class Markdown(Document):
             start = scanner.position - offset
             length = len(node.content) if node.type == "text" else len(node.markup) or len("[")
             text = content[start : node.meta.get("end", start + length)]
-            if node.type == "text" or node.info == "entity":
+            if node.info == "escape" and len(node.content) == 1:
+                scanner.add(len(text), Kind.SYMBOL, ESCAPE, node.content)
+            elif node.type in ("text", "text_special"):
                 scanner.add_text(text)
             elif node.type == "html_inline":
                 scanner.add_html(text)
             elif node.type == "softbreak":
                 scanner.add(len(text), Kind.SYMBOL, WRAP, " ")
-            elif node.type == "text_special" and len(node.content) == 1:
-                scanner.add(len(text), Kind.SYMBOL, ESCAPE, node.content)
             elif side in ("open", "close"):
                 scanner.add(len(text), Kind[side.upper()], f"markdown {kind}")
             else:
@@ -195,10 +197,11 @@ class Markdown(Document):
 
     def _read_link(self, block: Block, text: slice, target: str) -> None:
         """Read what follows the `text` of a link or a picture, from its closing bracket on."""
-        if target in ("]", "][]") and not re.fullmatch("`[^`]*`", self.source.text[text]):
+        place = slice(text.stop, text.stop + len(target))
+        if self.source.text[place] in ("]", "][]") and not re.fullmatch("`[^`]*`", self.source.text[text]):
             # Its text is also the name of its target, which a translation must go on naming.
             label = re.sub(r"\s*\n[\s>]*", " ", self.source.text[text])
-            block.labels.append((text, Edit(slice(text.stop, text.stop + len(target)), [f"][{label}]"])))
+            block.labels.append((text, Edit(place, [f"][{label}]"])))
         elif title := TITLE.search(target):
             group = title.lastindex or 1
             start = text.stop + title.start(group)
@@ -251,6 +254,8 @@ def _disguised(found: Any) -> str:
         return ("</x" if text.startswith("</") else "<x").ljust(len(text) - len(end)) + end
     if found["fence_line"]:  # as a heading
         return "# ".ljust(len(text), Kind.BREAK)
+    if found["reference"]:  # as a link's own target
+        return "(".ljust(len(text) - 1, "x") + ")"
     if found["tab"]:  # as an admonition
         return "!!!"
     return _spaces(found) if found["nothing"] else blanked(found)
@@ -297,9 +302,8 @@ def _markup(nodes: Iterable[Node]) -> Iterable[object]:
         if node.type == "html_inline":
             tag = re.match(r"<(/?)(em|strong|s)>", node.content)  # emphasis may be written either way
             yield f"{tag[2]}_{'close' if tag[1] else 'open'}" if tag else re.split(r"\s", node.content)[0]
-        elif node.type in ("link_open", "image"):
-            yield node.type, node.attrs.get("href") or node.attrs.get("src")
-            yield from _markup(node.children or ())
+        elif node.type == "image":
+            yield from [node.type, *_markup(node.children or ())]
         elif node.type not in ("text", "text_special", "softbreak"):
             yield (node.type, "".join(node.content.split())) if node.content else node.type
 
@@ -314,12 +318,27 @@ def _parser(is_mdx: bool) -> MarkdownIt:
     """Return a parser that leaves the blocks' inline content unparsed."""
     parser = MarkdownIt("commonmark", {"maxNesting": MAX_LEVELS}).enable(["table", "strikethrough"])
     parser.use(front_matter_plugin).use(admon_plugin).use(footnote_plugin, inline=False, move_to_end=False)
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
-    parser.disable(["code"] if is_mdx else []).core.ruler.enableOnly(["normalize", "block"])
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True).use(
+        amsmath_plugin
+    )
+    parser.core.ruler.enableOnly(["normalize", "block"])
+    if is_mdx:
+        parser.block.ruler.at("code", _indented_blocks)
     rules = parser.inline.ruler
     for name, rule in zip(rules.get_active_rules(), rules.getRules(""), strict=True):
         rules.at(name, partial(_noting_the_end, rule))
     return parser
+
+
+def _indented_blocks(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """Read what would be indented code as Markdown, since MDX indents what a component holds."""
+    if not state.is_code_block(line):
+        return False
+    outer = state.blkIndent, state.level
+    state.blkIndent, state.level = state.sCount[line], state.level + 1
+    state.md.block.tokenize(state, line, end)
+    state.blkIndent, state.level = outer
+    return True
 
 
 def _noting_the_end(rule: Rule, state: StateInline, silent: bool) -> bool:

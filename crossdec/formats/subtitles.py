@@ -5,16 +5,16 @@ from abc import abstractmethod
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate, groupby, pairwise
 
 import regex
 
 from crossdec.formats import html, xml
 from crossdec.formats.document import Document, Edit
-from crossdec.formats.inline import Escape, Passage, has_letters, paired, reading_of, split
+from crossdec.formats.inline import Escape, Passage, has_letters, paired, split, words_of
 from crossdec.text.form import UNSPACED
-from crossdec.text.segment import HOLE, RESERVED, Kind, Piece, Segment, Span
+from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
 
 MAX_PAUSE = 2.0  # seconds between two cues of one sentence
 MAX_LINES = 12  # of one sentence
@@ -64,12 +64,9 @@ class Line:
     frame: str  # what comes before the text
     place: slice
     text: Segment  # without its words' times
+    words: str  # and without any markup
     timed: list[str]  # the text as the file has it, cut into words and the times between them
     is_repeated: bool = False  # by a neighbouring cue, as in captions that roll up the screen
-
-    @cached_property
-    def words(self) -> str:
-        return RESERVED.sub("", reading_of(self.text)).strip()
 
     @property
     def stands_alone(self) -> bool:
@@ -124,9 +121,8 @@ class Subtitles(Document):
             timed[-1] = timed[-1].removesuffix("</c>")
         text = "".join(re.sub("<.*>", "", part) if i % 2 else part for i, part in enumerate(timed))
         place = slice(start + frame.start("text"), start + frame.end("text"))
-        return Line(
-            cue, number, frame["before"].strip(), place, Segment.of(split(text, MARKUP, _span)), timed
-        )
+        segment = split(text, MARKUP.finditer(text), _span)
+        return Line(cue, number, frame["before"].strip(), place, segment, words_of(segment), timed)
 
     def _goes_on(self, sentence: list[Line], line: Line) -> bool:
         """Whether a line belongs to the sentence before it."""

@@ -1,1 +1,0 @@
-from crossdec.formats import BILINGUAL, EXTENSIONS, FORMATS, choose_format, format_named, format_of  # noqa  FORWARD

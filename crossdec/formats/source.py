@@ -1,1 +1,0 @@
-from crossdec.formats.document import Source  # noqa  FORWARD
