@@ -67,6 +67,8 @@ IN_TEXT = re.compile(
     r"|(?P<entity>&#?\w{1,32};)|(?P<space>[ \t\r\f\n]{2,}|[\t\r\f\n])"
 )
 
+Attributes = dict[str, re.Match[str]]  # each one's match in its tag, whose last group is the value
+
 
 class Html(Document):
     declaration = re.compile(
@@ -153,10 +155,9 @@ class Scanner:
             spelling = own[found.start() : found.end()]
             if not found["space"]:
                 return entity(spelling) if found["entity"] else Span(spelling, Kind[found.lastgroup or ""])
-            is_layout = not spelling.replace(">", "").strip()  # a quote's marks may stand in it
-            return (
-                Span(spelling, Kind.SYMBOL, WRAP if "\n" in spelling else "", " ") if is_layout else spelling
-            )
+            if spelling.replace(">", "").strip():  # it is only blanked out, and not a quote's marks
+                return spelling
+            return Span(spelling, Kind.SYMBOL, WRAP if "\n" in spelling else "", " ")
 
         return split(own, IN_TEXT.finditer(text), piece_for)
 
@@ -195,10 +196,9 @@ class Scanner:
             ends.append("p")
         while (block := self._innermost(BLOCKS)) and block.name in ends:
             del self.elements[self.elements.index(block) :]
-        # Of two attributes with one name, the first counts.
-        attributes = {
-            found[1].lower(): found for found in reversed([*ATTRIBUTE.finditer(tag, 1 + len(name))])
-        }
+        attributes: Attributes = {}
+        for found in ATTRIBUTE.finditer(tag, 1 + len(name)):
+            attributes.setdefault(found[1].lower(), found)
         values = {key: found[found.lastindex or 0] for key, found in attributes.items()}
         is_excluded, is_icon = self._is_excluded(name, values), ICON.match(f"{name} {values.get('class')}")
         is_code = name in ("script", "style") or (name in VERBATIM and values.get("translate") != "yes")
@@ -238,9 +238,7 @@ class Scanner:
         is_marked = "notranslate" in values.get("class", "").split()
         return self.is_hidden or is_marked or (is_foreign and name not in ("html", "body"))
 
-    def _add_attributes(
-        self, name: str, attributes: dict[str, re.Match[str]], values: dict[str, str]
-    ) -> None:
+    def _add_attributes(self, name: str, attributes: Attributes, values: dict[str, str]) -> None:
         keys = [key for key in attributes if READABLE.fullmatch(key) and name not in ("link", "style")]
         if name == "input" and values.get("type", "").lower() in ("submit", "button", "reset"):
             keys.append("value")
@@ -254,7 +252,7 @@ class Scanner:
                 own = self.add_passages(self.read_text(found[group], start), start)
                 self._passages += [(passage, quote) for passage in own]
 
-    def _set_language(self, name: str, attributes: dict[str, re.Match[str]], values: dict[str, str]) -> None:
+    def _set_language(self, name: str, attributes: Attributes, values: dict[str, str]) -> None:
         """Make `lang` the target language, and `dir` its direction."""
         target = self.document.languages.target_tag
         if target is None:
@@ -280,9 +278,9 @@ def blanked(code: re.Match[str]) -> str:
 def entity(spelling: str) -> Span:
     """Return the span of a character reference, which reads as its character if it is known."""
     character = html.unescape(spelling)
-    return (
-        Span(spelling, Kind.SYMBOL, ESCAPE, character) if len(character) == 1 else Span(spelling, Kind.WORD)
-    )
+    if len(character) == 1:
+        return Span(spelling, Kind.SYMBOL, ESCAPE, character)
+    return Span(spelling, Kind.WORD)
 
 
 def _escape(text: str, quote: str | None) -> str:

@@ -28,7 +28,8 @@ SETTING = re.compile(
 # Under such a key, so is any one word in lower case.
 SETTING_KEY = re.compile(r"(?i)id|key|slug|icon|locale|lang|language|(?:\w+_)?code")
 MESSAGE_FIELDS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
-NOTE_FIELDS = {"description", "placeholders", "id"}
+FIELDS = (*MESSAGE_FIELDS, "description", "placeholders", "id")
+NOTE = re.compile(r"(?:^|\.)(?:@|\$schema)")  # in the name of what describes the file or a message, as in ARB
 LOCALE = ("@@locale",)  # ARB's
 ID_KEYS = ("id", "key")  # of the objects in a list
 MAX_COMPARED = 200  # items of a list, since each is compared with every other
@@ -37,7 +38,7 @@ ALIKE, UNLIKE = 0.8, 0.5  # the share of characters that two translations have i
 Keys = tuple[str | int, ...]
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """A value, and where the file has it."""
 
@@ -99,15 +100,10 @@ def values(source: str, name: str) -> list[Entry]:
 
 def messages(entries: list[Entry]) -> list[Entry]:
     """Return the strings that are shown to people, without settings and notes for translators."""
-    entries = [
-        entry
-        for entry in entries
-        if entry.kind == "string" and not any(str(key).startswith(("@", "$schema")) for key in entry.keys)
-    ]
+    entries = [entry for entry in entries if entry.kind == "string" and not NOTE.search(_name(entry))]
     wrapped = [entry for entry in entries if len(entry.keys) == 2 and entry.keys[1] in MESSAGE_FIELDS]
-    if {entry.keys[:1] for entry in wrapped} == {entry.keys[:1] for entry in entries} and all(
-        len(entry.keys) > 1 and entry.keys[1] in (*MESSAGE_FIELDS, *NOTE_FIELDS) for entry in entries
-    ):
+    has_only_fields = all(len(entry.keys) > 1 and entry.keys[1] in FIELDS for entry in entries)
+    if has_only_fields and {entry.keys[0] for entry in wrapped} == {entry.keys[0] for entry in entries}:
         entries = wrapped
     return [entry for entry in entries if not _is_setting(entry)]
 
@@ -148,9 +144,8 @@ class Json(Catalogue):
     @classmethod
     def texts(cls, source: Source) -> tuple[set[str], set[str]]:
         entries = [entry for entry in values(source.text, source.name) if entry.kind in ("string", "scalar")]
-        return {
-            f"{_name(one)}: {one.text}" for one in entries if not _is_blank(one) and one.keys != LOCALE
-        }, set()
+        filled = [entry for entry in entries if not _is_blank(entry) and entry.keys != LOCALE]
+        return {f"{_name(entry)}: {entry.text}" for entry in filled}, set()
 
     def _merge(self, entry: Entry, old: Entry | None) -> str | Passage:
         """Keep the earlier value where it fits, and translate the rest. Returns a string's new text."""
@@ -182,14 +177,10 @@ class Json(Catalogue):
         return entry.text
 
     def _merge_object(self, entry: Entry, old_members: list[Entry]) -> None:
-        old_members = [
-            old
-            for old in old_members
-            if not (_is_blank(old) and _plural_key(old.keys)[1] in self._categories)
-        ]
-        own, earlier = (
-            {member.keys: member for member in members} for members in (entry.members, old_members)
-        )
+        # A plural form that nobody has filled in is added anew.
+        gaps = {old for old in old_members if _is_blank(old) and _plural_key(old.keys)[1] in self._categories}
+        earlier = {old.keys: old for old in old_members if old not in gaps}
+        own = {member.keys: member for member in entry.members}
         for member in entry.members:
             text = self._merge(member, earlier.get(member.keys))
             stem, category = _plural_key(member.keys)
@@ -200,7 +191,7 @@ class Json(Catalogue):
                 self._plurals.append((member, added, text))
         # A key that only the earlier translation has stays before the same key as there.
         extra: list[str] = []
-        for old in old_members:
+        for old in earlier.values():
             if old.keys in own:
                 self._changes.append(self._insert(own[old.keys], extra))
                 extra = []
@@ -255,9 +246,7 @@ class Json(Catalogue):
         for (text, _), own in zip(items, fresh, strict=True):
             likeness = partial(_likeness, text.casefold())
             if likeness(own) < UNLIKE and max(map(likeness, fresh)) > ALIKE:
-                message = (
-                    f"The items of {_name(entry)!r} seem to have moved: {text!r} translates another one."
-                )
+                message = f"The items of {_name(entry)!r} seem to have moved: {text!r} translates another."
                 return self.warn(self.source.line_at(entry.span.start), "previous", message)
 
     def _sibling(self, entry: Entry, category: str) -> str | None:

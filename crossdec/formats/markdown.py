@@ -29,7 +29,8 @@ from crossdec.formats.html import TEMPLATE, Scanner, blanked
 from crossdec.formats.inline import ESCAPE, WRAP, Passage
 from crossdec.text.segment import RESERVED, Kind, Span
 
-MAX_LEVELS = 40  # markdown-it's own count, in which a list and its item are two
+MAX_NESTING = 19  # of lists
+MAX_LEVELS = 2 * MAX_NESTING + 2  # as markdown-it counts, for which a list and its item are two
 MAX_PARAGRAPH = 100_000  # characters; markdown-it is slow on a long run of unclosed brackets
 
 _MARGIN = r"^[ \t>]{0,40}"
@@ -55,7 +56,7 @@ SITE_SYNTAX = regex.compile(
       | ^[ \t]*-+8<-+ (?: [ ].* | (?:\n[^\n<]+$)++ \n[ \t]*-+8<-+ )  # MkDocs' snippets
       | ^(?:\#+[ ])? :::[ ]\w+ (?:\.[\w.]+|(?=\n\s+(?:options|handler):)) (?:\n[ \t].*)*+ )  # mkdocstrings
     | (?=[:/=]) (?<={_MARGIN}) (?: (?P<tab> ===(?=[!+]*[ ]+") )
-      | (?P<fence_line> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ]html.*|[ ][\w-]+(?:[ ]\|)?|$) ) )  # of an admonition
+      | (?P<fence_line> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ]html.*|[ ][\w-]+(?:[ ]\|)?|$) ) )  # admonitions
     | (?P<WORD> <(?P<element>Code\w*)\b (?:(?!<Code)[\s\S])*? </(?P=element)>
       | (?=\{{) (?<=\s[\w:-]{{1,40}}=) {_BRACES}  # an attribute's value in JSX
       | \\[(\[] (?=[^\]]{{0,80}}?(?:\\[a-z]|[=^])) [\s\S]{{1,1000}}? \\[)\]]  # a formula
@@ -77,6 +78,7 @@ SITE_SYNTAX = regex.compile(
 )
 MDX = re.compile(rf"{_MODULE}|^{_COMPONENT}$", re.MULTILINE)
 
+KINDS = {"image": Kind.SYMBOL, "hardbreak": Kind.BREAK}  # any other node without text is a word
 EMPHASIS = {"em", "strong", "s"}
 HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
 TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")  # of a link
@@ -106,17 +108,15 @@ class Markdown(Document):
         self._references: dict[str, Any] = {}
         self._blocks: list[Block] = []
         self._scanner = scanner = Scanner(self)
-        hidden = (found["nothing"] or "" for found in SITE_SYNTAX.finditer(self.source.text))
-        is_mdx = any(map(MDX.match, hidden))
+        matches = SITE_SYNTAX.finditer(self.source.text)
+        is_mdx = any(MDX.match(self.source.text, found.start()) for found in matches)
         text = Source(_blank_out(self.source.text), self.source.name)
         nodes = _parser(is_mdx).parse(text.text, self._references)
         quotes = 0
         for parent, node in zip([Node("", "", 0), *nodes], nodes, strict=False):
             line = self.source.line_at(text.line_starts[node.map[0]]) if node.map else 1
             if node.level >= MAX_LEVELS - 1:
-                raise self.error(
-                    line, f"lists or quotes nested over {MAX_LEVELS // 2 - 1} deep; flatten them"
-                )
+                raise self.error(line, f"lists or quotes nested over {MAX_NESTING} deep; flatten them")
             if node.type == "inline" and len(node.content) > MAX_PARAGRAPH:
                 raise self.error(line, f"a paragraph of over {MAX_PARAGRAPH:,} characters; split it")
             quotes += node.nesting if node.tag == "blockquote" else 0
@@ -175,9 +175,7 @@ class Markdown(Document):
             elif side in ("open", "close"):
                 scanner.add(len(text), Kind[side.upper()], f"markdown {kind}")
             else:
-                scanner.add(
-                    len(text), {"image": Kind.SYMBOL, "hardbreak": Kind.BREAK}.get(node.type, Kind.WORD)
-                )
+                scanner.add(len(text), KINDS.get(node.type, Kind.WORD))
             if kind in EMPHASIS:
                 tag = f"<{kind}>" if side == "open" else f"</{kind}>"
                 block.emphasis.append(Edit(slice(offset + start, scanner.position), [tag]))
@@ -222,9 +220,8 @@ class Markdown(Document):
             for passage, quote in changed:
                 signs = [*quote, *({"|"} - set(passage.source.text))]
                 syntax = [ALWAYS_ESCAPED, *map(re.escape, signs), *([ALL_SYNTAX] if escapes_all else [])]
-                edits.append(
-                    Edit(passage.place, passage.spell(partial(re.sub, "|".join(syntax), r"\\\g<0>")))
-                )
+                escape = partial(re.compile("|".join(syntax)).sub, r"\\\g<0>")
+                edits.append(Edit(passage.place, passage.spell(escape)))
             if self._structure(block, edits) == wanted:
                 return edits
         message = "The translation would change this block's markup, so the block is not translated."
@@ -317,10 +314,9 @@ def _inline(content: str, references: dict[str, Any]) -> list[Node]:
 def _parser(is_mdx: bool) -> MarkdownIt:
     """Return a parser that leaves the blocks' inline content unparsed."""
     parser = MarkdownIt("commonmark", {"maxNesting": MAX_LEVELS}).enable(["table", "strikethrough"])
-    parser.use(front_matter_plugin).use(admon_plugin).use(footnote_plugin, inline=False, move_to_end=False)
-    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True).use(
-        amsmath_plugin
-    )
+    parser.use(front_matter_plugin).use(admon_plugin).use(amsmath_plugin)
+    parser.use(footnote_plugin, inline=False, move_to_end=False)
+    parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, double_inline=True)
     parser.core.ruler.enableOnly(["normalize", "block"])
     if is_mdx:
         parser.block.ruler.at("code", _indented_blocks)

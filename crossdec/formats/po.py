@@ -23,19 +23,10 @@ WIDTH = 79  # as gettext's own tools wrap
 CHARSET = re.compile(rb'"Content-Type:[^"\r\n]{0,80}?charset=[ ]*([\w.:-]+)', re.IGNORECASE)
 STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr(?:\[\d\])?)?\s*"((?:[^"\\]|\\.)*+)"')
 SOURCE_KEYWORDS = ("msgctxt", "msgid", "msgid_plural")
-# For a keyword, the starts of those that may come before it. An empty keyword goes on with a string.
+# What may come before a keyword, other than `msgstr`. "#" is an entry's start, and "" a string that goes on.
 FOLLOWS = {"": ("msg",), "msgctxt": ("#",), "msgid": ("#", "msgctxt"), "msgid_plural": ("msgid",)}
 ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})+)|\\.")
-ESCAPES = {
-    "\\": r"\\",
-    '"': r"\"",
-    "\n": r"\n",
-    "\t": r"\t",
-    "\r": r"\r",
-    "\v": r"\v",
-    "\b": r"\b",
-    "\f": r"\f",
-}
+ESCAPES = dict(zip('\\"\n\t\r\v\b\f', (f"\\{letter}" for letter in '\\"ntrvbf'), strict=True))
 UNESCAPES = {escape: text for text, escape in ESCAPES.items()} | {r"\a": "\a", r"\'": "'", r"\?": "?"}
 HEADER_FIELD = re.compile(r"^([^:\n]+):(.*(?:\n[^:\n]+$)*)", re.MULTILINE)
 # These fields of the header follow from the template and the language. The others are the translators'.
@@ -158,9 +149,8 @@ def parse(lines: Iterable[str], name: str, encoding: str) -> PoFile:
         if not statement:
             _add_comment(entry, line)
             continue
-        if statement[1] in entry.texts or not keyword.startswith(
-            FOLLOWS.get(statement[1] or "", ("msgid", "msgstr["))
-        ):
+        may_follow = FOLLOWS.get(statement[1] or "", ("msgid", "msgstr["))
+        if statement[1] in entry.texts or not keyword.startswith(may_follow):
             raise InputError(f"{name}, line {number}: out of place in a PO entry; mend it.")
         if statement[1]:
             keyword, spelling = statement[1], []
@@ -170,9 +160,8 @@ def parse(lines: Iterable[str], name: str, encoding: str) -> PoFile:
         try:
             entry.texts[keyword] = before + ESCAPE.sub(lambda found: _unescape(found, encoding), statement[2])
         except UnicodeError:
-            raise InputError(
-                f"{name}, line {number}: escaped bytes that are not {encoding}; mend them."
-            ) from None
+            cause = f"escaped bytes that are not {encoding}"
+            raise InputError(f"{name}, line {number}: {cause}; mend them.") from None
         spelling.append(statement[0])
         entry.spellings[keyword, entry.texts[keyword]] = entry.spellings.pop((keyword, before), spelling)
     if keyword.startswith(SOURCE_KEYWORDS):
@@ -208,10 +197,8 @@ class Po(Catalogue):
         reworded = {wording(old.msgid): old for old in reversed(self._gone.values()) if any(old.forms)}
         self._fills = []
         for entry, old in zip(file.entries, namesakes, strict=True):
-            alike = (
-                None if old or entry.is_obsolete or any(entry.forms) else reworded.get(wording(entry.msgid))
-            )
-            if alike and self._serves(alike, entry):
+            alike = None if old else reworded.get(wording(entry.msgid))
+            if alike and not (entry.is_obsolete or any(entry.forms)) and self._serves(alike, entry):
                 old = self._gone.pop(alike.key, alike)
             self._fills.append(self._fill(entry, old or Entry()))
 
@@ -238,9 +225,8 @@ class Po(Catalogue):
     @classmethod
     def texts(cls, source: Source) -> tuple[set[str], set[str]]:
         file = _read(source)
-        written = {
-            f"{key}: {value}" for key, value in file.metadata.items() if value and key not in DERIVED_FIELDS
-        }
+        fields = [(key, value) for key, value in file.metadata.items() if key not in DERIVED_FIELDS]
+        written = {f"{key}: {value}" for key, value in fields if value}
         written.update(file.header.comments, file.last_comments)
         reviewed = set()
         for entry in file.entries:
@@ -275,12 +261,9 @@ class Po(Catalogue):
             metadata["Content-Type"] = f"text/plain; charset={charset}"
         if "Plural-Forms" in metadata or any(entry.msgid_plural for entry in self._file.entries):
             metadata["Plural-Forms"] = self._plural_rule(metadata.get("Plural-Forms", ""), language)
-        fields = earlier | metadata if self._takes_earlier_header else metadata | earlier
-        for key in fields:
-            values = [metadata.get(key), earlier.get(key)]
-            is_earlier = self._takes_earlier_header and key not in DERIVED_FIELDS
-            fields[key] = next(filter(None, values[::-1] if is_earlier else values), "")
-        return fields
+        first, second = (earlier, metadata) if self._takes_earlier_header else (metadata, earlier)
+        fields = {key: first.get(key) or second.get(key, "") for key in first | second}
+        return fields | {key: metadata[key] for key in DERIVED_FIELDS if metadata.get(key)}
 
     def _plural_rule(self, declared: str, language: str | None) -> str:
         """Choose the header's `Plural-Forms`. Many a template that names no language has the source's."""
@@ -358,9 +341,8 @@ class Po(Catalogue):
         # gettext allows no obsolete entry beside a current one, so a displaced translation becomes a comment.
         displaced = [f"# {EARLIER}: {_escape(form)}" for form in _missing(old.forms, ["", *new.forms])]
         if displaced and not any(entry.forms):
-            self.warn(
-                entry.msgid_line, "previous", "The previous translation no longer fits; it is in a comment."
-            )
+            message = "The previous translation no longer fits; it is in a comment."
+            self.warn(entry.msgid_line, "previous", message)
         new.comments = [*_missing([*old.comments, *displaced], entry.comments), *entry.comments]
         if new.is_fuzzy and any(old.forms) and not (displaced or entry.earlier or entry.is_obsolete):
             new.earlier = old.earlier or ([] if old.source_lines == entry.source_lines else old.source_lines)

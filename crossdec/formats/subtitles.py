@@ -30,8 +30,8 @@ _TAG = r"</?[a-zA-Z]+(?:[ .][^<>]*)?>"
 MARKUP = regex.compile(
     rf"(?P<tag>{_TAG})|\{{\\[^{{}}]*\}}|(?P<note>[♪♫]+)"
     # A dash or a name in capitals starts a speaker's turn.
-    rf"|(?P<speaker>(?:[-–—‐]+(?!\d)|>>+|&gt;&gt;|[A-Z][A-Z.]+(?: [A-Z\d.]+)?:(?= .{{0,40}}[a-z]))"
-    rf"(?<=^(?:{_TAG}|[-–—‐>\s]|&gt;){{0,9}}(?:[A-Z][A-Z.]+(?: [A-Z\d.]+)?:)?))"
+    rf"|(?<=^(?:{_TAG}|[-–—‐>\s]|&gt;){{0,9}})"
+    r"(?P<speaker>[-–—‐]+(?!\d)|>>+|&gt;&gt;|[A-Z][A-Z.]+(?: [A-Z\d.]+)?:(?= .{0,40}[a-z]))"
     r"|(?P<sound>^[\[(](?=[^\[\]()]+[\])]$)|[\])]$(?<=^[\[(][^\[\]()]+.))|(?P<entity>&#?\w{1,32};)"
 )
 SENTENCE_END = re.compile(r"""[.?!…。？！؟।♪♫\])]["'”’»\s]*\Z""")
@@ -76,7 +76,8 @@ class Line:
 
 class Subtitles(Document):
     @abstractmethod
-    def cues(self, lines: list[str]) -> Iterator[Cue]: ...
+    def cues(self, lines: list[str]) -> Iterator[Cue]:
+        """Yield the cues that the file's lines hold."""
 
     @abstractmethod
     def escape(self, source: str, text: str) -> str:
@@ -93,8 +94,9 @@ class Subtitles(Document):
         texts = self.source.text.split("\n")
         cues = [[self._line(cue, n, texts[n - 1]) for n in cue.lines] for cue in self.cues(texts)]
         for before, after in pairwise(cues):
-            for line in (*before[-1:], *after[:1]):
-                line.is_repeated |= bool(before and after) and before[-1].words == after[0].words
+            shared = {line.words for line in before} & {line.words for line in after}
+            for line in (*before, *after):
+                line.is_repeated |= line.words in shared
         lines = [line for cue in cues for line in cue]
         everything = "\n".join(line.words for line in lines)
         self._names = set(NAME.findall(everything))
@@ -135,7 +137,8 @@ class Subtitles(Document):
             is_next = not line.frame and line.place.start - last.place.stop < len("</v>")
         else:
             is_soon = last.cue.start <= line.cue.start <= last.cue.end + MAX_PAUSE
-            is_next = is_soon and line.frame in ("", sentence[0].frame)
+            has_grown = line.words.startswith(f"{last.words} ")  # as a caption that is written word by word
+            is_next = is_soon and line.frame in ("", sentence[0].frame) and not has_grown
         if not is_next or not line.words[0].isupper() or UNFINISHED.search(last.words[-20:]):
             return is_next
         # A capital may start a name or a new sentence. Joining a caption to dialogue is the worse mistake.
@@ -144,17 +147,14 @@ class Subtitles(Document):
         if last.words.isupper() != line.words.isupper() or not last.words[-1].isalpha():
             return False
         first, *rest = re.findall(r"\w+", line.words)
-        is_title = not any(word.islower() for word in last.words.split())
-        return line.cue is last.cue or (
-            self._is_punctuated and not is_title and (first in self._names or not rest)
-        )
+        is_name = self._is_punctuated and (first in self._names or not rest)
+        return line.cue is last.cue or (is_name and any(word.islower() for word in last.words.split()))
 
     def _shared_out(self, lines: list[Line], passage: Passage) -> Iterator[Edit]:
         """Cut a sentence's translation into its cues, and each cue's share into its lines."""
         cues = [list(group) for _, group in groupby(lines, key=lambda line: line.cue)]
-        shares = _closed(
-            _share_out(passage.translation, [sum(len(one.words) for one in own) for own in cues])
-        )
+        lengths = [sum(len(line.words) for line in own) for own in cues]
+        shares = _closed(_share_out(passage.translation, lengths))
         escape = partial(self.escape, passage.source.text)
         for i, own in enumerate(cues):
             # With fewer words than cues, the last words stay on the screen.
@@ -172,9 +172,8 @@ class Srt(Subtitles):
                 cue = self.cue(number, line)
             elif line.strip() and not (line.strip("\ufeff \t").isdecimal() and _is_timing(following)):
                 if cue is None:
-                    raise self.error(
-                        number, "not a cue's number or its times; give a SubRip file, or set `format`"
-                    )
+                    message = "not a cue's number or its times; give a SubRip file, or set `format`"
+                    raise self.error(number, message)
                 cue.lines.append(number)  # players also show the text after a stray blank line
         yield from filter(None, [cue])
 
@@ -220,9 +219,9 @@ def _span(markup: re.Match[str]) -> Span:
     if markup["tag"]:
         name = re.split(r"[ .>]", markup[0].lstrip("</"))[0].lower()
         return Span(markup[0], Kind.CLOSE if markup[0].startswith("</") else Kind.OPEN, name)
-    return (
-        html.entity(markup[0]) if markup["entity"] else Span(markup[0], Kind.SYMBOL, markup.lastgroup or "")
-    )
+    if markup["entity"]:
+        return html.entity(markup[0])
+    return Span(markup[0], Kind.SYMBOL, markup.lastgroup or "")
 
 
 def _joined(lines: list[Line]) -> Segment:

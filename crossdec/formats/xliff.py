@@ -5,8 +5,8 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 
 from lxml import etree
 
@@ -25,16 +25,6 @@ EXTRACTED_NOTES = ("description", "meaning", "location", "file-source", "develop
 EARLIER_START = re.compile(rf'^{EARLIER} of "(?:[^"\\]|\\.)*": ')
 
 
-@dataclass
-class Fill:
-    """What a unit's target, or one marked sentence of it, is to hold."""
-
-    unit: Unit
-    place: xml.Element | None  # None if there is no target yet
-    content: list[Part | Passage]
-    kept: Unit | None = None  # the earlier unit, if its state holds too
-
-
 class Xliff(Catalogue):
     declaration = xml.CHARSET
     unencodable = "xmlcharrefreplace"
@@ -44,21 +34,20 @@ class Xliff(Catalogue):
         self._earlier = earlier = Tree(self.previous or Source("<xliff/>", ""))
         self._displaced = dict.fromkeys(old for old in earlier.units if old.is_translated)
         self.has_translations = any(unit.is_translated for unit in tree.units)
-        self._changes = list(self._set_languages())
         self._heirs: dict[Unit, Unit] = {}  # for each earlier unit, the one that gets its notes
-        self._fills = [fill for match in self._match_units() for fill in self._plan(*match)]
+        self._attributes: dict[xml.Element, dict[str, str | None]] = defaultdict(dict)  # to set, or to remove
+        self._targets: list[tuple[slice, list[Part | Passage]]] = []  # what is to be written, and where
+        self._set_languages()
+        for unit, old, is_same in self._match_units():
+            self._plan(unit, old, is_same)
 
     def edits(self) -> Iterator[Edit]:
-        yield from self._changes
-        marked = set()
-        for fill in self._fills:
-            unit, state = fill.unit, _state_attributes(fill)
-            holder = unit.target if unit.holder is unit.element else unit.element
-            if holder is not None and holder is not fill.place and holder not in marked:
-                marked.add(holder)
-                yield self._set(holder, state)
-            yield self._write(fill, state if holder is fill.place else {})
-        yield from self._approvals()
+        for element, values in self._attributes.items():
+            span = self._tree.tags[element].start
+            yield Edit(span, [xml.with_attributes(self.source.text[span], values)])
+        for span, content in self._targets:
+            parts = (item.spell(xml.escape) if isinstance(item, Passage) else [item] for item in content)
+            yield Edit(span, list(chain.from_iterable(parts)))
         yield from self._carry_notes_over()
         yield from self._carry_comments_over()
 
@@ -73,21 +62,18 @@ class Xliff(Catalogue):
             if xml.name(element) == "target":
                 written.append("" if element in missing else tree.readable(element))
             elif not _is_extracted(element):
-                written += [
-                    EARLIER_START.sub("", element.text or ""),
-                    *(child.tail or "" for child in element),
-                ]
+                written.append(EARLIER_START.sub("", element.text or ""))
+                written += [child.tail or "" for child in element]
                 unvisited += element
         reviewed = set()
         for unit in tree.units:
             if unit.is_translated and not unit.is_draft:
-                state = filter(
-                    None, [unit.key[1], xliff_units.state(unit.element), unit.element.get("approved")]
-                )
-                reviewed.add(f"{unit.source_text} → {tree.content(unit.target)} ({' '.join(state)})")
+                marks = [unit.key[1], xliff_units.state(unit.element), unit.element.get("approved")]
+                state = " ".join(filter(None, marks))
+                reviewed.add(f"{unit.source_text} → {tree.content(unit.target)} ({state})")
         return {" ".join(text.split()) for text in written} - {""}, reviewed
 
-    def _set_languages(self) -> Iterator[Edit]:
+    def _set_languages(self) -> None:
         """Refuse a file for another language, and give a template the target language."""
         earlier = list(dict.fromkeys(xliff_units.languages(old.element)[1] for old in self._displaced))
         for language in earlier:
@@ -102,7 +88,7 @@ class Xliff(Catalogue):
             self.check_target(target, self.source)
             named = self.declared_target(target, next(iter(earlier), None)) or self.languages.target_tag
             if named and named != target and not (target and self.has_translations):
-                yield self._set(holder, {"trgLang" if holder is root else "target-language": named})
+                self._attributes[holder]["trgLang" if holder is root else "target-language"] = named
 
     def _match_units(self) -> Iterator[tuple[Unit, Unit | None, bool]]:
         """Yield each unit, the earlier one whose translation serves, and whether that is the same unit.
@@ -127,37 +113,31 @@ class Xliff(Catalogue):
                 is_same = len(moved[unit.source_text]) == 1 and match not in heirs
             if match:
                 heirs.setdefault(match, unit)
-            yield (
-                (unit, match, is_same)
-                if match and match.is_translated
-                else (unit, elsewhere.get(unit.source_text), False)
-            )
+            if not (match and match.is_translated):
+                match, is_same = elsewhere.get(unit.source_text), False
+            yield unit, match, is_same
         self._heirs = namesakes | heirs
 
-    def _plan(self, unit: Unit, old: Unit | None, is_same: bool) -> Iterator[Fill]:
+    def _plan(self, unit: Unit, old: Unit | None, is_same: bool) -> None:
         """Choose between the unit's own translation and the earlier one, and add a passage for each gap."""
         tree, inherited = self._tree, old and self._adapted(old, unit)
         kept = old if inherited and is_same else None
         if kept and tree.content(unit.target) == self._earlier.content(kept.target):
             self._displaced.pop(kept, None)
-        if (
-            xml.inherited(unit.element, "translate") == "no"
-            or is_locked(unit.element)
-            or not unit.source_text.strip()
-        ):
+        if unit.is_excluded:
             return
         sentences, places = xliff_units.segments(unit.segmented), xliff_units.segments(unit.target)
         locked = {key for key, state in sentence_states(unit.element).items() if is_locked(state)}
         wins = kept and self.prefers_previous(unit.is_draft, kept.is_draft)
         if inherited and (wins or not unit.is_translated):
             self._displaced.pop(kept or unit, None)
-            yield Fill(unit, unit.target, [inherited], kept)
+            self._fill(unit, unit.target, [inherited], kept)
         elif unit.is_translated or (locked and places):
             for key, place in places.items():
                 if key in sentences.keys() - locked and tree.is_missing(unit.element, sentences[key], place):
-                    yield Fill(unit, place, [self._add(sentences[key])])
+                    self._fill(unit, place, [self._add(unit, sentences[key])])
         elif not sentences:
-            yield Fill(unit, unit.target, [self._add(unit.source)])
+            self._fill(unit, unit.target, [self._add(unit, unit.source)])
         elif sentences.keys() - locked:
             # A target must repeat the marks of its `seg-source`, in their order. A locked one stays empty.
             content: list[Part | Passage] = []
@@ -165,13 +145,13 @@ class Xliff(Catalogue):
             for key, sentence in sentences.items():
                 tags = tree.tags[sentence]
                 if tags.start != tags.end and tags.start.start >= end:
-                    content += [slice(end, tags.start.stop), "" if key in locked else self._add(sentence)]
+                    content.append(slice(end, tags.start.stop))
+                    content.append("" if key in locked else self._add(unit, sentence))
                     end = tags.end.start
-            yield Fill(unit, unit.target, [*content, slice(end, tree.tags[unit.segmented].end.start)])
+            self._fill(unit, unit.target, [*content, slice(end, tree.tags[unit.segmented].end.start)])
 
-    def _add(self, source: xml.Element) -> Passage:
-        unit = next(source.iterancestors("{*}trans-unit", "{*}segment"))
-        return self.add(unit.sourceline, Segment.of(self._tree.pieces(source)))
+    def _add(self, unit: Unit, text: xml.Element) -> Passage:
+        return self.add(unit.element.sourceline, Segment.of(self._tree.pieces(text)))
 
     def _adapted(self, old: Unit, unit: Unit) -> str | None:
         """Return an earlier target's content, with the source's spelling of its codes and its sentences' ids.
@@ -194,50 +174,42 @@ class Xliff(Catalogue):
                 parts.append(text)
         return "".join(parts)
 
-    def _write(self, fill: Fill, attributes: dict[str, str | None]) -> Edit:
-        unit, tags = fill.unit, self._tree.tags
-        parts: list[Part] = []
-        for item in fill.content:
-            parts += item.spell(xml.escape) if isinstance(item, Passage) else [item]
-        if fill.place is not None:
-            span, gap, tag = tags[fill.place].whole, "", self.source.text[tags[fill.place].start]
+    def _fill(
+        self, unit: Unit, place: xml.Element | None, content: list[Part | Passage], kept: Unit | None = None
+    ) -> None:
+        """Fill a target, or one marked sentence of it. It is a draft, unless it has the state of `kept`."""
+        tags, state = self._tree.tags, _state_attributes(unit, kept)
+        if not unit.is_segment:
+            self._approve(unit.element, kept and kept.element)
+        # Trados numbers sentences through the whole file, so they are matched by position.
+        earlier_states = iter(sentence_states(kept.element).values() if kept else ())
+        mark = None if place is None else place.get("mid")
+        for key, sentence in sentence_states(unit.element).items():
+            earlier = next(earlier_states, None)
+            if mark in (None, key) and not is_locked(sentence):
+                self._approve(sentence, earlier)
+        if unit.is_segment or place is not unit.target:
+            self._attributes[unit.element if unit.is_segment else unit.target] |= state
+            state = {}
+        if place is not None:
+            span, gap, tag = tags[place].whole, "", self.source.text[tags[place].start]
         else:
             # The target follows the source and its segmented copy, with the same prefix and indentation.
             end = tags[unit.source if unit.segmented is None else unit.segmented].end.stop
             span, gap = slice(end, end), self.source.indent_at(tags[unit.source].start.start)
             tag = f"<{unit.source.prefix}:target>" if unit.source.prefix else "<target>"
-            attributes = {"xml:space": unit.source.get(xml.XML + "space"), **attributes}
-        tag = xml.with_attributes(re.sub(r"\s*/>$", ">", tag), attributes)
-        return Edit(span, [gap, tag, *parts, re.sub(r"(?s)<([^\s>]+).*", r"</\1>", tag)])
+            state = {"xml:space": unit.source.get(xml.XML + "space"), **state}
+        tag = xml.with_attributes(re.sub(r"\s*/>$", ">", tag), state)
+        self._targets.append((span, [gap, tag, *content, re.sub(r"(?s)<([^\s>]+).*", r"</\1>", tag)]))
 
-    def _approvals(self) -> Iterator[Edit]:
-        """Give a kept translation its approval and its lock, and make any other a draft."""
-        changes: dict[xml.Element, xml.Element | None] = {}  # for each element, its like in the earlier file
-        for fill in self._fills:
-            old = fill.kept and fill.kept.element
-            if fill.unit.holder is fill.unit.element:
-                changes[fill.unit.element] = old
-            # Sentences are matched by position, since Trados numbers them through the whole file.
-            old_states = iter(() if old is None else sentence_states(old).values())
-            sentence = None if fill.place is None else fill.place.get("mid")
-            for key, state in sentence_states(fill.unit.element).items():
-                old_state = next(old_states, None)
-                if sentence in (None, key) and not is_locked(state):
-                    changes[state] = old_state
-        for element, old in changes.items():
-            values: dict[str, str | None] = {
-                k: DRAFT[k] for k in _attributes(self._tree, element) if k in DRAFT
-            }
-            for key, value in _attributes(self._earlier, old).items():
-                prefix, _, name = key.rpartition(":")
-                if (key in DRAFT or name == "locked") and (not prefix or prefix in element.nsmap):
-                    values[key] = value
-            if values:
-                yield self._set(element, values)
-
-    def _set(self, element: xml.Element, values: dict[str, str | None]) -> Edit:
-        span = self._tree.tags[element].start
-        return Edit(span, [xml.with_attributes(self.source.text[span], values)])
+    def _approve(self, element: xml.Element, earlier: xml.Element | None) -> None:
+        """Give a unit or a sentence the approval and the lock that it had, or else make it a draft."""
+        values = self._attributes[element]
+        values |= {key: DRAFT[key] for key in self._tree.attributes(element) if key in DRAFT}
+        for key, value in ({} if earlier is None else self._earlier.attributes(earlier)).items():
+            prefix, _, name = key.rpartition(":")
+            if (key in DRAFT or name == "locked") and (not prefix or prefix in element.nsmap):
+                values[key] = value
 
     def _carry_notes_over(self) -> Iterator[Edit]:
         """Add the earlier notes, and one for each displaced translation, to a unit's heir or its file."""
@@ -291,9 +263,8 @@ class Xliff(Catalogue):
         if parent is not None:
             return Edit(tags[parent].whole, [wrapped])
         content = ("body", "group", "unit", "originalData", "segment", "ignorable")
-        start = next(
-            (tags[child].start for child in holder if xml.name(child) in content), tags[holder].end
-        ).start
+        children = (tags[child].start for child in holder if xml.name(child) in content)
+        start = next(children, tags[holder].end).start
         return Edit.insertion(start, wrapped, self.source.indent_at(start))
 
     def _carry_comments_over(self) -> Iterator[Edit]:
@@ -312,21 +283,17 @@ class Xliff(Catalogue):
         return f"<{name}>{content}</{name}>"
 
 
-def _state_attributes(fill: Fill) -> dict[str, str | None]:
+def _state_attributes(unit: Unit, kept: Unit | None) -> dict[str, str | None]:
     """Return the attributes that give a filled unit its state, in the words of its version."""
-    kept = fill.kept
     state = xliff_units.state(kept.element) if kept else NEEDS_REVIEW
-    if fill.unit.holder is fill.unit.element:
+    if not unit.is_segment:
         state = {"reviewed": "signed-off", "initial": "new"}.get(state, state)
-        return {"state": state or None, "state-qualifier": kept and kept.target.get("state-qualifier")}
+        qualifier = kept.target.get("state-qualifier") if kept and kept.target is not None else None
+        return {"state": state or None, "state-qualifier": qualifier}
     if state.startswith("needs-"):
         return {"state": "translated", "subState": f"crossdec:{NEEDS_REVIEW}"}
     state = {"signed-off": "reviewed", "new": "initial"}.get(state, state)
-    return {"state": state or None, "subState": kept and kept.element.get("subState")}
-
-
-def _attributes(tree: Tree, element: xml.Element | None) -> dict[str, str]:
-    return {} if element is None else xml.attributes(tree.source.text[tree.tags[element].start])
+    return {"state": state or None, "subState": kept.element.get("subState") if kept else None}
 
 
 def _copied(element: xml.Element, root: xml.Element) -> str:

@@ -44,6 +44,16 @@ class Unit:
     is_translated: bool
 
     @property
+    def is_segment(self) -> bool:
+        return self.holder is not self.element
+
+    @property
+    def is_excluded(self) -> bool:
+        """Whether it is locked, marked as not to be translated, or empty."""
+        is_marked = xml.inherited(self.element, "translate") == "no"
+        return is_marked or is_locked(self.element) or not self.source_text.strip()
+
+    @property
     def is_draft(self) -> bool:
         return state(self.element).startswith("needs-")
 
@@ -57,6 +67,9 @@ class Tree:
         self.is_version_2 = self.root.get("version", "").startswith("2")
         self._protected = set(self._marked_texts())
         self.units = list(self._units())
+
+    def attributes(self, element: xml.Element) -> dict[str, str]:
+        return xml.attributes(self.source.text[self.tags[element].start])
 
     def pieces(self, element: xml.Element) -> list[Piece]:
         """Return an element's text, with a span for each inline tag as the file spells it."""
@@ -74,12 +87,9 @@ class Tree:
                 pieces.append(self._span(tags.whole, Kind.WORD if is_protected else Kind.SYMBOL))
             else:
                 is_block = ANGULAR_BLOCK.fullmatch(child.get("equivStart", ""))
-                opening, closing = (Kind.BREAK, Kind.BREAK) if is_block else (Kind.OPEN, Kind.CLOSE)
-                pieces += [
-                    self._span(tags.start, opening),
-                    *self.pieces(child),
-                    self._span(tags.end, closing),
-                ]
+                opening = self._span(tags.start, Kind.BREAK if is_block else Kind.OPEN)
+                closing = self._span(tags.end, Kind.BREAK if is_block else Kind.CLOSE)
+                pieces += [opening, *self.pieces(child), closing]
             pieces += self._text(child.tail, tags.end, wrap)
         return pieces
 
@@ -117,18 +127,14 @@ class Tree:
         has_several_files = len(self.root.findall("{*}file")) > 1
         counts: Counter[tuple[str | None, str | None]] = Counter()
         for element in self.root.iter("{*}trans-unit", "{*}segment"):
-            source, target, segmented = (
-                element.find("{*}" + tag) for tag in ("source", "target", "seg-source")
-            )
+            source, target, segmented = map(element.find, ["{*}source", "{*}target", "{*}seg-source"])
             if source is None or is_header(element):
                 continue
             holder = element.getparent() if xml.name(element) == "segment" else element
             name = holder.get("resname") or holder.get("name") or holder.get("id")
             file = xml.inherited(element, "original") if has_several_files else None
-            key, is_translated = (
-                (file, name, counts[file, name]),
-                not self.is_missing(element, source, target),
-            )
+            key = file, name, counts[file, name]
+            is_translated = not self.is_missing(element, source, target)
             yield Unit(element, holder, source, target, segmented, key, self.content(source), is_translated)
             counts[file, name] += 1
 

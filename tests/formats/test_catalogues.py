@@ -11,6 +11,10 @@ from file_translators import Rewriter, answering, hostile, shouting, through_fil
 from hypothesis import given, settings
 
 from crossdec import CrossDecError
+from crossdec.formats import document_class
+from crossdec.formats.document import Languages, Source
+from crossdec.formats.po import parse
+from crossdec.text.segment import Kind
 from crossdec.translation.files import translate_file, translate_string
 
 TEMPLATE = """msgid ""
@@ -179,6 +183,10 @@ def test_xliff_entities_are_neither_loaded_nor_expanded_without_bound(tmp_path):
         (
             {"a": "Hi", "b": ["#fff", "/a/b", "a@b.org", "icon_home"]},
             {"a": "HI", "b": ["#fff", "/a/b", "a@b.org", "icon_home"]},
+        ),
+        (
+            {"dir": "rtl", "to": "zh-Hant-TW", "lang": "en", "icon": "home", "a": "home", "key": "key"},
+            {"dir": "rtl", "to": "zh-Hant-TW", "lang": "en", "icon": "home", "a": "HOME", "key": "KEY"},
         ),
         ({"a": {"message": "Hi", "description": "Note"}}, {"a": {"message": "HI", "description": "Note"}}),
         ({"a": {"title": "Hi", "description": "Text"}}, {"a": {"title": "HI", "description": "TEXT"}}),
@@ -373,6 +381,51 @@ def test_text_between_markers_is_not_translated_even_across_elements_and_segment
         "USE Green House NOW OR Red",
         "Door AND GO",
     ]
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        '<x id="START_BLOCK_{0}"/> {1} <x id="CLOSE_BLOCK_{0}_1"/>',
+        '<pc id="{0}" equivStart="START_BLOCK_{0}" equivEnd="CLOSE_BLOCK_{0}"> {1} </pc>',
+    ],
+)
+def test_no_sentence_crosses_a_block_of_angular(branch):
+    file = Source(xliff(f"<source>{branch.format('IF', 'Go')}{branch.format('ELSE', 'Stay')}</source>"), "a")
+    (passage,) = document_class("xliff")(file, Languages()).passages
+    assert passage.segment.shape == f"Go {Kind.BREAK}{Kind.BREAK} Stay"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ('msgid "a"\n', "line 1: an entry without msgstr"),
+        ('msgid "a"\n\nmsgid "b"\nmsgstr ""\n', "line 3: out of place"),
+        ('msgid "a"\nmsgstr ""\nmsgstr ""\n', "line 3: out of place"),
+        ('# A comment.\n"a"\n', "line 2: out of place"),
+        ('msgid "\\351"\nmsgstr ""\n', "line 1: escaped bytes that are not utf-8"),
+    ],
+)
+def test_a_damaged_po_entry_is_refused(entry, message):
+    with pytest.raises(CrossDecError, match=message):
+        translated(shouting(), entry, "po")
+
+
+@pytest.mark.heavy
+def test_po_is_read_as_polib_reads_it(data_dir):
+    for path in (data_dir / "formats" / "django-comments.fr.po", data_dir / "gimp-en-fr" / "gimp.fr.po"):
+        theirs, ours = polib.pofile(str(path)), parse(path.read_text("utf-8").split("\n"), path.name, "utf-8")
+        assert ours.metadata == theirs.metadata
+        assert [(e.key, e.msgid_plural, e.forms, e.flags, e.is_obsolete) for e in ours.entries] == [
+            (
+                (e.msgctxt, e.msgid),
+                e.msgid_plural,
+                [*e.msgstr_plural.values()] or [e.msgstr],
+                e.flags,
+                e.obsolete,
+            )
+            for e in theirs
+        ]
 
 
 def test_previous_json_is_matched_by_key(tmp_path):

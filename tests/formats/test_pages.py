@@ -1,7 +1,9 @@
 """Markdown and HTML. In each sample, the capitals are what must be translated."""
 
+import re
+
 import pytest
-from file_translators import answering, shouting, through_file, translated
+from file_translators import Rewriter, answering, shouting, through_file, translated
 
 from crossdec.translation.files import translate_string
 
@@ -30,6 +32,73 @@ from crossdec.translation.files import translate_string
 )
 def test_markdown(page):
     assert translated(shouting(), page.lower(), "markdown") == page
+
+
+IMPORT = "import Tabs from '@theme/Tabs';\n\n"
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        # Docusaurus
+        "import {\n  Card,\n} from '@site/Card'\nimport './a.css';\n\nIMPORT DUTIES ARE HIGH\n",
+        "export const Box = ({text}) => (\n  <p>\n\n    the {text}\n  </p>\n);\n\nEXPORT CONST PRICES\n",
+        '<Tabs of={[{label: "one"}]}>\n  <TabItem label="one">\n    **ONE** `<a>`\n    ```\n    code\n\n'
+        "    code\n    ```\n    - TWO\n    - THREE\n\n  </TabItem>\n</Tabs>\n",
+        IMPORT + "<div>\n\n      INDENTED\n\n</div>\n",
+        "TEXT\n\n    <Directory /srv>\n    allow from all\n    </Directory>\n",
+        "```js\nimport a from 'b';\n```\n\n    indented code\n",
+        "<Link to=\"/a\" onClick={() => go('a > b')}>READ</Link> **THIS** <Icon.Arrow\n  size={2} /> NOW\n",
+        "<img src={require('./a b.png').default} alt=\"A DOG\" style={{float: 'left'}} />\n",
+        "{/*\n  one\n\n  two\n*/}\n\nTEXT {/* three */} GOES ON\n",
+        '<CodeBlock title="one">\n{`let two;\n\nlet three;`}\n</CodeBlock>\n',
+        "{items.map((a) => <p>four</p>)}\n",
+        "::::info GOOD NEWS\n:::note[READ **THIS**]{.big}\n- ITEM\n:::\n::::\n",
+        "> ::: warning STOP\n> BODY\n> :::\n",
+        # MkDocs
+        '!!! note\n\n    === "ONE"\n\n        TEXT\n\n            code\n\n    ===+ "TWO"\n        TEXT\n',
+        '# TITLE { #name }\n\n![A DOG](a.png){ align=left width="300" }\n\n[GO](a){target=_blank} ON\n',
+        "-   :material-clock:{ .lg } __FAST__ WITH ++ctrl+del++ :smile:\n",
+        '<figure markdown="span">\n  ![A CAT](cat.png)\n  <figcaption>MY CAT</figcaption>\n</figure>\n',
+        '--8<-- "one.md"\n\n--8<--\ntwo.md\nthree.md\n--8<--\n\nTEXT\n',
+        "::: package.module\n    options:\n      show_source: false\n\n::: package\n    handler: python\n",
+        "/// tip | AN IDEA\n    type: warning\n\nTEXT\n///\n\n/// html | div.result\nTEXT\n///\n",
+        "*[one]: FIRST\n*[two]: SECOND\n",
+        "SEE [THIS][defined.elsewhere] AND \\(a = \\frac{b}{c}\\) \\(AN ASIDE\\)\n",
+        # Jekyll and Hugo
+        "{% highlight ruby linenos %}\ndef one\n\n  two\nend\n{% endhighlight %}\n\nTEXT\n",
+        "{%- comment -%}\none\n\ntwo\n{%- endcomment -%}\n",
+        "{{< highlight go >}}\nthree\n{{< /highlight >}}\n",
+        '{% include figure.html\n   caption="a dog" %}\n\n[READ]({% link a b.md %}) [THIS][b]\n{: .note }\n',
+        "| {{ a | size }} CATS | TEXT |\n|-|-|\n\n[b]: {{ site.url }}/news\n",
+        "<div>\nTEXT\n:::tip\nTEXT\n</div>\n",
+    ],
+)
+def test_markdown_as_sites_write_it(page):
+    source = re.sub(r"\b[A-Z]+\b|(?<=_)[A-Z]+", lambda word: word[0].lower(), page)
+    assert translate_string(shouting(), source, "markdown") == (page, [])
+
+
+def test_attributes_and_icons_do_not_end_a_sentence():
+    translated(translator := shouting(), "Open [it](a){ target=_blank } :smile:{ .big } now", "markdown")
+    assert translator.seen == ["Open <1>it</1> <2/> now"]
+
+
+@pytest.mark.parametrize(
+    ("page", "anchors"),
+    [
+        ("# How To Begin\n\n[a](#how-to-begin)", ["how-to-begin"]),
+        ("Café & `tea`?\n---\n\n[a](#caf%C3%A9--tea)", ["café--tea"]),  # as GitHub writes it
+        ("# Café & [tea](b)?\n\n[a]: page.md#cafe-tea", ["cafe-tea"]),  # as MkDocs does
+        ('# Use\n\n# Use\n\n# Use\n\n<a href="#use_2">a</a>', [None, None, "use_2"]),
+        ("# Use {#use}\n\n# Go {/* #go */}\n\n[a](#use) [b](#go)", [None, None]),
+        ("# 2024\n\n# Use\n\n[a](#2024)", [None, None]),
+    ],
+)
+def test_a_link_to_a_heading_still_leads_there(page, anchors):
+    output = translated(Rewriter("mot {}".format), page, "markdown")
+    headings = re.findall(r'(?m)^(?=# |.*\n---)(?:# )?(?:<a id="(.*?)"></a>)?', output)
+    assert [anchor or None for anchor in headings] == anchors
 
 
 @pytest.mark.parametrize(
@@ -65,6 +134,13 @@ def test_a_heading_does_not_become_a_table():
         "{% if a > b %}HI {{ name|upper }}{% endif %} <?php echo 'stays' ?>",
         "A&nbsp;B &amp; C",
         "<p>A <b>B <i>C</b> D</i> E</u> F",
+        '<meta name="description" content="ABOUT"><meta property="og:title" content="US">',
+        '<meta name="robots" content="stays">',
+        '<input type="reset" value="AGAIN"><input value="stays" placeholder="NAME" aria-label="NAME">',
+        '<textarea placeholder="WRITE"><b>stays</textarea><button value="stays">GO</button>',
+        '<p translate="no"><input placeholder="stays"></p><optgroup label="FRUIT">',
+        'PRESS <mat-icon>home</mat-icon> OR <i class="big material-symbols-rounded" title="STOP">close</i>',
+        "<?php if ($a->b) {\n echo 'stays';\n} ?>TEXT &unknown; TEXT&nbsp;&nbsp;TEXT",
         "<p>\xa0HI {% if a %} THERE\xa0</p>",
     ],
 )
@@ -89,6 +165,35 @@ def test_html(page):
 def test_where_an_html_sentence_ends(page, sentences):
     translated(translator := shouting(), page, "html")
     assert translator.seen == sentences
+
+
+@pytest.mark.parametrize("format", ["html", "markdown"])
+@pytest.mark.parametrize(
+    ("page", "read", "answer", "written"),
+    [
+        ("Ann&#39;s caf&eacute;", "Ann's café", "L'été à B", "L&#39;&eacute;t&eacute; à B"),
+        ("Don&rsquo;t &amp; do", "Don’t & do", "L’un & l'autre", "L&rsquo;un &amp; l'autre"),
+        ("Write &lt;b&gt;", "Write <b>", "Écris <b>", "Écris &lt;b&gt;"),
+    ],
+)
+def test_entities_are_read_as_characters_and_written_as_the_source_has_them(
+    format, page, read, answer, written
+):
+    assert translated(answering({read: answer}), page, format) == written
+
+
+@pytest.mark.parametrize(
+    ("language", "page", "expected"),
+    [
+        ("ar", '<html lang="en"><body><p>', '<html dir="rtl" lang="ar"><body><p>'),
+        ("he", "<html><body dir=ltr><pre dir=ltr>", '<html dir="rtl"><body dir=rtl><pre dir=ltr>'),
+        ("pa-Arab", '<div lang="en" dir="auto">', '<div lang="pa-Arab" dir="auto">'),
+        ("fa", '<div lang="en"><q lang="de">', '<div dir="rtl" lang="fa"><q lang="de">'),
+        ("fr", '<html dir="rtl"><p lang="en">', '<html dir="ltr"><p lang="fr">'),
+    ],
+)
+def test_a_page_gets_the_direction_of_its_language(language, page, expected):
+    assert translated(shouting(language), page, "html") == expected
 
 
 def test_an_attribute_stays_one():

@@ -25,8 +25,18 @@ def srt(*texts, step=1):
         (srt("♪ I saw ♪", "♪ the sea ♪"), ["I saw", "the sea"]),
         (srt("{\\an8}<i>I saw</i>", "<i>you.</i>"), ["I saw you."]),
         (srt("1984", "Yes."), ["Yes."]),
+        (srt("Go.", "PARIS, 1942", "Open it."), ["Go.", "PARIS, 1942", "Open it."]),
+        (srt("Go.", "Three years later", "I am here."), ["Go.", "Three years later", "I am here."]),
+        (srt("Go.", "Chapter One", "Hello."), ["Go.", "Chapter One", "Hello."]),
+        (srt("NO ENTRY\nOpen it."), ["NO ENTRY", "Open it."]),
+        (srt("It is Mary.", "I saw", "Mary there."), ["It is Mary.", "I saw Mary there."]),
+        (srt("I work for the", "FBI."), ["I work for the FBI."]),
+        (srt("I SAW", "YOUR FRIEND."), ["I SAW YOUR FRIEND."]),
+        (srt("we go", "we go\nto town", "to town\nat night"), ["we go", "to town", "at night"]),
+        (srt("one\ntwo\nthree", "two\nthree\nfour"), ["one", "two", "three", "four"]),
+        (srt("we go", "we go home"), ["we go", "we go home"]),
     ],
-    ids=range(11),
+    ids=range(21),
 )
 def test_lines_are_gathered_into_sentences(file, sentences):
     translator = shouting()
@@ -54,3 +64,17 @@ def test_webvtt_keeps_its_other_blocks_and_reports_stray_text():
     text, warnings = translate_string(shouting(), file.format("you", "me", "him"), "vtt")
     assert text == file.format("YOU", "ME", "HIM")
     assert [(warning.line, warning.kind) for warning in warnings] == [(6, "skipped")]
+
+
+@pytest.mark.parametrize(
+    ("answer", "written"),
+    [
+        ("on part ce soir même", "on part<00:01.200><c> ce</c><00:01.400><c> soir même</c>"),
+        ("partons tard", "partons<00:01.200><c> tard</c>"),
+        ("partons", "partons"),
+    ],
+)
+def test_word_times_are_spread_over_the_translation(answer, written):
+    file = "WEBVTT\n\n00:01.000 --> 00:02.000\n{}\n\n00:02.000 --> 00:03.000\n{}\n"
+    source = file.format("people<00:01.200><c> go</c><00:01.400><c> tonight</c>", "people go tonight")
+    assert translated(answering({"people go tonight": answer}), source, "vtt") == file.format(written, answer)
