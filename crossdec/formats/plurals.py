@@ -1,1 +1,0 @@
-from crossdec.formats.catalogue import PluralForms, is_shared  # noqa  FORWARD
