@@ -7,6 +7,7 @@ import subprocess
 
 import polib
 import pytest
+from file_parts import DIRECTIVES, EVERY_FORMAT
 from file_translators import Rewriter, answering, hostile, shouting, through_file, translated
 from hypothesis import given, settings
 
@@ -231,26 +232,6 @@ def test_an_i18next_form_that_several_counts_share_shows_the_count(language, sou
     source = {**source, "cat_one": "One cat", "cat_other": "{{count}} cats"}
     output = translated(shouting(language), json.dumps(source), "json")
     assert json.loads(output) == {**added, "cat_other": "{{count}} CATS"}
-
-
-DIRECTIVES = {
-    **dict.fromkeys(["c", "objc", "php", "perl", "awk", "lua", "tcl", "javascript", "elisp"], ("%s", "%d")),
-    **dict.fromkeys(["librep", "object-pascal", "gfc-internal"], ("%s", "%d")),
-    **dict.fromkeys(["qt", "kde", "kde-kuit", "smalltalk", "ycp"], ("%1", "%2")),
-    **dict.fromkeys(["java", "csharp"], ("{0}", "{1}")),
-    **dict.fromkeys(["python-brace", "perl-brace"], ("{name}", "{count}")),
-    **dict.fromkeys(["lisp", "scheme"], ("~A", "~D")),
-    "python": ("%(name)s", "%(count)d"),
-    "ruby": ("%<name>s", "%{count}"),
-    "java-printf": ("%1$s", "%2$,d"),
-    "gcc-internal": ("%qs", "%d"),
-    "boost": ("%1%", "%2%"),
-    "qt-plural": ("one", "%n"),
-    "sh": ("$name", "${count}"),
-}
-EVERY_FORMAT = po(
-    *((f"#, {name}-format\n", f"The {name} user {a} has {b} now", "") for name, (a, b) in DIRECTIVES.items())
-)
 
 
 def accepted_by_msgfmt(text):

@@ -33,7 +33,7 @@ SYNTAX = {
     "apostrophe.html": ([], r"&amp;|rsquo ;|apos ;|#39 ;|folder|door|book"),
     "form.html": (['<i class="material-icons">home</i>', 'type="submit"'], r"bread|back|[Yy]our name|letter"),
     "java.po": ([r"msgstr .*\{0\}.*\{1\}"], r"msgstr .*(?<!')'(?!')|\}.*\nmsgstr \"\"\n(?!\")"),
-    "icu.json": (["'{'", "<b>Anna</b>", r"\{n, plural, one \{# "], r"\w'[<{]|There|open"),
+    "icu.json": (["'{'", "(?s)(<b>[^<>]+</b>.*){2}", r"\{n, plural, one \{# "], r"\w'[<{]|There|open"),
     "nested.json": (
         [
             r'\$t\(cats, \{\\"count\\": \{\{n\}\} \}\)',
@@ -92,7 +92,7 @@ SYNTAX = {
         "<target.* with ",
     ),
     "signs.srt": (["06,800\nPARIS,? 1942\n\n4\n", r"08,800\nOuvr\w+ la fenêtre"], "home|over|window"),
-    "rolling.vtt": ([], r">(?:</?c>| )*<\d.*?>(?:</?c>| )*<\d|bread|apples|garden"),
+    "rolling.vtt": ([], r"\d>(?:</?c>| )*<\d|bread|apples|garden"),
 }
 
 

@@ -11,6 +11,27 @@ import pysubs2
 from babel.messages.pofile import read_po
 from markdown_it import MarkdownIt
 
+# For each of gettext's format flags, two directives.
+DIRECTIVES = {
+    **dict.fromkeys(["c", "objc", "php", "perl", "awk", "lua", "tcl", "javascript", "elisp"], ("%s", "%d")),
+    **dict.fromkeys(["librep", "object-pascal", "gfc-internal"], ("%s", "%d")),
+    **dict.fromkeys(["qt", "kde", "kde-kuit", "smalltalk", "ycp"], ("%1", "%2")),
+    **dict.fromkeys(["java", "csharp"], ("{0}", "{1}")),
+    **dict.fromkeys(["python-brace", "perl-brace"], ("{name}", "{count}")),
+    **dict.fromkeys(["lisp", "scheme"], ("~A", "~D")),
+    "python": ("%(name)s", "%(count)d"),
+    "ruby": ("%<name>s", "%{count}"),
+    "java-printf": ("%1$s", "%2$,d"),
+    "gcc-internal": ("%qs", "%d"),
+    "boost": ("%1%", "%2%"),
+    "qt-plural": ("one", "%n"),
+    "sh": ("$name", "${count}"),
+}
+EVERY_FORMAT = 'msgid ""\nmsgstr "Language: fr\\nContent-Type: text/plain; charset=UTF-8\\n"\n' + "".join(
+    f'\n#, {name}-format\nmsgctxt "{name}"\nmsgid "The new user {a} has {b} now"\nmsgstr ""\n'
+    for name, (a, b) in DIRECTIVES.items()
+)
+
 
 def letters(text):
     return "".join(text.split())
