@@ -16,7 +16,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from crossdec.errors import InputError, InputTypeError
 
@@ -195,9 +195,17 @@ class Number:
     above: float | None = None
     below: float | None = None
     metavar: str = "X"
+    whole: ClassVar[bool] = False
 
     def __call__(self, value: Any) -> Any:
-        number = self.convert(value)
+        accepted, wanted = (Integral, "a whole number") if self.whole else (Real, "a number")
+        convert: Any = int if self.whole else float
+        if isinstance(value, bool) or not isinstance(value, str | accepted):
+            raise InputTypeError(f"must be {wanted}, not {value!r}")
+        try:
+            number = convert(value)
+        except (ValueError, OverflowError):
+            raise InputError(f"must be {wanted}, not {value!r}") from None
         too_low = self.above is not None and number <= self.above
         too_high = self.below is not None and number >= self.below
         if too_low or too_high or not self.low <= number <= self.high:
@@ -206,27 +214,13 @@ class Number:
             raise InputError(f"must be {' and '.join(limits)}, not {value}")
         return number
 
-    def convert(self, value: Any) -> Any:
-        return to_number(value, Real, float, "a number")
-
 
 @dataclass(frozen=True)
 class Whole(Number):
     """Parses a whole number from `low` to `high`."""
 
     metavar: str = "N"
-
-    def convert(self, value: Any) -> Any:
-        return to_number(value, Integral, int, "a whole number")
-
-
-def to_number(value: Any, accepted: type, convert: type, wanted: str) -> Any:
-    if isinstance(value, bool) or not isinstance(value, str | accepted):
-        raise InputTypeError(f"must be {wanted}, not {value!r}")
-    try:
-        return convert(value)
-    except (ValueError, OverflowError):
-        raise InputError(f"must be {wanted}, not {value!r}") from None
+    whole = True
 
 
 class Choice:

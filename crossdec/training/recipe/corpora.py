@@ -79,8 +79,8 @@ class Corpora:
 
         def describe(parts: list[Pairs]) -> str:
             digest = xxh3_64()
-            for block in (block for pairs in parts for block in pairs.blocks()):
-                digest.update(block.hashes.tobytes())
+            for pairs in parts:
+                digest.update(pairs.hashes.tobytes())
             return f"{sum(map(len, parts)):,} pairs with digest {digest.hexdigest()}"
 
         return {"the training data": describe(self.train), "the validation data": describe(self.valid)}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 from torch import nn
-from transformers import PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase, set_seed
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.data import tokenizer as tokens
@@ -35,6 +35,26 @@ LORA_RANK = 16
 LORA_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 TOKENIZER = "tokenizer.json"  # in the cache
 LOST = "The tokenizer turns these into <unk>: %s."
+
+
+def initial_model(
+    base: tuple[Model, PreTrainedTokenizerBase] | None,
+    options: Options,
+    plan: Plan,
+    corpora: Corpora,
+    languages: list[Languages],
+) -> tuple[Model, PreTrainedTokenizerBase, dict[Languages, Direction]]:
+    """Returns the model to train, its tokenizer, and how it is told each direction."""
+    set_seed(options.seed)
+    if base:
+        model, tokenizer = base[0], adapt_model(*base, options, plan, corpora)
+    else:
+        model, tokenizer = new_model(options, plan, corpora)
+    tokenizer, directions = teach_languages(model, tokenizer, languages, options)
+    if plan.only_decoder:  # what the cut left whole needs no gradients, and then cannot forget
+        for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
+            module.requires_grad_(False)
+    return model, tokenizer, directions
 
 
 def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, PreTrainedTokenizerBase]:
@@ -184,12 +204,6 @@ def cut_decoder(model: Model, layers: int) -> None:
     if config.position_embedding_type == "relative" and not config.share_relative_attention_bias:
         decoder.position_bias.tables = nn.ModuleList(decoder.position_bias.tables[index] for index in kept)
     config.decoder_layers, config.alignment_heads = layers, []  # healing gives the heads new jobs
-
-
-def freeze_all_but_the_decoder(model: Model) -> None:
-    """Freezes what a cut left whole, which then needs no gradients and cannot forget."""
-    for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
-        module.requires_grad_(False)
 
 
 def teach_languages(

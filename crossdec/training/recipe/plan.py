@@ -186,8 +186,12 @@ class Planner:
 
     options: Options
     hardware: Hardware
-    corpus_tokens: float  # on one side of the training pairs
-    translating: bool = True
+    corpus_bytes: int  # on one side of the training pairs
+    translating: bool
+
+    @property
+    def corpus_tokens(self) -> float:
+        return max(self.corpus_bytes / BYTES_PER_TOKEN, 1)
 
     def from_scratch(self, tokenizer_size: int | None = None) -> Plan:
         """Plans the largest shape that the corpus can fill, the budget can train and the device can hold."""

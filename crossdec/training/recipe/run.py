@@ -3,20 +3,19 @@
 import logging
 import math
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
 import torch
 from accelerate import PartialState
 from accelerate.utils import patch_environment
-from transformers import set_seed
 
 from crossdec.data.augmentation import Augmenter
 from crossdec.errors import InputError, InputTypeError
@@ -29,19 +28,12 @@ from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
 from crossdec.training.migrations import SETTINGS_VERSION, migrate_plan, migrate_recipe
 from crossdec.training.recipe import dataset, fitting, synthetic
-from crossdec.training.recipe import model as models
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
 from crossdec.training.recipe.corpora import choose_languages, prepare_corpora
+from crossdec.training.recipe.model import cut_decoder, initial_model, length_limit, translates, with_lora
 from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import (
-    BYTES_PER_TOKEN,
-    Hardware,
-    Plan,
-    Planner,
-    number_format,
-    validation_interval,
-)
+from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format, validation_interval
 from crossdec.training.recipe.shortlist import learn_from_run
 from crossdec.training.trainer import CrossDecTrainer
 
@@ -84,9 +76,7 @@ def run_training(options: Options, started: float) -> Path:
         hardware = stack.enter_context(taking_hardware(options))
         if PartialState().is_main_process and not options.dry_run:
             stack.enter_context(folder.claimed(overwrite=options.overwrite, resume=options.resume))
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True)
-        )
+        scratch = stack.enter_context(TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True))
         run = Run(options, hardware, folder, Cache(Path(scratch), options.cache))
         if run.stored and folder.finished() and not run.longer:
             advice = "a larger `minutes` or `max_steps` would train it further"
@@ -102,10 +92,14 @@ def run_training(options: Options, started: float) -> Path:
 class Run:
     """A run's corpora and plan, and the steps that train and save its model. Every process has one."""
 
+    # Both are known once the pairs are encoded.
+    shortlist: Shortlist | None = None
+    real_pairs = 0  # training pairs that no model wrote
+
     def __init__(self, options: Options, hardware: Hardware, folder: OutputFolder, cache: Cache) -> None:
         self.base = load_model(options.base, device="cpu") if options.base else None
         if self.base and options.decoder_layers:
-            models.cut_decoder(self.base[0], options.decoder_layers)
+            cut_decoder(self.base[0], options.decoder_layers)
         self.options = options = synthetic.with_teachers_tokenizer(options)
         self.hardware, self.folder = hardware, folder
         self.languages = choose_languages(options, self.base[0].config if self.base else None)
@@ -125,12 +119,10 @@ class Run:
         """Plans the training for the time that the synthetic pairs leave."""
         options, corpora = self.options, self.corpora
         training = replace(options, minutes=options.minutes_for(1 - synthetic.time_share(options)))
-        planner = Planner(
-            training, self.hardware, max(corpora.size / BYTES_PER_TOKEN, 1), corpora.translating
-        )
+        planner = Planner(training, self.hardware, corpora.size, corpora.translating)
         if self.base:
             config = self.base[0].config
-            plan = planner.fine_tuning(config, knows_directions=models.translates(config, corpora))
+            plan = planner.fine_tuning(config, knows_directions=translates(config, corpora))
         else:
             plan = planner.from_scratch(len(read_tokenizer(options.tokenizer)) if options.tokenizer else None)
         valid_size = sum(pairs.size for pairs in corpora.valid) // 2
@@ -154,12 +146,12 @@ class Run:
                 "train on from its model with `base`."
             )
         self.longer = bool(growth)
-        plan = Plan.from_dict(
-            migrate_plan(stored, partial(dataset.pair_weights, corpora, options.temperature))
-        )
-        if not (epochs := growth and growth * plan.epochs):
-            return plan
-        return replace(plan, epochs=epochs, stages=dataset.plan_stages(options, corpora, epochs))
+        weigh = partial(dataset.pair_weights, corpora, options.temperature)
+        plan = Plan.from_dict(migrate_plan(stored, weigh))
+        if growth and plan.epochs:
+            epochs = growth * plan.epochs
+            return replace(plan, epochs=epochs, stages=dataset.plan_stages(options, corpora, epochs))
+        return plan
 
     def warn_of_idle_options(self) -> None:
         """Says which of the given options can change nothing in this run."""
@@ -196,44 +188,36 @@ class Run:
             lines.append(f"Batches to augment: {shares or 'none'}.")
         return "\n".join(lines)
 
-    def make_trainer(self) -> tuple[CrossDecTrainer, Shortlist | None, dict[str, Any]]:
-        """Makes the model and its dataset. Returns their trainer, the shortlist and facts for the card."""
+    def make_trainer(self) -> CrossDecTrainer:
+        """Makes the model, its dataset and its shortlist, and returns the model's trainer."""
         options, plan, corpora = self.options, self.plan, self.corpora
-        set_seed(options.seed)
-        if self.base:
-            model, tokenizer = self.base[0], models.adapt_model(*self.base, options, plan, corpora)
-        else:
-            model, tokenizer = models.new_model(options, plan, corpora)
-        tokenizer, directions = models.teach_languages(model, tokenizer, self.languages, options)
-        if plan.only_decoder:
-            models.freeze_all_but_the_decoder(model)
-        config, limit = model.config, models.length_limit(options, model.config)
+        model, tokenizer, directions = initial_model(self.base, options, plan, corpora, self.languages)
+        config, limit = model.config, length_limit(options, model.config)
         size = max(config.vocab_size, config.target_vocab_size)
-        logger.info(
-            f"The model has {size:,} tokens in its vocabulary and {model.num_parameters():,} parameters."
-        )
+        weights = model.num_parameters()
+        logger.info(f"The model has {size:,} tokens in its vocabulary and {weights:,} parameters.")
 
         placeholders = bool(plan.augment and plan.augment["placeholders"])
-        rules = {
-            "plain_sources": corpora.translating and plan.augment is not None,
-            "mask_variables": placeholders,
-            "drop_invented": placeholders and options.clean,
-        }
-        encodings = {
-            key: dataset.Encoding(tokenizer, each, limit, **rules) for key, each in directions.items()
-        }
-        ids, shortlist = dataset.encode_corpora(corpora, encodings), None
+        encoding = partial(
+            dataset.Encoding,
+            plain_sources=corpora.translating and plan.augment is not None,
+            mask_variables=placeholders,
+            drop_invented=placeholders and options.clean,
+        )
+        encodings = {languages: encoding(tokenizer, each, limit) for languages, each in directions.items()}
+        ids = dataset.encode_corpora(corpora, encodings)
+        self.real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
         # A tuned model knows words that its new pairs lack, so by default it gets no list to hide them.
         wanted = corpora.translating and not self.base if options.shortlist is None else options.shortlist
         if wanted and PartialState().is_main_process:
-            shortlist = learn_from_run(corpora, ids, tokenizer, size)
+            self.shortlist = learn_from_run(corpora, ids, tokenizer, size)
         if corpora.synthetic and corpora.train[-1].name == synthetic.BACK_TRANSLATIONS:
             ids.train[-1] = synthetic.with_source_tags(ids.train[-1], tokenizer, config, limit)
 
         valid_sets, valid = ids.validation(plan.valid_stride)
         place = self.folder.place_for_run(resuming=bool(self.stored))
         trainer = CrossDecTrainer(
-            models.with_lora(model) if options.lora else model,
+            with_lora(model) if options.lora else model,
             fitting.training_arguments(options, plan, self.hardware, config, valid, place),
             train_dataset=dataset.mix(corpora, ids, plan.stages, size),
             eval_dataset=valid,
@@ -247,17 +231,12 @@ class Run:
             trainer.augmenter = Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty)
         if options.teacher and options.max_steps != 0:
             trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
-        real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
-        return (
-            trainer,
-            shortlist,
-            {"max_tokens": limit, "train_pairs": None if options.max_steps == 0 else real_pairs},
-        )
+        return trainer
 
     def train(self, started: float) -> None:
         """Trains the model and saves it. An interrupted run saves only where it replaces nothing."""
         options, folder, processes = self.options, self.folder, PartialState()
-        trainer, shortlist, facts = self.make_trainer()
+        trainer = self.make_trainer()
         place, unfinished = Path(trainer.args.output_dir), self.stored and not folder.finished()
         settings = {
             "format_version": SETTINGS_VERSION,
@@ -277,31 +256,28 @@ class Run:
 
         keep_earlier = (folder.is_staged or settings["replaces_a_model"]) and not results["finished"]
         if processes.is_main_process and not keep_earlier:
-            self.save(trainer, results, shortlist, facts)
+            self.save(trainer, results)
         if not results["finished"]:
             held = "the earlier output" if keep_earlier else "the latest weights, which are not validated"
             latest = latest_checkpoint(place)
             logger.warning("Stopped early. %s holds %s; `resume` goes on from %s.", folder.path, held, latest)
             raise KeyboardInterrupt
 
-    def save(
-        self,
-        trainer: CrossDecTrainer,
-        results: dict[str, Any],
-        shortlist: Shortlist | None,
-        facts: dict[str, Any],
-    ) -> None:
+    def save(self, trainer: CrossDecTrainer, results: dict[str, Any]) -> None:
         """Writes the model, its card and the results into the output folder."""
         options, folder, model = self.options, self.folder, trainer.accelerator.unwrap_model(trainer.model)
+        facts: dict[str, Any] = {"max_tokens": length_limit(options, model.config)}
+        if results["steps"]:
+            facts["train_pairs"] = self.real_pairs
         if "eval_bleu" in results:
-            scores = trainer.compute_metrics.by_direction(results)
-            facts = facts | {"valid_pairs": len(trainer.eval_dataset), "scores": scores}
+            facts["valid_pairs"] = len(trainer.eval_dataset)
+            facts["scores"] = trainer.compute_metrics.by_direction(results)
         folder.write_log(trainer.state.log_history)
         with folder.new_model(results, keep_checkpoints=bool(options.save_steps)) as scratch:
             if options.lora:  # apart from the merged model, or loading would apply it a second time
                 model.save_pretrained(scratch / "adapter")
                 model = model.merge_and_unload()
-            save_model(scratch, model, trainer.processing_class, shortlist)
+            save_model(scratch, model, trainer.processing_class, self.shortlist)
             Card.of(model, options.base, license=options.license, **facts).write(scratch, folder.path)
         logger.info("Saved the model in %s.", folder.path)
 

@@ -9,7 +9,7 @@ import pytest
 from crossdec import CrossDecConfig, CrossDecError, CrossDecForConditionalGeneration
 from crossdec.cli import build_parser
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.plan import BYTES_PER_TOKEN, PRESETS, Hardware, Planner, Shape, number_format
+from crossdec.training.recipe.plan import PRESETS, Hardware, Planner, Shape, number_format
 
 CPU = Hardware("cpu", 2, 1)
 FIELDS = {field.name: field for field in dataclasses.fields(Options)}
@@ -29,9 +29,7 @@ def parse(**options):
 
 
 def plan(pairs, hardware=CPU, **options):
-    return Planner(
-        parse(**options), hardware, 70 * pairs / BYTES_PER_TOKEN, "task" not in options
-    ).from_scratch()
+    return Planner(parse(**options), hardware, 70 * pairs, "task" not in options).from_scratch()
 
 
 def test_the_flags_and_the_keywords_are_the_same_options():
