@@ -18,7 +18,10 @@ def migrate_checkpoint(state: Stored) -> Stored:
     """Returns the content of a checkpoint.json in today's format."""
     # Format 1 does not say whether the rate had begun to fall, so such a run's budget cannot grow.
     state = {"decayed": True, "max_minutes": None} | state
-    state.pop("round_rows", None)  # batches are no longer rounded to a few sizes
+    if "round_rows" in state or state["format_version"] == 1:
+        state.pop("round_rows", None)  # batches are no longer rounded to a few sizes
+        # Those releases found format variables otherwise, so the same corpus may now give a few other rows.
+        state["settings"].pop("train_rows", None)
     return state
 
 

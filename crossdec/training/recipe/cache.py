@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 Report = list[tuple[int, str, Any]]  # log records: level, template and values
 
-FORMAT_VERSION = 2  # raise it when the same files would be prepared otherwise
+FORMAT_VERSION = 3  # raise it when the same files would be prepared otherwise
 LIBRARIES = ("crossdec", "tokenizers", "transformers")  # a new version of one may prepare the text otherwise
 SMALLEST = 1_000_000  # bytes of text: less is prepared in a moment
 UNUSED_DAYS = 14  # then an entry is deleted

@@ -1,5 +1,6 @@
 """The model that a run starts from: a new one, or a trained one made ready for its task and languages."""
 
+import json
 import logging
 from collections import Counter
 from pathlib import Path
@@ -33,7 +34,7 @@ SPARE_POSITIONS = 16  # teaching placeholders makes a pair a little longer
 INITIAL_SCALE = 0.5  # of the usual random weights, which a short run must first outgrow
 LORA_RANK = 16
 LORA_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
-TOKENIZER = "tokenizer.json"  # in the cache
+TOKENIZER, CHARACTERS = "tokenizer.json", "characters.json"  # in the cache
 LOST = "The tokenizer turns these into <unk>: %s."
 
 
@@ -136,7 +137,13 @@ def learn_tokenizer(corpora: Corpora, plan: Plan) -> PreTrainedTokenizerBase:
 
 def lost_characters(tokenizer: PreTrainedTokenizerBase, corpora: Corpora) -> Counter[str]:
     """Counts the characters of the training pairs that the tokenizer turns into <unk>."""
-    counts = Counter() if tokenizer.unk_token_id is None else corpora.characters()
+    if tokenizer.unk_token_id is None:
+        return Counter()
+
+    def build(folder: Path) -> None:
+        (folder / CHARACTERS).write_text(json.dumps(corpora.characters()), encoding="ascii")
+
+    counts = json.loads((corpora.cached("characters", None, build) / CHARACTERS).read_bytes())
     return Counter({each: counts[each] for each in tokens.unknown_characters(tokenizer, counts)})
 
 
