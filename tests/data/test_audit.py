@@ -164,6 +164,12 @@ def test_a_text_agrees_with_itself(text):
     [
         ("{user} has %d files", "%d fichiers pour {user}", False),
         ('<a href="/en">Go</a> to https://a.org/en', '<a href="/fr">Allez</a> sur https://a.org/fr', False),
+        ("_Open notes.txt (A/B)", "_Ouvrir note.txt (A-B)", False),
+        ("Layer_s of %s_copy", "_Calques de %s_copie", False),
+        ("50% off, {n, number} left", "50 % de moins, il en reste {n}", False),
+        ("%(count)d of $total", "%(count)d sur $somme", True),
+        ("%1 of %2", "%1", True),
+        ("$1 of $2", "$1 sur $1", True),
         ("Hello {name}", "Bonjour {nom}", True),
         ("%s of %s", "%s", True),
         ("<b>Stop</b> now", "Arrêtez", True),

@@ -11,8 +11,7 @@ from itertools import product
 import regex
 
 from crossdec.text.form import UNSPACED
-from crossdec.text.protection import is_link, protect
-from crossdec.text.segment import Kind
+from crossdec.text.protection import protect
 
 MAX_CHARACTERS = 2000  # of one side; the statistical checks read no further
 FEWEST_COPIED_WORDS = 3  # a name or "OK" is often its own translation
@@ -21,6 +20,11 @@ LARGEST_SPELLED_OUT = 100  # a translator may write numbers up to this one in wo
 
 # Where no spaces mark the words, each character counts as one.
 WORD = regex.compile(rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|[{UNSPACED}]", regex.V1)
+VARIABLE = re.compile(
+    r"(?<!\d)%(?:\d+\$|\(\w+\))?[-+#\d.]*[a-zA-Z@]"  # %s, %1$d, %(name)s
+    r"|[%$]\d|\$[a-zA-Z_]\w*"  # %1, $1, $name
+    r"|\{\s*[\w.$]*(?=\s*[,:}])"  # {name}, and the start of {name, number}
+)
 DIGITS = re.compile(r"\d+")
 GROUP_SEPARATOR = re.compile(r"(?<=\d)[ .,'’\xa0\u202f](?=\d{3}(?!\d))")
 YEARS = re.compile(r"(?<!\d)((\d\d)\d\d[-–/])(?=\d\d(?![-–/]?\d))")  # 2019-20
@@ -53,12 +57,14 @@ def placeholders_differ(source: str, target: str) -> bool:
 
 
 def _placeholders(text: str) -> list[str]:
-    """Return a text's variables and tags. Links and attributes are left out, since they may be localised."""
-    return sorted(
-        f"<{span.name}>" if span.is_tag else span.text
-        for span in protect(text).spans
-        if span.is_tag or (span.kind is Kind.WORD and not is_link(span))
-    )
+    """Return a text's tags and variables. Other spans, such as links and file names, may be localised."""
+    found = []
+    for span in protect(text).spans:
+        if span.is_tag:
+            found.append(f"<{span.name}>")
+        elif "://" not in span.text:  # where %20 is no variable
+            found += VARIABLE.findall(span.text)
+    return sorted(found)
 
 
 def numbers_differ(source: str, target: str) -> bool:
