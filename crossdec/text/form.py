@@ -96,7 +96,7 @@ def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
         return text, Case.PLAIN
 
     first, *rest = LETTERS.findall(text) or [""]
-    common = [word for word in rest if word.istitle() and is_common(word, cost)]
+    common = [word for word in rest if word.istitle() and _is_common(word, cost)]
     if first.islower() or len(common) < 1 + text.rstrip().endswith("."):
         return text, Case.PLAIN  # names, as in "Tom and Mary"
     calm = _respelled(
@@ -144,14 +144,13 @@ def _ending_like(source: str, translation: str) -> str:
 
 
 def _starting_like(source: str, translation: str, cost: Cost) -> str:
-    """Give a label its capital, and a fragment its small letter unless its first word is now a name."""
+    """Give a sentence its capital, and a fragment its small letter unless its first word is now a name."""
     first = LETTERS.match(translation)
     if not first or first[0][1:] != first[0][1:].lower():
         return translation
     if (own := LETTERS.match(source)) and own[0].islower():
         return min(first[0].lower(), first[0], key=cost) + translation[first.end() :]
-    is_label = source[:1].isupper() and missing_stop(source)
-    return translation[0].upper() + translation[1:] if is_label else translation
+    return translation[0].upper() + translation[1:] if source[:1].isupper() else translation
 
 
 def _styled_like(source: str, translation: str) -> str:
@@ -164,7 +163,7 @@ def _styled_like(source: str, translation: str) -> str:
     return translation.replace("...", "…") if "…" in source else translation
 
 
-def is_common(word: str, cost: Cost) -> bool:
+def _is_common(word: str, cost: Cost) -> bool:
     """Whether the model knows the word better in small letters, which it would not if it were a name."""
     return len(word) > 1 and cost(word.lower()) <= max(1, cost(word) - 1)
 

@@ -121,16 +121,18 @@ LOOKALIKES = [
     rf"(?P<WORD>\b(?:{DATE_FIELD}[-/.:,]? ?){{0,6}}{SURE_DATE_FIELD}(?:[-/.:,]? ?{DATE_FIELD})*+(?: a$)?)",
     r"(?P<WORD>(?<![\w/])[a-z]++(?:/[a-z]++){2,})",
 ]
-# A package's name, such as markdown-it-container. An English compound has a small word or a typical ending.
+# A name such as markdown-it-container. An English compound has a small word or a typical ending.
+LINKING_WORD = rf"(?i:{'|'.join(sorted(SMALL_WORDS))}|than|so|not|year)\b"
 HYPHENATED_NAME = (
-    rf"(?P<WORD>(?<![\w\-])(?:(?!(?:{'|'.join(sorted(SMALL_WORDS))}|than|so|not|year)\b)[a-z]++-){{2,}}"
-    r"[a-z]++(?<!ed|ing|ly|old|like|free|term|time|all)(?![\w\-]))"
+    rf"(?P<WORD>(?<![\w\-])(?=\w++-)(?:(?!{LINKING_WORD})[a-zA-Z]++-){{2,}}"
+    r"[a-zA-Z]++(?<!ed|ing|ly|old|like|free|term|time|all)(?![\w\-]))"
 )
 
 SPANS = rf"[{WORD}{SYMBOL}](?:[ ,:]{{0,2}}[{WORD}{SYMBOL}]){{0,8}}"
 MERGES = [
     rf"(?P<WORD>{OPEN}{WORD}{CLOSE})|(?P<SYMBOL>{OPEN}{SYMBOL}?{CLOSE})",
     rf"(?P<WORD>{WORD}(?:[x\-:,{SYMBOL}]?{WORD})++|\b[a-z]{WORD}|{WORD}[a-z]{{1,3}}\b)",  # v{n}, {width}px
+    rf"""(?<=["“«„] ?)(?P<WORD>{SYMBOL})(?= ?["”»“])""",  # a sign that the sentence speaks of
     # Single quotes may be an escape, as in '{'. In brackets, a placeholder has no part in the grammar.
     rf"(?P<WORD>(?<![\w'])'++{SPANS}'++(?!\w))|(?P<SYMBOL>\({SPANS}\)|\[{SPANS}\])",
 ]

@@ -44,13 +44,16 @@ GOES_ON = regex.compile(r"\s*[\p{Ll},;:]")  # as in: "Stop!" she said.
 
 NEUTRAL = "\u01c2"  # a letter that sentencex reads as a word, where it would take "x." for an abbreviation
 DIGIT = rf"[\d{NEUTRAL}]"
-NEW_START = r"(?:(?!\w+day|Eastern|Central|Pacific)\p{Lu}\p{Ll}|I\b)"  # "5 p.m. Monday" goes on
+# "5 p.m. Monday" goes on, and so does "At 5 p.m. Tom left."
+ENDING_TIME = (
+    r"(?<=\b[ap]\.)(?<!\b\p{Lu}\p{Ll}{1,5} [\d:.]+ ?[ap]\.)m(?!\. (?:\w+day|Eastern|Central|Pacific))"
+)
 # What sentencex misreads, and is therefore shown as that letter.
 MISREAD = [
     rf"{CLOSER}(?=\.\s)",  # no abbreviation ends with a closing mark or a span
     # A unit that is written without a full stop of its own, and abbreviations that may also end a sentence.
     rf"(?<={DIGIT}\s?)(?!oz|lb|ft)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])",
-    rf"(?:\bno|\betc|(?<=\b[ap]\.)m)(?=\.\s+{NEW_START})",
+    rf"(?:\bno|\betc|{ENDING_TIME})(?=\.\s+(?:\p{{Lu}}\p{{Ll}}|I\b))",
     # In German and Finnish, sentencex would start no sentence with a number.
     rf"\d(?<=(?:(?:\p{{L}}{{5}}|\d{{3}}|[^\w.\s]|{NEUTRAL})\.|[!?])\W{{0,6}}\s\W{{0,6}}\d)",
 ]

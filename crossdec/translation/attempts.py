@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+import regex
 
 from crossdec.engines import Hypothesis
-from crossdec.text.form import FINAL_STOP, LETTER, WIDE_CHARACTER, WORD_CHARACTER, in_form_of, is_common
+from crossdec.text.form import LETTER, WIDE_CHARACTER, WORD_CHARACTER, in_form_of
 from crossdec.text.languages import base_language
 from crossdec.text.numbers import CODE, NUMBER
 from crossdec.text.segment import Segment, Span
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from crossdec.engines.loaded_model import LoadedModel
 
 Rows = list[list[int]]
+Hypotheses = list[Hypothesis]
 
 GROWTH, SLACK = 3, 5  # a translation has at most GROWTH * its source's tokens + SLACK
 MAX_SENTENCE = 512  # tokens; relative positions allow more than a model was trained on
@@ -37,6 +39,11 @@ MIN_RATIO, MAX_RATIO, LENGTH_SLACK = 0.5, 2.5, 4  # of a translation's tokens to
 MIN_SCORE = -1.5  # log-probability per token
 MIN_COPIED_WORDS, COPIED_SHARE = 3, 0.9
 SMALL_WORD = re.compile(r"\b[^\W\d_A-Z]{2,}")  # names and abbreviations may well stay
+# What a model may take for a name: a short text's first word, and a few words in quotation marks.
+LIKE_A_NAME = regex.compile(
+    r"^\p{Lu}\p{Ll}{3,}(?![\w\-])(?!.{80})"
+    r"""|(?<=(?<!\w)["“«„‘'] ?)\p{L}\p{Ll}{2,}(?: \p{Ll}+){0,3}(?= ?["”»“’'](?!\w))"""
+)
 MANGLED = re.compile(r"[a-z]\?[a-z]")  # T5 learnt "c?ur" from badly decoded text
 PLAIN_LETTERS = ["a", "e", "i", "o", "u", "oe"]
 MAX_RESPELLED = 4  # characters in a sentence
@@ -63,22 +70,30 @@ class Attempt:
 
     prompt: Prompt
     source: list[int]
-    target: list[int]
-    score: float
-    has_stop: bool  # whether the model wrote the full stop that was added to the prompt
+    hypothesis: Hypothesis  # without any loop
     draft: Draft
-    faults: list[Fault]
     finished: Segment  # with every span of the sentence
-    others: list[Hypothesis] = field(default_factory=list)  # of the same search
+    answer_faults: list[Fault] = field(default_factory=list)  # found in reading the model's answer
+    check_faults: list[Fault] = field(default_factory=list)  # found in the finished translation
+    others: Hypotheses = field(default_factory=list)  # of the same search
+
+    @property
+    def faults(self) -> list[Fault]:
+        return self.answer_faults + self.check_faults
 
     @property
     def cost(self) -> float:
         return sum(fault.cost for fault in self.faults)
 
     @property
+    def missing(self) -> list[Span]:
+        """The spans that the model did not write."""
+        return [span for span in self.prompt.sentence.spans if span not in self.draft.items]
+
+    @property
     def lost(self) -> list[Span]:
-        """The spans with a part in the grammar that the model did not write."""
-        return [span for span in self.prompt.sentence.spans if span.is_word and span not in self.draft.items]
+        """Those of them that have a part in the grammar."""
+        return [span for span in self.missing if span.is_word]
 
     def written(self, span: Span) -> str:
         """The text that comes out for a span."""
@@ -120,34 +135,30 @@ class Searcher:
         """For each request, the least faulty of the hypotheses that it checks. Of equals, the first."""
         sources = self.codec.encode([(prompt.text, prompt.placeholders) for prompt, _ in requests])
         found = self.search(sources, [settings for _, settings in requests], options)
-        # Only the first few are checked, so that asking for alternatives does not change the translation.
-        candidates = [
-            [self.read(prompt, source, one) for one in (own if options.mbr else own[: settings.checked])]
-            for (prompt, settings), source, own in zip(requests, sources, found, strict=True)
-        ]
-        self.finish([attempt for own in candidates for attempt in own])
-        best = [min(own, key=lambda attempt: attempt.cost) for own in candidates]
-        for attempt, own, hypotheses in zip(best, candidates, found, strict=True):
-            attempt.others = hypotheses[own.index(attempt) + 1 :]
+        best = []
+        for (prompt, settings), source, hypotheses in zip(requests, sources, found, strict=True):
+            # Only the first few are checked, so that asking for alternatives does not change the translation.
+            checked = hypotheses if options.mbr else hypotheses[: settings.checked]
+            attempts = [self.attempt(prompt, source, hypothesis) for hypothesis in checked]
+            best.append(min(attempts, key=lambda attempt: attempt.cost))
+            best[-1].others = hypotheses[attempts.index(best[-1]) + 1 :]
         return best
 
-    def search(
-        self, sources: Rows, settings: list[Settings], options: SearchOptions
-    ) -> list[list[Hypothesis]]:
-        """Each source's hypotheses, best first by score or by consensus. Equal ones are searched once."""
+    def search(self, sources: Rows, settings: list[Settings], options: SearchOptions) -> list[Hypotheses]:
+        """Each source's hypotheses, best first by score or by consensus. Equal sources are searched once."""
         keys = list(zip(settings, map(tuple, sources), strict=True))
         groups: dict[Settings, Rows] = defaultdict(list)
         for own, source in dict.fromkeys(keys):
             groups[own].append(list(source))
         found = {}
         for own, rows in groups.items():
+            keywords: dict[str, Any] = {"beams": options.beams, "n_best": max(own.checked, options.n_best)}
+            if own.no_repeat:
+                keywords["no_repeat_ngram_size"] = own.no_repeat
+            if own.banned:
+                keywords["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
             limits = list(map(self.limit, rows))
-            changes: dict[str, Any] = {"no_repeat_ngram_size": own.no_repeat} if own.no_repeat else {}
-            changes |= {"suppress_tokens": self.vocabulary.ids_with(own.banned)} if own.banned else {}
-            n_best = max(own.checked, options.n_best)
-            searched = self.model.search(
-                rows, limits, self.direction, beams=options.beams, n_best=n_best, **changes
-            )
+            searched = self.model.search(rows, limits, self.direction, **keywords)
             if options.mbr:
                 samples = self.model.sample(rows, limits, self.direction, count=options.mbr)
                 searched = [by_consensus(*both, self.codec) for both in zip(searched, samples, strict=True)]
@@ -158,91 +169,77 @@ class Searcher:
         """The most tokens that the model may write for a source."""
         return min(self.longest, GROWTH * len(source) + SLACK) if self.direction.translates else self.longest
 
-    def attention(self, sources: Rows, targets: Rows) -> list[Attention]:
-        """Each pair's attention, which costs another pass through the model."""
-        found = self.model.attention(sources, targets, self.direction) if sources else []
+    def attention(self, attempts: list[Attempt]) -> dict[Attempt, Attention]:
+        """Each one's attention, which costs another pass through the model."""
+        sources, targets = [one.source for one in attempts], [one.hypothesis.ids for one in attempts]
+        found = self.model.attention(sources, targets, self.direction) if attempts else []
         # Heads that a config names are read at the step that writes a token, for which they were chosen.
         first = 0 if self.model.config.alignment_heads else 1
-        pairs = zip(sources, targets, found, strict=True)
-        return [Attention(self.codec, source, target, weights[first:]) for source, target, weights in pairs]
+        return {
+            one: Attention(self.codec, one.source, one.hypothesis.ids, weights[first:])
+            for one, weights in zip(attempts, found, strict=True)
+        }
 
-    def read(self, prompt: Prompt, source: list[int], hypothesis: Hypothesis) -> Attempt:
-        """Read a hypothesis and note the faults of the model's own words. `finish` does the rest."""
+    def attempt(self, prompt: Prompt, source: list[int], hypothesis: Hypothesis) -> Attempt:
+        """Read a hypothesis, and finish it well enough to be checked."""
         own, limit = source[self.codec.own(source)], self.limit(source)
         target = self._without_loops(hypothesis.ids, limit)
-        if (
-            target != hypothesis.ids
-            and len(hypothesis.ids) < limit
-            and self._without_loops(own, limit) != own
-        ):
+        if len(target) < len(hypothesis.ids) < limit and self._without_loops(own, limit) != own:
             target = hypothesis.ids  # the source repeats itself too
         text, placeholders = self.codec.decode(target)
-        lacks_character = self.model.tokenizer.unk_token_id in target
+        lacks_character = self.codec.unknown in target
         if lacks_character and not placeholders:
             text = self._without_accents(source, text)
         draft = read_draft(prompt, text, placeholders, self.locales)
-        has_stop = bool(prompt.stop and FINAL_STOP.search(text))
-        attempt = Attempt(prompt, source, target, hypothesis.score, has_stop, draft, [], prompt.sentence)
+        attempt = Attempt(prompt, source, Hypothesis(target, hypothesis.score), draft, prompt.sentence)
         if not LETTER.search(draft.text):
-            attempt.faults = [checks.EMPTY]  # and no other, since one such attempt is no better than another
+            attempt.answer_faults = [checks.EMPTY]  # alone, since no such attempt is better than another
             return attempt
 
-        attempt.faults += self._word_faults(attempt)
+        faults = attempt.answer_faults = [*_span_faults(attempt), *self._copy_faults(prompt, draft.text)]
         if target != hypothesis.ids:
-            attempt.faults.append(checks.LOOPED)
+            faults.append(checks.LOOPED)
         elif len(target) >= limit:
-            attempt.faults.append(checks.CUT_SHORT)
+            faults.append(checks.CUT_SHORT)
         elif len(target) < MIN_RATIO * (len(own) - LENGTH_SLACK):
-            attempt.faults.append(checks.TOO_SHORT)
+            faults.append(checks.TOO_SHORT)
         elif len(target) > MAX_RATIO * len(own) + LENGTH_SLACK:
-            attempt.faults.append(checks.TOO_LONG)
-        if lacks_character or (BROKEN in text and BROKEN not in prompt.text):
-            attempt.faults.append(checks.UNWRITABLE)
+            faults.append(checks.TOO_LONG)
+        if MANGLED.search(text) and not MANGLED.search(prompt.text):
+            faults.append(checks.UNWRITABLE._replace(cost=1))
+        elif lacks_character or (BROKEN in text and BROKEN not in prompt.text):
+            faults.append(checks.UNWRITABLE)
         if hypothesis.score < MIN_SCORE:
-            attempt.faults.append(checks.UNSURE)
+            faults.append(checks.UNSURE)
+        self.finish(attempt, None)
         return attempt
 
-    def finish(self, attempts: list[Attempt]) -> None:
-        """Give each attempt its spans and its source's form, and check the result."""
-        attempts = [attempt for attempt in attempts if checks.EMPTY not in attempt.faults]
-        lacking = [one for one in attempts if not set(one.prompt.sentence.spans) <= set(one.draft.items)]
-        found = self.attention([one.source for one in lacking], [one.target for one in lacking])
-        attention = dict(zip(lacking, found, strict=True))
-        for attempt in attempts:
-            sentence = attempt.prompt.sentence
-            placed = place(attempt.prompt, attempt.draft, attention.get(attempt))
-            text = in_form_of(sentence.text, placed.text, attempt.prompt.case, self.vocabulary.cost)
-            attempt.finished = Segment(text, placed.spans)
-            # The check is shown the glossary's terms on both sides, since they are as the user wants them.
-            source = sentence.fill(
-                span.text if span.name == NUMBER else span.written for span in sentence.spans
-            )
-            faults = checks.check(
-                source, attempt.finished.fill(map(attempt.written, placed.spans)), self.locales
-            )
-            attempt.faults += (fault for fault in faults if not self._is_intended(fault, sentence))
+    def finish(self, attempt: Attempt, attention: Attention | None) -> None:
+        """Give an attempt its spans and its source's form, and check the result."""
+        prompt, sentence = attempt.prompt, attempt.prompt.sentence
+        placed = place(prompt, attempt.draft, attention)
+        text = in_form_of(sentence.text, placed.text, prompt.case, self.vocabulary.cost)
+        attempt.finished = Segment(text, placed.spans)
 
-    def _is_intended(self, fault: Fault, sentence: Segment) -> bool:
-        """Digits in code, and a name in quotation marks, are meant to stay as they are."""
-        if fault == checks.MISREAD_NUMBER.of(fault.detail):
-            return any(fault.detail in span.text for span in sentence.spans if span.name != NUMBER)
-        is_quoted_name = fault.kind == checks.COPIED_QUOTATION.kind and fault.detail[0].isupper()
-        return is_quoted_name and not is_common(fault.detail.split()[0], self.vocabulary.cost)
+        # The check is shown a glossary's terms on both sides, since they are as the user wants them.
+        source = sentence.fill(span.text if span.name == NUMBER else span.written for span in sentence.spans)
+        faults = checks.check(source, attempt.finished.fill(map(attempt.written, placed.spans)), self.locales)
+        # The digits in code or in a section's number are meant to stay as they are.
+        kept = " ".join(span.text for span in sentence.spans if span.name != NUMBER)
+        attempt.check_faults = [f for f in faults if not (f.is_a(checks.MISREAD_NUMBER) and f.detail in kept)]
 
-    def _word_faults(self, attempt: Attempt) -> Iterator[Fault]:
-        prompt, text = attempt.prompt, attempt.draft.text
-        for span in attempt.lost:
-            fault = checks.LOST_NUMBER if span.name in (NUMBER, CODE) else checks.LOST_PLACEHOLDER
-            debris = 0.25 if isinstance(prompt.marks.get(span), str) else 0  # that its stand-in may have left
-            yield fault._replace(detail=span.text, cost=fault.cost + debris)
-        if attempt.draft.removed:
-            yield checks.INVENTED_PLACEHOLDER.of(" ".join(attempt.draft.removed))
-        if MANGLED.search(text) and not MANGLED.search(prompt.text):
-            yield checks.UNWRITABLE._replace(cost=1)
+    def _copy_faults(self, prompt: Prompt, text: str) -> Iterator[Fault]:
+        """Find what was left untranslated: the whole sentence, or common words that were taken for names."""
+        if not self._is_another_language:
+            return
         words, written = SMALL_WORD.findall(prompt.text), set(SMALL_WORD.findall(text))
-        is_copy = sum(word in written for word in words) >= COPIED_SHARE * len(words)
-        if self._is_another_language and len(words) >= MIN_COPIED_WORDS and is_copy:
+        copied = [word for word in words if word in written]
+        if len(words) >= MIN_COPIED_WORDS and len(copied) >= COPIED_SHARE * len(words):
             yield checks.COPIED
+        for name in LIKE_A_NAME.findall(str(prompt.sentence)):
+            is_copied = name.lower() in text.lower() and re.search(rf"(?i)\b{name}\b", text)
+            if is_copied and (name.islower() or self.vocabulary.cost(name.split()[0].lower()) == 1):
+                yield checks.COPIED_WORDS.of(name)
 
     def _without_loops(self, ids: list[int], limit: int) -> list[int]:
         """One round of each loop of three or more. Within a word, as in "www", only an endless one counts."""
@@ -270,7 +267,18 @@ class Searcher:
         return text
 
 
-def by_consensus(searched: list[Hypothesis], samples: list[Hypothesis], codec: Codec) -> list[Hypothesis]:
+def _span_faults(attempt: Attempt) -> Iterator[Fault]:
+    for span in attempt.lost:
+        fault = checks.LOST_NUMBER if span.name in (NUMBER, CODE) else checks.LOST_PLACEHOLDER
+        debris = 0.25 if isinstance(attempt.prompt.marks.get(span), str) else 0  # that a stand-in may leave
+        yield fault._replace(detail=span.text, cost=fault.cost + debris)
+    if any(span.reading == "/" for span in attempt.missing):
+        yield checks.LOST_SLASH
+    if attempt.draft.removed:
+        yield checks.INVENTED_PLACEHOLDER.of(" ".join(attempt.draft.removed))
+
+
+def by_consensus(searched: Hypotheses, samples: Hypotheses, codec: Codec) -> Hypotheses:
     """Minimum Bayes risk: all of them, by falling mean chrF against the samples other than themselves."""
     candidates = searched + samples
     scores = pairwise_chrf([codec.decode(candidate.ids)[0] for candidate in candidates])

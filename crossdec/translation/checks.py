@@ -28,6 +28,9 @@ class Fault(NamedTuple):
     def of(self, detail: str) -> "Fault":
         return self._replace(detail=detail)
 
+    def is_a(self, *faults: "Fault") -> bool:
+        return any((self.kind, self.template) == (fault.kind, fault.template) for fault in faults)
+
     def warning(self, sentence: str) -> TranslationWarning:
         quoted = (repr(excerpt(text)) for text in (sentence, self.detail))
         return TranslationWarning(self.kind, self.template.format(*quoted))
@@ -46,7 +49,6 @@ INVENTED_SIGN = Fault("sign", 1.5, "The translation of {0} has {1}, which its so
 LOST_NAME = Fault("name", 1.5, "The translation of {0} lacks or misspells {1}.")
 LOST_SENTENCE = Fault("length", 2, "The translation of {0} seems to lack a sentence.")
 INVENTED_SENTENCE = Fault("length", 2, "The translation of {0} seems to add a sentence.")
-COPIED_QUOTATION = Fault("quotation", 0.5, "")  # it may be right, so it is worth a retry but no warning
 
 # What is found in the model's answer.
 EMPTY = Fault("untranslated", 100, "The model gave no translation of {0}, so it is kept as it is.")
@@ -64,21 +66,23 @@ INVENTED_PLACEHOLDER = Fault("placeholder", 1, "The model invented {1} in transl
 UNWRITABLE = Fault("character", 0, "The translation of {0} needs a character that the model cannot write.")
 UNKNOWN_CHARACTER = Fault("character", 0, "{0} has a character that the model cannot read.")
 UNSURE = Fault("confidence", 0, "The model is unsure of its translation of {0}.")
+# These may be right, or are put right, so they count against an attempt but give no warning.
+COPIED_WORDS = Fault("untranslated", 0.4, "")
+LOST_SLASH = Fault("sign", 0.1, "")
 
 DIGITS = regex.compile(r"\d{1,3}(?: \d{3})+(?!\d)(?:[.,]\d+)?|(?:(?<!\S)\.)?\d+(?:[.,'٫٬]\d+)*")
-MILLION = regex.compile(r"(?i)(?<!mil )\bmillion")
-BILLION = regex.compile(r"(?i)\b(?:billion|milliard|bn\b)")
+SCALE = regex.compile(r"(?<![Mm]il )[Mm]illion|[Bb]illion|[Mm]illiard|bn\b")
+CURRENCY = regex.compile(r"\p{Sc}")
 
 SIGN = regex.compile(r"[\p{Sm}\p{Sk}\p{So}\p{No}\p{Cc}#%&*@\\_{}\[\]/]")
 SIGN_OF_A_NUMBER = regex.compile(r"(?<=\d ?)[%/×]|%(?=\d)")  # a translation may spell these otherwise
-MINUS = regex.compile(r"(?<![^\s(])[-–](?=\d)")
+MINUS = regex.compile(r"[-–](?<![^\s(].)(?=\d)")
 MAY_BE_ADDED = regex.compile(r"[/°−\p{No}]")  # as in "km/h", "n° 5" and "m²"
 
 ACRONYM = regex.compile(r"\b\p{Lu}{2,}\b")
 TITLED_NAME = regex.compile(
     r"\b(?:Mr|Mrs|Ms|Dr|Prof|Mme|Herr|Frau|Sra?)\.? (\p{Lu}\p{Ll}+(?: \p{Lu}\p{Ll}+)*)"
 )
-QUOTATION = regex.compile(r"""(?<!\w)["«„'] ?(\p{L}\p{Ll}{2,}(?: \p{Ll}+){0,3}) ?["»“'](?!\w)""")
 
 # A surer sign of a new sentence is asked of the side that seems to have more of them.
 SURE_STOP = regex.compile(r"(?:\b\p{Ll}{2,}\.|[!?]) \p{Lu}\p{Ll}|[。！？]\p{L}")
@@ -97,6 +101,7 @@ def check(source: str, translation: str, languages: Languages) -> list[Fault]:
     )
     return [
         *_number_faults(source, translation, languages),
+        *_scale_faults(source, translation),
         *_currency_faults(source, translation, languages),
         *_sign_faults(source, translation),
         *_name_faults(source, translation),
@@ -106,7 +111,7 @@ def check(source: str, translation: str, languages: Languages) -> list[Fault]:
 
 def _number_faults(source: str, translation: str, languages: Languages) -> Iterator[Fault]:
     ours, theirs = Counter(DIGITS.findall(source)), Counter(DIGITS.findall(translation))
-    for numeral in ours & theirs:
+    for numeral in filter(lambda numeral: not numeral.isdecimal(), ours & theirs):
         before, after = (_values(numeral, language) for language in languages)
         # Where no language groups with full stops, "3.141" is not misread.
         is_ambiguous = "," in numeral or any(map(numbers.groups_with_stops, languages))
@@ -121,8 +126,7 @@ def _number_faults(source: str, translation: str, languages: Languages) -> Itera
             added.remove(same[0])
         else:
             lost.append(numeral)
-    groups = [sorted(regex.findall(r"\d+", " ".join(side))) for side in (lost, added)]
-    if len(lost) != len(added) and groups[0] == groups[1]:
+    if len(lost) != len(added) and _digit_groups(lost) == _digit_groups(added):
         return  # they are only joined otherwise, as "17:45" and "17.45" are
     yield from map(CHANGED_NUMBER.of, lost)
 
@@ -133,9 +137,9 @@ def _number_faults(source: str, translation: str, languages: Languages) -> Itera
         may_be_right = added[0] not in ours and numbers.has_number_words(source, languages[0])
         yield INVENTED_NUMBER._replace(detail=added[0], cost=0 if may_be_right else INVENTED_NUMBER.cost)
 
-    scales = [(bool(MILLION.search(text)), bool(BILLION.search(text))) for text in (source, translation)]
-    if sorted(scales) == [(False, True), (True, False)]:
-        yield WRONG_SCALE
+
+def _digit_groups(numerals: list[str]) -> list[str]:
+    return sorted(regex.findall(r"\d+", " ".join(numerals)))
 
 
 def _values(numeral: str, language: str) -> set[tuple[str, str]]:
@@ -147,9 +151,18 @@ def _values(numeral: str, language: str) -> set[tuple[str, str]]:
     return {(value.whole.lstrip("0"), value.fraction) for value in found if value}
 
 
+def _scale_faults(source: str, translation: str) -> Iterator[Fault]:
+    """One side speaks only of millions, and the other only of billions."""
+    ours, theirs = (
+        {word.lower() == "million" for word in SCALE.findall(text)} for text in (source, translation)
+    )
+    if len(ours) == len(theirs) == 1 and ours != theirs:
+        yield WRONG_SCALE
+
+
 def _currency_faults(source: str, translation: str, languages: Languages) -> Iterator[Fault]:
     """A currency's sign on one side needs its sign or its name on the other."""
-    for sign in sorted(set(regex.findall(r"\p{Sc}", source + translation))):
+    for sign in sorted(set(CURRENCY.findall(source + translation))):
         sides = zip((source, translation), languages, strict=True)
         if not all(regex.search(numbers.currency_pattern(sign, language), text) for text, language in sides):
             yield WRONG_CURRENCY.of(sign)
@@ -157,16 +170,18 @@ def _currency_faults(source: str, translation: str, languages: Languages) -> Ite
 
 def _sign_faults(source: str, translation: str) -> Iterator[Fault]:
     """Each sign that prose does not use must occur as often on one side as on the other."""
-
-    def surplus(text: str, other: str) -> str:
-        everywhere = _signs(text) - _signs(other)
-        beside_words = _signs(SIGN_OF_A_NUMBER.sub("", text)) - _signs(SIGN_OF_A_NUMBER.sub("", other))
-        return "".join((everywhere & beside_words).keys())
-
-    if lost := surplus(source, translation):
+    if _signs(source) == _signs(translation):
+        return
+    if lost := _surplus(source, translation):
         yield LOST_SIGN.of(lost)
-    if invented := MAY_BE_ADDED.sub("", surplus(translation, source)):
+    if invented := MAY_BE_ADDED.sub("", _surplus(translation, source)):
         yield INVENTED_SIGN.of(invented)
+
+
+def _surplus(text: str, other: str) -> str:
+    """The signs that the text has more often, both with and without those that belong to numbers."""
+    outside_numbers = _signs(SIGN_OF_A_NUMBER.sub("", text)) - _signs(SIGN_OF_A_NUMBER.sub("", other))
+    return "".join((_signs(text) - _signs(other)) & outside_numbers)
 
 
 def _signs(text: str) -> Counter[str]:
@@ -175,21 +190,19 @@ def _signs(text: str) -> Counter[str]:
 
 def _name_faults(source: str, translation: str) -> Iterator[Fault]:
     """Names and acronyms are often translated, so only the cases that are beyond doubt count."""
-    if source.isupper() or _scripts(source) != _scripts(translation):
+    names, acronyms = TITLED_NAME.findall(source), set(ACRONYM.findall(source))
+    if not (names or acronyms) or source.isupper() or _scripts(source) != _scripts(translation):
         return
-    for name in TITLED_NAME.findall(source):
+    for name in names:
         if not all(word[:3].lower() in translation.lower() for word in name.split()):  # it may be inflected
             yield LOST_NAME.of(name)
-    new = set(ACRONYM.findall(translation)) - set(ACRONYM.findall(source))
-    for acronym in dict.fromkeys(ACRONYM.findall(source)):
+    new = set(ACRONYM.findall(translation)) - acronyms
+    for acronym in sorted(acronyms):
         if len(acronym) > 2 and not regex.search(rf"\b{acronym}s?\b", translation):
             is_misspelled = any(len(other) > 2 and other[:2] == acronym[:2] for other in new)
             # One that cannot be read as a word is seldom spelled out.
             if is_misspelled or not (new or regex.search("[AEIOU]", acronym)):
                 yield LOST_NAME.of(acronym)
-    for words in QUOTATION.findall(source):
-        if words in QUOTATION.findall(translation):
-            yield COPIED_QUOTATION.of(words)
 
 
 def _scripts(text: str) -> set[str]:
@@ -201,6 +214,6 @@ def _sentence_faults(source: str, translation: str) -> Iterator[Fault]:
         (source, translation, LOST_SENTENCE),
         (translation, source, INVENTED_SENTENCE),
     ):
-        has_more = len(SURE_STOP.findall(more)) > len(ANY_STOP.findall(fewer))
-        if has_more and len(fewer.encode()) < SHORTER * len(more.encode()):
+        is_shorter = len(fewer.encode()) < SHORTER * len(more.encode())
+        if is_shorter and len(SURE_STOP.findall(more)) > len(ANY_STOP.findall(fewer)):
             yield fault

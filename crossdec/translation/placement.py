@@ -1,5 +1,6 @@
 """Giving every span its place in a translation, by word alignment where the model gave it none."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -31,16 +32,20 @@ MAY_FOLLOW_LINK = regex.compile(rf"""[.,;:!?']*+(?:$|[\s)\]"»”’{WIDE_PUNCTU
 
 
 def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> Segment:
-    """The translation with every span once. `attention` is needed only if the draft lacks a span."""
-    sentence, items = prompt.sentence, draft.items
-    if attention is not None:
+    """The translation with every span once. Without `attention`, those that it lacks go to its end."""
+    sentence = prompt.sentence
+    missing = [span for span in sentence.spans if span not in draft.items]
+    items = draft.items + missing
+    if not sentence.spans:
+        return Segment(re.sub(r"(\s)\s+", r"\1", draft.text).strip())
+    if missing and attention:
         placer = _Placer(prompt, draft, attention)
         # Words go first, since tags go around them.
-        for span in sentence.spans:
-            if span not in draft.items and not span.is_tag and not placer.replace(span):
+        for span in missing:
+            if not span.is_tag and not placer.replace(span):
                 placer.insert(span)
         placer.enclose(sentence.spans, range(len(placer.items)))
-        for span in sentence.spans:
+        for span in missing:
             if span.is_tag and span not in sentence.partners:
                 placer.insert(span)
         items = placer.items

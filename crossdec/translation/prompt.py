@@ -6,6 +6,7 @@ It reads plain words, numbers as they are, and a mark that it can copy in place 
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain, count, islice, takewhile
 
 import regex
@@ -51,10 +52,10 @@ class Prompt:
     """A sentence as the model reads it."""
 
     sentence: Segment
-    marks: dict[Span, Mark]  # in the sentence's order
     text: str  # with a HOLE for each placeholder
-    case: Case  # that the sentence had
-    stop: str  # the full stop that was added, if any
+    marks: dict[Span, Mark] = field(default_factory=dict)  # in the sentence's order
+    case: Case = Case.PLAIN  # that the sentence had
+    stop: str = ""  # the full stop that was added, if any
 
     @property
     def placeholders(self) -> list[int]:
@@ -130,7 +131,7 @@ def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_s
         text += after
     text = " ".join(text.split())
     stop = missing_stop(text) if add_stop else ""
-    return Prompt(sentence, marks, text + stop, case, stop)
+    return Prompt(sentence, text + stop, marks, case, stop)
 
 
 def _reading(span: Span, marks: dict[Span, Mark]) -> str:
@@ -146,12 +147,11 @@ class Draft:
     """The model's answer: its own words, and the spans that came back."""
 
     items: list[Piece]
-    written: dict[Piece, str] = field(
-        default_factory=dict
-    )  # the literals, as the model may rightly write them
+    has_stop: bool = False  # whether it wrote the full stop that was added to the prompt
+    written: dict[Piece, str] = field(default_factory=dict)  # the literals, in its form if that was right
     removed: list[str] = field(default_factory=list)  # the syntax that it invented
 
-    @property
+    @cached_property
     def text(self) -> str:
         """The model's own words."""
         return "".join(item if isinstance(item, str) else " " for item in self.items)
@@ -159,7 +159,7 @@ class Draft:
 
 def read_draft(prompt: Prompt, answer: str, placeholders: list[int], languages: numbers.Languages) -> Draft:
     """`answer` has a HOLE for each of `placeholders`. A mark that was written twice keeps its first place."""
-    sentence, draft = prompt.sentence, Draft([])
+    sentence, draft = prompt.sentence, Draft([], bool(prompt.stop and FINAL_STOP.search(answer)))
     rest = BLANK.sub(" ", FINAL_STOP.sub("", answer) if prompt.stop else answer).strip()
     places: dict[int, tuple[int, Span]] = {}  # from where a span starts to where it ends
 

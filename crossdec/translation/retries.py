@@ -3,20 +3,23 @@
 import re
 import string
 from collections.abc import Callable
-from itertools import islice
+from dataclasses import replace
+from itertools import chain, islice
 
 from crossdec.text.numbers import DIGIT, has_number_words
 from crossdec.text.segment import Found, Kind, Segment, Span
-from crossdec.text.sentences import halves
+from crossdec.text.sentences import QUOTE, halves
 from crossdec.translation import checks
 from crossdec.translation.attempts import Attempt, Request, Searcher, Settings
 from crossdec.translation.checks import Fault
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.prompt import Mark, choose_marks, make_prompt
 
+Attempts = list[Attempt]
+
 MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
 NO_REPEAT = 4  # tokens, after a loop
-QUOTED = """(?<!\\w)(["“«„‘']\\s?){}(\\s?["”»“’'])(?!\\w)"""
+QUOTED = """(?<!\\w)(["“«„‘']\\s?)(?:{})(\\s?["”»“’'])(?!\\w)"""
 
 
 class History:
@@ -28,47 +31,44 @@ class History:
         self.attempts = [first]
         self.best = [first]  # or one for each half
 
-    def add(self, requests: list[Request], attempts: list[Attempt]) -> None:
-        """Record a retry. It is the best so far if it has the least faults, and then the best score."""
+    def add(self, requests: list[Request], attempts: Attempts) -> None:
+        """Record a retry, which becomes the best if it does better."""
         self.asked += requests
         self.attempts += attempts
-        self.best = min(
-            self.best,
-            attempts,
-            key=lambda own: (sum(one.cost for one in own), -min(one.score for one in own)),
-        )
+        self.best = min(self.best, attempts, key=_rank)
 
     def without_added_stop(self) -> list[Request]:
         """A model that answers without a full stop may never have seen one."""
-        prompt, has_stop = self.best[0].prompt, self.best[0].has_stop
-        if has_stop or not prompt.stop:
+        prompt, cost = self.best[0].prompt, self.searcher.vocabulary.cost
+        if self.best[0].draft.has_stop or not prompt.stop:
             return []
-        return [
-            Request(make_prompt(prompt.sentence, prompt.marks, self.searcher.vocabulary.cost, add_stop=False))
-        ]
+        return [Request(make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False))]
 
-    def without_quotation_marks(self) -> list[Request]:
-        """Quoted words that were only copied are read bare. Alignment puts the model's marks around them."""
-        sentence, found = self.best[0].prompt.sentence, []
-        for words in self._details(checks.COPIED_QUOTATION):
-            pattern = QUOTED.format(re.escape(words))
-            ours, theirs = re.search(pattern, sentence.text), re.search(pattern, self.best[0].finished.text)
-            if ours and theirs:
-                found.append(Found(*ours.span(1), Kind.OPEN, words, output=theirs[1]))
-                found.append(Found(*ours.span(2), Kind.CLOSE, words, output=theirs[2]))
-        if not found:
+    def with_plain_words(self) -> list[Request]:
+        """Words that were taken for a name and copied lose their capital, or their quotation marks.
+
+        Those marks become a pair of tags, and come out as the model first wrote them.
+        """
+        if not (copied := self._details(checks.COPIED_WORDS)):
             return []
-        return [self._request(sentence.hide(found), self.best[0].prompt.marks)]
+        prompt, quoted = self.best[0].prompt, re.compile(QUOTED.format("|".join(copied)))
+        ours, theirs = quoted.search(prompt.sentence.text), quoted.search(self.best[0].finished.text)
+        if ours and theirs and len(QUOTE.findall(prompt.text)) <= 2:  # alignment would mix up several pairs
+            opening = Found(*ours.span(1), Kind.OPEN, output=theirs[1])
+            closing = Found(*ours.span(2), Kind.CLOSE, output=theirs[2])
+            prompt = self._request(prompt.sentence.hide([opening, closing]), prompt.marks).prompt
+        if prompt.text.startswith(copied[0]):
+            prompt = replace(prompt, text=prompt.text[0].lower() + prompt.text[1:])
+        return [Request(prompt)]
 
     def with_marks_for_losses(self) -> list[Request]:
         """A number or a name that was lost gets a mark, like any other span."""
         if not self._is_faulty:
             return []
         sentence = self.best[0].prompt.sentence
-        names = (
-            re.finditer(rf"\b{re.escape(name)}\b", sentence.text) for name in self._details(checks.LOST_NAME)
-        )
-        sentence = sentence.hide(Found(*match.span(), Kind.WORD) for matches in names for match in matches)
+        if names := "|".join(self._details(checks.LOST_NAME)):
+            matches = re.finditer(rf"\b(?:{names})\b", sentence.text)
+            sentence = sentence.hide(Found(*match.span(), Kind.WORD) for match in matches)
         return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
 
     def with_other_marks(self) -> list[Request]:
@@ -104,8 +104,7 @@ class History:
 
     def _details(self, *wanted: Fault) -> list[str]:
         """The details of these faults in all attempts so far."""
-        templates = [fault.template for fault in wanted]
-        return [fault.detail for one in self.attempts for fault in one.faults if fault.template in templates]
+        return [fault.detail for attempt in self.attempts for fault in attempt.faults if fault.is_a(*wanted)]
 
     def _request(self, sentence: Segment, marks: dict[Span, Mark]) -> Request:
         """A search that rules out what earlier ones invented: signs, loops, and digits where none are due."""
@@ -122,7 +121,7 @@ class History:
 
 RETRIES: list[Callable[[History], list[Request]]] = [
     History.without_added_stop,
-    History.without_quotation_marks,
+    History.with_plain_words,
     History.with_marks_for_losses,
     History.with_other_marks,
     History.without_marks,
@@ -130,23 +129,19 @@ RETRIES: list[Callable[[History], list[Request]]] = [
 ]
 
 
-def best_attempts(
-    searcher: Searcher, sentences: list[Segment], options: SearchOptions
-) -> list[list[Attempt]]:
+def best_attempts(searcher: Searcher, sentences: list[Segment], options: SearchOptions) -> list[Attempts]:
     """For each sentence, the least faulty attempt, or one for each of its halves."""
     first = [Request(make_prompt(one, searcher.marks(one), searcher.vocabulary.cost)) for one in sentences]
     histories = [History(searcher, options.beams, attempt) for attempt in searcher.attempts(first, options)]
     for retry in RETRIES:
-        plans = [(history, retry(history)) for history in histories]
-        # The same request would get the same answer.
-        plans = [
-            (history, requests)
-            for history, requests in plans
-            if requests and requests[0] not in history.asked
-        ]
-        attempts = iter(
-            searcher.attempts([request for _, requests in plans for request in requests], options)
-        )
-        for history, requests in plans:
+        # A request that was made before would get the same answer.
+        plans = {one: new for one in histories if (new := retry(one)) and new[0] not in one.asked}
+        attempts = iter(searcher.attempts(list(chain.from_iterable(plans.values())), options))
+        for history, requests in plans.items():
             history.add(requests, list(islice(attempts, len(requests))))
     return [history.best for history in histories]
+
+
+def _rank(attempts: Attempts) -> tuple[float, float]:
+    """The faults' cost decides, and then the model's score."""
+    return sum(one.cost for one in attempts), -min(one.hypothesis.score for one in attempts)

@@ -1,7 +1,7 @@
 """From whole texts to their sentences, and from the sentences' translations back to whole texts."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -16,14 +16,15 @@ from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
 from crossdec.translation.attempts import Attempt, Searcher, Settings
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.results import SegmentTranslation, joined, mean_score, moved, translation_of
+from crossdec.translation.prompt import Draft, Prompt
+from crossdec.translation.results import Link, SegmentTranslation, joined, mean_score, moved, translation_of
 from crossdec.translation.retries import best_attempts
 from crossdec.translation.vocabulary import UNKNOWN
 
 Choices = list[SegmentTranslation]  # a translation, and then its alternatives
 
 MAX_NESTING = 8  # of ICU messages
-CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029]")
+CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ufffc]")
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class TextTranslator:
         }
 
 
-def _assemble(layout: list[Part], found: Iterator[Choices], n_best: int) -> Choices:
+def _assemble(layout: Sequence[Part], found: Iterator[Choices], n_best: int) -> Choices:
     """A text's translation from the next of `found` for each of its segments.
 
     Each alternative changes one sentence, and the smallest loss of score comes first.
@@ -131,76 +132,39 @@ def _with_accelerator(
     )
 
 
-def _translate_sentences(
-    searcher: Searcher, sentences: list[Segment], options: SearchOptions
-) -> list[Choices]:
-    """Those without letters do not go through the model, but their numbers take the target's notation."""
-    sentences = [searcher.vocabulary.hide_unknown(hide_literals(one, searcher.locales)) for one in sentences]
-    rows = [row for row, sentence in enumerate(sentences) if LETTER.search(sentence.text)]
-    best = dict(zip(rows, best_attempts(searcher, [sentences[row] for row in rows], options), strict=True))
-    others = _alternatives(
-        searcher, [own[0] for own in best.values() if len(own) == 1 and options.n_best > 1]
-    )
-    chosen = {row: own + others.get(own[0], []) for row, own in best.items()}
-    aligned = [attempt for own in chosen.values() for attempt in own if options.align]
-    weights = searcher.attention([one.source for one in aligned], [one.target for one in aligned])
-    attention = dict(zip(aligned, weights, strict=True))
+def _translate_sentences(searcher: Searcher, parts: list[Segment], options: SearchOptions) -> list[Choices]:
+    """Parts without letters do not go through the model, but their numbers take the target's notation."""
+    parts = [searcher.vocabulary.hide_unknown(hide_literals(part, searcher.locales)) for part in parts]
+    rows = [row for row, part in enumerate(parts) if LETTER.search(part.text)]
+    best = dict(zip(rows, best_attempts(searcher, [parts[row] for row in rows], options), strict=True))
+    halved = {row for row, own in best.items() if len(own) == 2}
+    for row in best.keys() - halved if options.n_best > 1 else ():
+        best[row] += _alternatives(searcher, best[row][0])
 
-    found = []
-    for row, sentence in enumerate(sentences):
-        choices = [_result(one, attention.get(one)) for one in chosen.get(row, [])]
-        if len(best.get(row, [])) == 2:
-            parts = halves(sentence)
-            choices = [joined(parts, [choices[0], translation_of(parts[1]), choices[1]])]
-        unread = [checks.UNREADABLE.of(text).warning(str(sentence)) for text in _unreadable_words(sentence)]
-        choices = choices or [_kept(sentence, options.align)]
-        found.append([replace(one, warnings=one.warnings + unread) for one in choices])
+    found = _results(searcher, parts, best, options.align)
+    for row in halved:
+        (left, right), (_, gap, _) = found[row], halves(parts[row])
+        found[row] = [joined(halves(parts[row]), [left, translation_of(gap), right])]
+    for part, choices in zip(parts, found, strict=True):
+        for words in _unreadable_words(part):
+            for choice in choices:
+                choice.warnings.append(checks.UNREADABLE.of(words).warning(str(part)))
     return found
 
 
-def _alternatives(searcher: Searcher, attempts: list[Attempt]) -> dict[Attempt, list[Attempt]]:
-    """The other hypotheses of each one's search, without those that do worse by a number or a placeholder."""
+def _alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
+    """The other hypotheses of its search, without those that do worse by a number or a placeholder."""
 
     def breaks(attempt: Attempt) -> int:
         return sum(one.kind in ("number", "placeholder") or one == checks.EMPTY for one in attempt.faults)
 
-    others = {
-        best: [searcher.read(best.prompt, best.source, one) for one in best.others] for best in attempts
-    }
-    searcher.finish([other for own in others.values() for other in own])
-    for best, own in others.items():
-        own = [other for other in own if breaks(other) <= breaks(best)]
-        # Without their final punctuation, several may be the same.
-        texts = [attempt.finished for attempt in (best, *own)]
-        others[best] = [
-            one for at, one in enumerate(own, 1) if not best.prompt.stop or texts.index(texts[at]) == at
-        ]
-    return others
-
-
-def _result(attempt: Attempt, attention: Attention | None) -> SegmentTranslation:
-    prompt, draft = attempt.prompt, attempt.draft
-    warnings = [fault.warning(str(prompt.sentence)) for fault in attempt.faults if fault.template]
-    if checks.EMPTY in attempt.faults:
-        return replace(_kept(prompt.sentence, attention is not None), score=attempt.score, warnings=warnings)
-    links = []
-    if attention:
-        source, target = items_of(prompt.sentence), items_of(attempt.finished)
-        placed = set(prompt.sentence.spans) - set(draft.items)
-        spelled = [
-            "" if item in placed else draft.written.get(item) or prompt.reading(item) for item in target
-        ]
-        weights = attention.between(list(map(prompt.reading, source)), spelled)
-        links = character_links(source, target, word_pairs(weights, source, target), attempt.written)
-    pieces = (draft.written.get(piece, piece) for piece in attempt.finished)
-    return translation_of(pieces, score=attempt.score, alignment=links, warnings=warnings)
-
-
-def _kept(text: Segment, align: bool) -> SegmentTranslation:
-    """Text that does not go through the model, with each word linked to itself."""
-    items = items_of(text) if align else []
-    pairs = [(at, at) for at, item in enumerate(items) if isinstance(item, str) and item.strip()]
-    return translation_of(text, alignment=character_links(items, items, pairs, lambda span: span.written))
+    others = (searcher.attempt(best.prompt, best.source, hypothesis) for hypothesis in best.others)
+    # Without their final punctuation, several may be the same.
+    distinct = {best.finished: best}
+    for other in others:
+        if breaks(other) <= breaks(best):
+            distinct.setdefault(other.finished, other)
+    return list(distinct.values())[1:]
 
 
 def _unreadable_words(sentence: Segment) -> Iterator[str]:
@@ -218,37 +182,61 @@ def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions)
     parts = [part for layout in layouts for part in layout]
     rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
     sources = searcher.codec.sources([parts[row].text for row in rows])
-    found = searcher.search(sources, [Settings()] * len(rows), options)
-    outputs = [
-        (*pair, one) for *pair, own in zip(rows, sources, found, strict=True) for one in own[: options.n_best]
-    ]
-    aligned = outputs if options.align else []
-    attention = iter(searcher.attention([ids for _, ids, _ in aligned], [one.ids for _, _, one in aligned]))
+    attempts: dict[int, list[Attempt]] = {row: [] for row in rows}
+    searched, unknown = searcher.search(sources, [Settings()] * len(rows), options), searcher.codec.unknown
+    for row, source, hypotheses in zip(rows, sources, searched, strict=True):
+        for one in hypotheses[: options.n_best]:
+            output = Segment(CONTROL.sub(" ", searcher.codec.text(one.ids)).strip())
+            faults = {
+                checks.CUT_SHORT: len(one.ids) >= searcher.longest,
+                checks.UNKNOWN_CHARACTER: unknown in source,
+                checks.UNWRITABLE: unknown in one.ids,
+            }
+            found = [fault for fault, is_found in faults.items() if is_found]
+            attempts[row].append(
+                Attempt(Prompt(parts[row], parts[row].text), source, one, Draft([]), output, found)
+            )
 
-    choices: list[Choices] = [[] for _ in parts]
-    for row, ids, one in outputs:
-        text, unknown = (
-            CONTROL.sub(" ", searcher.codec.text(one.ids)).strip(),
-            searcher.codec.tokenizer.unk_token_id,
-        )
-        faults = {
-            checks.CUT_SHORT: len(one.ids) >= searcher.longest,
-            checks.UNKNOWN_CHARACTER: unknown in ids,
-            checks.UNWRITABLE: unknown in one.ids,
-        }
-        warnings = [fault.warning(parts[row].text) for fault, is_found in faults.items() if is_found]
-        links = []
-        if options.align:
-            source, target = items_of(parts[row]), items_of(Segment(text))
-            weights = next(attention).between(list(map(str, source)), list(map(str, target)))
-            links = character_links(source, target, word_pairs(weights, source, target), str)
-        choices[row].append(translation_of([text], score=one.score, alignment=links, warnings=warnings))
-
-    each = (own or [translation_of(part)] for part, own in zip(parts, choices, strict=True))
-    results = [_assemble([*layout], each, options.n_best) for layout in layouts]
-    for text, layout, own in zip(texts, layouts, results, strict=True):
-        if len(layout) > 1 and not text.spans:
-            own[:] = [
-                replace(one, warnings=[checks.IN_PARTS.warning(text.text), *one.warnings]) for one in own
-            ]
+    each = iter(_results(searcher, parts, attempts, options.align))
+    results = [_assemble(layout, each, options.n_best) for layout in layouts]
+    for text, layout, choices in zip(texts, layouts, results, strict=True):
+        for choice in choices if len(layout) > 1 and not text.spans else ():
+            choice.warnings.insert(0, checks.IN_PARTS.warning(text.text))
     return results
+
+
+def _results(
+    searcher: Searcher, parts: list[Segment], chosen: dict[int, list[Attempt]], align: bool
+) -> list[Choices]:
+    """The translations of each part from its `chosen` attempts. A part without any is kept."""
+    answered = [one for own in chosen.values() for one in own if checks.EMPTY not in one.faults]
+    attention = searcher.attention([attempt for attempt in answered if align or attempt.missing])
+
+    def result(attempt: Attempt) -> SegmentTranslation:
+        if attempt in attention and attempt.missing:
+            searcher.finish(attempt, attention[attempt])
+        sentence, score = attempt.prompt.sentence, attempt.hypothesis.score
+        warnings = [fault.warning(str(sentence)) for fault in attempt.faults if fault.template]
+        if checks.EMPTY in attempt.faults:
+            return replace(_kept(sentence, align), score=score, warnings=warnings)
+        pieces = (attempt.draft.written.get(piece, piece) for piece in attempt.finished)
+        links = _links(attempt, attention[attempt]) if align else []
+        return translation_of(pieces, score=score, alignment=links, warnings=warnings)
+
+    return [list(map(result, chosen.get(row, []))) or [_kept(part, align)] for row, part in enumerate(parts)]
+
+
+def _links(attempt: Attempt, attention: Attention) -> list[Link]:
+    """Each span is linked to itself, and the words by attention."""
+    prompt, written, missing = attempt.prompt, attempt.draft.written, attempt.missing
+    source, target = items_of(prompt.sentence), items_of(attempt.finished)
+    spelled = ["" if item in missing else written.get(item) or prompt.reading(item) for item in target]
+    weights = attention.between(list(map(prompt.reading, source)), spelled)
+    return character_links(source, target, word_pairs(weights, source, target), attempt.written)
+
+
+def _kept(text: Segment, align: bool) -> SegmentTranslation:
+    """Text that does not go through the model, with each word linked to itself."""
+    items = items_of(text) if align else []
+    pairs = [(at, at) for at, item in enumerate(items) if isinstance(item, str) and item.strip()]
+    return translation_of(text, alignment=character_links(items, items, pairs, lambda span: span.written))

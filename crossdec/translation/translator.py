@@ -155,7 +155,7 @@ class Translator:
         for text, score, source, target in zip(map(excerpt, sources), scores, *ids, strict=True):
             if math.isnan(score):
                 logger.warning("The pair of %r is too long for this model, so it scores nan.", text)
-            elif self._model.tokenizer.unk_token_id in source + target:
+            elif searcher.codec.unknown in source + target:
                 logger.warning("The pair of %r has a character that the model cannot read.", text)
         return scores
 

@@ -46,8 +46,9 @@ class Codec:
 
     def __init__(self, tokenizer: "PreTrainedTokenizerBase", direction: "Direction") -> None:
         self.tokenizer, self._direction = tokenizer, direction
+        self.unknown: int | None = tokenizer.unk_token_id
         self._placeholders = frozenset(direction.config.placeholder_token_ids)
-        self._signs = {tokenizer.unk_token_id: BROKEN} | dict.fromkeys(self._placeholders, HOLE)
+        self._signs = {self.unknown: BROKEN} | dict.fromkeys(self._placeholders, HOLE)
         self._pieces: dict[int, str] = {}
         self._lead = self._bare(LEAD)
         whole = self.sources([LEAD])[0]
