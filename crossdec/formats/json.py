@@ -19,14 +19,16 @@ DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda
 # In a document that is known to be valid, this finds every key, value, bracket and comma.
 TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<key>\s*:)?|[{}\[\],]|[^\s{}\[\],]+')
 SURROGATE = re.compile("[\ud800-\udfff]")
-# An address, a path, a colour, an identifier, a locale or a direction is a setting among the messages.
 SETTING = re.compile(
-    r"(?:[a-z][\w+.-]*://|mailto:|data:|\.{0,2}/|#)\S*|[\w.+-]+@[\w.-]+|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+"
-    r"|[a-z]{2}[-_](?:[A-Z]{2}|[A-Z][a-z]{3}(?:[-_][A-Z]{2})?)|ltr|rtl",
+    r"(?:[a-z][\w+.-]*://|mailto:|data:|\.{0,2}/|#)\S*|[\w.+-]+@[\w.-]+"  # an address, a path, a colour
+    r"|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+|ltr|rtl|true|false"  # an identifier
+    r"|[a-z]{2}[-_](?:[A-Z]{2}|[A-Z][a-z]{3}(?:[-_][A-Z]{2})?)"  # a locale
+    r"|(?=.*([yYMdDHhms])\1)(?:([yYMLdDEHhmsSaAZz])\2*+o?\b|'[^']*'|\[[^\[\]]*\]|[ ,./:-])++",  # a date
     re.ASCII,
 )
-# Under such a key, so is any one word in lower case.
-SETTING_KEY = re.compile(r"(?i)id|key|slug|icon|locale|lang|language|(?:\w+_)?code")
+# Under such a key, any code is a setting, but not a word with a capital such as "Language".
+SETTING_KEY = re.compile(r"(?i)id|key|slug|icon|locale|lang|language|currency|time_?zone|(?:\w+_)?code")
+CODE = re.compile(r"[a-z][\w-]*|[A-Z]{3}|\w+/\w+")
 MESSAGE_FIELDS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
 FIELDS = (*MESSAGE_FIELDS, "description", "placeholders", "id")
 NOTE = re.compile(r"(?:^|\.)(?:@|\$schema)")  # in the name of what describes the file or a message, as in ARB
@@ -148,7 +150,7 @@ class Json(Catalogue):
         return {f"{_name(entry)}: {entry.text}" for entry in filled}, set()
 
     def _merge(self, entry: Entry, old: Entry | None) -> str | Passage:
-        """Keep the earlier value where it fits, and translate the rest. Returns a string's new text."""
+        """Keep the earlier value where it fits, and translate the rest. Return a string's new text."""
         line, tag = self.source.line_at(entry.span.start), self.languages.target_tag
         old = None if old is None or _is_blank(old) else old
         if old and (misfit := self._misfit(entry, old)):
@@ -277,7 +279,7 @@ class Json(Catalogue):
 
 def _is_setting(entry: Entry) -> bool:
     key = str(entry.keys[-1] if entry.keys else "")
-    is_code = SETTING_KEY.fullmatch(key) and re.fullmatch(r"[a-z][\w-]*", entry.text) and entry.text != key
+    is_code = SETTING_KEY.fullmatch(key) and CODE.fullmatch(entry.text) and entry.text != key
     return bool(is_code or SETTING.fullmatch(entry.text))
 
 

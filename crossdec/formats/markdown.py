@@ -15,7 +15,7 @@ from urllib.parse import unquote
 
 import regex
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block import StateBlock, html_block
 from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token as Node
 from mdit_py_plugins.admon import admon_plugin
@@ -110,7 +110,7 @@ class Markdown(Document):
         self._scanner = scanner = Scanner(self)
         matches = SITE_SYNTAX.finditer(self.source.text)
         is_mdx = any(MDX.match(self.source.text, found.start()) for found in matches)
-        text = Source(_blank_out(self.source.text), self.source.name)
+        text = Source(_blank_out(self.source.text), self.source.name)  # it may have fewer lines
         nodes = _parser(is_mdx).parse(text.text, self._references)
         quotes = 0
         for parent, node in zip([Node("", "", 0), *nodes], nodes, strict=False):
@@ -190,7 +190,8 @@ class Markdown(Document):
         _join_attribute_lists(scanner.pieces)
         block.passages += [(passage, quote) for passage in scanner.take()]
         scanner.elements = outer_elements
-        for scanner.position, alternative in pictures:
+        for position, alternative in pictures:
+            scanner.position = position
             self._read(block, alternative)
 
     def _read_link(self, block: Block, text: slice, target: str) -> None:
@@ -320,6 +321,7 @@ def _parser(is_mdx: bool) -> MarkdownIt:
     parser.core.ruler.enableOnly(["normalize", "block"])
     if is_mdx:
         parser.block.ruler.at("code", _indented_blocks)
+        parser.block.ruler.at("html_block", _html_line, {"alt": ["paragraph", "reference", "blockquote"]})
     rules = parser.inline.ruler
     for name, rule in zip(rules.get_active_rules(), rules.getRules(""), strict=True):
         rules.at(name, partial(_noting_the_end, rule))
@@ -335,6 +337,13 @@ def _indented_blocks(state: StateBlock, line: int, end: int, silent: bool) -> bo
     state.md.block.tokenize(state, line, end)
     state.blkIndent, state.level = outer
     return True
+
+
+def _html_line(state: StateBlock, line: int, end: int, silent: bool) -> bool:
+    """End a block of HTML with its first line of whole tags, since in MDX an element holds Markdown."""
+    text = state.src[state.bMarks[line] : state.eMarks[line]].rstrip()
+    is_whole = text.endswith(">") and not re.search(r"<!--|<pre|<script|<style|translate", text)
+    return html_block(state, line, line + 1 if is_whole else end, silent)
 
 
 def _noting_the_end(rule: Rule, state: StateInline, silent: bool) -> bool:

@@ -14,7 +14,7 @@ from crossdec.formats.catalogue import Catalogue
 from crossdec.formats.document import Document, FileWarning, Languages, Source
 from crossdec.system.outputs import check_apart, is_same_file, new_output
 from crossdec.system.text_files import BOM
-from crossdec.text.segment import Segment
+from crossdec.text.segment import HOLE, Segment
 
 BATCH_SEGMENTS = 512  # enough for the translator to sort by length, and few enough for the bar to move
 
@@ -95,9 +95,7 @@ def file_text(path: Location) -> str:
     """Return the text that a file has to translate, without its keys and markup."""
     kind = document_class(choose_format(path))
     document = kind(Source.read(path, declaration=kind.declaration), Languages())
-    return "\n".join(
-        passage.segment.fill(" " for _ in passage.segment.spans) for passage in document.passages
-    )
+    return "\n".join(passage.segment.text for passage in document.passages).replace(HOLE, " ")
 
 
 def _translate(document: Document, translator: Translates, options: dict[str, Any], progress: bool) -> None:

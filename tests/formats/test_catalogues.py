@@ -189,6 +189,10 @@ def test_xliff_entities_are_neither_loaded_nor_expanded_without_bound(tmp_path):
             {"dir": "rtl", "to": "zh-Hant-TW", "lang": "en", "icon": "home", "a": "home", "key": "key"},
             {"dir": "rtl", "to": "zh-Hant-TW", "lang": "en", "icon": "home", "a": "HOME", "key": "KEY"},
         ),
+        (
+            {"a": ["Do MMMM YYYY", "d MMM 'at' h:mm a", "Do add a mm"], "timeZone": "Asia/Baku"},
+            {"a": ["Do MMMM YYYY", "d MMM 'at' h:mm a", "DO ADD A MM"], "timeZone": "Asia/Baku"},
+        ),
         ({"a": {"message": "Hi", "description": "Note"}}, {"a": {"message": "HI", "description": "Note"}}),
         ({"a": {"title": "Hi", "description": "Text"}}, {"a": {"title": "HI", "description": "TEXT"}}),
         (

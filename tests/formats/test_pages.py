@@ -45,6 +45,8 @@ IMPORT = "import Tabs from '@theme/Tabs';\n\n"
         "export const Box = ({text}) => (\n  <p>\n\n    the {text}\n  </p>\n);\n\nEXPORT CONST PRICES\n",
         '<Tabs of={[{label: "one"}]}>\n  <TabItem label="one">\n    **ONE** `<a>`\n    ```\n    code\n\n'
         "    code\n    ```\n    - TWO\n    - THREE\n\n  </TabItem>\n</Tabs>\n",
+        IMPORT + "<details>\n  <summary>MORE</summary>\n    ```\n    one\n\n    two\n    ```\n</details>\n",
+        IMPORT + '<pre>\none\n\ntwo\n</pre>\n\n<p translate="no">\nthree\n</p>\n\nTEXT\n',
         IMPORT + "<div>\n\n      INDENTED\n\n</div>\n",
         "TEXT\n\n    <Directory /srv>\n    allow from all\n    </Directory>\n",
         "```js\nimport a from 'b';\n```\n\n    indented code\n",
