@@ -129,6 +129,7 @@ def test_a_word_list_is_not_called_misaligned():
     "pair",
     [("", ""), ("1", "2"), ("...", "!"), ("a b c", "d e f"), ("a b c " * 500, "1 2 " * 500), ("\x00", "🙂")],
 )
+@pytest.mark.heavy
 def test_a_corpus_of_one_odd_pair_repeated_gets_one_verdict(pair):
     assert len(set(audit(measure([pair] * 210)).reasons)) == 1
 
