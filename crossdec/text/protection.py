@@ -19,7 +19,7 @@ from itertools import accumulate
 import regex
 
 from crossdec.errors import InputError
-from crossdec.text.form import ATOM, ENTITY, INVISIBLE, LETTER, SMALL_WORDS, SPACED, UNSPACED, fold, plain
+from crossdec.text.form import ATOM, ENTITY, INVISIBLE, LETTER, SMALL_WORDS, UNSPACED, fold, plain
 from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
 
 logger = logging.getLogger(__name__)
@@ -81,6 +81,7 @@ BLOCKS = (
     "|tfoot|th|thead|title|tr|ul"
 )
 LINK_TARGET = r"""\((?:[^()\s\[]|\([^()\s]*+\))*+(?: "[^"\n]{0,300}")?\)|\[[^\[\]\n]{0,100}\]"""
+IN_WORD = rf"[{IN_RUN}--[.,:;!?'\-{WORD}{SYMBOL}]]"  # what may not touch emphasis from outside
 MARKUP = [
     # POD and roff: C<code>, B<bold>, \fBbold\fR
     r"(?P<WORD>\b[CEFLSXZ]<(?:< .{1,200}? >|(?!/|br\b)[^<>\n]++)>)",
@@ -97,8 +98,8 @@ MARKUP = [
     rf"(?P<OPEN>\[[^\s\[\]]++\])(?=[\w{WORD}{OPEN}])[^\[\]\n]++(?<=\S)(?P<CLOSE>\[[^\s\[\]]++\])",
     # Markdown's links and emphasis
     rf"(?P<OPEN>!?\[)[^\[\]]*+(?P<CLOSE>\](?:{LINK_TARGET}))",
-    rf"""(?P<OPEN>(?=[*_~])(?<![^\s(\["'{ANY_SPAN}{APART}])(?!__[a-z]++__\b)(?P<name>\*{{1,3}}+|_{{1,3}}+|~~))"""
-    rf"(?=\S).{{1,500}}?(?<!\s|(?P=name))(?P<CLOSE>(?P=name))(?![{SPACED}*])",
+    rf"(?P<OPEN>(?=[*_~])(?<!{IN_WORD})(?!__[a-z]++__\b)(?P<name>\*{{1,3}}+|_{{1,3}}+|~~))"
+    rf"(?=\S).{{1,500}}?(?<!\s|(?P=name))(?P<CLOSE>(?P=name))(?!{IN_WORD})",
     # A call with several arguments, and a name between colons: $t(cats, 2), :smile:
     r"(?P<WORD>(?:[$%@]|\b[a-z_])\w{0,60}+\((?=[^()]*[,=] )[^()\n]{1,200}\)|(?<!\w):[a-z][\w+\-]*+:(?!\w))",
     # A bar between cells or plural forms

@@ -41,9 +41,7 @@ PLURAL = re.compile(r"(?!(?:is|was|has)$)\w*[^su]s|people|children|(?:wo)?men|ar
 BLANK = re.compile(r"(?:[^\S\xa0\u202f]|[\0-\x1f\x7f-\x9f\ufdd0-\ufdef])+")
 QUOTATION_MARK = r'["“”„]|«\s?|\s?»'  # what a model may write for `&quot;`
 # What a program would act on. The source's own syntax is hidden, so the model can only have invented it.
-SYNTAX = regex.compile(
-    r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|[\p{So}--[°\ufffd]]", regex.V1
-)
+SYNTAX = r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|(?![°\ufffd])\p{So}"
 TAKEN = "\0"
 
 
@@ -158,62 +156,89 @@ class Draft:
 
 
 def read_draft(prompt: Prompt, answer: str, placeholders: list[int], languages: numbers.Languages) -> Draft:
-    """`answer` has a HOLE for each of `placeholders`. A mark that was written twice keeps its first place."""
-    sentence, draft = prompt.sentence, Draft([], bool(prompt.stop and FINAL_STOP.search(answer)))
-    rest = BLANK.sub(" ", FINAL_STOP.sub("", answer) if prompt.stop else answer).strip()
-    places: dict[int, tuple[int, Span]] = {}  # from where a span starts to where it ends
-
-    def take(span: Span | None, start: int, end: int) -> None:
-        """Account for this stretch of the answer. It is dropped unless it is a span's first place."""
-        nonlocal rest
-        rest = rest[:start] + TAKEN * (end - start) + rest[end:]
-        if span and all(span is not taken for _, taken in places.values()):
-            places[start] = end, span
-
-    def take_literal(span: Span, found: Iterable[numbers.Place]) -> None:
-        for start, end, draft.written[span] in islice(found, 1):
-            take(span, start, end)
-
-    def waiting() -> list[Span]:
-        literals = (span for span in sentence.spans if span.kind is Kind.LITERAL and span not in prompt.marks)
-        return sorted((span for span in literals if span not in draft.written), key=lambda s: -len(s.text))
-
-    for span in waiting():
-        found = numbers.find_literal(span, rest, languages)
-        take_literal(span, ((start, end, text) for start, end, text in found if text == rest[start:end]))
-    marked = {mark: span for span, mark in prompt.marks.items()}
-    for hole, placeholder in zip(re.finditer(HOLE, rest), placeholders, strict=True):
-        take(marked.get(placeholder), *hole.span())
-    for span, mark in prompt.marks.items():
-        if isinstance(mark, str):
-            for match in re.finditer(rf"(?<![a-zA-Z\d])(?<!\d[.,]){mark}(?![a-zA-Z\d]|[.,]\d)", rest):
-                take(span, *match.span())
-
-    # Where it is plain what became of a number, that saves a second search.
-    for span in waiting():
-        take_literal(span, numbers.find_rescaled(span, sentence.text[sentence.holes[span] + 1 :], rest))
-    for span in waiting():
-        take_literal(span, numbers.find_literal(span, rest, languages))
-    if len(last := waiting()) == 1:
-        take_literal(last[0], numbers.find_misspelled(last[0], sentence.text, rest, languages))
-
-    for span in sentence.spans:
-        sign = QUOTATION_MARK if span.reading == '"' else re.escape(span.reading)
-        if span.kind is Kind.SYMBOL and sign and not sign.isalpha() and (place := re.search(sign, rest)):
-            take(span, *place.span())
-    for syntax in SYNTAX.finditer(rest):
-        if syntax[0] not in sentence.text:
-            draft.removed.append(syntax[0])
-            take(None, *syntax.span())
-
-    free = 0
-    for start, (end, span) in sorted(places.items()):
-        draft.items += [*_atoms(rest[free:start]), span]
-        free = end
-    draft.items += _atoms(rest[free:])
-    return draft
+    """Find the spans in the model's answer, which has a HOLE for each of `placeholders`."""
+    has_stop = bool(prompt.stop and FINAL_STOP.search(answer))
+    reader = _Reader(prompt, BLANK.sub(" ", FINAL_STOP.sub("", answer) if has_stop else answer).strip())
+    reader.take_literals(languages)
+    reader.take_marks(placeholders)
+    reader.mend_literals(languages)
+    removed = reader.take_signs()
+    return Draft(reader.items(), has_stop, reader.written, removed)
 
 
-def _atoms(text: str) -> list[str]:
-    """The words, spaces and punctuation of a text. What was dropped between two words leaves a space."""
-    return ATOM.findall(re.sub(rf"(?<=\w){TAKEN}+(?=\w)", " ", text).replace(TAKEN, ""))
+class _Reader:
+    """Accounts for an answer piece by piece. A span that was written twice keeps its first place."""
+
+    def __init__(self, prompt: Prompt, answer: str) -> None:
+        self.sentence, self.marks = prompt.sentence, prompt.marks
+        self.rest = answer  # with TAKEN over what has been accounted for
+        self.places: dict[Span, tuple[int, int]] = {}
+        self.written: dict[Piece, str] = {}
+
+    def take_literals(self, languages: numbers.Languages) -> None:
+        """Take the numbers and codes that the model wrote rightly."""
+        for span in self._waiting():
+            found = numbers.find_literal(span, self.rest, languages)
+            self._take_first(span, ((a, b, text) for a, b, text in found if text == self.rest[a:b]))
+
+    def take_marks(self, placeholders: list[int]) -> None:
+        spans = {mark: span for span, mark in self.marks.items()}
+        for hole, placeholder in zip(re.finditer(HOLE, self.rest), placeholders, strict=True):
+            self._take(spans.get(placeholder), *hole.span())
+        for mark in filter(lambda mark: isinstance(mark, str), spans):
+            for match in re.finditer(rf"(?<![a-zA-Z\d])(?<!\d[.,]){mark}(?![a-zA-Z\d]|[.,]\d)", self.rest):
+                self._take(spans[mark], *match.span())
+
+    def mend_literals(self, languages: numbers.Languages) -> None:
+        """Take the numbers of which it is plain what became of them. That saves a second search."""
+        text = self.sentence.text
+        for span in self._waiting():
+            self._take_first(
+                span, numbers.find_rescaled(span, text[self.sentence.holes[span] + 1 :], self.rest)
+            )
+        for span in self._waiting():
+            self._take_first(span, numbers.find_literal(span, self.rest, languages))
+        if len(last := self._waiting()) == 1:
+            self._take_first(last[0], numbers.find_misspelled(last[0], text, self.rest, languages))
+
+    def take_signs(self) -> list[str]:
+        """Take the signs that the model read. Drop any more of them and all other syntax, and return that."""
+        signs = [span for span in self.sentence.spans if span.kind is Kind.SYMBOL and span.reading]
+        signs = [span for span in signs if not span.reading.isalpha()]
+        for span in signs:
+            pattern = QUOTATION_MARK if span.reading == '"' else re.escape(span.reading)
+            if place := re.search(pattern, self.rest):
+                self._take(span, *place.span())
+        pattern = "|".join([SYNTAX, *(regex.escape(span.reading) for span in signs)])
+        invented = [one for one in regex.finditer(pattern, self.rest) if one[0] not in self.sentence.text]
+        for match in invented:
+            self._take(None, *match.span())
+        return [match[0] for match in invented]
+
+    def items(self) -> list[Piece]:
+        items: list[Piece] = []
+        free = 0
+        for span, (start, end) in sorted(self.places.items(), key=lambda place: place[1]):
+            items += [*self._atoms(free, start), span]
+            free = end
+        return [*items, *self._atoms(free, len(self.rest))]
+
+    def _waiting(self) -> list[Span]:
+        """The literals that the model read as they are, and that have not been found. The longest first."""
+        literals = (span for span in self.sentence.spans if span.kind is Kind.LITERAL)
+        left = (span for span in literals if span not in self.marks and span not in self.places)
+        return sorted(left, key=lambda span: -len(span.text))
+
+    def _take(self, span: Span | None, start: int, end: int) -> None:
+        self.rest = self.rest[:start] + TAKEN * (end - start) + self.rest[end:]
+        if span:
+            self.places.setdefault(span, (start, end))
+
+    def _take_first(self, span: Span, places: Iterable[numbers.Place]) -> None:
+        for start, end, text in islice(places, 1):
+            self.written[span] = text
+            self._take(span, start, end)
+
+    def _atoms(self, start: int, end: int) -> list[str]:
+        """The words, spaces and punctuation of a stretch. What was dropped between words leaves a space."""
+        return ATOM.findall(re.sub(rf"(?<=\w){TAKEN}+(?=\w)", " ", self.rest[start:end]).replace(TAKEN, ""))

@@ -15,6 +15,7 @@ from crossdec.storage.folder import STARTERS
 from crossdec.text.form import plain
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("cases.jsonl").read_text("utf-8").splitlines()]
+LINKS = [line.split("\t") for line in Path(__file__).with_name("links.tsv").read_text("utf-8").splitlines()]
 T5 = "google-t5/t5-small"
 MODELS = [*{folder: name for name, folder in STARTERS.items()}.values(), T5]
 
@@ -26,12 +27,16 @@ pytestmark = pytest.mark.heavy
     params=[(model, engine) for model in MODELS for engine in ("torch", "ctranslate2")],
     ids="-".join,
 )
-def found(request):
-    """The details of each case's text and of each plain sentence."""
+def translator(request):
     model, engine = request.param
     if engine == "ctranslate2":
         pytest.importorskip(engine)
-    translator = Translator(model, engine=engine, source_lang="en", target_lang="fr", device="cpu")
+    return Translator(model, engine=engine, source_lang="en", target_lang="fr", device="cpu")
+
+
+@pytest.fixture(scope="module")
+def found(translator):
+    """The details of each case's text and of each plain sentence."""
     texts = [case[field] for case in CASES for field in ("text", "like") if field in case]
     return dict(zip(texts, translator.details(texts), strict=True))
 
@@ -86,3 +91,15 @@ def test_every_case_holds(found):
 def test_a_word_is_aligned_with_its_translation(found, text, word, translation):
     linked = [found[text].text[c:d] for a, b, c, d in found[text].alignment if text[a:b] == word]
     assert any(re.fullmatch(translation, each) for each in linked), (found[text].text, linked)
+
+
+def test_words_whose_links_are_beyond_doubt_are_linked(translator):
+    """The sentences are model-written, and many have an adjective that French puts first."""
+    right, wrong = [], []
+    for (source, _, links), found in zip(LINKS, translator.details(row[0] for row in LINKS), strict=True):
+        pairs = {(source[a:b], found.text[c:d]) for a, b, c, d in found.alignment}
+        for pair in (tuple(link.split("=")) for link in links.split()):
+            if re.search(rf"\b{pair[1]}\b", found.text):  # the model may have chosen another word
+                (right if pair in pairs else wrong).append(pair)
+    assert ("small", "petit") in right
+    assert len(right) > 90 and len(wrong) <= 0.03 * len(right), wrong

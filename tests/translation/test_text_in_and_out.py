@@ -373,7 +373,7 @@ def test_input_longer_than_the_positions_is_split_and_never_cut(either, text, sp
 def test_ntrex_gives_a_line_for_each_line(untaught, data_dir):
     lines = (data_dir / "ntrex" / "news.en").read_text(encoding="utf-8").splitlines()
     with_engine(untaught, list)
-    out = untaught.translate(lines)
+    out = untaught.translate(lines, beams=1)
     assert len(out) == 1997
     ours, theirs = ([re.sub(r"\W", "", line) for line in side] for side in (out, lines))
     changed = [(a, b) for a, b in zip(ours, theirs, strict=True) if a != b]
