@@ -33,6 +33,7 @@ CONTINUES_WORD = regex.compile(r"[\w\ufffd]")
 NAMES_A_THING = regex.compile(rf"\w{{3}}|[\d{UNSPACED}]")
 
 LITERAL_ONE_IN = 4  # of the pairs with variables, these keep their letters, for `generate()` on plain text
+VARIABLE = regex.compile(r"%(?:\(\w+\))?[-+#$*.\d]*\w+|\{[^{}]*\}")
 PERCENT = regex.compile(r"%(?![\s,;:)]|\.(?![\d*])|$)")
 LEAD = "0"  # a tokenizer treats a text's start apart from the rest, so later text is encoded after this
 
@@ -203,9 +204,10 @@ def may_have_variables(text: str) -> bool:
 
 
 def format_variables(text: str) -> list[str]:
-    """Return the text's format variables, such as `%s` and `{name}`."""
+    """Return the text's format variables, such as `%s` and `{name}`, also those inside a longer span."""
     spans = protect(text).spans if may_have_variables(text) else ()
-    return [span.text for span in spans if span.kind is Kind.WORD and {"%", "{"} & set(span.text[:2])]
+    words = (span.text for span in spans if span.kind is Kind.WORD and "://" not in span.text)
+    return [variable for word in words for variable in VARIABLE.findall(word)]
 
 
 def invents_variables(source: str, target: str) -> bool:

@@ -25,11 +25,11 @@ MARKER = regex.compile(
 KEY = regex.compile(rf"[\p{{L}}&&{SPACED}]", regex.V1)
 
 
-def message_parts(message: Segment, is_shared: Callable[[bool], bool]) -> list[Segment]:
+def message_parts(message: Segment, is_shared: Callable[..., bool]) -> list[Segment]:
     """An ICU message as its syntax, which is hidden, and its branches, in turn.
 
     `one {One file}` shows no count, so it becomes `=1` if the target language also uses `one` for 0 or 21.
-    `is_shared` says so, given whether 0 has a branch of its own.
+    `is_shared` says so, and `has_zero` tells it whether 0 has a branch of its own.
     """
     selector = SELECTOR.match(message.text)
     assert selector is not None
@@ -39,7 +39,9 @@ def message_parts(message: Segment, is_shared: Callable[[bool], bool]) -> list[S
     count = re.compile(rf"#|\{{\s*{argument}\s*[,}}]")
     counted = [label for label, branch in zip(labels, parts[1::2], strict=True) if count.search(branch.text)]
     is_plain_plural = kind == "plural" and "offset" not in parts[0].text and "=1" not in labels
-    is_exact = is_plain_plural and "other" in counted and "one" not in counted and is_shared("=0" in labels)
+    is_exact = (
+        is_plain_plural and "other" in counted and "one" not in counted and is_shared(has_zero="=0" in labels)
+    )
 
     for at, label in zip(range(0, len(parts), 2), [*labels, ""], strict=True):
         syntax = parts[at].text

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Languages = tuple[str, str]  # the source's and the target's, with any region; "" for one that is not named
 Place = tuple[int, int, str]  # where a translation has a number, and what should stand there
 
-CODE, NUMBER = "code", "number"  # the names of such spans
+CODE, NUMBER = "a code", "a number"  # the names of such spans, which no tag can have
 CURRENCIES = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "₹": "INR"}
 MAX_NUMERAL = 40  # characters; a longer one is a row of data
 MAX_SPELLED = 15  # digits
@@ -201,7 +201,7 @@ def _literal(match: regex.Match[str], languages: Languages) -> Found:
     is_measured = match["number"] and SCALED.match(sentence, digits)
     label = None if is_measured else NO_VALUE.match(sentence, match.start())
     if not match["number"] or (label and label[0] == text):
-        return Found(*match.span(), Kind.LITERAL, CODE)
+        return Found(match.start(), match.end(), Kind.LITERAL, CODE)
     # The "rd" of "3rd" is English, but without other words there is no model to translate it.
     if match["ending"] and (LETTER.search(sentence, 0, digits) or LETTER.search(sentence, match.end())):
         text = text.removesuffix(match["ending"])
@@ -212,7 +212,7 @@ def _literal(match: regex.Match[str], languages: Languages) -> Found:
     if not match["clock"] and (is_quantity or not all(_may_be_label(one, languages) for one in numerals)):
         written = (_spellings(one, languages)[0] + join for one, join in zip(numerals, joins, strict=True))
         text = text.replace(match["digits"], "".join(written), 1)
-    return Found(*match.span(), Kind.LITERAL, NUMBER, output=text)
+    return Found(match.start(), match.end(), Kind.LITERAL, NUMBER, output=text)
 
 
 def _may_be_label(numeral: str, languages: Languages) -> bool:

@@ -47,7 +47,7 @@ PROSE = [
     rf"(?:(?!\p{{Ll}}{{2}}\p{{Lu}})[[\p{{L}}\p{{M}}\p{{Cf}}]--{APART}])++",  # a word, but not camelCase
     rf"\((?:e?s|e?n|e)\)|{ENTITY.pattern}",  # more of a word: file(s), caf&eacute;
     r"\d++(?:[.,:×]\d++)*+|[-−+±](?=\p{Sc}?\.?\d)|\.(?=\d)",  # a number
-    r"(?!\$\d(?!\w|[.,]\d| [mbt]r?illion))\p{Sc}(?=\.?\d)",  # its currency, but $1 is a variable
+    r"(?!\$\d(?![.,]?\d|(?i:[mkb]n?\b| [mbt]r?illion)))\p{Sc}(?=\.?\d)",  # its currency; $1 is a variable
     rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z])|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
     rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
     rf"""(?<=[\w.%')"”{WORD}{CLOSE}])-++|-++(?!\w)|(?<![^\n])-(?=\p{{Lu}})""",  # a hyphen, but no flag
@@ -209,7 +209,9 @@ def _matches(pattern: str, segment: Segment) -> Iterator[Found]:
     for match in _compiled(pattern).finditer(segment.shape):
         groups = match.groupdict()
         name = (groups.get("name") or groups.get("OPEN") or "").lower()
-        yield from (Found(*match.span(kind.name), kind, name) for kind in Kind if groups.get(kind.name))
+        for kind in Kind:
+            if groups.get(kind.name):
+                yield Found(match.start(kind.name), match.end(kind.name), kind, name)
 
 
 def _braced(text: str) -> Iterator[Found]:

@@ -44,6 +44,7 @@ LIKE_A_NAME = regex.compile(
     r"^\p{Lu}\p{Ll}{3,}(?![\w\-])(?!.{80})"
     r"""|(?<=(?<!\w)["“«„‘'] ?)\p{L}\p{Ll}{2,}(?: \p{Ll}+){0,3}(?= ?["”»“’'](?!\w))"""
 )
+CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ufffc]")
 MANGLED = re.compile(r"[a-z]\?[a-z]")  # T5 learnt "c?ur" from badly decoded text
 PLAIN_LETTERS = ["a", "e", "i", "o", "u", "oe"]
 MAX_RESPELLED = 4  # characters in a sentence
@@ -150,7 +151,7 @@ class Searcher:
         groups: dict[Settings, Rows] = defaultdict(list)
         for own, source in dict.fromkeys(keys):
             groups[own].append(list(source))
-        found = {}
+        found: dict[tuple[Settings, tuple[int, ...]], Hypotheses] = {}
         for own, rows in groups.items():
             keywords: dict[str, Any] = {"beams": options.beams, "n_best": max(own.checked, options.n_best)}
             if own.no_repeat:
@@ -213,6 +214,17 @@ class Searcher:
             faults.append(checks.UNSURE)
         self.finish(attempt, None)
         return attempt
+
+    def unchecked_attempt(self, text: Segment, source: list[int], hypothesis: Hypothesis) -> Attempt:
+        """A text2text model's own output, on one line. Only what it could not read or write is a fault."""
+        output = Segment(CONTROL.sub(" ", self.codec.text(hypothesis.ids)).strip())
+        is_found = {
+            checks.CUT_SHORT: len(hypothesis.ids) >= self.longest,
+            checks.UNKNOWN_CHARACTER: self.codec.unknown in source,
+            checks.UNWRITABLE: self.codec.unknown in hypothesis.ids,
+        }
+        faults = [fault for fault in is_found if is_found[fault]]
+        return Attempt(Prompt(text, text.text), source, hypothesis, Draft([]), output, faults)
 
     def finish(self, attempt: Attempt, attention: Attention | None) -> None:
         """Give an attempt its spans and its source's form, and check the result."""

@@ -89,7 +89,8 @@ def choose_marks(
         if _is_quantity(span) and not swap and span not in lost:
             marks[span] = "1" if span is singular else next(numerals)
         else:
-            marks[span] = next(chain(taught, numerals if _is_quantity(span) != swap else letters, numerals))
+            usual = numerals if _is_quantity(span) != swap else letters
+            marks[span] = next(chain[Mark](taught, usual, numerals))
     return marks
 
 

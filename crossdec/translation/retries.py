@@ -79,10 +79,8 @@ class History:
         sentence = last.prompt.sentence
         if last.prompt.marks.keys().isdisjoint(last.lost):
             return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
-        marks = choose_marks(
-            sentence, [], self.searcher.languages[0], lost=self._lost, swap=not last.prompt.placeholders
-        )
-        return [self._request(sentence, marks)]
+        language, swap = self.searcher.languages[0], not last.prompt.placeholders
+        return [self._request(sentence, choose_marks(sentence, [], language, lost=self._lost, swap=swap))]
 
     def without_marks(self) -> list[Request]:
         """A model that cannot copy reads only the sentence's own words. Alignment places the spans."""

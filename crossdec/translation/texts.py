@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 from crossdec.errors import InputError
@@ -16,15 +17,14 @@ from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
 from crossdec.translation.attempts import Attempt, Searcher, Settings
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.prompt import Draft, Prompt
 from crossdec.translation.results import Link, SegmentTranslation, joined, mean_score, moved, translation_of
 from crossdec.translation.retries import best_attempts
 from crossdec.translation.vocabulary import UNKNOWN
 
 Choices = list[SegmentTranslation]  # a translation, and then its alternatives
+Messages = dict[Span, SegmentTranslation]  # the translations of ICU messages
 
 MAX_NESTING = 8  # of ICU messages
-CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ufffc]")
 
 
 @dataclass(frozen=True)
@@ -36,34 +36,25 @@ class TextTranslator:
     patterns: Patterns
 
     def translate(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
+        """Each text's translation and its alternatives. `depth` counts the ICU messages around the texts."""
         if not self.searcher.direction.translates:
             return _transform(self.searcher, texts, options)
         labels = [messages.take_accelerator(text, self.patterns) for text in texts]
-        hidden = [hide_code(text, self.patterns) for text, _ in labels]
+        hidden = [hide_code(source, self.patterns) for source, _ in labels]
         inner = self._translate_messages(hidden, options, depth)
-
-        language, layouts = self.searcher.languages[0], []
-        for text in hidden:
-            # A message is one word of its sentence, and comes out translated.
-            spans = (replace(s, output=tuple(inner[s].segment)) if s in inner else s for s in text.spans)
-            protected = merge_spans(hide_non_prose(Segment(text.text, tuple(spans)), self.glossary, language))
-            layouts.append(divide(protected, self.searcher.fits, language=language, split=options.split))
-        sentences = [part for layout in layouts for part in layout if isinstance(part, Segment)]
-        found = iter(_translate_sentences(self.searcher, sentences, options))
+        layouts = [self._lay_out(text, inner, options.split) for text in hidden]
+        parts = [part for layout in layouts for part in layout if isinstance(part, Segment)]
+        found = iter(_translate_sentences(self.searcher, parts, options))
 
         results = []
         for (source, accelerator), text, layout in zip(labels, hidden, layouts, strict=True):
             own = {span.text: inner[span] for span in text.spans if span in inner}
             choices = [_with_messages(one, source, own) for one in _assemble(layout, found, options.n_best)]
-            results.append(
-                [_with_accelerator(one, source, accelerator) if accelerator else one for one in choices]
-            )
+            results.append([_with_accelerator(one, source, accelerator) for one in choices])
         return results
 
-    def _translate_messages(
-        self, texts: list[Segment], options: SearchOptions, depth: int
-    ) -> dict[Span, SegmentTranslation]:
-        """The translation of each ICU message in the texts. Each of its branches is a text of its own."""
+    def _translate_messages(self, texts: list[Segment], options: SearchOptions, depth: int) -> Messages:
+        """Translate the ICU messages in the texts. Each of their branches is a text of its own."""
         spans = [span for text in texts for span in text.spans if span.name == MESSAGE]
         if not spans:
             return {}
@@ -71,14 +62,18 @@ class TextTranslator:
             raise InputError(f"An ICU message is nested more than {MAX_NESTING} deep; simplify it.")
         from crossdec.formats.catalogue import is_shared  # Babel takes a while to import
 
-        def shares_one(has_zero: bool) -> bool:
-            return is_shared("one", self.searcher.languages[1], has_zero=has_zero)
-
+        shares_one = partial(is_shared, "one", self.searcher.languages[1])
         parts = {span: messages.message_parts(Segment.of(span.output), shares_one) for span in spans}
-        found = iter(self.translate([part for own in parts.values() for part in own], options, depth + 1))
-        return {
-            span: joined(own, [best for best, *_ in islice(found, len(own))]) for span, own in parts.items()
-        }
+        found = self.translate([part for own in parts.values() for part in own], options, depth + 1)
+        best = (choices[0] for choices in found)
+        return {span: joined(own, list(islice(best, len(own)))) for span, own in parts.items()}
+
+    def _lay_out(self, text: Segment, inner: Messages, split: bool) -> list[Part]:
+        """Finish protecting a text, and divide it. An ICU message is one word, which comes out translated."""
+        spans = (replace(s, output=tuple(inner[s].segment)) if s in inner else s for s in text.spans)
+        language = self.searcher.languages[0]
+        protected = merge_spans(hide_non_prose(Segment(text.text, tuple(spans)), self.glossary, language))
+        return divide(protected, self.searcher.fits, language=language, split=split)
 
 
 def _assemble(layout: Sequence[Part], found: Iterator[Choices], n_best: int) -> Choices:
@@ -117,8 +112,11 @@ def _with_messages(
 
 
 def _with_accelerator(
-    whole: SegmentTranslation, source: Segment, accelerator: messages.Accelerator
+    whole: SegmentTranslation, source: Segment, accelerator: messages.Accelerator | None
 ) -> SegmentTranslation:
+    """Put the accelerator's marker back, and move the links that follow it on each side."""
+    if accelerator is None:
+        return whole
     at, marker = messages.place_accelerator(whole.segment, accelerator)
     before, after = whole.segment.cut([at])
     read, written = len(str(source.cut([accelerator.offset])[0])), len(str(before))
@@ -127,9 +125,8 @@ def _with_accelerator(
         + [x + len(marker) if x > written else x for x in link[2:]]
         for link in whole.alignment
     ]
-    return translation_of(
-        [*before, marker, *after], score=whole.score, alignment=links, warnings=whole.warnings
-    )
+    pieces = [*before, marker, *after]
+    return translation_of(pieces, score=whole.score, alignment=links, warnings=whole.warnings)
 
 
 def _translate_sentences(searcher: Searcher, parts: list[Segment], options: SearchOptions) -> list[Choices]:
@@ -137,14 +134,14 @@ def _translate_sentences(searcher: Searcher, parts: list[Segment], options: Sear
     parts = [searcher.vocabulary.hide_unknown(hide_literals(part, searcher.locales)) for part in parts]
     rows = [row for row, part in enumerate(parts) if LETTER.search(part.text)]
     best = dict(zip(rows, best_attempts(searcher, [parts[row] for row in rows], options), strict=True))
-    halved = {row for row, own in best.items() if len(own) == 2}
-    for row in best.keys() - halved if options.n_best > 1 else ():
-        best[row] += _alternatives(searcher, best[row][0])
+    halved = {row: halves(parts[row]) for row, own in best.items() if len(own) == 2}
+    if options.n_best > 1:
+        best |= {row: _with_alternatives(searcher, own[0]) for row, own in best.items() if row not in halved}
 
     found = _results(searcher, parts, best, options.align)
-    for row in halved:
-        (left, right), (_, gap, _) = found[row], halves(parts[row])
-        found[row] = [joined(halves(parts[row]), [left, translation_of(gap), right])]
+    for row, clauses in halved.items():
+        left, right = found[row]
+        found[row] = [joined(clauses, [left, translation_of(clauses[1]), right])]
     for part, choices in zip(parts, found, strict=True):
         for words in _unreadable_words(part):
             for choice in choices:
@@ -152,19 +149,18 @@ def _translate_sentences(searcher: Searcher, parts: list[Segment], options: Sear
     return found
 
 
-def _alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
-    """The other hypotheses of its search, without those that do worse by a number or a placeholder."""
+def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
+    """An attempt and the others of its search, without those that do worse by a number or a placeholder."""
 
     def breaks(attempt: Attempt) -> int:
         return sum(one.kind in ("number", "placeholder") or one == checks.EMPTY for one in attempt.faults)
 
-    others = (searcher.attempt(best.prompt, best.source, hypothesis) for hypothesis in best.others)
-    # Without their final punctuation, several may be the same.
-    distinct = {best.finished: best}
-    for other in others:
+    distinct = {best.finished: best}  # without their final punctuation, several may be the same
+    for hypothesis in best.others:
+        other = searcher.attempt(best.prompt, best.source, hypothesis)
         if breaks(other) <= breaks(best):
             distinct.setdefault(other.finished, other)
-    return list(distinct.values())[1:]
+    return list(distinct.values())
 
 
 def _unreadable_words(sentence: Segment) -> Iterator[str]:
@@ -182,26 +178,17 @@ def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions)
     parts = [part for layout in layouts for part in layout]
     rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
     sources = searcher.codec.sources([parts[row].text for row in rows])
-    attempts: dict[int, list[Attempt]] = {row: [] for row in rows}
-    searched, unknown = searcher.search(sources, [Settings()] * len(rows), options), searcher.codec.unknown
-    for row, source, hypotheses in zip(rows, sources, searched, strict=True):
-        for one in hypotheses[: options.n_best]:
-            output = Segment(CONTROL.sub(" ", searcher.codec.text(one.ids)).strip())
-            faults = {
-                checks.CUT_SHORT: len(one.ids) >= searcher.longest,
-                checks.UNKNOWN_CHARACTER: unknown in source,
-                checks.UNWRITABLE: unknown in one.ids,
-            }
-            found = [fault for fault, is_found in faults.items() if is_found]
-            attempts[row].append(
-                Attempt(Prompt(parts[row], parts[row].text), source, one, Draft([]), output, found)
-            )
-
+    found = searcher.search(sources, [Settings()] * len(rows), options)
+    attempts = {
+        row: [searcher.unchecked_attempt(parts[row], source, one) for one in hypotheses[: options.n_best]]
+        for row, source, hypotheses in zip(rows, sources, found, strict=True)
+    }
     each = iter(_results(searcher, parts, attempts, options.align))
     results = [_assemble(layout, each, options.n_best) for layout in layouts]
     for text, layout, choices in zip(texts, layouts, results, strict=True):
-        for choice in choices if len(layout) > 1 and not text.spans else ():
-            choice.warnings.insert(0, checks.IN_PARTS.warning(text.text))
+        if len(layout) > 1 and not text.spans:
+            for choice in choices:
+                choice.warnings.insert(0, checks.IN_PARTS.warning(text.text))
     return results
 
 

@@ -90,13 +90,11 @@ class Translator:
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         other._set_languages(source_lang, target_lang)
-        if (other.source_lang, other.target_lang) != (self.source_lang, self.target_lang):
-            if self._terms:
-                raise InputError(
-                    "A glossary is for one direction; make a Translator for the other with its own."
-                )
-        elif other.language_tags == self.language_tags:
+        is_same = (other.source_lang, other.target_lang) == (self.source_lang, self.target_lang)
+        if is_same and other.language_tags == self.language_tags:
             return self
+        if self._terms and not is_same:
+            raise InputError("A glossary is for one direction; make a Translator for the other with its own.")
         other._prepare()
         return other
 
@@ -106,10 +104,8 @@ class Translator:
 
     def stream(self, texts: Iterable[str], **options: Any) -> Iterator[str]:
         """As `translate`, but reading `texts` a window at a time, so that memory stays flat."""
-        return (
-            _logged(best).text
-            for best, *_ in self._run(_checked(texts), SearchOptions.from_keywords(options))
-        )
+        found = self._run(_checked(texts), SearchOptions.from_keywords(options))
+        return (_logged(choices[0]).text for choices in found)
 
     @overload
     def details(self, texts: Iterable[Segment], **options: Any) -> Sequence[SegmentTranslation]: ...
@@ -168,13 +164,11 @@ class Translator:
         self._prepare()
 
     def _set_languages(self, source_lang: str | None, target_lang: str | None) -> Direction:
-        """The tags keep any region, script or variant that the user named."""
+        """Set the model's own codes, and tags that keep any region, script or variant that was named."""
         direction = choose_direction(self._model.config, source_lang, target_lang)
         self.source_lang, self.target_lang = direction.source_lang, direction.target_lang
-        self.language_tags = (
-            language_tag(source_lang, self.source_lang),
-            language_tag(target_lang, self.target_lang),
-        )
+        source_tag = language_tag(source_lang, self.source_lang)
+        self.language_tags = source_tag, language_tag(target_lang, self.target_lang)
         return direction
 
     def _prepare(self) -> None:
@@ -186,12 +180,8 @@ class Translator:
         for window in windows(texts):
             segments = [Segment.of([text]) if isinstance(text, str) else text for text in window]
             for text, choices in zip(window, self._texts.translate(segments, options), strict=True):
-                yield [
-                    Translation(one.text, one.score, one.alignment, one.warnings)
-                    if isinstance(text, str)
-                    else one
-                    for one in choices
-                ]
+                plain = (Translation(one.text, one.score, one.alignment, one.warnings) for one in choices)
+                yield list(plain if isinstance(text, str) else choices)
 
 
 def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_lang: str | None) -> Direction:

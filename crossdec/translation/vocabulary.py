@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # A tokenizer treats a text's start apart from the rest, so text after a placeholder is put after this.
 LEAD = "0"
 BROKEN = "\ufffd"  # how a token that holds part of a character decodes
-UNKNOWN = "unknown"  # the name of a span that holds characters the model has never seen
+UNKNOWN = "unknown characters"  # the name of a span that the model could not read
 MIN_SCRIPT_TOKENS = 40  # a script with fewer occurred only in quotations
 MIN_MERGED_VOCABULARY = 1000  # a smaller one splits even common characters into bytes
 RARE_SIGNS = frozenset("#&*+<=>@\\^`{|}~")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from crossdec import CrossDecConfig, train_tokenizer
-from crossdec.data.placeholders import PlaceholderTeacher
+from crossdec.data.placeholders import invents_variables, PlaceholderTeacher
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.direction import Direction
 from crossdec.text.protection import protect
@@ -81,3 +81,8 @@ def test_the_translator_presents_spans_in_the_form_that_was_taught(tokenizer, id
         prompt = make_prompt(sentence, choose_marks(sentence, ids, "en"), len)
         (source,) = codec.encode([(prompt.text, prompt.placeholders)])
         assert tuple(source) in taught, text
+
+
+def test_a_variable_inside_a_longer_span_is_not_taken_for_an_invented_one():
+    assert not invents_variables("Bad data: width=%lu", "Données erronées : largeur = %lu")
+    assert invents_variables("One file", "%d fichier")

@@ -47,7 +47,7 @@ def spans(text, *kinds):
         *["getUserName", "std::vector", "color=blue", 'key="a b"', "H₂O", "src/main/java", "markdown-it-toc"],
         *["YYYY-MM-DD", "MMM d, yyyy", "HH:mm:ss", '$t(cats, {"count": {{n}} })', "{ -brand-name }"],
         *["<name>", "B<--force>", "L<File::Copy>", r"\fB\-v\fR", "`help desk`_", ":func:`open`", "f(x, y)"],
-        ":smile:",
+        *[":smile:", "$1st"],
     ],
 )
 def test_it_is_one_word_of_its_sentence(word):
