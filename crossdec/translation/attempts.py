@@ -46,6 +46,8 @@ LIKE_A_NAME = regex.compile(
 )
 CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ufffc]")
 MANGLED = re.compile(r"[a-z]\?[a-z]")  # T5 learnt "c?ur" from badly decoded text
+FIRST_WORD_UNKNOWN = regex.compile(rf'{BROKEN}(?<=^["«(\s]*.)(?= \w)')
+ACCENTED_FIRST_WORDS = {"fr": "À", "it": "È"}  # each language has only this one of a single letter
 PLAIN_LETTERS = ["a", "e", "i", "o", "u", "oe"]
 MAX_RESPELLED = 4  # characters in a sentence
 
@@ -187,10 +189,11 @@ class Searcher:
         target = self._without_loops(hypothesis.ids, limit)
         if len(target) < len(hypothesis.ids) < limit and self._without_loops(own, limit) != own:
             target = hypothesis.ids  # the source repeats itself too
-        text, placeholders = self.codec.decode(target)
-        lacks_character = self.codec.unknown in target
-        if lacks_character and not placeholders:
-            text = self._without_accents(source, text)
+        answer, placeholders = self.codec.decode(target)
+        if prompt.text.lstrip('"«( ')[:1].isalpha():  # so the answer does not start with a sign either
+            answer = FIRST_WORD_UNKNOWN.sub(ACCENTED_FIRST_WORDS.get(self.languages[1], BROKEN), answer)
+        has_gaps = self.codec.unknown in target and not placeholders
+        text = self._respelled(prompt, source, answer) if has_gaps else answer
         draft = read_draft(prompt, text, placeholders, self.locales)
         attempt = Attempt(prompt, source, Hypothesis(target, hypothesis.score), draft, prompt.sentence)
         if not LETTER.search(draft.text):
@@ -208,7 +211,7 @@ class Searcher:
             faults.append(checks.TOO_LONG)
         if MANGLED.search(text) and not MANGLED.search(prompt.text):
             faults.append(checks.UNWRITABLE._replace(cost=1))
-        elif lacks_character or (BROKEN in text and BROKEN not in prompt.text):
+        elif BROKEN not in prompt.text and text != answer.replace(BROKEN, "oe"):  # which is right for "œ"
             faults.append(checks.UNWRITABLE)
         if hypothesis.score < MIN_SCORE:
             faults.append(checks.UNSURE)
@@ -266,16 +269,19 @@ class Searcher:
             tokens = tokens[: endless.end(1)] if endless[1].startswith(endless[2]) else tokens
         return list(map(ord, LOOP.sub(first_round, tokens)))
 
-    def _without_accents(self, source: list[int], text: str) -> str:
-        """The text with each <unk> as the plain letter that the model finds likeliest there."""
+    def _respelled(self, prompt: Prompt, source: list[int], text: str) -> str:
+        """The text with each <unk> as the plain letter that the source has there, or else the likeliest."""
         for gap in reversed(list(re.finditer(BROKEN, text))[:MAX_RESPELLED]):
             before, after = text[: gap.start()], text[gap.end() :]
             letters = PLAIN_LETTERS if LETTER.search(before) else [each.title() for each in PLAIN_LETTERS]
             if not re.search("[a-zA-Z]", before[-1:] + after[:1]):  # it may be a sign, or of another script
                 letters = [BROKEN, *letters]
-            texts = [before + letter + after for letter in letters]
-            scores = self.model.score([source] * len(texts), self.codec.targets(texts), self.direction)
-            text = texts[scores.index(max(scores))]
+            copied = [each for each in letters if before[-4:] + each + after[:1] in prompt.text]
+            texts = [before + letter + after for letter in copied or letters]
+            if len(texts) > 1:
+                scores = self.model.score([source] * len(texts), self.codec.targets(texts), self.direction)
+                texts = [texts[scores.index(max(scores))]]
+            text = texts[0]
         return text
 
 

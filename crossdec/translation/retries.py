@@ -17,6 +17,7 @@ from crossdec.translation.prompt import Mark, choose_marks, make_prompt
 
 Attempts = list[Attempt]
 
+MAX_LABEL = 40  # characters
 MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
 NO_REPEAT = 4  # tokens, after a loop
 QUOTED = """(?<!\\w)(["“«„‘']\\s?)(?:{})(\\s?["”»“’'])(?!\\w)"""
@@ -38,9 +39,9 @@ class History:
         self.best = min(self.best, attempts, key=_rank)
 
     def without_added_stop(self) -> list[Request]:
-        """A model that answers without a full stop may never have seen one."""
+        """A model that answers a label without the full stop that was added may never have seen one there."""
         prompt, cost = self.best[0].prompt, self.searcher.vocabulary.cost
-        if self.best[0].draft.has_stop or not prompt.stop:
+        if self.best[0].draft.has_stop or not prompt.stop or len(prompt.text) > MAX_LABEL:
             return []
         return [Request(make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False))]
 

@@ -155,12 +155,14 @@ def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
     def breaks(attempt: Attempt) -> int:
         return sum(one.kind in ("number", "placeholder") or one == checks.EMPTY for one in attempt.faults)
 
-    distinct = {best.finished: best}  # without their final punctuation, several may be the same
+    kept = [best]
     for hypothesis in best.others:
         other = searcher.attempt(best.prompt, best.source, hypothesis)
-        if breaks(other) <= breaks(best):
-            distinct.setdefault(other.finished, other)
-    return list(distinct.values())
+        # Without their final punctuation, several may be the same.
+        is_repeated = best.prompt.stop and any(other.finished == one.finished for one in kept)
+        if breaks(other) <= breaks(best) and not is_repeated:
+            kept.append(other)
+    return kept
 
 
 def _unreadable_words(sentence: Segment) -> Iterator[str]:

@@ -236,9 +236,7 @@ class Vocabulary:
     def _texts(self) -> list[str]:
         """The texts of the tokens that are not plain ASCII, apart from the sign for a leading space."""
         tokens = self._codec.tokenizer.get_vocab()
-        return [
-            self._codec.piece(index) for token, index in tokens.items() if not token.lstrip("Ġ▁").isascii()
-        ]
+        return [self._codec.piece(at) for token, at in tokens.items() if not token.lstrip("Ġ▁").isascii()]
 
     @cached_property
     def _characters(self) -> set[str]:

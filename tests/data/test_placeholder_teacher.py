@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from crossdec import CrossDecConfig, train_tokenizer
-from crossdec.data.placeholders import invents_variables, PlaceholderTeacher
+from crossdec.data.placeholders import PlaceholderTeacher, invents_variables
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.direction import Direction
 from crossdec.text.protection import protect

@@ -61,10 +61,12 @@ def broken(case, found):
 
 
 def test_t5_loses_no_character_in_silence(caplog):
-    """Its vocabulary has no "ë"."""
+    """Its vocabulary has no "ë", "À" or "œ". The last two have a spelling that is right."""
     translator = Translator(T5, source_lang="en", target_lang="fr", device="cpu")
     (found,) = translator.details(["I go to Israel."], beams=1, align=False)
     assert "Israel" in found.text and [warning.kind for warning in found.warnings] == ["character"]
+    (found,) = translator.details(["At that time the eggs were small."], beams=1, align=False)
+    assert (found.text[0], "oeufs" in found.text, found.warnings) == ("À", True, [])
     translator.score(["Israel"], ["Israël"])
     assert "cannot read" in caplog.text
 
