@@ -12,7 +12,7 @@ from lxml import etree
 
 from crossdec.formats import xliff_units, xml
 from crossdec.formats.catalogue import EARLIER, Catalogue, wording
-from crossdec.formats.document import Edit, Source
+from crossdec.formats.document import Edit, Source, is_other_language
 from crossdec.formats.inline import Part, Passage
 from crossdec.formats.xliff_units import NEEDS_REVIEW, Tree, Unit, is_locked, markup_key, sentence_states
 from crossdec.text.segment import Segment
@@ -33,6 +33,11 @@ class Xliff(Catalogue):
         self._tree = tree = Tree(self.source)
         self._earlier = earlier = Tree(self.previous or Source("<xliff/>", ""))
         self._displaced = dict.fromkeys(old for old in earlier.units if old.is_translated)
+        for unit in tree.units:
+            # Symfony's catalogue of the source language has its texts as targets; its sources may be keys.
+            source, target = xliff_units.languages(unit.element)
+            if unit.is_translated and source == target and is_other_language(target, self.languages.target):
+                unit.text, unit.is_translated = unit.target, False
         self.has_translations = any(unit.is_translated for unit in tree.units)
         self._heirs: dict[Unit, Unit] = {}  # for each earlier unit, the one that gets its notes
         self._attributes: dict[xml.Element, dict[str, str | None]] = defaultdict(dict)  # to set, or to remove
@@ -137,7 +142,7 @@ class Xliff(Catalogue):
                 if key in sentences.keys() - locked and tree.is_missing(unit.element, sentences[key], place):
                     self._fill(unit, place, [self._add(unit, sentences[key])])
         elif not sentences:
-            self._fill(unit, unit.target, [self._add(unit, unit.source)])
+            self._fill(unit, unit.target, [self._add(unit, unit.source if unit.text is None else unit.text)])
         elif sentences.keys() - locked:
             # A target must repeat the marks of its `seg-source`, in their order. A locked one stays empty.
             content: list[Part | Passage] = []

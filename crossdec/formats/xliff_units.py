@@ -42,6 +42,7 @@ class Unit:
     key: tuple[str | None, str | None, int]  # its file, its name or id, and how many before it have those
     source_text: str  # as `Tree.content` spells it
     is_translated: bool
+    text: xml.Element | None = None  # what is to be translated, if that is not the source
 
     @property
     def is_segment(self) -> bool:

@@ -154,6 +154,15 @@ def test_an_xliff_template_gets_the_language():
     assert translated(shouting(), xliff(languages='source-language="en"'), "xliff") == xliff()
 
 
+def test_symfony_s_catalogue_of_the_source_language_is_a_template(tmp_path):
+    unit = "<source>door.open</source><target{}>{}</target>"
+    english = xliff(unit.format("", "Open it"), languages='source-language="en" target-language="en"')
+    output, _ = through_file(shouting(), path := tmp_path / "en.xlf", english)
+    assert output.decode() == xliff(unit.format(f" {REVIEW}", "OPEN IT"))
+    with pytest.raises(CrossDecError, match="would be lost"):
+        translate_file(shouting(), path, path)
+
+
 def test_xliff_2_marks_its_segment():
     file = '<xliff version="2.0" srcLang="en"{}><file><unit><segment{}><source>Hi <ph id="1"/></source>{}'
     file += "</segment></unit></file></xliff>"
