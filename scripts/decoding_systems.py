@@ -207,9 +207,8 @@ def has_device(device: str) -> bool:
 def locate(name: str) -> tuple[str, bool, bool]:
     """Return the model's folder or Hub name, whether it is crossdec's, and whether it has a shortlist."""
     from crossdec.storage import folder
-    from crossdec.storage.starter import resolve_starter
 
-    name = os.fspath(resolve_starter(name))
+    name = os.fspath(folder.resolve_starter(name))
     is_ours = folder.read_config(name)["model_type"] == "crossdec"
     return name, is_ours, is_ours and Path(folder.local_folder(name) or "", "shortlist.safetensors").is_file()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save
 
 from crossdec import CrossDecConfig
-from crossdec.storage.folder import read_shortlist, write_shortlist
+from crossdec.storage.shortlist import read_shortlist, write_shortlist
 
 COPIED = ("generation_config.json", "tokenizer.json", "tokenizer_config.json")
 

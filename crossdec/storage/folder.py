@@ -220,11 +220,3 @@ def quiet() -> Iterator[None]:
 
 def first_line(error: BaseException) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(". ")
-
-
-def __getattr__(name):  # type: ignore[no-untyped-def]  # FORWARD
-    if name not in ("read_shortlist", "write_shortlist"):
-        raise AttributeError(name)
-    from crossdec.storage import shortlist
-
-    return getattr(shortlist, name)

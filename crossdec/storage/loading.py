@@ -21,7 +21,6 @@ from crossdec.storage.conversion import check_family, from_stock, some_names
 from crossdec.storage.families import DECODER_TABLE, ENCODER_TABLE, SHARED_TABLE
 from crossdec.storage.folder import Name, quiet
 from crossdec.storage.shortlist import Shortlist, write_shortlist
-from crossdec.storage.shortlist import read_shortlist as load_shortlist  # noqa  FORWARD
 from crossdec.system.devices import choose_device, choose_dtype
 
 logger = logging.getLogger(__name__)

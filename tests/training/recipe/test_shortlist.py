@@ -14,10 +14,9 @@ from transformers import AutoConfig, AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
 from crossdec.data import word_alignment
-from crossdec.data.shortlist import FILE
 from crossdec.hub.push import files_to_push
-from crossdec.storage.loading import load_shortlist
-from crossdec.storage.starter import TATOEBA_STARTER
+from crossdec.storage.folder import SHORTLIST, TATOEBA_STARTER
+from crossdec.storage.shortlist import read_shortlist
 from crossdec.training.recipe import shortlist as learning
 
 SENTENCE = st.lists(st.integers(0, 5), min_size=1, max_size=4)
@@ -79,11 +78,11 @@ def test_names_numbers_and_spans_come_out_as_without_it(engine, tmp_path, monkey
 def test_training_saves_one_and_fine_tuning_over_it_removes_it(tmp_path, capsys):
     command = ["train", DEMO / "valid.tsv", *EN_FR, "--max-steps", 0, "--output", tmp_path / "model"]
     assert run(*command, *SMALL) == 0
-    shortlist = load_shortlist(tmp_path / "model", AutoConfig.from_pretrained(tmp_path / "model"))
+    shortlist = read_shortlist(tmp_path / "model", AutoConfig.from_pretrained(tmp_path / "model"))
     source, target = (DEMO / "valid.tsv").read_text("utf-8").splitlines()[0].split("\t")
     ids = AutoTokenizer.from_pretrained(tmp_path / "model")([source, target])["input_ids"]
     assert set(ids[1]) <= set(shortlist.allowed(ids[:1]))
-    assert FILE in files_to_push(tmp_path / "model")
+    assert SHORTLIST in files_to_push(tmp_path / "model")
 
     assert run(*command, "--from", "starter", "--overwrite") == 0
     assert run("translate", "Hello.", "--model", tmp_path / "model", "--shortlist") == 1
@@ -113,6 +112,6 @@ def test_plain_ctranslate2_uses_the_exported_one(tmp_path):
 )
 def test_a_damaged_one_is_refused_by_name(arrays, tmp_path):
     shutil.copytree(STARTER_MODEL, tmp_path / "model")
-    save_file({name: np.array(ids) for name, ids in arrays.items()}, tmp_path / "model" / FILE)
-    with pytest.raises(OSError, match=f"{FILE} of .* cannot be read"):
+    save_file({name: np.array(ids) for name, ids in arrays.items()}, tmp_path / "model" / SHORTLIST)
+    with pytest.raises(OSError, match=f"{SHORTLIST} of .* cannot be read"):
         Translator(tmp_path / "model", shortlist=True)

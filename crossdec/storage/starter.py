@@ -1,1 +1,0 @@
-from crossdec.storage.folder import STARTER_MODEL, STARTERS, TATOEBA_STARTER, resolve_starter  # noqa  FORWARD
