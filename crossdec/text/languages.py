@@ -172,5 +172,5 @@ def _distance(wanted: str, label: str) -> int | None:
 
 
 def _script(language: Language) -> str | None:
-    """A region implies a script (`zh-TW` is written in Hant); a bare language leaves it open."""
+    """The script that is named, or that the region implies: `zh-TW` is written in Hant."""
     return language.maximize().script if language.territory else language.script

@@ -14,7 +14,7 @@ from crossdec.text.segment import HOLE, Found, Kind, Segment
 NUMBERED = re.compile(r"(?<!\{)\{\d+\s*[,}]")  # an argument of Java's MessageFormat
 ARGUMENT = re.compile(r"(?<!\{)\{\s*\w+\s*[,}]")
 
-MAX_LABEL = 300  # characters
+MAX_LABEL_CHARACTERS = 300
 MAX_LABEL_WORDS = 8
 # Before a capitalised word an accelerator's marker is certain. Elsewhere it may be "rock&roll" or "_private".
 MARKER = regex.compile(
@@ -95,7 +95,7 @@ class Accelerator(NamedTuple):
 def take_accelerator(label: Segment, patterns: Patterns = ()) -> tuple[Segment, Accelerator | None]:
     """The segment without its accelerator's marker, and that accelerator if it has one."""
     text = label.text
-    if len(text) > MAX_LABEL or not ("&" in text or "_" in text):
+    if len(text) > MAX_LABEL_CHARACTERS or not ("&" in text or "_" in text):
         return label, None
     is_short = len(text.split()) <= MAX_LABEL_WORDS and (text[-1] != "." or text.endswith("..."))
     own = [match.span() for pattern in patterns for match in pattern.finditer(text)]

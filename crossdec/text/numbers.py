@@ -122,6 +122,7 @@ class Value(NamedTuple):
 
 @lru_cache(maxsize=256)
 def locale_of(language: str) -> "Locale | None":
+    """Unicode's data for a language and its region, if there is any."""
     from babel import Locale, UnknownLocaleError  # it takes a while to import, and few sentences need it
 
     if parsed := parse_language(language):
@@ -133,6 +134,7 @@ def locale_of(language: str) -> "Locale | None":
 
 @lru_cache(maxsize=256)
 def notation(language: str) -> Notation | None:
+    """How the language writes a number. None if that is not known."""
     if not (locale := locale_of(language)):
         return None
     symbols = locale.number_symbols["latn"]

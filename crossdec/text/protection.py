@@ -48,8 +48,9 @@ PROSE = [
     rf"\((?:e?s|e?n|e)\)|{ENTITY.pattern}",  # more of a word: file(s), caf&eacute;
     r"\d++(?:[.,:×]\d++)*+|[-−+±](?=\p{Sc}?\.?\d)|\.(?=\d)",  # a number
     r"(?!\$\d(?![.,]?\d|(?i:[mkb]n?\b| [mbt]r?illion)))\p{Sc}(?=\.?\d)",  # its currency; $1 is a variable
-    rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z])|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
+    rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z]\b)|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
     rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
+    r"(?<=\p{Ll})(?:\.\.|[:!?](?=\p{Lu}\p{Ll}))",  # unless a space was forgotten
     rf"""(?<=[\w.%')"”{WORD}{CLOSE}])-++|-++(?!\w)|(?<![^\n])-(?=\p{{Lu}})""",  # a hyphen, but no flag
     rf"[{WORD}{SYMBOL}]",
 ]
@@ -106,8 +107,9 @@ MARKUP = [
     rf"(?P<BREAK>(?<!\S)\|++(?!\S)|\|(?<=(?<!\S):?\p{{L}}{{1,40}}[.!?]?\|)(?=[:{WORD}]|\p{{L}}++(?![^\s.!?])))",
     # A footnote, an accelerator as Chinese writes it, a required field, and the start of a literal block
     r"(?P<SYMBOL>\[(?:\^\w{1,30}|\d[\d,]{0,30})\]|\([&_][A-Z\d]\)|\*(?<=\b\p{Lu}\p{Ll}+\*)(?![^\s:.,])|::$)",
+    r"(?m)(?P<SYMBOL>^#(?= \p{Lu}))",  # a heading's sign, where `#` is no count
 ]
-HAS_MARKUP = re.compile(r"[<`{\[(*_~\\|:]")  # most sentences have none, and need not wait for its patterns
+HAS_MARKUP = re.compile(r"[<`{\[(*_~\\|:#]")  # most sentences have none, and need not wait for its patterns
 
 PICTOGRAPH = r"[[\p{So}\p{Extended_Pictographic}•‣†‡¶]--°][\ufe0e\ufe0f\p{Emoji_Modifier}\p{Cf}]*+"
 EMOJI = rf"(?P<SYMBOL>(?:{PICTOGRAPH}|[#*\d]\ufe0f?\u20e3)++)"
@@ -191,7 +193,7 @@ def closing_braces(text: str) -> dict[int, int]:
 
 @cache
 def _compiled(pattern: str) -> regex.Pattern[str]:
-    """Patterns are compiled when first needed, since all of them would take a tenth of a second."""
+    """Compile a pattern when it is first needed, since a plain sentence needs few of them."""
     return regex.compile(pattern, regex.V1)
 
 
@@ -231,7 +233,7 @@ def _tags_used_as_words(segment: Segment) -> Iterator[Found]:
 
 
 def _signs(segment: Segment) -> Iterator[Found]:
-    """An entity for a letter or an apostrophe in a word, as in `caf&eacute;`, is left to be translated."""
+    """Find entities, `&` and `/`. An entity for a letter or an apostrophe in a word is left as prose."""
     for match in _compiled(SIGN).finditer(segment.text):
         (start, end), character = match.span(), html.unescape(match[0])
         is_in_word = LETTER.search(segment.text[max(0, start - 1) : start] + segment.text[end : end + 1])
@@ -288,7 +290,7 @@ class Glossary:
                     yield Found(start, end, WORD, TERM, output=translation)
 
     def _translation(self, key: tuple[str, ...], found: str) -> str | None:
-        """`apple` matches `Apple` and `APPLE`, but `Apple` does not match `apple`. More capitals win."""
+        """The entry that fits, with most capitals: `apple` matches `Apple`, but `Apple` not `apple`."""
         spellings, found = self._entries.get(key, {}), " ".join(plain(found).split())
         fitting = [t for t in spellings if all(a == b for a, b in zip(t, found, strict=False) if a.isupper())]
         return spellings[max(fitting, key=lambda term: sum(map(str.isupper, term)))] if fitting else None

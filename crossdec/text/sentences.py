@@ -43,7 +43,7 @@ INITIAL = regex.compile(r"(?<![\w.])(?!I)\p{Lu}\.$")
 GOES_ON = regex.compile(r"\s*[\p{Ll},;:]")  # as in: "Stop!" she said.
 
 NEUTRAL = "\u01c2"  # a letter that sentencex reads as a word, where it would take "x." for an abbreviation
-DIGIT = rf"[\d{NEUTRAL}]"
+NUMERIC = rf"[\d{NEUTRAL}]"
 # "5 p.m. Monday" goes on, and so does "At 5 p.m. Tom left."
 ENDING_TIME = (
     r"(?<=\b[ap]\.)(?<!\b\p{Lu}\p{Ll}{1,5} [\d:.]+ ?[ap]\.)m(?!\. (?:\w+day|Eastern|Central|Pacific))"
@@ -52,7 +52,7 @@ ENDING_TIME = (
 MISREAD = [
     rf"{CLOSER}(?=\.\s)",  # no abbreviation ends with a closing mark or a span
     # A unit that is written without a full stop of its own, and abbreviations that may also end a sentence.
-    rf"(?<={DIGIT}\s?)(?!oz|lb|ft)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])",
+    rf"(?<={NUMERIC}\s?)(?!oz|lb|ft)(?:{UNIT}|min|sec|[hs]|°\s?[CF]|-\p{{Lu}})(?=\.\s+[^\s\p{{Ll}}])",
     rf"(?:\bno|\betc|{ENDING_TIME})(?=\.\s+(?:\p{{Lu}}\p{{Ll}}|I\b))",
     # In German and Finnish, sentencex would start no sentence with a number.
     rf"\d(?<=(?:(?:\p{{L}}{{5}}|\d{{3}}|[^\w.\s]|{NEUTRAL})\.|[!?])\W{{0,6}}\s\W{{0,6}}\d)",
@@ -60,7 +60,7 @@ MISREAD = [
 # These languages write an ordinal with a full stop, as in "am 19. Tag".
 DOTTED = frozenset("bs cs da de et fi hr hu is lv nb nn no pl sk sl sr tr".split())  # noqa: SIM905
 ARTICLE = r"(?i:[ai]m|vom|zu[mr]|beim|d(?:e[mnrs]|ie|as))"
-ORDINAL = rf"(?<=\b{DIGIT}{{1,3}})\.(?=\s\p{{Ll}})|(?<=\b{ARTICLE} {DIGIT}{{1,3}})\."
+ORDINAL = rf"(?<=\b{NUMERIC}{{1,3}})\.(?=\s\p{{Ll}})|(?<=\b{ARTICLE} {NUMERIC}{{1,3}})\."
 
 
 def divide(text: Segment, fits: Fits, *, language: str, split: bool) -> list[Part]:

@@ -33,7 +33,7 @@ MIN_LINKS = 10  # fewer say nothing, as with a model that does not translate
 
 
 def items_of(segment: Segment) -> list[Piece]:
-    """Its words, spaces, punctuation marks and spans. These are what is aligned."""
+    """The segment's words, spaces, punctuation marks and spans, which are what is aligned."""
     return [
         item for piece in segment for item in (ATOM.findall(piece) if isinstance(piece, str) else [piece])
     ]

@@ -63,6 +63,8 @@ class Settings(NamedTuple):
 
 
 class Request(NamedTuple):
+    """A prompt to translate, and how to search for its translation."""
+
     prompt: Prompt
     settings: Settings = Settings()
 
@@ -95,7 +97,7 @@ class Attempt:
 
     @property
     def lost(self) -> list[Span]:
-        """Those of them that have a part in the grammar."""
+        """The missing spans that have a part in the grammar."""
         return [span for span in self.missing if span.is_word]
 
     def written(self, span: Span) -> str:
@@ -104,7 +106,7 @@ class Attempt:
 
 
 class Searcher:
-    """One direction of a loaded model. It holds nothing about a call, so threads may share it."""
+    """Makes attempts in one direction of a model. It holds nothing about a call, so threads may share it."""
 
     def __init__(
         self, model: "LoadedModel", direction: "Direction", tags: tuple[str | None, str | None]
@@ -173,7 +175,7 @@ class Searcher:
         return min(self.longest, GROWTH * len(source) + SLACK) if self.direction.translates else self.longest
 
     def attention(self, attempts: list[Attempt]) -> dict[Attempt, Attention]:
-        """Each one's attention, which costs another pass through the model."""
+        """The attention of each attempt, which costs another pass through the model."""
         sources, targets = [one.source for one in attempts], [one.hypothesis.ids for one in attempts]
         found = self.model.attention(sources, targets, self.direction) if attempts else []
         # Heads that a config names are read at the step that writes a token, for which they were chosen.

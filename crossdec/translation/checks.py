@@ -26,9 +26,11 @@ class Fault(NamedTuple):
     detail: str = ""
 
     def of(self, detail: str) -> "Fault":
+        """This fault, found in a certain word, number or sign."""
         return self._replace(detail=detail)
 
     def is_a(self, *faults: "Fault") -> bool:
+        """Whether it is one of these faults, whatever its detail and cost."""
         return any((self.kind, self.template) == (fault.kind, fault.template) for fault in faults)
 
     def warning(self, sentence: str) -> TranslationWarning:
@@ -152,7 +154,7 @@ def _values(numeral: str, language: str) -> set[tuple[str, str]]:
 
 
 def _scale_faults(source: str, translation: str) -> Iterator[Fault]:
-    """One side speaks only of millions, and the other only of billions."""
+    """Find that one side speaks only of millions, and the other only of billions."""
     ours, theirs = (
         {word.lower() == "million" for word in SCALE.findall(text)} for text in (source, translation)
     )
@@ -161,7 +163,7 @@ def _scale_faults(source: str, translation: str) -> Iterator[Fault]:
 
 
 def _currency_faults(source: str, translation: str, languages: Languages) -> Iterator[Fault]:
-    """A currency's sign on one side needs its sign or its name on the other."""
+    """Find a currency's sign for which the other side has neither the sign nor the name."""
     for sign in sorted(set(CURRENCY.findall(source + translation))):
         sides = zip((source, translation), languages, strict=True)
         if not all(regex.search(numbers.currency_pattern(sign, language), text) for text, language in sides):
@@ -169,7 +171,7 @@ def _currency_faults(source: str, translation: str, languages: Languages) -> Ite
 
 
 def _sign_faults(source: str, translation: str) -> Iterator[Fault]:
-    """Each sign that prose does not use must occur as often on one side as on the other."""
+    """Find the signs that prose does not use, and that one side has more often than the other."""
     if _signs(source) == _signs(translation):
         return
     if lost := _surplus(source, translation):
@@ -189,7 +191,7 @@ def _signs(text: str) -> Counter[str]:
 
 
 def _name_faults(source: str, translation: str) -> Iterator[Fault]:
-    """Names and acronyms are often translated, so only the cases that are beyond doubt count."""
+    """Find lost names and acronyms. They are often translated, so only cases beyond doubt count."""
     names, acronyms = TITLED_NAME.findall(source), set(ACRONYM.findall(source))
     if not (names or acronyms) or source.isupper() or _scripts(source) != _scripts(translation):
         return

@@ -148,7 +148,9 @@ class _Placer:
             gains = np.where(list(map(_is_word, self.items)), gains, -np.inf)
         found = _best_run(gains)
         if found and found.stop in within and self.items[found.stop] in ("'", "’"):
-            return range(found.start, found.stop + 1)  # not between the "l" and the apostrophe of "l'eau"
+            # The "l'" of "l'eau" goes with the next word, unless it is all that the tags hold.
+            is_alone = len(found) < 3 or self.items[found.stop - 2] != " "
+            return range(found.start, found.stop + 1 if is_alone else found.stop - 2)
         return found or range(within.stop, within.stop)
 
     def _gains(self, inside: range) -> np.ndarray:
@@ -224,7 +226,7 @@ def _nesting(sentence: Segment, markup: Sequence[Piece]) -> dict[Piece, tuple[in
 
 
 def _in_order(items: list[Piece], spans: list[Span]) -> list[Piece]:
-    """These spans keep their places but take them in the source's order."""
+    """The items, with these spans in the places that they hold but in the source's order."""
     order = iter(spans)
     return [next(order) if item in spans else item for item in items]
 
@@ -285,5 +287,5 @@ def _space_between(
 
 
 def _takes_space(span: Span, edge: str) -> bool:
-    """Chinese takes no spaces, except as a foreign word in a script that does."""
+    """Whether a span's edge takes a space. Chinese does only as a foreign word."""
     return span.name == UNKNOWN or not WIDE_CHARACTER.match(edge)

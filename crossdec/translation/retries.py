@@ -17,7 +17,7 @@ from crossdec.translation.prompt import Mark, choose_marks, make_prompt
 
 Attempts = list[Attempt]
 
-MAX_LABEL = 40  # characters
+MAX_UNSTOPPED = 40  # characters; a longer text without a full stop is seldom a label
 MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
 NO_REPEAT = 4  # tokens, after a loop
 QUOTED = """(?<!\\w)(["“«„‘']\\s?)(?:{})(\\s?["”»“’'])(?!\\w)"""
@@ -39,14 +39,14 @@ class History:
         self.best = min(self.best, attempts, key=_rank)
 
     def without_added_stop(self) -> list[Request]:
-        """A model that answers a label without the full stop that was added may never have seen one there."""
+        """Read a label as it is. A model that answers without the added stop may never have seen one."""
         prompt, cost = self.best[0].prompt, self.searcher.vocabulary.cost
-        if self.best[0].draft.has_stop or not prompt.stop or len(prompt.text) > MAX_LABEL:
+        if self.best[0].draft.has_stop or not prompt.stop or len(prompt.text) > MAX_UNSTOPPED:
             return []
         return [Request(make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False))]
 
     def with_plain_words(self) -> list[Request]:
-        """Words that were taken for a name and copied lose their capital, or their quotation marks.
+        """Read words that were taken for a name and copied without their capital or quotation marks.
 
         Those marks become a pair of tags, and come out as the model first wrote them.
         """
@@ -63,7 +63,7 @@ class History:
         return [Request(prompt)]
 
     def with_marks_for_losses(self) -> list[Request]:
-        """A number or a name that was lost gets a mark, like any other span."""
+        """Give a mark to each number and name that was lost, and rule out what was invented."""
         if not self._is_faulty:
             return []
         sentence = self.best[0].prompt.sentence
@@ -73,7 +73,7 @@ class History:
         return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
 
     def with_other_marks(self) -> list[Request]:
-        """A mark that was lost gives way to a letter if it was a placeholder or a number, or to a number."""
+        """Try a letter for a placeholder or a number that was lost, and a number for a letter."""
         last = self.attempts[-1]
         if not (self._is_faulty and last.lost):
             return []
@@ -84,12 +84,12 @@ class History:
         return [self._request(sentence, choose_marks(sentence, [], language, lost=self._lost, swap=swap))]
 
     def without_marks(self) -> list[Request]:
-        """A model that cannot copy reads only the sentence's own words. Alignment places the spans."""
+        """Read only the sentence's own words, for a model that cannot copy. Alignment places the spans."""
         first = self.attempts[0].prompt
         return [self._request(first.sentence, {})] if self._is_faulty and first.marks else []
 
     def in_halves(self) -> list[Request]:
-        """A model that loses its way in a long sentence may manage each half."""
+        """Read two clauses apart, for a model that loses its way in a long sentence."""
         parts = halves(self.attempts[0].prompt.sentence) if self._is_faulty else []
         return [self._request(half, self.searcher.marks(half, self._lost)) for half in parts[::2]]
 

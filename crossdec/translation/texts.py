@@ -130,7 +130,7 @@ def _with_accelerator(
 
 
 def _translate_sentences(searcher: Searcher, parts: list[Segment], options: SearchOptions) -> list[Choices]:
-    """Parts without letters do not go through the model, but their numbers take the target's notation."""
+    """Translate each part. One without letters is kept, with its numbers in the target's notation."""
     parts = [searcher.vocabulary.hide_unknown(hide_literals(part, searcher.locales)) for part in parts]
     rows = [row for row, part in enumerate(parts) if LETTER.search(part.text)]
     best = dict(zip(rows, best_attempts(searcher, [parts[row] for row in rows], options), strict=True))
@@ -166,7 +166,7 @@ def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
 
 
 def _unreadable_words(sentence: Segment) -> Iterator[str]:
-    """A name or a quotation in another script is rightly kept. A whole sentence or a common word is not."""
+    """Find the unread words that deserve a warning. A name or a quotation in another script does not."""
     for span in sentence.spans:
         if span.name == UNKNOWN and LETTER.search(span.text):
             is_common = span.text.islower() and re.search("[a-z].|.[a-z]", span.text)
@@ -216,7 +216,7 @@ def _results(
 
 
 def _links(attempt: Attempt, attention: Attention) -> list[Link]:
-    """Each span is linked to itself, and the words by attention."""
+    """The attempt's alignment. Each span is linked to itself, and the words by attention."""
     prompt, written, missing = attempt.prompt, attempt.draft.written, attempt.missing
     source, target = items_of(prompt.sentence), items_of(attempt.finished)
     spelled = ["" if item in missing else written.get(item) or prompt.reading(item) for item in target]

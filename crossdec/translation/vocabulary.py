@@ -57,6 +57,7 @@ class Codec:
         self.prefix, self.suffix = whole[:at], whole[at + len(self._lead) :]
 
     def sources(self, texts: list[str]) -> list[list[int]]:
+        """Each text's ids as a source, with any language tag, prefix and <eos>."""
         with _TOKENIZING:
             return (
                 self._direction.encode_sources(self.tokenizer, list(map(_composed, texts))) if texts else []
@@ -194,7 +195,7 @@ class Vocabulary:
         return set(map(self._seen, set(plain(text)))) - {Seen.OFTEN}
 
     def _is_unreadable(self, atom: str, is_first: bool) -> bool:
-        """A rare letter is left to the model, except in a name, which only has to be copied."""
+        """Whether to hide a word. A rare letter is left to the model, except in a name."""
         found = self._unfamiliar(atom)
         return Seen.NEVER in found or (bool(found) and atom[0].isupper() and not is_first)
 

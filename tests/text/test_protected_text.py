@@ -101,6 +101,8 @@ def test_prose_has_no_spans(text):
         ("A **bold *and* [linked](a.md)** word", "A ‹bold ‹and› ‹linked›› word"),
         ("{0} No books|{1} One book|[2,*] :count books", "¶ No books¶ One book¶ □ books"),
         (r"One apple|Many apples\nor pears", "One apple¶Many apples¶or pears"),
+        ("# Title\n# of files", "◦ Title\n□ of files"),
+        ("Note:This is it..or not!Go on", "Note:This is it..or not!Go on"),
         ("{name}님이 打开%s文件", "□님이 打开□文件"),
     ],
 )

@@ -328,6 +328,7 @@ def test_capitals_go_in_as_an_ordinary_sentence(either):
         ("the dog.", {"the dog.": "Le chien."}, "le chien."),
         ("Hello,", {"Hello,": "Bonjour !"}, "Bonjour,"),
         ("The car: {a}", {"The car:": "La voiture ?"}, "La voiture: {a}"),
+        ("<b>See the</b> dog.", {"See the dog.": "Vois l'animal."}, "<b>Vois</b> l'animal."),
         ("<b>The</b> dog.", {"The dog.": "L'animal."}, "<b>L'</b>animal."),
     ],
 )
