@@ -50,7 +50,7 @@ PROSE = [
     r"(?!\$\d(?![.,]?\d|(?i:[mkb]n?\b| [mbt]r?illion)))\p{Sc}(?=\.?\d)",  # its currency; $1 is a variable
     rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z]\b)|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
     rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
-    r"(?<=\p{Ll})(?:\.\.|[:!?](?=\p{Lu}\p{Ll}))",  # unless a space was forgotten
+    r"(?<=\p{Ll}\.)\.|(?<=\p{Ll})[:!?](?=\p{Lu}\p{Ll})",  # unless a space was forgotten
     rf"""(?<=[\w.%')"”{WORD}{CLOSE}])-++|-++(?!\w)|(?<![^\n])-(?=\p{{Lu}})""",  # a hyphen, but no flag
     rf"[{WORD}{SYMBOL}]",
 ]
