@@ -19,7 +19,6 @@ from babel.numbers import NumberFormatError, parse_decimal
 from sacrebleu import corpus_bleu
 
 from crossdec import Translator
-from crossdec.translation.attempts import GROWTH, SLACK
 
 NUMERAL = re.compile(r"(?<!\d)\d{1,3}(?:\s\d{3}(?!\d))+(?:[.,]\d+)*|\d+(?:[.,]\d+)*")
 ROUNDS = 6  # each takes another part of the corpus
@@ -41,7 +40,7 @@ def numbers(text: str, *languages: str) -> Counter[Decimal]:
 def bare(translator: Translator, texts: list[str], beams: int) -> list[str]:
     searcher = translator._texts.searcher
     sources = searcher.codec.sources(texts)
-    limits = [min(searcher.longest, GROWTH * len(source) + SLACK) for source in sources]
+    limits = list(map(searcher.limit, sources))
     found = searcher.model.search(sources, limits, searcher.direction, beams=beams)
     return [searcher.codec.text(best.ids) for (best,) in found]
 
