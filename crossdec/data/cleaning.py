@@ -16,7 +16,6 @@ MAX_RATIO = 3.0  # of the two sides' lengths, relative to the corpus's median ra
 RATIO_SLACK = 20  # bytes added to each side, since the ratio of two short texts says little
 MAX_HELD_OUT = 500
 FEWEST_TO_HOLD_OUT = 50  # a smaller corpus needs every pair
-BLOCK = 500_000  # pairs
 SIDE_FACTORS = np.array([0x9E3779B97F4A7C15, 1], np.uint64)  # they join two hashes into one
 
 
@@ -96,19 +95,16 @@ class Pairs:
         """A cache key, which is equal only for the same texts in the same order."""
         return f"{self.measures.digest} {xxh3_128(self.rows.tobytes()).hexdigest()} {self.languages}"
 
-    def blocks(self, size: int = BLOCK) -> Iterator["Pairs"]:
-        return (self[start : start + size] for start in range(0, len(self), size))
-
     def reversed(self) -> "Pairs":
-        swapped = replace(
-            self.measures, hashes=self.measures.hashes[:, ::-1], sizes=self.measures.sizes[:, ::-1]
-        )
+        measures = self.measures
+        swapped = Measures(measures.hashes[:, ::-1], measures.sizes[:, ::-1], measures.digest)
         return replace(self, languages=self.languages[::-1], measures=swapped)
 
     def texts(self, chunk: int = 2000) -> Iterator[tuple[list[str], list[str]]]:
         """Yield the sources and the targets, a chunk at a time."""
         table = self.dataset.with_format("arrow")
-        for block in self.blocks(chunk):
+        for start in range(0, len(self), chunk):
+            block = self[start : start + chunk]
             first, end = int(block.rows.min()), int(block.rows.max()) + 1
             if end - first <= 32 * len(block):  # one slice is far quicker than a look-up for each row
                 rows = table[first:end]["translation"].combine_chunks().take(block.rows - first)

@@ -5,8 +5,9 @@ import os
 import tempfile
 import unicodedata
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import datasets
@@ -26,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 Location = str | os.PathLike[str]
 
-BATCH_CHARACTERS = 1_000_000
+BATCH = 1000  # pairs that are written at once
 TEXT_READERS = {
     **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
     **dict.fromkeys([".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"], read_xliff),
@@ -108,24 +109,22 @@ def _is_saved_dataset(path: Path) -> bool:
 
 
 def _start_reader(reading: Reading) -> Iterator[Pair]:
-    if reading.name.startswith("hf:"):
-        return read_dataset(None, reading)
-    path = Path(reading.name).expanduser()
-    if _is_saved_dataset(path):
-        return read_dataset(path, reading)
+    path = reading.path
+    if reading.name.startswith("hf:") or _is_saved_dataset(path):
+        return read_dataset(reading)
     if not any(reading.columns) and (found := find_catalogues(path, reading.encoding)):
-        return read_catalogues(path, found, reading)
+        return read_catalogues(reading, found)
     if path.is_dir() or not path.exists():
-        return read_aligned(path, reading)
+        return read_aligned(reading)
     if reader := BINARY_READERS.get(path.suffix.lower()):
-        return reader(path, reading)
+        return reader(reading)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in UNREAD or suffix in BINARY_READERS:
         raise InputError(
             f"{reading.name} is not in a format that is read; unpack it, or save it as "
             ".tsv, .csv, .xlsx, .json, .jsonl, .parquet, .tmx, .xlf or .po."
         )
-    return TEXT_READERS.get(suffix, read_delimited)(path, reading)
+    return TEXT_READERS.get(suffix, read_delimited)(reading)
 
 
 def _read(reading: Reading) -> Iterator[Pair]:
@@ -134,42 +133,27 @@ def _read(reading: Reading) -> Iterator[Pair]:
     for count, (source, target) in enumerate(_start_reader(reading), 1):
         if max(len(source), len(target)) > MAX_SEGMENT:
             raise InputError(f"{name}, pair {count:,}: longer than {MAX_SEGMENT:,} characters; split it.")
-        reading.half_empty += not (source.strip() and target.strip())
         yield unicodedata.normalize("NFC", source), unicodedata.normalize("NFC", target)
     if not count:
         problem = f"{name} has no pairs ({reading.details()})"
         if reading.skipped[OTHER_LANGUAGES]:
-            raise LanguagesAbsent(
-                f"{problem}; choose among its languages with `source_lang` and `target_lang`."
-            )
+            raise LanguagesAbsent(f"{problem}; choose two languages with `source_lang` and `target_lang`.")
         raise InputError(f"{problem}; give a corpus that holds translated text.")
     logger.info("%s: %s %s (%s)", name, f"{count:,}", "pair" if count == 1 else "pairs", reading.details())
 
 
-def _store(pairs: Iterable[Pair], keys: tuple[str, str]) -> datasets.Dataset:
+def _store(pairs: Iterator[Pair], keys: tuple[str, str]) -> datasets.Dataset:
     sides = pa.struct([(key, pa.string()) for key in keys])
     schema = pa.schema([("translation", sides)])
     file = Path(_scratch().name) / f"{uuid.uuid4().hex}.arrow"
     try:
         with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
-            for batch in _batches(pairs):
-                writer.write_batch(pa.record_batch([pa.array(batch, sides)], schema=schema))
+            while batch := list(islice(pairs, BATCH)):
+                writer.write_table(pa.table([pa.array(batch, sides)], schema=schema))
     except BaseException:
         file.unlink(missing_ok=True)
         raise
     return datasets.Dataset.from_file(str(file))
-
-
-def _batches(pairs: Iterable[Pair]) -> Iterator[list[Pair]]:
-    batch, size = [], 0
-    for pair in pairs:
-        batch.append(pair)
-        size += len(pair[0]) + len(pair[1]) + 2
-        if size >= BATCH_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 @cache

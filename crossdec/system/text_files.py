@@ -24,6 +24,7 @@ BYTE_ORDER_MARKS = {
     BOM.encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
 }
 LINE_END = re.compile(r"\r\n?|\n")
+GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 FILE_ERRORS: dict[type[OSError], type[FileError]] = {
     FileNotFoundError: MissingError,
     PermissionError: AccessError,
@@ -62,31 +63,30 @@ class Text:
         self._line = 1
         self._at_start = True
         try:
-            self._stream = io.TextIOWrapper(binary, encoding, newline="")
+            self.stream = io.TextIOWrapper(binary, encoding, newline="")
         except LookupError:
             raise InputError(
                 f"{encoding!r} is not a text encoding; give `encoding` a name such as utf-8 or cp1252."
             ) from None
 
-    def __enter__(self) -> "Text":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if not self._stream.closed:
-            self._stream.detach()  # whoever opened the bytes closes them
-
     def rewind(self) -> None:
-        self._stream.seek(0)
+        self.stream.seek(0)
         self._line, self._at_start = 1, True
 
-    def chunks(self) -> Iterator[str]:
+    def head(self, size: int) -> str:
+        """Return the first `size` characters, and go back to the start."""
+        head = next(self.chunks(size), "")
+        self.rewind()
+        return head
+
+    def chunks(self, size: int = 2**16) -> Iterator[str]:
         """Yield the text in pieces, for formats that may be one long line."""
         try:
-            while chunk := self._read(self._stream.read, 2**16):
+            while chunk := self._read(self.stream.read, size):
                 yield chunk
         except InputError:  # a failed read drops what it had decoded, so the line is found by reading again
             self.rewind()
-            while piece := self._read(self._stream.readline, 2**16):
+            while piece := self._read(self.stream.readline, 2**16):
                 self._line += piece.endswith(("\r", "\n"))
             raise
 
@@ -97,7 +97,7 @@ class Text:
         and breaking there would shift an alignment.
         """
         line, breaks_at_cr = "", None
-        while piece := self._read(self._stream.readline, MAX_SEGMENT + 3):
+        while piece := self._read(self.stream.readline, MAX_SEGMENT + 3):
             line += piece
             if len(line) > MAX_SEGMENT and (len(line) > MAX_SEGMENT + 2 or line[MAX_SEGMENT] not in "\r\n"):
                 raise InputError(
@@ -119,11 +119,12 @@ class Text:
     def _read(self, method: Callable[[int], str], size: int) -> str:
         try:
             text = method(size)
+        except GZIP_ERRORS as error:
+            raise _damaged(self.name, error) from None
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):  # the decoder runs a block ahead of the lines
-                self._line += len(
-                    LINE_END.findall(error.object[: error.start].decode(self.encoding, "ignore"))
-                )
+                decoded = error.object[: error.start].decode(self.encoding, "ignore")
+                self._line += len(LINE_END.findall(decoded))
             raise InputError(
                 f"{self.name}, line {self._line}: not {self.encoding}; "
                 "mend the line, or name the file's encoding with `encoding`."
@@ -143,24 +144,26 @@ def open_text(
     """
     name = os.fspath(path)
     with ExitStack() as stack:
-        binary: Any = stack.enter_context(_open_seekable(name))
-        gzipped = binary.read(2) == b"\x1f\x8b"
-        binary.seek(0)
-        if gzipped:
+        try:
+            binary: Any = stack.enter_context(open(name, "rb"))  # noqa: PTH123
+        except OSError as error:
+            kind = FILE_ERRORS.get(type(error), FileError)
+            raise kind(f"cannot read {name} ({error.strerror}); check the path.") from None
+        if not binary.seekable():  # a pipe is copied, so that it can be read twice
+            pipe, binary = binary, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, binary)
+            binary.seek(0)
+        if binary.peek(2).startswith(b"\x1f\x8b"):
             binary = stack.enter_context(gzip.GzipFile(fileobj=binary, mode="rb"))
         try:
-            head = (
-                binary.read(4) if encoding else binary.read(DETECTION_WINDOW) + binary.readline(MAX_SEGMENT)
-            )
-            binary.seek(0)
-            if not encoding or encoding.lower().startswith("utf"):
-                marked = (codec for mark, codec in BYTE_ORDER_MARKS.items() if head.startswith(mark))
-                encoding = next(marked, encoding) or _find_encoding(head, declaration)
-            yield stack.enter_context(Text(binary, encoding, name))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(
-                f"{name} is a damaged gzip file ({error}); fetch or compress it again."
-            ) from None
+            head = binary.read(4 if encoding else DETECTION_WINDOW) + binary.readline(MAX_SEGMENT)
+        except GZIP_ERRORS as error:
+            raise _damaged(name, error) from None
+        binary.seek(0)
+        if not encoding or encoding.lower().startswith("utf"):
+            marked = (codec for mark, codec in BYTE_ORDER_MARKS.items() if head.startswith(mark))
+            encoding = next(marked, encoding) or _find_encoding(head, declaration)
+        yield Text(binary, encoding, name)
 
 
 def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> Iterator[str]:
@@ -169,33 +172,21 @@ def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
         yield from text.bare_lines()
 
 
-def stream_lines(
-    binary_stream: IO[bytes], *, encoding: str | None = None, name: str = "standard input"
-) -> Iterator[str]:
-    """Yield each line of a stream as soon as it arrives, which leaves no time to detect an encoding."""
-    with Text(binary_stream, encoding or "utf-8", name) as text:
+def stream_lines(stdin: IO[bytes], *, encoding: str | None = None) -> Iterator[str]:
+    """Yield each line of standard input as soon as it arrives, which leaves no time to detect an encoding."""
+    text = Text(stdin, encoding or "utf-8", "standard input")
+    try:
         yield from text.bare_lines()
+    finally:
+        if not stdin.closed:
+            text.stream.detach()  # whoever opened the bytes closes them
 
 
-@contextmanager
-def _open_seekable(name: str) -> Iterator[IO[bytes]]:
-    """Open a file so that it can be read twice. A pipe is copied into a temporary file."""
-    with ExitStack() as stack:
-        try:
-            file = stack.enter_context(open(name, "rb"))  # noqa: PTH123
-        except OSError as error:
-            kind = FILE_ERRORS.get(type(error), FileError)
-            raise kind(f"cannot read {name} ({error.strerror}); check the path.") from None
-        if file.seekable():
-            yield file
-        else:
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(file, copy)
-            copy.seek(0)
-            yield copy
+def _damaged(name: str, error: Exception) -> InputError:
+    return InputError(f"{name} is a damaged gzip file ({error}); fetch or compress it again.")
 
 
-def _find_encoding(head: bytes, declaration: re.Pattern[bytes] | None = None) -> str:
+def _find_encoding(head: bytes, declaration: re.Pattern[bytes] | None) -> str:
     """Return the encoding of a file that starts with `head`.
 
     Where nothing else is sure the answer is UTF-8, whose strict decoding refuses the file at the right line.

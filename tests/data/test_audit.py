@@ -74,7 +74,7 @@ def test_each_way_of_spoiling_is_found_in_multi30k(data_dir):
 def test_a_small_second_language_is_told_from_the_rare_topics_of_a_large_column(data_dir):
     de, fr = (list(read_lines(data_dir / f"multi30k/raw/train.{code}")) for code in ("de", "fr"))
     texts = [" ".join(rules.words(text)) for text in fr[:300] + de[300:]]
-    column, ngrams = Column(texts), NGrams.of(texts)
+    column, ngrams = Column(texts), NGrams(texts)
     rejected = column.rejects(ngrams, ngrams.log_likelihood(column.own))
     assert rejected[:300].mean() > 0.95 and rejected[300:].mean() < 0.001
 

@@ -48,6 +48,15 @@ def test_unequal_aligned_files_are_refused_with_both_counts(tmp_path):
         read(tmp_path / "a")
 
 
+@pytest.mark.parametrize("damaged", ["en", "fr"])
+def test_the_damaged_one_of_two_gzipped_files_is_named(damaged, tmp_path):
+    packed = gzip.compress("".join(f"line {number}\n" for number in range(20_000)).encode())
+    for code in ("en", "fr"):
+        (tmp_path / f"a.{code}.gz").write_bytes(packed[:-100] if code == damaged else packed)
+    with pytest.raises(ValueError, match=rf"a\.{damaged}\.gz is a damaged gzip"):
+        read(tmp_path / "a", encoding="utf-8")
+
+
 def test_corpora_are_concatenated_under_the_caller_s_codes(tmp_path):
     paths = [write(tmp_path, "memory.tmx", PAIRS[:1]), str(write(tmp_path, "aligned", PAIRS[1:]))]
     corpus = load_corpus(paths, source_lang="French", target_lang="EN")

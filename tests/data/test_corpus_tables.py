@@ -192,8 +192,7 @@ def test_a_header_that_mentions_other_languages_is_not_a_pair(tmp_path):
 
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
-def test_the_column_limit_comes_before_the_search_for_a_dialect(delimiter, tmp_path, monkeypatch):
-    monkeypatch.delattr("crossdec.data.readers.tables._find_dialect")
+def test_the_column_limit_holds_for_every_delimiter(delimiter, tmp_path):
     with pytest.raises(ValueError, match="line 2: over 16,384 cells"):
         read(save(tmp_path / "a.csv", f"a{delimiter}b\n" + f"a{delimiter}" * 20_000))
 

@@ -35,42 +35,32 @@ QUICK_BYTES = 600_000
 QUICK_WINDOW = 100  # consecutive pairs, so that a shift shows
 BAD_SHARE = 0.05
 
-Texts = Sequence[str]
-Words = list[str]
-
 
 class Reason(IntEnum):
     """Why a pair is suspect. Where several reasons apply, the first one here is given."""
 
+    meaning: str
+
+    def __new__(cls, value: int, meaning: str = "") -> "Reason":
+        reason = int.__new__(cls, value)
+        reason._value_, reason.meaning = value, meaning
+        return reason
+
     NONE = 0
-    EMPTY = 1
-    OVERLAP = 2
-    ENCODING = 3
-    UNTRANSLATED = 4
-    SWAPPED = 5
-    LANGUAGE = 6
-    SHIFTED = 7
-    MISALIGNED = 8
-    PLACEHOLDERS = 9
-    NUMBERS = 10
+    EMPTY = 1, "a side is empty"
+    OVERLAP = 2, "a side is also in the validation set"
+    ENCODING = 3, "the text was read in the wrong encoding"
+    UNTRANSLATED = 4, "one side is a copy of the other"
+    SWAPPED = 5, "each side is in the other's language"
+    LANGUAGE = 6, "a side is not in its column's language"
+    SHIFTED = 7, "the translation is on a neighbouring line"
+    MISALIGNED = 8, "the sides do not translate each other"
+    PLACEHOLDERS = 9, "the placeholders or tags differ"
+    NUMBERS = 10, "the numbers differ"
 
     @property
     def label(self) -> str:
         return self.name.lower()
-
-
-MEANINGS = {
-    Reason.EMPTY: "a side is empty",
-    Reason.OVERLAP: "a side is also in the validation set",
-    Reason.ENCODING: "the text was read in the wrong encoding",
-    Reason.UNTRANSLATED: "one side is a copy of the other",
-    Reason.SWAPPED: "each side is in the other's language",
-    Reason.LANGUAGE: "a side is not in its column's language",
-    Reason.SHIFTED: "the translation is on a neighbouring line",
-    Reason.MISALIGNED: "the sides do not translate each other",
-    Reason.PLACEHOLDERS: "the placeholders or tags differ",
-    Reason.NUMBERS: "the numbers differ",
-}
 
 
 @dataclass(frozen=True)
@@ -86,7 +76,7 @@ class Findings:
     def counts(self) -> dict[Reason, int]:
         """Return the number of pairs for each reason that occurs, most common first."""
         counts = np.bincount(self.reasons, minlength=len(Reason))
-        found = [reason for reason in MEANINGS if counts[reason]]
+        found = [reason for reason in Reason if reason and counts[reason]]
         return {reason: int(counts[reason]) for reason in sorted(found, key=lambda reason: -counts[reason])}
 
     def advice(self) -> Iterator[str]:
@@ -108,7 +98,7 @@ class Findings:
         lines = [f"Suspect pairs: {suspect:,} of {total:,} ({suspect / total:.1%})."]
         for reason, count in self.counts().items():
             first = np.argmax(self.reasons == reason) + 1
-            lines.append(f"{count:>9,}  {reason.label:<13} {MEANINGS[reason]}; first in pair {first:,}")
+            lines.append(f"{count:>9,}  {reason.label:<13} {reason.meaning}; first in pair {first:,}")
         longest = sorted(self.shifts, key=lambda shift: shift.start - shift.stop)[:MAX_LISTED_SHIFTS]
         lines += map(str, sorted(longest))
         if len(self.shifts) > len(longest):
@@ -116,18 +106,31 @@ class Findings:
         return "\n".join(lines)
 
 
+class Chunk:
+    """Some pairs in memory, and what their words show."""
+
+    def __init__(self, sources: list[str], targets: list[str]) -> None:
+        self.sources, self.targets = sources, targets
+        ours, theirs = list(map(rules.words, sources)), list(map(rules.words, targets))
+        self.copied = np.array(list(map(rules.is_copy, ours, theirs)))
+        self.alignable = np.minimum(list(map(len, ours)), list(map(len, theirs))) >= FEWEST_WORDS
+        self.own_words = list(map(_own_words, ours, theirs)), list(map(_own_words, theirs, ours))
+
+
 def audit(pairs: Pairs, *, validation: Sequence[Pairs] = (), progress: bool = False) -> Findings:
     """Learn from a sample of the corpus, and then judge every pair, a chunk at a time."""
-    judge = Judge(*_sample(pairs), validation)
+    judge = Judge(_sample(pairs), validation)
     reasons = np.zeros(len(pairs), np.uint8)
     log_odds = np.zeros((len(pairs), len(OFFSETS)), np.float16)
     with tqdm(total=len(pairs), unit=" pairs", disable=None if progress else True, leave=False) as bar:
-        for start, stop in _chunks(pairs):
+        filled = (pairs.sizes.sum(1) + PAIR_BYTES).cumsum() // CHUNK_BYTES
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(filled)) + 1).tolist(), len(pairs)]):
             # A chunk is read with its neighbouring rows, where a shifted translation may lie.
-            low, high = max(0, start - MAX_OFFSET), min(len(pairs), stop + MAX_OFFSET)
-            judged = judge.judge(*_texts(pairs, np.arange(low, high)))
+            low = max(0, start - MAX_OFFSET)
+            chunk = Chunk(*_texts(pairs[low : stop + MAX_OFFSET]))
             inner = slice(start - low, stop - low)
-            reasons[start:stop], log_odds[start:stop] = (rows[inner] for rows in judged)
+            reasons[start:stop] = judge.reasons(chunk)[inner]
+            log_odds[start:stop] = judge.log_odds(chunk)[inner]
             bar.update(stop - start)
 
     def flag(rows: np.ndarray | slice, reason: Reason) -> None:
@@ -168,43 +171,32 @@ def warn_if_suspect(pairs: Pairs) -> None:
 class Judge:
     """Judges pairs by the encoding, languages and word alignment that it learns from a shuffled sample."""
 
-    def __init__(self, sources: Texts, targets: Texts, validation: Sequence[Pairs]) -> None:
+    def __init__(self, sample: Chunk, validation: Sequence[Pairs]) -> None:
+        sources, targets = sample.sources, sample.targets
         held_out = [text for pairs in validation for ours, theirs in pairs.texts() for text in ours + theirs]
         self.held_out = {_fingerprint(text) for text in held_out if text.strip()}
         self.mojibake = rules.Mojibake(sources), rules.Mojibake(targets)
-        self.columns: list[Column] = []
+        self.columns = [Column(texts) for texts in sample.own_words if len(texts) >= FEWEST_TO_LEARN]
         self.parallelism: Parallelism | None = None
-        if len(sources) < FEWEST_TO_LEARN:
-            return
-        ours, theirs = _words(sources), _words(targets)
-        own = _own_words(ours, theirs)
-        self.columns = [Column(texts) for texts in own]
-        swapped, wrong = wrong_languages(self.columns, *own)
+        swapped, wrong = wrong_languages(self.columns, *sample.own_words)
         # Copies would teach the word alignment that the best translation of a word is itself.
-        copied = np.array(list(map(rules.is_copy, ours, theirs)))
-        sound = np.flatnonzero(_alignable(ours, theirs) & ~(swapped | wrong | copied)).tolist()
-        if len(sound) >= FEWEST_TO_LEARN // 2:
+        sound = np.flatnonzero(sample.alignable & ~(swapped | wrong | sample.copied)).tolist()
+        if self.columns and len(sound) >= FEWEST_TO_LEARN // 2:
             self.parallelism = Parallelism([sources[row] for row in sound], [targets[row] for row in sound])
 
-    def judge(self, sources: Texts, targets: Texts) -> tuple[np.ndarray, np.ndarray]:
-        """Return each consecutive pair's fault apart from its alignment, and its `_log_odds`."""
-        ours, theirs = _words(sources), _words(targets)
-        swapped = wrong = np.zeros(len(sources), bool)
-        if self.columns:
-            swapped, wrong = wrong_languages(self.columns, *_own_words(ours, theirs))
-        reasons = np.array(list(map(self._reason, sources, targets, ours, theirs, swapped, wrong)))
-        return reasons, self._log_odds(sources, targets, _alignable(ours, theirs))
+    def reasons(self, chunk: Chunk) -> np.ndarray:
+        """Return each pair's first fault, apart from its alignment."""
+        swapped, wrong = wrong_languages(self.columns, *chunk.own_words)
+        return np.array(list(map(self._reason, chunk.sources, chunk.targets, chunk.copied, swapped, wrong)))
 
-    def _reason(
-        self, source: str, target: str, ours: Words, theirs: Words, swapped: bool, wrong: bool
-    ) -> Reason:
+    def _reason(self, source: str, target: str, copied: bool, swapped: bool, wrong: bool) -> Reason:
         if not (source.strip() and target.strip()):
             return Reason.EMPTY
         if self.held_out and not self.held_out.isdisjoint(map(_fingerprint, (source, target))):
             return Reason.OVERLAP
         if self.mojibake[0].found_in(source) or self.mojibake[1].found_in(target):
             return Reason.ENCODING
-        if rules.is_copy(ours, theirs):
+        if copied:
             return Reason.UNTRANSLATED
         if swapped or wrong:
             return Reason.SWAPPED if swapped else Reason.LANGUAGE
@@ -212,64 +204,43 @@ class Judge:
             return Reason.PLACEHOLDERS
         return Reason.NUMBERS if rules.numbers_differ(source, target) else Reason.NONE
 
-    def _log_odds(self, sources: Texts, targets: Texts, alignable: np.ndarray) -> np.ndarray:
+    def log_odds(self, chunk: Chunk) -> np.ndarray:
         """Return the (pairs, OFFSETS) log-odds that each source is translated by the target at each offset.
 
         A pair that cannot be judged gets SURE at every offset, which neither flags it nor ends a shift.
         """
-        log_odds = np.full((len(sources), len(OFFSETS)), SURE)
+        log_odds = np.full((len(chunk.sources), len(OFFSETS)), SURE)
         if not (model := self.parallelism):
             return log_odds
-        ours, theirs = model.encode(sources), model.encode(targets)
-        doubtful = np.flatnonzero(alignable)
+        ours, theirs = model.encode(chunk.sources), model.encode(chunk.targets)
+        doubtful = np.flatnonzero(chunk.alignable)
         log_odds[doubtful] = -SURE
         for column, offset in enumerate(OFFSETS):
-            rows = doubtful[(doubtful + offset >= 0) & (doubtful + offset < len(sources))]
-            log_odds[rows, column] = model.log_odds(
-                [ours[i] for i in rows], [theirs[i + offset] for i in rows]
-            )
+            rows = doubtful[(doubtful + offset >= 0) & (doubtful + offset < len(ours))]
+            sources, targets = [ours[row] for row in rows], [theirs[row + offset] for row in rows]
+            log_odds[rows, column] = model.log_odds(sources, targets)
             if offset == 0:
                 doubtful = rows[log_odds[rows, 0] < SURE]
         return log_odds
 
 
-def _sample(pairs: Pairs) -> tuple[list[str], list[str]]:
+def _sample(pairs: Pairs) -> Chunk:
     """Return random sources, each with the target that the lengths suggest for it."""
     rows = np.random.default_rng(0).permutation(len(pairs))
     sizes = pairs.sizes[rows].sum(1) + PAIR_BYTES
     rows = rows[: max(1, np.searchsorted(sizes.cumsum(), SAMPLE_BYTES))]
     partners = np.clip(rows + alignment.offsets_by_length(pairs.sizes)[rows], 0, len(pairs) - 1)
-    return _texts(pairs, rows)[0], _texts(pairs, partners)[1]
+    return Chunk(_texts(pairs[rows])[0], _texts(pairs[partners])[1])
 
 
-def _chunks(pairs: Pairs) -> list[tuple[int, int]]:
-    filled = (pairs.sizes.sum(1) + PAIR_BYTES).cumsum() // CHUNK_BYTES
-    bounds = [0, *(np.flatnonzero(np.diff(filled)) + 1).tolist(), len(pairs)]
-    return list(pairwise(bounds))
+def _texts(pairs: Pairs) -> tuple[list[str], list[str]]:
+    return next(pairs.texts(chunk=len(pairs)))
 
 
-def _texts(pairs: Pairs, rows: np.ndarray) -> tuple[list[str], list[str]]:
-    return next(pairs[rows].texts(chunk=len(rows)))
-
-
-def _words(texts: Texts) -> list[Words]:
-    return [rules.words(text) for text in texts]
-
-
-def _alignable(sources: list[Words], targets: list[Words]) -> np.ndarray:
-    return np.minimum(list(map(len, sources)), list(map(len, targets))) >= FEWEST_WORDS
-
-
-def _own_words(sources: list[Words], targets: list[Words]) -> tuple[Texts, Texts]:
-    """Return each side without the words that both have, such as names, which say nothing of its language."""
-    shared = [set(ours).intersection(theirs) for ours, theirs in zip(sources, targets, strict=True)]
-
-    def without_shared(side: list[Words]) -> Texts:
-        return [
-            " ".join([w for w in words if w not in both]) for words, both in zip(side, shared, strict=True)
-        ]
-
-    return without_shared(sources), without_shared(targets)
+def _own_words(words: list[str], other_side: list[str]) -> str:
+    """Return a side without the words that both have, such as names, which say nothing of its language."""
+    shared = set(other_side)
+    return " ".join([word for word in words if word not in shared])
 
 
 def _fingerprint(text: str) -> int:

@@ -6,7 +6,6 @@ of it is swapped, so py3langid judges that.
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import datasets
 import numpy as np
@@ -32,16 +31,10 @@ FEWEST_TEXTS, LEAST_SHARE = 3, 0.1
 MAJORITY = 10  # and if they are this many times as many as on its own side.
 
 
-@dataclass(frozen=True)
 class NGrams:
     """The hashed byte n-grams of some texts, end to end."""
 
-    buckets: np.ndarray  # (n-grams,)
-    owners: np.ndarray  # (n-grams,): the index of the text that each comes from
-    lengths: np.ndarray  # (texts,)
-
-    @classmethod
-    def of(cls, texts: Sequence[str]) -> "NGrams":
+    def __init__(self, texts: Sequence[str]) -> None:
         encoded = [f" {text} ".encode() for text in texts]
         sizes = np.array([len(text) for text in encoded])
         data = np.frombuffer(b"".join(encoded) + bytes(ORDER), np.uint8).astype(np.uint32)
@@ -50,7 +43,9 @@ class NGrams:
         hashed = np.asarray(packed) * np.uint32(2654435761) // np.uint32(2**32 // BUCKETS)
         owners = np.arange(len(texts), dtype=np.int32).repeat(sizes)
         whole = np.append(owners[ORDER - 1 :], [-1] * (ORDER - 1)) == owners
-        return cls(hashed[whole], owners[whole], np.maximum(sizes - ORDER + 1, 0))
+        self.buckets = hashed[whole]  # (n-grams,)
+        self.owners = owners[whole]  # (n-grams,): the index of the text that each comes from
+        self.lengths = np.maximum(sizes - ORDER + 1, 0)  # (texts,)
 
     def count(self, chosen: np.ndarray) -> np.ndarray:
         """Return how often each bucket occurs in the `chosen` texts."""
@@ -74,7 +69,7 @@ class Column:
     """A model of one column's own language, and of a second one if enough of its texts are in that."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        ngrams = NGrams.of(list(dict.fromkeys(texts)))
+        ngrams = NGrams(list(dict.fromkeys(texts)))
         foreign = _second_language(ngrams)
         self.own, self.foreign = ngrams.count(~foreign), ngrams.count(foreign)
         scores = ngrams.log_likelihood(self.own, ~foreign)
@@ -94,8 +89,10 @@ def wrong_languages(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return which pairs have their sides swapped, and which have a side in the wrong language."""
     leads, wrong = [], np.zeros(len(sources), bool)
+    if not columns:  # there were too few pairs to learn them from
+        return wrong, wrong
     for column, other, texts in zip(columns, columns[::-1], (sources, targets), strict=True):
-        ngrams = NGrams.of(texts)
+        ngrams = NGrams(texts)
         own = ngrams.log_likelihood(column.own)
         leads.append(ngrams.log_likelihood(other.own) - own)
         wrong |= ngrams.is_clear(leads[-1]) | column.rejects(ngrams, own)

@@ -1,7 +1,6 @@
 """The audit's rules for a single pair: copies, placeholders, numbers, and text in the wrong encoding."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,6 +10,7 @@ from itertools import product
 import regex
 
 from crossdec.text.form import UNSPACED
+from crossdec.text.numbers import western_digits
 from crossdec.text.protection import protect
 
 MAX_CHARACTERS = 2000  # of one side; the statistical checks read no further
@@ -102,8 +102,7 @@ def _unmatched(text: str, other: str) -> list[str]:
 
 def _numbers(text: str) -> list[str]:
     """Return the runs of digits in any script, as ASCII digits without leading zeros."""
-    runs = ("".join(str(unicodedata.decimal(digit)) for digit in run) for run in DIGITS.findall(text))
-    return [number for run in runs if (number := run.lstrip("0"))]
+    return [number for run in DIGITS.findall(western_digits(text)) if (number := run.lstrip("0"))]
 
 
 class Mojibake:

@@ -1,4 +1,4 @@
-"""The corpus readers. Each is a generator of pairs that takes a path and a `Reading`."""
+"""The corpus readers. Each is a generator of pairs that takes a `Reading`."""
 
 import re
 from collections import Counter
@@ -12,6 +12,7 @@ from crossdec.system.text_files import Text, open_text
 from crossdec.text.languages import find_language
 
 Pair = tuple[str, str]
+Declared = tuple[str | None, str | None]  # the languages that a file gives for a pair, where it does
 
 MAX_LISTED = 20
 OTHER_LANGUAGES = "in other languages"
@@ -32,11 +33,14 @@ class Reading:
 
     facts: list[str] = field(default_factory=list)
     declared: set[str] = field(default_factory=set)  # the languages that the corpus names
-    half_empty: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
 
-    def open(self, path: Path, declaration: re.Pattern[bytes] | None = None) -> AbstractContextManager[Text]:
-        return open_text(path, encoding=self.encoding, declaration=declaration)
+    @property
+    def path(self) -> Path:
+        return Path(self.name).expanduser()
+
+    def open(self, declaration: re.Pattern[bytes] | None = None) -> AbstractContextManager[Text]:
+        return open_text(self.path, encoding=self.encoding, declaration=declaration)
 
     def note(self, *facts: str) -> None:
         self.facts += [fact for fact in facts if fact not in self.facts]
@@ -45,9 +49,17 @@ class Reading:
         if len(self.declared) <= MAX_LISTED:
             self.declared.update(code.lower() for code in codes if code)
 
-    def oriented(self, pair: Pair, declared: tuple[str | None, str | None]) -> Iterator[Pair]:
+    def translated(self, pair: Pair, declared: Declared = (None, None)) -> Iterator[Pair]:
+        """Yield an entry of a translation memory or a catalogue, or skip it if a side is empty."""
+        if all(map(str.strip, pair)):
+            yield from self.oriented(pair, declared)
+        else:
+            self.skipped["untranslated"] += 1
+
+    def oriented(self, pair: Pair, declared: Declared) -> Iterator[Pair]:
         """Yield `pair` in the direction asked for, or skip it if its `declared` languages are others."""
-        if self.languages is None or _could_be(declared, self.languages):
+        self.note_languages(declared)
+        if self.languages is None or not any(declared) or _could_be(declared, self.languages):
             yield pair
         elif _could_be(declared[::-1], self.languages):
             yield pair[1], pair[0]
@@ -59,8 +71,6 @@ class Reading:
         details = list(self.facts)
         if self.declared:
             details.append(f"languages {listed(sorted(self.declared))}")
-        if self.half_empty:
-            details.append(f"{self.half_empty:,} with an empty side")
         if skipped := +self.skipped:
             details.append("skipped: " + ", ".join(f"{count:,} {why}" for why, count in skipped.items()))
         return "; ".join(details)
@@ -84,7 +94,7 @@ def find_both(wanted: tuple[str, str], offered: list[str]) -> tuple[str, str] | 
     return (first, second) if first and second else None
 
 
-def _could_be(declared: tuple[str | None, str | None], wanted: tuple[str, str]) -> bool:
+def _could_be(declared: Declared, wanted: tuple[str, str]) -> bool:
     """Whether a pair's declared languages, which may be unknown, are the `wanted` ones in that order."""
     if declared[0] and declared[1]:
         return find_both(wanted, [declared[0], declared[1]]) == declared

@@ -13,15 +13,17 @@ from crossdec.data.readers.records import holds_pairs
 from crossdec.errors import InputError, MissingError, NotAFileError
 from crossdec.formats import json as json_format
 from crossdec.formats.document import Source
+from crossdec.system.text_files import open_text
 from crossdec.text.languages import base_language
 
 Files = dict[str, Path]  # by the languages in their names
 
 
-def read_aligned(prefix: Path, reading: Reading) -> Iterator[Pair]:
+def read_aligned(reading: Reading) -> Iterator[Pair]:
     """Yield the lines of two text files side by side. The files are named by their common prefix."""
-    source_path, target_path = _choose_files(prefix, reading)
-    with reading.open(source_path) as sources, reading.open(target_path) as targets:
+    source_path, target_path = _choose_files(reading.path, reading)
+    first, second = (open_text(path, encoding=reading.encoding) for path in (source_path, target_path))
+    with first as sources, second as targets:
         reading.note(
             f"aligned files {source_path.name} in {sources.encoding} "
             f"and {target_path.name} in {targets.encoding}"
@@ -80,16 +82,16 @@ def _choose_files(prefix: Path, reading: Reading) -> tuple[Path, Path]:
     )
 
 
-def read_catalogues(path: Path, found: list[Files], reading: Reading) -> Iterator[Pair]:
+def read_catalogues(reading: Reading, found: list[Files]) -> Iterator[Pair]:
     """Yield the messages that have the same keys in two languages of the `found` catalogues."""
     offered = list(dict.fromkeys(code for catalogue in found for code in catalogue))
     codes = find_both(reading.languages, offered) if reading.languages else None
-    if not reading.languages and len(offered) == 2 and path.is_file():
-        named = next(code for code, file in found[0].items() if file == path.absolute())
+    if not reading.languages and len(offered) == 2 and reading.path.is_file():
+        named = next(code for code, file in found[0].items() if file == reading.path.absolute())
         codes = named, next(code for code in offered if code != named)
     if codes is None:
         raise LanguagesAbsent(
-            f"{path} stands for catalogues in {listed(offered)}; "
+            f"{reading.name} stands for catalogues in {listed(offered)}; "
             "choose two with `source_lang` and `target_lang`."
         )
     reading.note("JSON catalogues, {} to {}".format(*codes))
@@ -102,14 +104,12 @@ def read_catalogues(path: Path, found: list[Files], reading: Reading) -> Iterato
         for keys, source in sources.items():
             if sizes[0][keys[:-1]] != sizes[1][keys[:-1]]:
                 reading.skipped["in lists of different lengths"] += 1
-            elif source.strip() and targets.get(keys, "").strip():
-                yield source, targets[keys]
             else:
-                reading.skipped["untranslated"] += 1
+                yield from reading.translated((source, targets.get(keys, "")))
         reading.skipped["obsolete"] += len(targets.keys() - sources.keys())
 
 
-def find_catalogues(path: Path, encoding: str | None = None) -> list[Files]:
+def find_catalogues(path: Path, encoding: str | None) -> list[Files]:
     """Return the JSON catalogues that `path` names: one of their files, their folder or their prefix."""
     if path.is_file():
         files = [path]

@@ -24,11 +24,6 @@ def role(name: str) -> str | None:
     return next((side for side, words in ROLES.items() if _bare_name(name) in words), None)
 
 
-def named_columns(reading: Reading) -> list[str]:
-    """Return the columns that the flags give by name and not by number."""
-    return [flag for flag in reading.columns if flag and not flag.isdecimal()]
-
-
 def are_own_names(cells: Sequence[str]) -> bool:
     """Whether the cells name languages as their speakers do, as a menu's `English` and `Français` do."""
     named = [(cell, language) for cell in cells if (language := parse_language(cell))]
@@ -37,8 +32,6 @@ def are_own_names(cells: Sequence[str]) -> bool:
 
 def is_header(cells: Sequence[str], reading: Reading, *, first: bool) -> bool:
     """Whether a row names the columns. `first` is for the row where a header would be expected."""
-    if named := named_columns(reading):
-        return all(_by_name(cells, name) for name in named)
     # Two different meanings, since the pair `English`, `Anglais` has one. Short words such as
     # `it` and `to` are codes too, so further down only the languages asked for count.
     meanings: set[object] = set()
@@ -85,20 +78,17 @@ def by_header(names: Sequence[str], reading: Reading) -> tuple[int, int]:
 
 def by_content(rows: Sequence[Sequence[str]], width: int, reading: Reading) -> tuple[int, int]:
     """Return the columns that the flags number, else the only two that hold text."""
-    for flag in reading.columns:
-        _by_flag([*rows[0], *[""] * (width - len(rows[0]))], flag)  # refuses a column that is not there
-    if named_columns(reading):
-        raise InputError(f"no header above {listed(rows[0])}; {REMEDY}, from 1.")
+    first_row = [*rows[0], *[""] * (width - len(rows[0]))]
+    numbered = [_by_flag(first_row, flag) for flag in reading.columns]  # a name is not found, and is refused
     columns = [[row[i] for row in rows if i < len(row) and row[i].strip()] for i in range(width)]
     text = [i for i in range(width) if columns[i] or width == 2]
     if len(text) > 2:
         text = [i for i in text if not all(map(_is_identifier, columns[i]))]
     while len(text) > 2 and _is_annotation(columns[text[-1]], len(rows)):
         text.pop()
-    numbered = [int(flag) - 1 if flag else None for flag in reading.columns]
-    free = [i for i in text if i not in numbered]
-    if None not in numbered or len(free) == numbered.count(None):
-        source, target = (free.pop(0) if i is None else i for i in numbered)
+    free = [i for i in text if [i] not in numbered]
+    if all(numbered) or len(free) == numbered.count([]):
+        source, target = (given[0] if given else free.pop(0) for given in numbered)
         if source != target:
             return source, target
     raise InputError(f"cannot tell the source and the target among {listed(rows[0])}; {REMEDY}, from 1.")
@@ -119,12 +109,13 @@ def _by_flag(names: Sequence[str], flag: str) -> list[int]:
         return []
     if flag.isdecimal() and 1 <= int(flag) <= len(names):
         return [int(flag) - 1]
-    if not flag.isdecimal() and (found := _by_name(names, flag)):
+    if not flag.isdecimal() and (found := by_name(names, flag)):
         return found
     raise InputError(f"no column {flag!r} among {listed(names)}; {REMEDY}, by name or from 1.")
 
 
-def _by_name(names: Sequence[str], wanted: str) -> list[int]:
+def by_name(names: Sequence[str], wanted: str) -> list[int]:
+    """Return the columns with this name: exactly, or else in any case or as a nested field."""
     exact = [i for i, name in enumerate(names) if name == wanted]
     spellings = [name.strip().casefold() for name in names]
     return exact or [i for i, name in enumerate(spellings) if f".{name}".endswith(f".{wanted.casefold()}")]

@@ -23,9 +23,9 @@ MAX_DOCUMENT = 250_000_000  # characters; a JSON document is held in memory
 HUB_DATASET = re.compile(r"hf:(?P<name>[^:@]*/[^:@]+)(:(?P<config>[^@]+))?(@(?P<split>.+))?")
 
 
-def read_json(path: Path, reading: Reading) -> Iterator[Pair]:
+def read_json(reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of a JSON or JSON Lines file. The content tells which, since both are called .json."""
-    with reading.open(path) as text:
+    with reading.open() as text:
         if _is_json_lines(text):
             reading.note("JSON Lines", text.encoding)
             records: Iterator[Record] = (
@@ -44,28 +44,28 @@ def read_json(path: Path, reading: Reading) -> Iterator[Pair]:
             yield from _read_records(chain(first, records), reading)
 
 
-def read_parquet(path: Path, reading: Reading) -> Iterator[Pair]:
+def read_parquet(reading: Reading) -> Iterator[Pair]:
     reading.note("Parquet")
     try:
         # Without a buffer size, or with pre-buffering, a whole row group is read at once.
-        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
+        with pq.ParquetFile(reading.path, buffer_size=2**20, pre_buffer=False) as file:
             yield from _read_batches(file.iter_batches(batch_size=1000), reading)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"{path} cannot be read as Parquet ({cause}); fetch or save it again.") from None
+        raise InputError(f"{reading.name} is damaged Parquet ({cause}); fetch or save it again.") from None
 
 
-def read_dataset(path: Path | None, reading: Reading) -> Iterator[Pair]:
-    """Yield the pairs of a `save_to_disk` folder, or with no `path` those of a dataset on the Hub."""
+def read_dataset(reading: Reading) -> Iterator[Pair]:
+    """Yield the pairs of a `save_to_disk` folder, or of a dataset on the Hub."""
     hub = HUB_DATASET.fullmatch(reading.name)
-    if not (path or hub):
+    if reading.name.startswith("hf:") and not hub:
         raise InputError(f"{reading.name} is not a dataset's name; write hf:owner/name[:config][@split].")
     reading.note("Hub dataset" if hub else "saved dataset")
     try:
         if hub:  # streamed, to fetch only the split that is asked for and cache nothing
             dataset, split = datasets.load_dataset(hub["name"], hub["config"], streaming=True), hub["split"]
         else:
-            dataset, split = datasets.load_from_disk(str(path)), None
+            dataset, split = datasets.load_from_disk(reading.path), None
         if isinstance(dataset, dict):
             split = split or (next(iter(dataset)) if len(dataset) == 1 else "train")
             if split not in dataset:
@@ -78,7 +78,7 @@ def read_dataset(path: Path | None, reading: Reading) -> Iterator[Pair]:
         raise
     except Exception as error:  # datasets, the Hub client and their parsers share no base class
         cause = " ".join(str(error).partition("Example of usage")[0].split())[:400].rstrip(".")
-        form = "hf:owner/name[:config]@SPLIT" if hub else f"{path}/SPLIT"
+        form = "hf:owner/name[:config]@SPLIT" if hub else f"{reading.name}/SPLIT"
         raise InputError(f"{reading.name} cannot be loaded ({cause}); check it against {form}.") from error
 
 
@@ -159,8 +159,7 @@ def _as_text(value: object, place: str) -> str:
 
 def _is_json_lines(text: Text) -> bool:
     """Whether the first line is a whole value, and more follows."""
-    head = "".join(islice(text.chunks(), MAX_SEGMENT // 2**16 + 2)).strip()
-    text.rewind()
+    head = text.head(MAX_SEGMENT + 2**16).strip()  # the longest line, and the start of the next
     try:
         _, end = json_format.DECODER.raw_decode(head)
     except (ValueError, RecursionError):
@@ -169,21 +168,15 @@ def _is_json_lines(text: Text) -> bool:
 
 
 def _parse_whole(text: Text) -> Any:
-    chunks, size = [], 0
-    for chunk in text.chunks():
-        chunks.append(chunk)
-        size += len(chunk)
-        if size > MAX_DOCUMENT:
-            raise InputError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
-    return json_format.parse("".join(chunks), text.name)
+    if len(content := text.head(MAX_DOCUMENT + 1)) > MAX_DOCUMENT:
+        raise InputError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
+    return json_format.parse(content, text.name)
 
 
 def _unwrap(document: Any, name: str) -> list[Any]:
     """Return the records of a list, of a wrapper such as `{"data": [...]}`, or of one list a column."""
-    if isinstance(document, list):
-        return document
     if not isinstance(document, dict):
-        return [document]
+        return document if isinstance(document, list) else [document]
     lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
     tables = [key for key, value in lists.items() if isinstance(value[0], dict | list)]
     if len(tables) > 1:

@@ -2,11 +2,10 @@
 
 import csv
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, dropwhile, islice, pairwise, tee
-from pathlib import Path
+from statistics import mode
 
 from crossdec.data.readers import Pair, Reading, columns, errors_at, listed
 from crossdec.errors import InputError
@@ -37,7 +36,7 @@ def read_rows(rows: Iterable[Row], reading: Reading) -> Iterator[Pair]:
             width, titles, start = len(names), header, header + 1
             sides = columns.by_header(names, reading)
         else:
-            names, width = [], _usual_width(cells for _, cells in sample)
+            names, width = [], _usual_width(len(cells) for _, cells in sample)
             titles = start = _count_titles(sample)
             sides = columns.by_content([cells for _, cells in sample[start:]], width, reading)
     reading.skipped["title rows"] += titles
@@ -52,10 +51,8 @@ def pairs_in_columns(
 ) -> Iterator[Pair]:
     """Yield the two chosen cells of each row. A row that stops short has an empty side."""
     source, target = sides
-    if names:
-        reading.note(f"columns {listed([names[source]])} and {listed([names[target]])}")
-    else:
-        reading.note(f"no header, columns {source + 1} and {target + 1}")
+    labels = [listed([names[side]]) if names else side + 1 for side in sides]
+    reading.note(("columns {} and {}" if names else "no header, columns {} and {}").format(*labels))
     by_role = names and not reading.columns[0] and columns.role(names[source])
     declared = columns.language_columns(names) if by_role else None
     width = max(len(names), source + 1, target + 1)
@@ -64,7 +61,6 @@ def pairs_in_columns(
             cells = [*cells, *[""] * (width - len(cells))]
         if declared:
             languages = cells[declared[0]].strip(), cells[declared[1]].strip()
-            reading.note_languages(languages)
             yield from reading.oriented((cells[source], cells[target]), languages)
         else:
             yield cells[source], cells[target]
@@ -73,6 +69,9 @@ def pairs_in_columns(
 def find_header(sample: Sequence[Row], reading: Reading) -> int | None:
     """Return the place of the row that names the columns, if one does and only titles stand above it."""
     rows = [cells for _, cells in sample]
+    if named := [flag for flag in reading.columns if flag and not flag.isdecimal()]:
+        places = range(min(len(rows), MAX_TITLE_ROWS + 1))
+        return next((i for i in places if all(columns.by_name(rows[i], name) for name in named)), None)
     first = next((cells for cells in rows if sum(map(bool, cells)) > 1), None)
     for i, cells in enumerate(rows[: MAX_TITLE_ROWS + 1]):
         # A cell that repeats in its column is data, like `en` in a column of languages.
@@ -84,9 +83,7 @@ def find_header(sample: Sequence[Row], reading: Reading) -> int | None:
         may_be_pair = columns.are_own_names(names)
         pairs_above = sum(_is_like_a_pair(row, cells, strictly=not may_be_pair) for row in rows[:i])
         gaps = [j for j, (row, below) in enumerate(pairwise(sample[: i + 2]), 1) if _has_gap(row, below)]
-        if not pairs_above or gaps[-1:] == [i] or columns.named_columns(reading):
-            return i
-        if pairs_above == 1 and not may_be_pair:
+        if pairs_above <= (0 if may_be_pair else 1) or gaps[-1:] == [i]:
             return i
         is_reversed = reading.languages and find_language(reading.languages[1], names[:1])
         if pairs_above < FEWEST_PAIRS_ABOVE or not may_be_pair or is_reversed:
@@ -123,20 +120,16 @@ def _count_titles(rows: Sequence[Row]) -> int:
     return count
 
 
-def _usual_width(rows: Iterable[Sequence[str]]) -> int:
-    """Return the commonest number of cells. A tie goes to the fewer, so that a stray delimiter shows."""
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    return max(sorted(widths), key=widths.__getitem__, default=1)
-
-
-def _too_wide(name: str, line: int) -> InputError:
-    return InputError(f"{name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
+def _usual_width(widths: Iterable[int]) -> int:
+    """Return the commonest width over 1. A tie goes to the narrower, so that a stray delimiter shows."""
+    return mode(sorted(width for width in widths if width > 1) or [1])
 
 
 def _filled(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
+    """Yield the rows that hold any text, with their cells trimmed."""
     for line, cells in rows:
         if len(cells) > MAX_COLUMNS:
-            raise _too_wide(reading.name, line)
+            raise InputError(f"{reading.name}, line {line}: over {MAX_COLUMNS:,} cells; keep only the text.")
         if any(map(str.strip, cells)):
             yield line, [cell.strip(" ") for cell in cells]  # padding, which a table does not show
         else:
@@ -154,15 +147,15 @@ def _within(width: int, rows: Iterable[Row], name: str) -> Iterator[Row]:
         yield line, cells
 
 
-def read_delimited(path: Path, reading: Reading) -> Iterator[Pair]:
+def read_delimited(reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of a TSV or CSV file, whose delimiter and quoting are found from its content."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_SEGMENT))
-    with reading.open(path) as text:
+    with reading.open() as text:
         sample = list(islice(filter(str.strip, _lines(text)), SAMPLE_ROWS))
         if not sample:
             reading.note("an empty file")
             return
-        delimiter, quoted = _find_dialect(text, sample, path)
+        delimiter, quoted = _find_dialect(text, sample, reading.path.suffixes)
         quotes = "quoted cells" if quoted else "literal quotes"
         reading.note(f"table with {DELIMITERS[delimiter]} and {quotes}", text.encoding)
         yield from read_rows(_split(_lines(text), delimiter, quoted, reading.name), reading)
@@ -187,25 +180,19 @@ def _split(lines: Iterable[str], delimiter: str, quoted: bool, name: str) -> Ite
 
 
 def _lines(text: Text) -> Iterator[str]:
+    """Yield the lines from the start, with Excel's `sep=;` as an empty one."""
     text.rewind()
     for number, line in enumerate(text.lines(), 1):
-        if len(line) >= MAX_COLUMNS and _fewest_delimiters(line) >= MAX_COLUMNS:
-            raise _too_wide(text.name, number)  # before any dialect is tried on it
         yield "\n" if number == 1 and EXCEL_HINT.fullmatch(line) else line
 
 
-def _fewest_delimiters(line: str) -> int:
-    unquoted = "".join(line.split('"')[::2])
-    return min(filter(None, map(unquoted.count, DELIMITERS)), default=0)
-
-
-def _find_dialect(text: Text, sample: list[str], path: Path) -> tuple[str, bool]:
+def _find_dialect(text: Text, sample: list[str], endings: list[str]) -> tuple[str, bool]:
     """Return the delimiter that gives the steadiest columns, and whether cells are quoted.
 
     Sentences mislead `csv.Sniffer`, which counts characters.
     """
     joined = "".join(sample)
-    suffixes = {suffix.lower() for suffix in path.suffixes}
+    suffixes = {suffix.lower() for suffix in endings}
     dialects = {}
     for delimiter in (mark for mark in DELIMITERS if mark in joined):
         quoted = delimiter != "\t" or _saved_with_quotes(_lines(text))
@@ -218,7 +205,7 @@ def _find_dialect(text: Text, sample: list[str], path: Path) -> tuple[str, bool]
             dialects[delimiter, quoted] = steadiness
     if not dialects:
         raise InputError(
-            f"{path} has no two columns separated by tabs, commas or semicolons; "
+            f"{text.name} has no two columns separated by tabs, commas or semicolons; "
             "for aligned files such as train.en and train.fr, give their common prefix, train."
         )
     return max(dialects, key=dialects.__getitem__)
@@ -226,13 +213,12 @@ def _find_dialect(text: Text, sample: list[str], path: Path) -> tuple[str, bool]
 
 def _steadiness(sample: list[str], delimiter: str, quoted: bool) -> float:
     """Return the share of rows that have the usual number of cells. Title rows count for little."""
-    rows = [line.split(delimiter) for line in sample]
+    widths = [line.count(delimiter) + 1 for line in sample]
     if quoted:
         with suppress(csv.Error):  # not strict: a broken row is reported later, with its line
-            rows = list(csv.reader(sample, delimiter=delimiter, skipinitialspace=True))
-    body = list(dropwhile(lambda cells: len(cells) < 2, rows))
-    width = _usual_width(body)
-    return sum(len(cells) == width for cells in body) / (len(body) + (len(rows) - len(body)) / 3)
+            widths = list(map(len, csv.reader(sample, delimiter=delimiter, skipinitialspace=True)))
+    body = list(dropwhile(lambda width: width < 2, widths))
+    return body.count(_usual_width(body)) / (len(body) + (len(widths) - len(body)) / 3)
 
 
 def _saved_with_quotes(lines: Iterable[str]) -> bool:

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
-from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
 from lxml import etree
@@ -50,17 +49,16 @@ class Unshown(str):
         return self  # the table strips each cell, and `str.strip` would lose the class
 
 
-def read_xlsx(path: Path, reading: Reading) -> Iterator[Pair]:
+def read_xlsx(reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of every visible sheet that has a header, or else of the only one with two columns."""
+    path = reading.name
     reading.note("xlsx")
     try:
-        with ZipFile(path) as archive:
+        with ZipFile(reading.path) as archive:
             _check_size(archive, path)
-            sheets = _sheets(archive, path, reading)
+            sheets = _sheets(archive, reading)
     except DAMAGE as error:
-        raise InputError(
-            f"{path} cannot be read as xlsx ({error}); save it again, with no password."
-        ) from None
+        raise InputError(f"{path} cannot be read ({error}); save it again, with no password.") from None
     chosen = [name for name, rows in sheets.items() if _has_header(rows, reading)]
     if not chosen:
         chosen = [name for name, rows in sheets.items() if len(rows[0]) > 1] or list(sheets)[:1]
@@ -83,9 +81,9 @@ def read_xlsx(path: Path, reading: Reading) -> Iterator[Pair]:
             yield pair
 
 
-def _sheets(archive: ZipFile, path: Path, reading: Reading) -> dict[str, Sheet]:
+def _sheets(archive: ZipFile, reading: Reading) -> dict[str, Sheet]:
     sheets = {}
-    with CalamineWorkbook.from_path(path) as workbook:
+    with CalamineWorkbook.from_path(reading.path) as workbook:
         for sheet in workbook.sheets_metadata:
             if sheet.visible != SheetVisibleEnum.Visible:
                 reading.skipped["hidden sheets"] += 1
@@ -160,7 +158,7 @@ def _number_formats(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
     return formats
 
 
-def _check_size(archive: ZipFile, path: Path) -> None:
+def _check_size(archive: ZipFile, path: str) -> None:
     """Refuse a workbook that is too large. For a cell in the far corner calamine would abort the process."""
     parts = [part for part in archive.infolist() if part.filename.endswith(".xml")]
     if sum(part.file_size for part in parts) > MAX_UNPACKED:
