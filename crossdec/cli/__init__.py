@@ -11,8 +11,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import NoReturn
 
@@ -81,9 +80,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("crossdec")
     logger.handlers = [Reports(args.parser)]
     logger.setLevel(logging.INFO)
+    # By default SIGTERM ends Python before scratch files are removed.
+    earlier_handler = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     try:
-        with _exiting_on_sigterm():
-            args.run(args)
+        args.run(args)
     except BrokenPipeError:  # the reader has had enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -94,14 +94,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"crossdec {args.command}: {args.parser.with_flags(str(error))}", file=sys.stderr)
         return 1
-    return 0
-
-
-@contextmanager
-def _exiting_on_sigterm() -> Iterator[None]:
-    """Make SIGTERM raise SystemExit, since by default it ends Python before scratch files are removed."""
-    earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    try:
-        yield
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(signal.SIGTERM, earlier_handler)
+    return 0

@@ -1,10 +1,15 @@
 """Turn a Marian (OPUS-MT), BART, mBART, M2M100, NLLB, Pegasus or T5-family model into a crossdec folder."""
 
 import argparse
+import logging
 from pathlib import Path
-from typing import Any
 
+from crossdec.cli.shared import new_model_folder
+from crossdec.errors import InputError
+from crossdec.storage.folder import has_tokenizer, read_config
 from crossdec.system.options import LanguageOptions, OverwriteOption
+
+logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,13 +23,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.hub.export import write_converted
+    from crossdec.hub.card import Card
+    from crossdec.storage.conversion import check_family
+    from crossdec.storage.language_tags import set_default_languages
+    from crossdec.storage.loading import convert, read_tokenizer, save_model
 
-    def learn_shortlist(config: Any, tokenizer: Any) -> Any:
-        from crossdec.training.recipe.shortlist import learn_from_corpus
+    source, languages, shortlist = args.source, LanguageOptions.from_flags(args).keywords(), None
+    with new_model_folder(source, args) as scratch:
+        check_family(read_config(source))  # before the tokenizer is fetched
+        tokenizer = read_tokenizer(source) if args.shortlist or has_tokenizer(source) else None
+        if args.shortlist and getattr(tokenizer, "separate_vocabs", False):
+            raise InputError("A shortlist needs one vocabulary for both languages; leave out `shortlist`.")
+        model = convert(source, tokenizer=tokenizer, **languages)
+        if tokenizer is None:
+            logger.warning("%s has no tokenizer; save one into %s before translating.", source, args.folder)
+        else:
+            set_default_languages(tokenizer, model.config)
+        if args.shortlist is not None:
+            from crossdec.training.recipe.shortlist import learn_from_corpus
 
-        return learn_from_corpus(args.shortlist, config, tokenizer, args.source_lang, args.target_lang)
-
-    learn = None if args.shortlist is None else learn_shortlist
-    languages = LanguageOptions.from_flags(args)
-    write_converted(args.source, args.folder, languages, overwrite=args.overwrite, learn_shortlist=learn)
+            shortlist = learn_from_corpus(args.shortlist, model.config, tokenizer, **languages)
+        save_model(scratch, model, tokenizer, shortlist)
+        Card.of(model, source).write(scratch, args.folder)
+    logger.info("Wrote %s: %s parameters.", args.folder, f"{model.num_parameters():,}")

@@ -21,12 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpus", nargs="+", metavar="CORPUS", help=CORPUS_HELP)
     parser.add_argument("--audit", action="store_true", help="report the suspect pairs, and print the rest")
     parser.add_argument("--rejects", type=Path, metavar="FILE", help="write the audit's suspect pairs here")
-    parser.add_argument(
-        "--valid",
-        action="append",
-        metavar="CORPUS",
-        help="a validation or test set to audit for overlap with",
-    )
+    parser.add_argument("--valid", action="append", metavar="CORPUS", help="audit for overlap with this set")
     for options in (OverwriteOption, LanguageOptions, ReadingOptions):
         options.add_flags(parser)
 

@@ -4,10 +4,15 @@ import argparse
 import json
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crossdec.errors import InputError
+from crossdec.errors import ExistsError, InputError
+from crossdec.storage.folder import MODEL, local_folder
 from crossdec.system.options import Option, ReadingOptions, flag_arguments
+from crossdec.system.outputs import claim_folder
 from crossdec.system.processes import Processes
 from crossdec.translation.options import TranslatorOptions
 
@@ -64,6 +69,15 @@ def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset"
     return corpus.flatten().rename_columns(
         {f"translation.{source or 'source'}": "source", f"translation.{target or 'target'}": "target"}
     )
+
+
+@contextmanager
+def new_model_folder(source: str, args: argparse.Namespace) -> Iterator[Path]:
+    """Yield a scratch folder for a model made from `source`. Its files move into DIR when the block ends."""
+    if args.folder.exists() and args.folder.samefile(local_folder(source)):
+        raise ExistsError(f"Writing {args.folder} would replace {source} itself; choose another folder.")
+    with claim_folder(args.folder, MODEL, overwrite=args.overwrite) as output, output.replacing() as scratch:
+        yield scratch
 
 
 def refuse_launcher(reason: str) -> None:

@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING, Any
 from crossdec.cli import shared
 from crossdec.errors import InputError, MissingError
 from crossdec.formats import BILINGUAL, FORMATS, choose_format
+from crossdec.system.atomic import check_file
 from crossdec.system.options import OverwriteOption, ReadingOptions, path
 from crossdec.system.outputs import check_apart, new_text_output
 from crossdec.system.processes import Processes, join_processes
@@ -37,19 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by --input's extension)"
     )
     ReadingOptions.add_flags(parser, skip=["source_column", "target_column"])
-    shared.add_flag(
-        parser,
-        "previous",
-        None,
-        path,
-        "a catalogue's earlier translation, kept where unchanged",
-        metavar="FILE",
-        once=True,
-    )
+    earlier = "a catalogue's earlier translation, kept where unchanged"
+    shared.add_flag(parser, "previous", None, path, earlier, metavar="FILE", once=True)
     parser.add_argument(
-        "--json",
-        action="store_true",
-        help="print each line's text, score, alignment and warnings, as JSON Lines",
+        "--json", action="store_true", help="print each line's text, score, alignment and warnings, as JSON"
     )
     parser.add_argument("--strict", action="store_true", help="exit with status 1 if there is any warning")
     shared.add_models(parser)
@@ -61,7 +53,7 @@ def run(args: argparse.Namespace) -> None:
     format = choose_format(args.input or STANDARD_INPUT, args.format)
     _check_flags(args, format)
     search = SearchOptions.from_flags(args).keywords()
-    if format == "text" and not args.previous:
+    if format == "text":
         warnings = _translate_lines(args, search)
     else:
         warnings = _translate_document(args, search, format)
@@ -71,11 +63,9 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _check_flags(args: argparse.Namespace, format: str) -> None:
-    """Refuse, before the model is loaded, a flag that would be ignored and an input that is at fault."""
+    """Refuse, before the model is loaded, a flag that would be ignored and a path that cannot be used."""
     if args.text and (args.input or args.encoding):
-        raise InputError(
-            f"TEXT and {'--input' if args.input else '--encoding'} do not go together; give one."
-        )
+        raise InputError("TEXT goes with neither --input nor --encoding; give one or the other.")
     if args.n_best and args.json:
         raise InputError("--n-best and --json do not go together; give one.")
     if args.overwrite and not args.output:
@@ -83,6 +73,10 @@ def _check_flags(args: argparse.Namespace, format: str) -> None:
     if format != "text" and (args.json or args.n_best):
         flag = "--json" if args.json else "--n-best"
         raise InputError(f"{flag} is for lines of text, not {format}; leave it out, or add --format text.")
+    if format == "text" and args.previous:
+        raise InputError("Only PO, XLIFF and JSON catalogues take --previous, not text; leave it out.")
+    if args.output:
+        check_file(args.output)
     if args.input and (not args.input.exists() or args.input.is_dir()):
         raise MissingError(f"There is no file {args.input}; check the path after --input.")
     if not (args.text or args.overwrite or format in BILINGUAL):
@@ -97,11 +91,11 @@ def _translate_lines(args: argparse.Namespace, search: dict[str, Any]) -> int:
 
     done = warned = 0
     with join_processes() as processes, ExitStack() as stack:
-        translator = shared.open_translator(args, processes)
         lines, total = _read(args) if processes.is_first else ([], None)
         output: IO[str] = sys.stdout
         if args.output and processes.is_first:
             output = stack.enter_context(new_text_output(args.output, overwrite=args.overwrite))
+        translator = shared.open_translator(args, processes)  # last, so that a refusal comes at once
         # A bar would break up translations that go to the same terminal. None: only on a terminal.
         hide = True if total is None or output.isatty() else None
         bar = stack.enter_context(tqdm(total=total, unit=" lines", disable=hide))

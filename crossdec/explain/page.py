@@ -37,7 +37,12 @@ def render(trace: dict[str, Any], layers: Iterable[int] | None) -> str:
         last, *optional = dict.fromkeys([decoder_depth, 1, *range(depth, 0, -1)])
         chosen = [last]
     else:
-        chosen, optional = _checked(list(layers), depth, decoder_depth), []
+        chosen, optional = list(layers), []
+    for number in chosen:
+        if number not in range(1, depth + 1):
+            raise InputError(f"This model has no layer {number!r}; choose from 1 to {depth}.")
+    if not any(number <= decoder_depth for number in chosen):
+        raise InputError(f"The page needs a layer of the decoder; name one from 1 to {decoder_depth}.")
 
     page = _page(trace, chosen)
     if (size := len(page.encode())) >= MAX_BYTES:
@@ -52,23 +57,6 @@ def render(trace: dict[str, Any], layers: Iterable[int] | None) -> str:
             break
         page, chosen = larger, [*chosen, number]
     return page
-
-
-def framed(page: str) -> str:
-    """The page in a sandboxed frame, so that a notebook's styles and scripts do not meet its own."""
-    return (
-        '<iframe title="crossdec explain" sandbox="allow-scripts" style="width:100%;height:800px;border:0" '
-        f'srcdoc="{html.escape(page)}"></iframe>'
-    )
-
-
-def _checked(layers: list[int], depth: int, decoder_depth: int) -> list[int]:
-    for number in layers:
-        if not isinstance(number, int) or not 1 <= number <= depth:
-            raise InputError(f"This model has no layer {number!r}; choose from 1 to {depth}.")
-    if not any(number <= decoder_depth for number in layers):
-        raise InputError(f"The page needs a layer of the decoder; name one from 1 to {decoder_depth}.")
-    return sorted(set(layers))
 
 
 def _page(trace: dict[str, Any], layers: list[int]) -> str:

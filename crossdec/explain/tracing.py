@@ -3,6 +3,7 @@
 The stages are read off the model by hooks. No tensor here has a batch axis.
 """
 
+import html
 import logging
 import os
 from collections.abc import Iterable
@@ -132,7 +133,9 @@ class Trace:
             file.write(text)
 
     def _repr_html_(self) -> str:
-        return page.framed(self.to_html())
+        """Return the page in a sandboxed frame, so that a notebook's styles and scripts do not meet it."""
+        frame = 'title="crossdec explain" sandbox="allow-scripts" style="width:100%;height:800px;border:0"'
+        return f'<iframe {frame} srcdoc="{html.escape(self.to_html())}"></iframe>'
 
     def __repr__(self) -> str:
         return f"<Trace {self.source!r} → {self.translation!r}>"

@@ -19,6 +19,8 @@ from crossdec.text.languages import base_language
 
 logger = logging.getLogger(__name__)
 
+# The releases that the package declares, which are those that its saved code is tested with.
+TRANSFORMERS = next(line for line in requires("crossdec") or [] if re.match(r"transformers\b", line))
 HERE = 'name = "."  # this folder, or its name on the Hub'
 SEAL = "<!-- Written by crossdec, which never replaces a card that was edited. Checksum: {} -->\n"
 # The Hub refuses a card whose licence is not one of its identifiers. Any other is filed under "other".
@@ -122,18 +124,18 @@ class Card:
         if not self.scores:
             return []
         rows = ["| direction | BLEU | chrF | exact matches |", "| --- | ---: | ---: | ---: |"]
-        signatures = []
+        signatures = []  # each is one indented line, which Markdown shows as code
         for label, found in self.scores.items():
-            exact = f"{found['exact']:.1f}%" if "exact" in found else ""
-            rows.append(f"| {_escaped(label)} | {found['bleu']:.2f} | {found['chrf']:.2f} | {exact} |")
+            figures = f"{found['bleu']:.2f} | {found['chrf']:.2f} | {found['exact']:.1f}%"
+            rows.append(f"| {_escaped(label)} | {figures} |")
             for metric, key in (("BLEU", "signature"), ("chrF", "chrf_signature")):
-                if key in found:  # one indented line, which Markdown shows as code
-                    signatures.append("    " + " ".join(f"{metric} ({label}): {found[key]}".split()))
+                signatures.append("    " + " ".join(f"{metric} ({label}): {found[key]}".split()))
         return [
             "## Scores",
             "Greedy decoding of the validation pairs. They also guided training, so other text scores lower.",
             "\n".join(rows),
-            *(["sacreBLEU signatures:", "\n".join(signatures)] if signatures else []),
+            "sacreBLEU signatures:",
+            "\n".join(signatures),
         ]
 
     def _limits(self) -> str:
@@ -194,7 +196,7 @@ def _pipeline_example(config: CrossDecConfig) -> str:
     named = codes.items() if config.language_token_ids or direction.prefix else ()
     languages = "".join(f", {option}={json.dumps(code)}" for option, code in named if code)
     return f"""\
-The model's code comes with it, so crossdec need not be installed. It needs `{_needed_transformers()}`.
+The model's code comes with it, so crossdec need not be installed. It needs `{TRANSFORMERS}`.
 
 ```python
 from transformers import pipeline
@@ -215,7 +217,7 @@ def _stock_example(config: CrossDecConfig) -> str:
     listing = f"tags = {json.dumps(config.language_token_ids)}\n" if options else ""
     return f"""\
 This is one of transformers' own architectures, so it needs no remote code.
-It was written for `{_needed_transformers()}`.
+It was written for `{TRANSFORMERS}`.
 
 ```python
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
@@ -231,11 +233,6 @@ def _example_direction(config: CrossDecConfig) -> Direction:
     if config.language_token_ids and not config.language_pairs:
         return Direction.choose(config, None, next(iter(config.language_token_ids)))
     return Direction.choose(config, *next(iter(taught_pairs(config, named=True)), (None, None)))
-
-
-def _needed_transformers() -> str:
-    """The releases that the package declares, which are those that its saved code is tested with."""
-    return next(line for line in requires("crossdec") or [] if re.match(r"transformers\b", line))
 
 
 def _escaped(text: str) -> str:

@@ -10,7 +10,7 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from crossdec.errors import AccessError, FileError, InputError, MissingError, NetworkError
+from crossdec.errors import AccessError, InputError, MissingError, NetworkError
 from crossdec.hub.card import Card, for_repository, is_unedited
 from crossdec.pretrained import AUTO_MAP, CORE_MARK, FORMER_CORE_FILES, PIPELINES, core_files
 from crossdec.storage import folder as stored
@@ -139,13 +139,7 @@ def _users_error(error: BaseException, repo: str) -> OSError:
     if status == 401:
         return AccessError("The Hub does not accept your token; run `hf auth login` with a write token.")
     if cause and status in (403, 404):
-        reason = f"{status}: {' '.join(cause.server_message.split())}" if cause.server_message else status
-        return AccessError(
-            f"The Hub refused to write to {repo} ({reason}); "
-            "check the owner's name, and that your token may write there."
-        )
-    if isinstance(error, ValueError) or (status and status < 500 and status != 429):
-        reason = " ".join(str(error).split())
-        return FileError(f"The Hub refused the push ({reason}); correct that and run the same command again.")
-    reason = stored.first_line(error)
-    return NetworkError(f"The push to {repo} was cut short ({reason}); run the same command again.")
+        reason = " ".join(f"{status} {cause.server_message or ''}".split())
+        return AccessError(f"The Hub refused to write to {repo} ({reason}); check the owner and your token.")
+    reason = " ".join(str(error).split())
+    return NetworkError(f"The push to {repo} failed ({reason}); run the same command again.")

@@ -1,5 +1,6 @@
 """The HTTP side of the server: the routes, the limits on what is admitted, and listening on a port."""
 
+import asyncio
 import hmac
 import json
 import logging
@@ -10,8 +11,7 @@ import traceback
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote
 
 import uvicorn
@@ -36,14 +36,6 @@ MAX_TEXT_BODY, MAX_FILE_BODY = 2 * 2**20, 10 * 2**20  # bytes; percent-encoding 
 DOWNLOAD_SECONDS, MAX_DOWNLOAD_BYTES = 600, 256 * 2**20  # how long files are held, and how much of them
 ASSETS = Path(__file__).parent / "assets"
 PAGE_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
-
-
-class Download(NamedTuple):
-    """A translated file, which is held in memory until it expires."""
-
-    name: str
-    content: bytes
-    expires: float
 
 
 class Entrance:
@@ -137,11 +129,8 @@ def create_server(service: Service, api_key: str | None = None) -> uvicorn.Serve
     texts = Entrance(service, api_key, MAX_TEXT_REQUESTS, MAX_TEXT_BODY)
     files = Entrance(service, api_key, MAX_FILE_REQUESTS, MAX_FILE_BODY)
     languages = [{**_described(code), "targets": service.targets(code)} for code in service.codes]
-    downloads: dict[str, Download] = {}  # only the event loop's thread uses it, so it needs no lock
-
-    def drop_expired() -> None:
-        for token in [token for token, held in downloads.items() if held.expires <= monotonic()]:
-            del downloads[token]
+    # Each translated file's name and content, by its token. Only the event loop's thread uses it.
+    downloads: dict[str, tuple[str, bytes]] = {}
 
     @app.exception_handler(HTTPException)
     async def refuse(_: Request, error: HTTPException) -> Response:
@@ -157,22 +146,21 @@ def create_server(service: Service, api_key: str | None = None) -> uvicorn.Serve
 
     @app.post("/translate_file")
     async def translate_file(request: Request) -> Response:
-        drop_expired()
-        if sum(len(held.content) for held in downloads.values()) >= MAX_DOWNLOAD_BYTES:
+        if sum(len(content) for _, content in downloads.values()) >= MAX_DOWNLOAD_BYTES:
             raise _too_busy()
         name, content, reply = await files.answer(request, api.TranslateFile)
         token = secrets.token_urlsafe(24)
-        downloads[token] = Download(name, content, monotonic() + DOWNLOAD_SECONDS)
+        downloads[token] = name, content
+        asyncio.get_running_loop().call_later(DOWNLOAD_SECONDS, downloads.pop, token)
         return JSONResponse({"translatedFileUrl": str(request.url_for("download", token=token)), **reply})
 
     @app.get("/download_file/{token}")
     async def download(token: str) -> Response:
-        drop_expired()
-        if (found := downloads.get(token)) is None:
+        if token not in downloads:
             raise HTTPException(404, f"No such file; each is kept for {DOWNLOAD_SECONDS // 60} minutes.")
-        name = quote(found.name, safe="", errors="replace")
-        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
-        return Response(found.content, headers=headers, media_type="application/octet-stream")
+        name, content = downloads[token]
+        disposition = "attachment; filename*=UTF-8''" + quote(name, safe="", errors="replace")
+        return Response(content, 200, {"Content-Disposition": disposition}, "application/octet-stream")
 
     @app.api_route("/languages", methods=["GET", "POST"])
     async def list_languages() -> Response:

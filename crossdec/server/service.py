@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import Any
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
@@ -90,26 +91,16 @@ class Batcher:
     def run(self, work: Work, texts: Texts) -> list[Any]:
         """Wait for the results. Many texts queue a batch at a time, so that long requests take turns."""
         results: list[Any] = []
-        for part in _in_batches(texts):
-            job = Job(work, part)
-            (self._short if _size(part) <= SHORT else self._long).put(job)
+        while rest := texts[len(results) :]:
+            fitting = sum(total <= BATCH for total in accumulate(_size([text]) for text in rest))
+            job = Job(work, rest[: max(1, fitting)])
+            (self._short if _size(job.texts) <= SHORT else self._long).put(job)
             results += job.results.result()
         return results
 
 
 def _size(texts: Texts) -> int:
     return sum(len(str(text)) + 1 for text in texts)
-
-
-def _in_batches(texts: Texts) -> Iterator[Texts]:
-    start, room = 0, BATCH
-    for index, text in enumerate(texts):
-        if index > start and _size([text]) > room:
-            yield texts[start:index]
-            start, room = index, BATCH
-        room -= _size([text])
-    if texts:
-        yield texts[start:]
 
 
 @dataclass(frozen=True)

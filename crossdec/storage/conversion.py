@@ -19,6 +19,8 @@ from crossdec.storage.language_tags import language_fields
 
 logger = logging.getLogger(__name__)
 
+Pair = tuple[str | None, str | None]  # the source and the target language, if they are given
+
 
 def check_family(config: dict[str, Any]) -> Family:
     """Return the config's family, and refuse an option that a crossdec model cannot express."""
@@ -26,9 +28,7 @@ def check_family(config: dict[str, Any]) -> Family:
         raise InputError("This is a crossdec model already; use it as it is.")
     if (family := FAMILIES.get(config["model_type"])) is None:
         names = ", ".join(known.name for known in FAMILIES.values())
-        raise InputError(
-            f"A {config['model_type']!r} model cannot be converted; choose one of the families {names}."
-        )
+        raise InputError(f"A {config['model_type']!r} model cannot be converted; choose one of {names}.")
     unsupported = {
         "quantization_config": config.get("quantization_config") is not None,
         "is_encoder_decoder": config.get("is_encoder_decoder") is False,
@@ -37,26 +37,19 @@ def check_family(config: dict[str, Any]) -> Family:
     }
     for option, refused in unsupported.items():
         if refused:
-            raise InputError(
-                f"A {family.name} model with {option}={config[option]} cannot be converted exactly; "
-                "choose a model without that option."
-            )
+            raise InputError(f"A {family.name} model with {option}={config[option]} cannot be converted.")
     return family
 
 
 def from_stock(
-    original: PreTrainedModel,
-    weights: Weights,
-    tokenizer: PreTrainedTokenizerBase | None,
-    source_lang: str | None,
-    target_lang: str | None,
+    original: PreTrainedModel, weights: Weights, tokenizer: PreTrainedTokenizerBase | None, pair: Pair
 ) -> CrossDecForConditionalGeneration:
     """Return a crossdec model that computes what `original` does. It takes over the tensors of `weights`."""
     family, config = FAMILIES[original.config.model_type], copy.copy(original.config)
     config.decoder_start_token_id = _start_token(original, family)
     fields, weights = family.to_ours(config, weights)
     fields |= _tie_tables(weights, declared=fields["tie_word_embeddings"])
-    fields |= language_fields(tokenizer, fields, source_lang, target_lang)
+    fields |= language_fields(tokenizer, fields, *pair)
     model = _assemble(CrossDecForConditionalGeneration, CrossDecConfig(**fields), weights)
     _copy_generation(original, model, model.config)
     return model

@@ -11,7 +11,7 @@ from pathlib import Path
 from pickle import UnpicklingError
 from typing import Any
 
-from crossdec.errors import FileError, InputError, MissingError, NetworkError, NotAFolderError
+from crossdec.errors import CrossDecError, FileError, InputError, MissingError, NetworkError, NotAFolderError
 from crossdec.system.outputs import FolderKind
 
 Name = str | os.PathLike[str]
@@ -37,6 +37,15 @@ SENTENCEPIECE_MODELS = ("sentencepiece.bpe.model", "spiece.model", "source.spm",
 # A folder that has any of these has a tokenizer.
 VOCABULARIES = (TOKENIZER, PIECE_IDS, "sentencepiece.bpe.model", "spiece.model", "vocab.txt")
 
+
+def saved_core(folder: Path) -> list[Path]:
+    """Return the files of the core that this release or an earlier one saved in the folder."""
+    from crossdec.pretrained import CORE_MARK, FORMER_CORE_FILES, core_files
+
+    files = map(folder.joinpath, [*FORMER_CORE_FILES, *(file.name for file in core_files())])
+    return [file for file in files if file.is_file() and file.read_bytes().startswith(CORE_MARK)]
+
+
 MODEL = FolderKind(
     "model",
     marks=(*SAFETENSORS, CTRANSLATE2_WEIGHTS),
@@ -50,6 +59,7 @@ MODEL = FolderKind(
         SHORTLIST,
         VOCABULARY_MAP,
     ),
+    signed=saved_core,
 )
 
 _lock = threading.RLock()
@@ -72,14 +82,11 @@ def is_hub_name(name: Name) -> bool:
     return isinstance(name, str) and bool(HUB_NAME.fullmatch(name)) and not Path(name).parent.exists()
 
 
-def local_folder(name: Name | None) -> Path | None:
-    """Return the folder that holds a model, if it is on disk or in the Hub's cache. It makes no request."""
-    if not is_hub_name(name := resolve_starter(name)):
-        return Path(name) if Path(name, CONFIG).is_file() else None
-    from huggingface_hub import try_to_load_from_cache
-
-    cached = try_to_load_from_cache(str(name), CONFIG)
-    return Path(cached).parent if isinstance(cached, str) else None
+def local_folder(name: Name) -> Path:
+    """Return the folder that holds the model's config.json, which for a Hub name is in the Hub's cache."""
+    if (file := find_file(name, CONFIG)) is None:
+        raise MissingError(f"{name} is not a model, since it has no {CONFIG}; name a model's folder.")
+    return file.parent
 
 
 def find_file(name: Name, file: str) -> Path | None:
@@ -97,18 +104,16 @@ def _download(repo: str, file: str, commit: str | None = None) -> Path | None:
     """Fetch a file into the Hub's cache and return its path, or None if the repository lacks it."""
     from huggingface_hub import errors, hf_hub_download
 
-    unknown = MissingError(
-        f"There is no folder {repo}, and the Hub gave no model of that name; check the spelling "
-        "and the connection, and run `hf auth login` if the model is private or gated."
-    )
     try:
         return Path(hf_hub_download(repo, file, revision=commit))
-    except errors.EntryNotFoundError as error:  # offline, this is all that a file outside the cache gives
-        if file == CONFIG:
-            raise unknown from error
-        return None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise unknown from error
+    # Offline, the first of these is all that a file outside the cache gives.
+    except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        if file != CONFIG and isinstance(error, errors.EntryNotFoundError):
+            return None
+        raise MissingError(
+            f"There is no folder {repo}, and the Hub gave no model of that name; check the spelling "
+            "and the connection, and run `hf auth login` if the model is private or gated."
+        ) from error
     except Exception as error:  # the client raises its HTTP library's errors
         raise NetworkError(
             f"The download of {repo}'s {file} failed ({first_line(error)}); run the same command again."
@@ -119,7 +124,7 @@ def weights_folder(name: Name) -> Path:
     """Return a local folder with the model's configs and weights. One format is fetched, from one commit."""
     if not is_hub_name(name := resolve_starter(name)):
         return Path(name)
-    repo, snapshot = str(name), _config_file(name).parent
+    repo, snapshot = str(name), local_folder(name)
     _download(repo, GENERATION_CONFIG, snapshot.name)
     for file in sorted(WEIGHTS, key=lambda file: not (snapshot / file).exists()):
         if found := _download(repo, file, snapshot.name):
@@ -145,17 +150,9 @@ def safetensors_files(folder: Path) -> list[Path]:
     return [index, *(folder / shard for shard in _shard_names(index))] if index.is_file() else []
 
 
-def _config_file(name: Name) -> Path:
-    if (file := find_file(name, CONFIG)) is None:
-        raise MissingError(f"{name} is not a model, since it has no {CONFIG}; name a model's folder.")
-    return file
-
-
 def read_config(name: Name) -> dict[str, Any]:
     """Return the fields of the model's config.json."""
-    file = _config_file(name)
-    with reading(name, CONFIG):
-        config = dict(json.loads(file.read_bytes()))
+    config = read_json(local_folder(name), CONFIG)
     if not isinstance(config.get("model_type"), str):
         raise InputError(
             f"{name} is not a transformers model, since its {CONFIG} has no model_type; "
@@ -185,6 +182,8 @@ def reading(name: Name, part: str) -> Iterator[None]:
     """
     try:
         yield
+    except CrossDecError:  # it names the cause and the remedy already
+        raise
     except UnpicklingError as error:
         raise InputError(
             f"The {part} of {name} are damaged, or are a pickle that holds more than tensors and could run "
@@ -192,7 +191,7 @@ def reading(name: Name, part: str) -> Iterator[None]:
         ) from error
     except Exception as error:
         raise FileError(
-            f"The {part} of {name} cannot be read ({first_line(error)}); copy or download the model again."
+            f"The {part} of {name} cannot be read ({first_line(error)}); mend it, or get the model again."
         ) from error
 
 

@@ -13,11 +13,11 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.tokenizer import limit_length
-from crossdec.errors import CrossDecError, FileError, InputError, InputTypeError, MissingError
+from crossdec.errors import FileError, InputError, InputTypeError, MissingError
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
 from crossdec.pretrained import hub_kernels_wanted
 from crossdec.storage import folder
-from crossdec.storage.conversion import check_family, from_stock, some_names
+from crossdec.storage.conversion import Pair, check_family, from_stock, some_names
 from crossdec.storage.families import DECODER_TABLE, ENCODER_TABLE, SHARED_TABLE
 from crossdec.storage.folder import Name, quiet
 from crossdec.storage.shortlist import Shortlist, write_shortlist
@@ -51,9 +51,7 @@ def load_model(
         tokenizer = read_tokenizer(name)
         model = _read_converted(name, tokenizer, dtype).to(dtype)
     if dtype == torch.float16 and model.config.original_model_type:
-        logger.warning(
-            "T5's activations can overflow float16, which garbles its output; use `dtype=bfloat16`."
-        )
+        logger.warning("T5's activations can overflow float16 and garble its output; use `dtype=bfloat16`.")
     limit_length(tokenizer, model.config.max_position_embeddings)
     return model.to(device), tokenizer
 
@@ -75,7 +73,7 @@ def convert(
         check_family(folder.read_config(model_or_name))
         if tokenizer is None and folder.has_tokenizer(model_or_name):
             tokenizer = read_tokenizer(model_or_name)
-        return _read_converted(model_or_name, tokenizer, torch.float32, source_lang, target_lang)
+        return _read_converted(model_or_name, tokenizer, torch.float32, (source_lang, target_lang))
     if not isinstance(model_or_name, PreTrainedModel):
         raise InputTypeError(
             f"convert takes a model, a folder or a Hub name, not a {type(model_or_name).__name__}; "
@@ -84,10 +82,8 @@ def convert(
     original, family = model_or_name, check_family(model_or_name.config.to_dict())
     if not isinstance(original, family.model_class):
         raise InputError(f"A {type(original).__name__} cannot be converted; load a {family.class_name}.")
-    if tokenizer is None and os.path.isdir(saved := original.name_or_path):  # noqa: PTH112 (Path("") is ".")
-        tokenizer = read_tokenizer(saved) if folder.has_tokenizer(saved) else None
     weights = {key: value.clone() for key, value in original.state_dict().items()}
-    return from_stock(original, weights, tokenizer, source_lang, target_lang)
+    return from_stock(original, weights, tokenizer, (source_lang, target_lang))
 
 
 def save_model(
@@ -141,11 +137,7 @@ def _is_rebuilt_wrongly(tokenizer: PreTrainedTokenizerBase) -> bool:
 
 
 def _read_converted(
-    name: Name,
-    tokenizer: PreTrainedTokenizerBase | None,
-    dtype: torch.dtype,
-    source_lang: str | None = None,
-    target_lang: str | None = None,
+    name: Name, tokenizer: PreTrainedTokenizerBase | None, dtype: torch.dtype, pair: Pair = (None, None)
 ) -> CrossDecForConditionalGeneration:
     """Load another family's saved model as a crossdec model."""
     config = folder.read_config(name)
@@ -153,7 +145,7 @@ def _read_converted(
         model_class = check_family(config).model_class
     original = _read_model(model_class, name, dtype)
     original.config.tie_word_embeddings = config.get("tie_word_embeddings", True)  # T5's config overrides it
-    model = from_stock(original, original.state_dict(), tokenizer, source_lang, target_lang)
+    model = from_stock(original, original.state_dict(), tokenizer, pair)
     model.name_or_path = model.config.name_or_path = original.name_or_path
     return model
 
@@ -163,15 +155,8 @@ def _read_model(model_class: Any, name: Name, dtype: torch.dtype) -> PreTrainedM
     fields = folder.read_config(name)
     if not hub_kernels_wanted():
         _keep_to_local_code(fields, name)
-    try:
-        with quiet():
-            config = model_class.config_class.from_dict(fields)
-    except CrossDecError:  # the config's own checks name the field and the remedy
-        raise
-    except Exception as error:
-        raise InputError(
-            f"The {folder.CONFIG} of {name} is not valid ({folder.first_line(error)}); correct it."
-        ) from error
+    with folder.reading(name, folder.CONFIG), quiet():
+        config = model_class.config_class.from_dict(fields)
     local = folder.weights_folder(name)
     folder.read_json(local, folder.GENERATION_CONFIG)  # transformers would ignore a damaged one
     with folder.reading(name, "weights"), quiet():

@@ -10,7 +10,6 @@ import xxhash
 from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
-from crossdec.errors import InputError
 from crossdec.storage.folder import SHORTLIST, Name, find_file, reading, safetensors_files, weights_folder
 from crossdec.system.outputs import checksum
 
@@ -50,12 +49,12 @@ def read_shortlist(name: Name, config: "CrossDecConfig") -> Shortlist | None:
     with reading(name, SHORTLIST), safe_open(file, "numpy") as opened:
         metadata = opened.metadata() or {}  # version 1 has none, and so serves any weights
         if int(metadata.get("format_version", 1)) > FORMAT_VERSION:
-            raise InputError("it has a newer format, so upgrade crossdec")
+            raise ValueError("it has a newer format, so upgrade crossdec")
         shortlist = Shortlist(**load_file(file))
         if any(np.any((ids < 0) | (ids >= config.vocab_size)) for ids in vars(shortlist).values()):
-            raise InputError(f"it has ids outside the vocabulary: vocab_size={config.vocab_size}")
+            raise ValueError(f"it has ids outside the vocabulary: vocab_size={config.vocab_size}")
         if shortlist.sources.shape != shortlist.targets.shape or np.any(np.diff(shortlist.sources) < 0):
-            raise InputError("its sources are out of order, or do not match its targets")
+            raise ValueError("its sources are out of order, or do not match its targets")
     learnt_for = metadata.get("weights")
     return shortlist if not learnt_for or learnt_for == _weights_checksum(weights_folder(name)) else None
 

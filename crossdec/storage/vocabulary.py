@@ -57,10 +57,6 @@ def add_language(
 ) -> PreTrainedTokenizerBase:
     """Give a model that has language tags one for `code`, and return the tokenizer to use from now on."""
     tags = model.config.language_token_ids
-    if not tags:
-        raise InputError(f"This model has no language tags, so it needs none for {code}.")
-    if code in tags:
-        return tokenizer
     if not re.fullmatch(r"[\w-]+", code):
         raise InputError(f"{code!r} is not a language code; use letters, digits, - and _, as in bre_Latn.")
     if model.config.language_tag_position == "first_source":

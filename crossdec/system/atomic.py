@@ -20,8 +20,7 @@ MAX_LINKS = 40  # symbolic links in a chain, as on Linux
 @contextmanager
 def new_file(path: Path) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` if the block ends without an error. A stream is written directly."""
-    if path.is_dir():
-        raise NotAFileError(f"{path} is a folder; name a file for the output.")
+    check_file(path)
     if is_stream(path):
         descriptor = _descriptor(path)
         # Opening /dev/stdout by name would truncate the file that the shell opened for appending.
@@ -29,9 +28,6 @@ def new_file(path: Path) -> Iterator[BinaryIO]:
             yield file
         return
     target = real_path(path)
-    if target.exists() and not os.access(target, os.W_OK):
-        raise AccessError(f"{path} is read-only; make it writable, or choose another output.")
-    check_writable(target.parent)
     stem = f".crossdec-{xxhash.xxh64_hexdigest(os.fsencode(os.path.normcase(target.name)))}"
     with locked(target.with_name(f"{stem}.lock"), path):
         fresh = target.with_name(f"{stem}.part")
@@ -151,6 +147,16 @@ def locked(lock_file: Path, output: Path) -> Iterator[None]:
         with suppress(OSError):  # on Windows it cannot go while it is open, and filelock removes it
             lock_file.unlink()
         lock.release()
+
+
+def check_file(path: Path) -> None:
+    """Raise an error unless the file `path` can be written to, or created."""
+    if path.is_dir():
+        raise NotAFileError(f"{path} is a folder; name a file for the output.")
+    if not is_stream(path):
+        if path.exists() and not os.access(path, os.W_OK):
+            raise AccessError(f"{path} is read-only; make it writable, or choose another output.")
+        check_writable(real_path(path).parent)
 
 
 def check_writable(folder: Path) -> None:

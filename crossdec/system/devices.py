@@ -7,8 +7,6 @@ import torch
 
 from crossdec.errors import InputError
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """Return the named device, or else the best one present. Apple's MPS is used only if it is named."""
@@ -24,9 +22,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def choose_dtype(name: str | torch.dtype | None = None) -> torch.dtype:
-    if name not in (None, *DTYPES, *DTYPES.values()):
-        raise InputError(f"dtype={name!r} must be one of {', '.join(DTYPES)}.")
-    return DTYPES[name] if isinstance(name, str) else name or torch.float32
+    return getattr(torch, name) if isinstance(name, str) else name or torch.float32
 
 
 def has_bfloat16(device: torch.device) -> bool:

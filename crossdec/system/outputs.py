@@ -45,6 +45,7 @@ class FolderKind:
     marks: tuple[str, ...]  # any of these shows an earlier output that has no record
     last: str | None = None  # readers start from this file, so it is valid only when the others are in place
     conflicts: tuple[str, ...] = ()  # left over, these would be read as part of the new output
+    signed: Callable[[Path], list[Path]] = lambda _: []  # finds the files whose content shows them to be ours
 
 
 @contextmanager
@@ -71,6 +72,8 @@ class ClaimedFolder:
     def __init__(self, path: Path, kind: FolderKind) -> None:
         self.path, self.kind = path, kind
         self.recorded_kind, self.files = _read_record(path)
+        if not self.recorded_kind:
+            self.files = {file.name: checksum(file) for file in kind.signed(path)}
 
     def check(self, overwrite: bool) -> None:
         """Refuse a folder that is not empty, unless `overwrite` is set and it holds an earlier output."""
@@ -155,10 +158,7 @@ class ClaimedFolder:
 
     def _save_record(self) -> None:
         record = {"format_version": FOLDER_RECORD_VERSION, "kind": self.kind.name, "files": self.files}
-        # A copy of the folder that is made of links has other files, and so needs a record of its own.
-        if (file := self.path / RECORD).is_symlink() or (file.exists() and file.stat().st_nlink > 1):
-            file.unlink()
-        with atomic.new_file(file) as opened:
+        with atomic.new_file(self.path / RECORD) as opened:
             opened.write(json.dumps(record, indent=2, sort_keys=True).encode() + b"\n")
 
 
@@ -169,12 +169,12 @@ def _read_record(folder: Path) -> tuple[str | None, dict[str, str]]:
         return None, {}
     try:
         record = json.loads(file.read_bytes())
-        newer = record["format_version"] > FOLDER_RECORD_VERSION
-        kind, files = (None, {}) if newer else (str(record["kind"]), dict(record["files"].items()))
+        if record["format_version"] > FOLDER_RECORD_VERSION:
+            raise ValueError("a newer format")
+        kind, files = str(record["kind"]), dict(record["files"].items())
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise FileError(f"{file} is damaged; delete it, which loses nothing but a list of files.") from error
-    if newer:
-        raise InputError(f"{folder} was written by a newer version; upgrade crossdec.")
+        remedy = "upgrade crossdec, or delete it, which loses nothing but a list of files"
+        raise FileError(f"{file} is damaged or of a newer version; {remedy}.") from error
     # The folder may have come from someone else, so a name must not lead out of it.
     paths = {name: PureWindowsPath(name) for name in files}
     inside = [name for name, path in paths.items() if not path.anchor and ".." not in path.parts]
@@ -212,9 +212,7 @@ def new_output(path: Path, *, overwrite: bool, merge: Merge | None = None) -> It
     It refuses before the block, and again after it, since somebody may save the file during a long run.
     """
     if path.suffix.lower() in ARCHIVES:
-        raise InputError(
-            f"{path} is named as an archive, which is not written; end it in .gz to compress it."
-        )
+        raise InputError(f"{path} is named as an archive; end it in .gz to compress it.")
     is_stream = atomic.is_stream(path)
     is_guarded = not (overwrite or is_stream)
     kept = merge.kept if merge else set

@@ -56,20 +56,19 @@ class Processes:
         """Yield each window's results, in order. Only the first process reads `windows` or gets results."""
         if self.count == 1:
             yield from map(work, windows)
-        elif self.is_first:
-            for window in windows:
-                yield self._share(work, _broadcast(window))
-            _broadcast(None)
-        else:
-            while (window := _broadcast(None)) is not None:
-                self._share(work, window)
-
-    def _share(self, work: Callable[[list[str]], list[Result]], window: list[str]) -> list[Result]:
+            return
         import torch.distributed as dist
 
-        shares: list[Any] = [None] * self.count
-        dist.all_gather_object(shares, work(window[self.rank :: self.count]))
-        return [shares[row % self.count][row // self.count] for row in range(len(window))]
+        unread = iter(windows)
+        while True:
+            sent = [next(unread, None) if self.is_first else None]
+            dist.broadcast_object_list(sent, src=0)
+            if (window := sent[0]) is None:
+                return
+            shares: list[Any] = [None] * self.count
+            dist.all_gather_object(shares, work(window[self.rank :: self.count]))
+            if self.is_first:
+                yield [shares[row % self.count][row // self.count] for row in range(len(window))]
 
 
 @contextmanager
@@ -88,11 +87,3 @@ def join_processes() -> Iterator[Processes]:
         yield Processes(dist.get_rank(), dist.get_world_size())
     finally:
         dist.destroy_process_group()
-
-
-def _broadcast(value: Any) -> Any:
-    import torch.distributed as dist
-
-    box = [value]
-    dist.broadcast_object_list(box, src=0)
-    return box[0]

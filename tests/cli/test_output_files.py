@@ -9,9 +9,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from originals import save_original, save_ours
+from running import DEMO, EN_FR, SMALL
 
 from crossdec import Translator
 from crossdec.cli import main
+from crossdec.pretrained import CORE_MARK, FORMER_CORE_FILES, core_files
 from crossdec.system.outputs import new_text_output
 
 ROOT = Path(__file__).parent.parent
@@ -104,6 +107,22 @@ def test_standard_input_is_not_replaced_even_if_crossdec_wrote_it(format, model,
         result = subprocess.run([*command, "--format", format], stdin=file, capture_output=True, text=True)
     assert result.returncode == 1 and "would replace its source" in result.stderr
     assert Path("out").read_text() == "[The car.]\n"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("command", ["convert", "export", "train"])
+def test_overwriting_a_model_without_a_record_leaves_none_of_its_code(command, model, tmp_path):
+    out, (own, *former) = save_ours(tmp_path / "out"), FORMER_CORE_FILES
+    (out / own).write_text("# Mine.")
+    for name in (*former, "my_copy.py"):
+        (out / name).write_bytes(CORE_MARK)
+    if command == "train":
+        arguments = [DEMO / "valid.tsv", *EN_FR, *SMALL, "--max-steps", 0, "--output"]
+    else:
+        arguments = [model if command == "export" else save_original("opus", tmp_path)]
+    assert main([command, *map(str, arguments), str(out), "--overwrite"]) == 0
+    needed = [] if command == "export" else [file.name for file in core_files()]
+    assert {file.name for file in out.glob("*.py")} == {own, "my_copy.py", *needed}
 
 
 @pytest.mark.parametrize("flag", ["--input", "--previous", "--glossary"])

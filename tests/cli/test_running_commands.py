@@ -92,6 +92,25 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
+        (["--output", "."], "is a folder"),
+        (["--output", ".", "--format", "markdown"], "is a folder"),
+        (["--output", "mine"], "no record of writing"),
+        (["--output", "mine/out", "--format", "po"], "cannot be written"),
+        (["--previous", "mine"], "take --previous"),
+        (["--n-best", "2", "--json"], "do not go together"),
+        (["--overwrite"], "does nothing without --output"),
+    ],
+)
+def test_a_mistake_is_refused_before_the_model_is_opened(arguments, words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine").write_text("kept")
+    assert main(["translate", "dog", "--model", "absent", *arguments]) == 1
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
         (["translate", "--protect", "("], "--protect takes regular expressions"),
         (["translate", "--beam-threshold", "nan"], "--beam-threshold must be at least 0"),
         (["serve", "--beams", "257"], "--beams must be at least 1 and at most 256"),

@@ -81,7 +81,7 @@ def test_only_an_untouched_card_is_replaced(tmp_path):
 def structure(text):
     """The kinds of Markdown element, and of Python node, in a card whose every free field is `text`."""
     config = CrossDecConfig(language_pairs=[[text, text]], language_token_ids={text: 5})
-    scores = {text: {"bleu": 1.0, "chrf": 2.0, "signature": text}}
+    scores = {text: {"bleu": 1.0, "chrf": 2.0, "exact": 3.0, "signature": text, "chrf_signature": text}}
     card = ModelCard(Card(config, scores=scores, license=text, base_model=f"/{text}").text())
     assert card.data.eval_results[0].dataset_name.endswith(text)
     blocks = MarkdownIt().enable(["table", "strikethrough"]).parse(card.text)

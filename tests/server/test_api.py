@@ -165,12 +165,11 @@ def test_a_bad_file_is_refused(client, name, size, status, words):
 def test_held_files_are_bounded_and_expire(monkeypatch):
     monkeypatch.setattr(app, "MAX_DOWNLOAD_BYTES", 3)
     with serving(Shouting()) as client:
-        address = upload(client, "a.txt", "text").json()["translatedFileUrl"]
-        assert upload(client, "b.txt", "text").status_code == 429
-        later = app.monotonic() + app.DOWNLOAD_SECONDS
-        monkeypatch.setattr(app, "monotonic", lambda: later)
+        with monkeypatch.context() as patch:
+            patch.setattr(app, "DOWNLOAD_SECONDS", 0)
+            address = upload(client, "a.txt", "text").json()["translatedFileUrl"]
         assert client.get(address).status_code == 404
-        assert upload(client, "b.txt", "text").status_code == 200
+        assert [upload(client, "b.txt", "text").status_code for _ in "12"] == [200, 429]
 
 
 def test_a_key_guards_every_route_that_takes_text():

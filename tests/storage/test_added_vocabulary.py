@@ -76,9 +76,7 @@ def test_an_added_language_survives_more_characters_and_saving(kind, code, tmp_p
     torch.testing.assert_close(label_logits(model, tokenizer, source, target), before)
 
 
-def test_our_own_tokenizer_knows_every_character_and_needs_no_tag(tmp_path):
+def test_our_own_tokenizer_knows_every_character(tmp_path):
     model, tokenizer = load_model(save_ours(tmp_path))
     assert not unknown_characters(tokenizer, NEW)
     assert add_characters(model, tokenizer, "ŋ") is tokenizer
-    with pytest.raises(ValueError, match="no language tags"):
-        add_language(model, tokenizer, "br")
