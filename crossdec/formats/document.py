@@ -137,6 +137,7 @@ class Document(ABC):
     def __init__(self, source: Source, languages: Languages) -> None:
         self.source, self.languages = source, languages
         self.passages: list[Passage] = []
+        self.changes: list[Edit] = []  # those that need no translation
         self.warnings: list[FileWarning] = []
         self.parse()
 
@@ -144,9 +145,12 @@ class Document(ABC):
     def parse(self) -> None:
         """Call `add` for each piece of text to translate."""
 
-    @abstractmethod
-    def edits(self) -> Iterable[Edit]:
-        """Return the changes that put the passages' translations into the source."""
+    def edits(self) -> Iterator[Edit]:
+        """Yield the changes that make the source its translation."""
+        yield from self.changes
+        for passage in self.passages:
+            if passage.escape and passage.is_changed:
+                yield Edit(passage.place, passage.spell(passage.escape))
 
     def add(self, line: int, source: Segment, start: int | None = None) -> Passage:
         """Return the passage of some text, which is translated if it has words or a number such as 1,500."""
@@ -203,10 +207,7 @@ class Text(Document):
 
     def parse(self) -> None:
         for number, line in enumerate(self.source.text.split("\n"), 1):
-            self.add(number, Segment.of([line]), self.source.line_starts[number - 1])
-
-    def edits(self) -> Iterator[Edit]:
-        return (Edit(line.place, line.spell(str)) for line in self.passages if line.is_changed)
+            self.add(number, Segment.of([line]), self.source.line_starts[number - 1]).escape = str
 
 
 def is_other_language(code: str | None, language: str | None) -> bool:

@@ -6,7 +6,6 @@ in its quotes, its entities, its addresses and the tags that it leaves implied.
 
 import html
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -14,7 +13,7 @@ from langcodes import Language
 
 from crossdec.formats import xml
 from crossdec.formats.document import Document, Edit, is_other_language
-from crossdec.formats.inline import ESCAPE, MAX_NESTING, WRAP, Passage, passages, split, words_of
+from crossdec.formats.inline import ESCAPE, MAX_NESTING, WRAP, Escape, Passage, passages, split, words_of
 from crossdec.text.segment import Kind, Piece, Segment, Span
 
 BLOCKS = {
@@ -79,12 +78,9 @@ class Html(Document):
     unencodable = "xmlcharrefreplace"
 
     def parse(self) -> None:
-        self._scanner = Scanner(self)
-        self._scanner.add_html(re.sub(TEMPLATE, blanked, self.source.text))
-        self._scanner.finish_html()
-
-    def edits(self) -> Iterator[Edit]:
-        return self._scanner.edits()
+        scanner = Scanner(self)
+        scanner.add_html(re.sub(TEMPLATE, blanked, self.source.text))
+        scanner.take(xml.escape)
 
 
 @dataclass(eq=False)
@@ -108,8 +104,6 @@ class Scanner:
         self.position = 0
         self.pieces: list[Piece] = []
         self.elements: list[Element] = []
-        self._passages: list[tuple[Passage, str | None]] = []  # each with its attribute's quote
-        self._changes: list[Edit] = []
 
     @property
     def is_hidden(self) -> bool:
@@ -161,7 +155,7 @@ class Scanner:
 
         return split(own, IN_TEXT.finditer(text), piece_for)
 
-    def take(self) -> list[Passage]:
+    def take(self, escape: Escape | None = None) -> list[Passage]:
         """Add the pieces so far to the document, and return their passages. Open elements stay open."""
         pieces, self.pieces = self.pieces, []
         for element in self.elements:
@@ -173,22 +167,14 @@ class Scanner:
                 if not (after[:1].islower() and (before[-1:].isalpha() or before.endswith(","))):
                     pieces[i] = replace(piece, kind=Kind.BREAK)
         page = Segment.of(pieces)
-        return self.add_passages(page, self.position - len(str(page)))
+        return self.add_passages(page, self.position - len(str(page)), escape)
 
-    def add_passages(self, text: Segment, start: int) -> list[Passage]:
+    def add_passages(self, text: Segment, start: int, escape: Escape | None = None) -> list[Passage]:
         line_at = self.document.source.line_at
-        return [self.document.add(line_at(at), passage, at) for at, passage in passages(text, start)]
-
-    def finish_html(self) -> None:
-        """Take the pieces so far, whose translation is to be written as HTML."""
-        self._passages += [(passage, None) for passage in self.take()]
-
-    def edits(self) -> Iterator[Edit]:
-        yield from self._changes
-        for passage, quote in self._passages:
-            if passage.is_changed:
-                parts = passage.spell(partial(_escape, quote=quote))
-                yield Edit(passage.place, ['"', *parts, '"'] if quote == "" else parts)
+        added = [self.document.add(line_at(at), passage, at) for at, passage in passages(text, start)]
+        for passage in added:
+            passage.escape = escape
+        return added
 
     def _start_tag(self, name: str, tag: str) -> None:
         ends = [*IMPLIED_ENDS.get(name, ())]
@@ -249,8 +235,7 @@ class Scanner:
             start, quote = self.position + found.start(group), {2: '"', 3: "'"}.get(group, "")
             # A bare value gets quotes, so it must be one passage.
             if quote or not IN_TEXT.search(found[group]):
-                own = self.add_passages(self.read_text(found[group], start), start)
-                self._passages += [(passage, quote) for passage in own]
+                self.add_passages(self.read_text(found[group], start), start, partial(_escape_value, quote))
 
     def _set_language(self, name: str, attributes: Attributes, values: dict[str, str]) -> None:
         """Make `lang` the target language, and `dir` its direction."""
@@ -264,10 +249,10 @@ class Scanner:
         if values.get("dir") in ("ltr", "rtl") and (changes or name in ("html", "body")):
             changes["dir"] = "rtl" if is_rtl else "ltr"
         elif is_rtl and "dir" not in values and (changes or name == "html"):
-            self._changes.append(Edit.insertion(self.position + 1 + len(name), ' dir="rtl"'))
+            self.document.changes.append(Edit.insertion(self.position + 1 + len(name), ' dir="rtl"'))
         for key, value in changes.items():
-            start, stop = attributes[key].span(attributes[key].lastindex or 0)
-            self._changes.append(Edit(slice(self.position + start, self.position + stop), [value]))
+            start, stop = (self.position + at for at in attributes[key].span(attributes[key].lastindex or 0))
+            self.document.changes.append(Edit(slice(start, stop), [value]))
 
 
 def blanked(code: re.Match[str]) -> str:
@@ -283,6 +268,7 @@ def entity(spelling: str) -> Span:
     return Span(spelling, Kind.WORD)
 
 
-def _escape(text: str, quote: str | None) -> str:
-    text = xml.escape(text)
-    return text if quote is None else text.replace(quote or '"', QUOTES[quote or '"'])
+def _escape_value(quote: str, text: str) -> str:
+    """Spell the text of an attribute's value, and give it quotes if it has none."""
+    text = xml.escape(text).replace(quote or '"', QUOTES[quote or '"'])
+    return text if quote else f'"{text}"'

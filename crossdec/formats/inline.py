@@ -35,6 +35,7 @@ class Passage:
     def __init__(self, line: int, source: Segment, start: int | None = None) -> None:
         """`start` is the position in the file, if the file spells the passage just as `str(source)`."""
         self.line, self.source, self.translation = line, source, source
+        self.escape: Escape | None = None  # with one, the document writes the translation into its `place`
         self.is_written = True  # if not, it is translated only to be compared, and gets no warnings
         text = _reading(source)
         self._before, self._core, self._after = source.cut(_trimmed(text, _pairs(source), 0, len(text)))

@@ -119,7 +119,6 @@ class Json(Catalogue):
         self._messages = {entry.span.start for entry in messages(entries)}
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
         self._categories = categories(self.languages.target_tag)
-        self._changes: list[Edit] = []
         self._translated: list[tuple[Entry, Passage]] = []
         # Each `_other`, with the keys to add before it and its text.
         self._plurals: list[tuple[Entry, list[str], str | Passage]] = []
@@ -136,7 +135,7 @@ class Json(Catalogue):
             text = self._quoted(value if isinstance(value, str) else str(value.translation))
             colon = self.source.text[(entry.key_span or entry.span).stop : entry.span.start]
             yield self._insert(entry, [f"{self._quoted(key)}{colon}{text}" for key in keys])
-        yield from self._changes
+        yield from self.changes
         for entry, items in self._lists:
             self._check_order(entry, items)
         for entry, passage in self._translated:
@@ -166,9 +165,9 @@ class Json(Catalogue):
         elif entry.kind == "object":
             self._merge_object(entry, old.members if old else [])
         elif entry.keys == LOCALE and tag and not (old and self.declared_target(None, old.text)):
-            self._changes.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
+            self.changes.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
         elif old:
-            self._changes.append(Edit(entry.span, [self._earlier_text[old.span]]))
+            self.changes.append(Edit(entry.span, [self._earlier_text[old.span]]))
             is_free = entry.span.start in self._messages or entry.keys[-1:] in (LOCALE, ("description",))
             if old.text != entry.text and not is_free:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
@@ -195,16 +194,16 @@ class Json(Catalogue):
         extra: list[str] = []
         for old in earlier.values():
             if old.keys in own:
-                self._changes.append(self._insert(own[old.keys], extra))
+                self.changes.append(self._insert(own[old.keys], extra))
                 extra = []
             else:
                 extra.append(self._earlier_text[old.start : old.span.stop])
         if entry.members:
             last = entry.members[-1]
             indent = self.source.indent_at(last.start)
-            self._changes.append(Edit.insertion(last.span.stop, *(f",{indent}{one}" for one in extra)))
+            self.changes.append(Edit.insertion(last.span.stop, *(f",{indent}{one}" for one in extra)))
         else:
-            self._changes.append(Edit.insertion(entry.span.start + 1, ", ".join(extra)))
+            self.changes.append(Edit.insertion(entry.span.start + 1, ", ".join(extra)))
 
     def _misfit(self, entry: Entry, old: Entry) -> str | None:
         """Say why an earlier value cannot stand for this one, if it cannot."""

@@ -24,6 +24,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
+from crossdec.formats import xml
 from crossdec.formats.document import Document, Edit, Source
 from crossdec.formats.html import TEMPLATE, Scanner, blanked
 from crossdec.formats.inline import ESCAPE, WRAP, Passage
@@ -128,7 +129,7 @@ class Markdown(Document):
             scanner.position = place.start
             if node.type == "html_block":
                 scanner.add_html(content)
-                scanner.finish_html()
+                scanner.take(xml.escape)
             elif not scanner.is_hidden:
                 frame = HEADINGS[parent.markup[0]] if parent.type == "heading_open" else "{}"
                 self._blocks.append(Block(place, None if parent.tag in ("td", "th") else frame))
@@ -136,7 +137,7 @@ class Markdown(Document):
             scanner.position = place.stop
 
     def edits(self) -> Iterator[Edit]:
-        yield from self._scanner.edits()
+        yield from super().edits()
         # A link to a heading's automatic anchor needs that anchor written out, once the heading has changed.
         links = set(map(unquote, FRAGMENT.findall(self.source.text))) - set(ANCHOR.findall(self.source.text))
         anchors = {_anchor_key(link): link for link in sorted(links)}

@@ -79,9 +79,9 @@ class Subtitles(Document):
     def cues(self, lines: list[str]) -> Iterator[Cue]:
         """Yield the cues that the file's lines hold."""
 
-    @abstractmethod
     def escape(self, source: str, text: str) -> str:
         """Return the translation of `source` as a cue must hold it."""
+        return xml.escape(text)
 
     def cue(self, number: int, line: str) -> Cue:
         """Return the cue that starts with this line of times."""
@@ -111,9 +111,17 @@ class Subtitles(Document):
         self._sentences = [(own, self.add(own[0].number, _joined(own))) for own in sentences]
 
     def edits(self) -> Iterator[Edit]:
+        """Cut each sentence's translation into its cues, and each cue's share into its lines."""
         for lines, passage in self._sentences:
-            if passage.is_changed:
-                yield from self._shared_out(lines, passage)
+            cues = [list(group) for _, group in groupby(lines, key=lambda line: line.cue)]
+            lengths = [sum(len(line.words) for line in own) for own in cues]
+            shares = _closed(_share_out(passage.translation, lengths))
+            escape = partial(self.escape, passage.source.text)
+            for i, own in enumerate(cues if passage.is_changed else ()):
+                # With fewer words than cues, the last words stay on the screen.
+                rows = _share_out(shares[min(i, len(shares) - 1)], [len(line.words) for line in own])
+                texts = (_with_times(passage, escape, *pair) for pair in zip(rows, own, strict=False))
+                yield Edit(slice(own[0].place.start, own[-1].place.stop), ["\n".join(texts)])
 
     def _line(self, cue: Cue, number: int, text: str) -> Line:
         frame = FRAME.fullmatch(text.rstrip())
@@ -149,18 +157,6 @@ class Subtitles(Document):
         first, *rest = re.findall(r"\w+", line.words)
         is_name = self._is_punctuated and (first in self._names or not rest)
         return line.cue is last.cue or (is_name and any(word.islower() for word in last.words.split()))
-
-    def _shared_out(self, lines: list[Line], passage: Passage) -> Iterator[Edit]:
-        """Cut a sentence's translation into its cues, and each cue's share into its lines."""
-        cues = [list(group) for _, group in groupby(lines, key=lambda line: line.cue)]
-        lengths = [sum(len(line.words) for line in own) for own in cues]
-        shares = _closed(_share_out(passage.translation, lengths))
-        escape = partial(self.escape, passage.source.text)
-        for i, own in enumerate(cues):
-            # With fewer words than cues, the last words stay on the screen.
-            rows = _share_out(shares[min(i, len(shares) - 1)], [len(line.words) for line in own])
-            text = "\n".join(_with_times(passage, escape, *pair) for pair in zip(rows, own, strict=False))
-            yield Edit(slice(own[0].place.start, own[-1].place.stop), [text])
 
 
 class Srt(Subtitles):
@@ -200,9 +196,6 @@ class Vtt(Subtitles):
             elif line.strip() and not is_prose and "-->" not in following:
                 self.warn(number, "skipped", "This text is outside any cue, so it is not translated.")
         yield from filter(None, [cue])
-
-    def escape(self, source: str, text: str) -> str:
-        return xml.escape(text)
 
 
 def _is_timing(line: str) -> bool:
