@@ -35,14 +35,16 @@ def migrate_recipe(settings: Stored, defaults: Stored, folder: Path) -> Stored:
     return recipe
 
 
-def migrate_plan(settings: Stored, weigh: Callable[[list[float]], list[float]]) -> Stored:
+def migrate_plan(settings: Stored, plan_with: Callable[..., Stored]) -> Stored:
     """Returns the plan in a settings.json in today's format.
 
-    `weigh` turns a weight for each corpus into one for each corpus in each of its directions.
+    `plan_with` returns the plan that the run would get today, with the options that it is given changed.
     """
     plan = settings["plan"]
-    if not plan.get("stages"):  # format 1 had one stage, which drew from all pairs by the given weights
-        weights = weigh(settings["recipe"]["--weights"] or [1.0] * len(settings["corpora"]))
-        stage = {"share": 1.0, "weights": weights, "chosen": [1.0] * len(weights), "passes": []}
-        plan = plan | {"stages": [stage]}
-    return plan
+    if plan.get("augment") is not None:
+        return plan
+    # Format 1 drew from all pairs by the given weights, and its only augmentation was placeholders.
+    weights = settings["recipe"]["--weights"] or [1.0] * len(settings["corpora"])
+    today = plan_with(weights=weights, select=False)
+    augment = {"placeholders": today["augment"]["placeholders"]}
+    return plan | {"epochs": today["epochs"], "stages": today["stages"], "augment": augment}

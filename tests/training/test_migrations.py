@@ -1,11 +1,21 @@
 """What earlier releases stored about a run, read as today's format."""
 
+import json
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
+import crossdec
+from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.errors import InputError
-from crossdec.training.migrations import SETTINGS_VERSION, migrate_checkpoint, migrate_plan, migrate_recipe
+from crossdec.training.migrations import SETTINGS_VERSION, migrate_checkpoint, migrate_recipe
+from crossdec.training.recipe.fitting import Monitor
+
+STORED = Path(__file__).parents[1] / "stored"
+SHAPE = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "ffn_dim": 16, "heads": 2}
+RUN = {"source_lang": "en", "target_lang": "fr", "learning_rate": 0.03, "dropout": 0, "clean": False, **SHAPE}
 
 
 @pytest.mark.parametrize(("version", "meant"), [({}, "starter-tatoeba"), ({"format_version": 2}, "starter")])
@@ -30,8 +40,36 @@ def test_a_run_of_a_newer_version_is_refused():
         migrate_recipe({"format_version": SETTINGS_VERSION + 1, "recipe": {}}, {}, Path("run"))
 
 
-@pytest.mark.parametrize(("given", "weights"), [(None, [1, 1, 1, 1]), ([1, 3], [1, 3, 1, 3])])
-def test_the_first_format_drew_from_all_pairs_by_the_given_weights(given, weights):
-    settings = {"corpora": ["a", "b"], "recipe": {"--weights": given}, "plan": {}}
-    (stage,) = migrate_plan(settings, lambda each: each + each)["stages"]  # in two directions
-    assert (stage["share"], stage["weights"], stage["chosen"]) == (1, weights, [1, 1, 1, 1])
+@pytest.mark.heavy
+@pytest.mark.parametrize(("weights", "shares"), [(None, ["75.0%", "25.0%"]), ([1, 9], ["25.0%", "75.0%"])])
+def test_the_first_format_drew_from_all_pairs_and_taught_only_placeholders(weights, shares, tmp_path, capsys):
+    corpora, folder = [tmp_path / "large.tsv", tmp_path / "small.tsv"], tmp_path / "run"
+    for file, count in zip(corpora, (30, 10), strict=True):
+        file.write_text("".join(f"{file.stem} {number:02}\tphrase {number:02}\n" for number in range(count)))
+    options = {"output": folder, "weights": weights, "max_steps": 1, "batch_tokens": 16, **RUN}
+    crossdec.train(corpora, **options)
+    settings = json.loads((folder / "settings.json").read_text())
+    settings["plan"] = json.loads((STORED / "version-1" / "settings.json").read_text())["plan"]
+    (folder / "settings.json").write_text(json.dumps(settings))
+    (folder / "train_results.json").unlink()
+    capsys.readouterr()
+
+    crossdec.train(corpora, resume=True, dry_run=True, **options)
+    *_, large, small, augmented = capsys.readouterr().out.splitlines()
+    for line, share in zip((large, small), shares, strict=True):
+        assert f"{share} of the text" in line
+        assert "best" not in line
+    assert augmented == f"Batches to augment: placeholders {DEFAULT_SHARES['placeholders']:.1%}."
+
+
+@pytest.mark.heavy
+def test_a_run_that_the_release_began_beside_a_model_keeps_it_until_the_end(tmp_path, monkeypatch):
+    folder = shutil.copytree(STORED / "version-2", tmp_path / "run")
+    settings = json.loads((folder / "settings.json").read_text())
+    (folder / "settings.json").write_text(json.dumps(settings | {"replaces_a_model": True}))
+    (folder / "model.safetensors").write_text("the earlier model")
+    monkeypatch.setattr(Monitor, "on_step_begin", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt):
+        crossdec.train(STORED / "pairs.tsv", output=folder, max_steps=102, resume=True, **RUN)
+    assert (folder / "model.safetensors").read_text() == "the earlier model"
+    assert json.loads((folder / "settings.json").read_text())["replaces_a_model"]

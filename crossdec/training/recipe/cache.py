@@ -5,17 +5,17 @@ import json
 import logging
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from numbers import Integral
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-import datasets
 import pyarrow as pa
 from filelock import FileLock
 from huggingface_hub import constants
@@ -26,8 +26,6 @@ from crossdec.system.atomic import new_folder
 from crossdec.system.outputs import private_cache
 
 logger = logging.getLogger(__name__)
-
-Report = list[tuple[int, str, Any]]  # log records: level, template and values
 
 FORMAT_VERSION = 3  # raise it when the same files would be prepared otherwise
 LIBRARIES = ("crossdec", "tokenizers", "transformers")  # a new version of one may prepare the text otherwise
@@ -53,11 +51,13 @@ class Cache:
         with FileLock(f"{folder}.lock"):  # a second process waits for the first one's result
             if (folder / REPORT).exists():
                 os.utime(folder)
-                replay(json.loads((folder / REPORT).read_bytes()))
+                for level, template, values in json.loads((folder / REPORT).read_bytes()):
+                    logger.log(level, template, *values)
                 return folder
-            with new_folder(folder) as fresh, recording() as report:
+            with new_folder(folder) as fresh, recording() as records:
                 build(fresh)
-                (fresh / REPORT).write_text(json.dumps(report, default=for_json), encoding="utf-8")
+                report = [(record.levelno, record.msg, record.args) for record in records]
+                (fresh / REPORT).write_text(json.dumps(report, default=str), encoding="utf-8")
         if root != self.scratch:
             remove_unused(root)
         return folder
@@ -103,41 +103,23 @@ def file_digests(files: Iterable[Path]) -> list[tuple[str, str]]:
 
 
 def write_table(file: Path, schema: pa.Schema, chunks: Iterable[pa.Table | pa.RecordBatch]) -> None:
+    """Writes an Arrow file that `Dataset.from_file` maps into memory, so that it may exceed memory."""
     with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
         for chunk in chunks:
             writer.write(chunk)
 
 
-def read_table(file: Path) -> datasets.Dataset:
-    """Maps an Arrow file into memory, so that it may be larger than memory."""
-    return datasets.Dataset.from_file(str(file))
-
-
 @contextmanager
-def recording() -> Iterator[Report]:
+def recording() -> Iterator[list[logging.LogRecord]]:
     """Holds back the package's messages until the end. It keeps all, for a later run that shows more."""
-    report: Report = []
-
-    class Recorder(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            report.append((record.levelno, str(record.msg), record.args or ()))
-
-    package = logging.getLogger("crossdec")
+    package, recorder = logging.getLogger("crossdec"), BufferingHandler(sys.maxsize)
     level, handlers, propagate = package.level, package.handlers, package.propagate
     package.setLevel(logging.INFO)
-    package.handlers, package.propagate = [Recorder()], False
+    package.handlers, package.propagate = [recorder], False
     try:
-        yield report
+        yield recorder.buffer
     finally:
         package.setLevel(level)
         package.handlers, package.propagate = handlers, propagate
-        replay(report)
-
-
-def replay(report: Report) -> None:
-    for level, template, values in report:
-        logger.log(level, template, *values)
-
-
-def for_json(value: Any) -> int | str:
-    return int(value) if isinstance(value, Integral) else str(value)
+        for record in recorder.buffer:
+            logger.log(record.levelno, record.msg, *record.args or ())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from datasets import Dataset
 from xxhash import xxh3_64
 
 from crossdec.configuration import CrossDecConfig
@@ -20,7 +21,7 @@ from crossdec.data.readers import LanguagesAbsent
 from crossdec.errors import InputError
 from crossdec.system.options import ReadingOptions
 from crossdec.text.languages import find_language
-from crossdec.training.recipe.cache import Cache, file_digests, read_table, write_table
+from crossdec.training.recipe.cache import Cache, file_digests, write_table
 from crossdec.training.recipe.options import Options
 
 logger = logging.getLogger(__name__)
@@ -28,13 +29,14 @@ logger = logging.getLogger(__name__)
 Languages = tuple[str, str]
 NO_LANGUAGES: Languages = ("source", "target")
 TEXT = "text.arrow"
-AUDITED = 3  # corpora, since each takes some seconds
+AUDITED = 3  # of the largest corpora, since each takes some seconds
 
 
 @dataclass(frozen=True)
 class Corpora:
     """The text of a run, cleaned and split, and the cache for what is made from it."""
 
+    directions: list[Languages]  # in the user's order
     train: list[Pairs]  # each corpus in each direction that it has
     origins: list[int]  # for each of those, the corpus's place among those that the user named
     valid: list[Pairs]
@@ -64,7 +66,7 @@ class Corpora:
 
     @property
     def translating(self) -> bool:
-        return self.train[0].languages != NO_LANGUAGES
+        return self.directions != [NO_LANGUAGES]
 
     @property
     def task(self) -> str:
@@ -127,7 +129,8 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
         if not len(pairs):
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
     if translating:
-        audit(as_read, cache)
+        for pairs in sorted(as_read, key=lambda pairs: -pairs.size)[:AUDITED]:
+            audit(pairs, cache)
 
     named = distinct_corpora(options.valid or [], encoding=options.encoding)
     valid = [pairs for location in named for pairs in read(location, directions, options, cache)]
@@ -142,19 +145,12 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
             valid.append(held)
     if options.clean:
         train = [drop_overlap(pairs, valid, either_side=translating) for pairs in train]
-    return Corpora(train, origins, valid, given_valid, cache)
+    return Corpora(directions, train, origins, valid, given_valid, cache)
 
 
-def audit(corpora: list[Pairs], cache: Cache) -> None:
-    """Warns if a sample of one of the largest corpora looks misaligned or dirty."""
-
-    def check(pairs: Pairs) -> None:
-        cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
-
-    for pairs in sorted(corpora, key=lambda pairs: -pairs.size)[:AUDITED]:
-        check(pairs)
-    if len(corpora) > AUDITED:
-        logger.info("Only the %d largest corpora were audited; crossdec corpus --audit checks any.", AUDITED)
+def audit(pairs: Pairs, cache: Cache) -> None:
+    """Warns if a sample of a corpus looks misaligned or dirty."""
+    cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
 
 
 def read(location: str, directions: list[Languages], options: Options, cache: Cache) -> list[Pairs]:
@@ -202,4 +198,4 @@ def read_direction(location: str, name: str, direction: Languages, options: Opti
     files = [file for file in corpus_files(location, encoding=options.encoding) if file.is_file()]
     key = [location, reading, file_digests(files)]
     folder = cache.entry("corpus", key, sum(file.stat().st_size for file in files), build)
-    return Pairs.whole(name, read_table(folder / TEXT), direction, Measures.load(folder))
+    return Pairs.whole(name, Dataset.from_file(str(folder / TEXT)), direction, Measures.load(folder))

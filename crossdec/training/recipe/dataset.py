@@ -8,9 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
 import pyarrow as pa
+from datasets import Dataset, concatenate_datasets
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.data.cleaning import Pairs
@@ -20,7 +20,7 @@ from crossdec.data.word_encoder import IDS, WordEncoder
 from crossdec.direction import Direction
 from crossdec.errors import InputError
 from crossdec.text.form import plain
-from crossdec.training.recipe.cache import digest, file_digests, read_table, write_table
+from crossdec.training.recipe.cache import digest, file_digests, write_table
 from crossdec.training.recipe.corpora import Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Stage
@@ -75,14 +75,11 @@ class Encoding:
 
     def encode(self, sources: list[str], targets: list[str]) -> pa.RecordBatch:
         if words := self.word_encoder:
-            sides = [words(sources, *self.frames[0]), words(targets, *self.frames[1])]
+            inputs, labels = words(sources, *self.frames[0]), words(targets, *self.frames[1])
         else:
-            direction, tokenizer = self.direction, self.tokenizer
-            sides = [
-                direction.encode_sources(tokenizer, sources),
-                direction.encode_targets(tokenizer, targets),
-            ]
-        return pa.record_batch(sides, schema=SCHEMA)
+            inputs = self.direction.encode_sources(self.tokenizer, sources)
+            labels = self.direction.encode_targets(self.tokenizer, targets)
+        return pa.record_batch([inputs, labels], schema=SCHEMA)
 
     def write(self, pairs: Pairs, file: Path) -> Pairs:
         """Writes the ids of the pairs that a model can learn from, and returns those pairs."""
@@ -138,12 +135,12 @@ def with_rows(rows: pa.RecordBatch, new: dict[int, tuple[list[int], list[int]]])
 class Encoded:
     """The token ids of a run. The lists follow those of `Corpora`."""
 
-    train: list[datasets.Dataset]
+    train: list[Dataset]
     keys: list[str]  # equal only for the same ids
-    valid: list[datasets.Dataset]
+    valid: list[Dataset]
     valid_pairs: list[Pairs]  # in the order of their ids: by length, so that a batch's sentences end together
 
-    def validation(self, stride: int) -> tuple[list[Pairs], datasets.Dataset]:
+    def validation(self, stride: int) -> tuple[list[Pairs], Dataset]:
         """Returns the validation sets and all of their ids, with one pair in `stride` of a large set."""
         sets, rows = [], []
         for pairs, ids in zip(self.valid_pairs, self.valid, strict=True):
@@ -152,7 +149,7 @@ class Encoded:
                 logger.info("%s: validating on %s of its pairs, to save time.", pairs.name, f"{len(pairs):,}")
             sets.append(pairs)
             rows.append(ids)
-        return sets, datasets.concatenate_datasets(rows)
+        return sets, concatenate_datasets(rows)
 
 
 def encode_corpora(corpora: Corpora, encodings: dict[Languages, Encoding]) -> Encoded:
@@ -166,7 +163,7 @@ def encode_corpora(corpora: Corpora, encodings: dict[Languages, Encoding]) -> En
     def add(pairs: Pairs, encoding: Encoding) -> None:
         key = digest([pairs.name, pairs.key, type(tokenizer).__name__, vocabulary, encoding.key()])
         folder = cache.entry("ids", key, pairs.size, lambda new: encoding.write(pairs, new / IDS_FILE))
-        encoded.train.append(read_table(folder / IDS_FILE))
+        encoded.train.append(Dataset.from_file(str(folder / IDS_FILE)))
         encoded.keys.append(key)
 
     for pairs in corpora.train:
@@ -176,7 +173,7 @@ def encode_corpora(corpora: Corpora, encodings: dict[Languages, Encoding]) -> En
         limit = encoding.direction.config.max_position_embeddings
         encoding = replace(encoding, limit=limit, mask_variables=False, drop_invented=False)
         encoded.valid_pairs.append(encoding.write(pairs[pairs.sizes[:, 0].argsort(kind="stable")], file))
-        encoded.valid.append(read_table(file))
+        encoded.valid.append(Dataset.from_file(str(file)))
     return encoded
 
 
@@ -201,7 +198,7 @@ def plan_stages(options: Options, corpora: Corpora, epochs: float) -> list[Stage
 
 
 def pair_weights(
-    corpora: Corpora, temperature: float, given: Sequence[float] | None, epochs: float = 1
+    corpora: Corpora, temperature: float, given: Sequence[float] | None, epochs: float
 ) -> list[float]:
     """Returns how often an epoch draws a pair of each entry of `corpora.train`.
 
@@ -230,7 +227,7 @@ def pair_weights(
     return (np.array(weights) * counts.sum() / (counts * weights).sum()).tolist()
 
 
-def mix(corpora: Corpora, ids: Encoded, stages: list[Stage], vocab_size: int) -> datasets.Dataset:
+def mix(corpora: Corpora, ids: Encoded, stages: list[Stage], vocab_size: int) -> Dataset:
     """Returns the training ids in one dataset, with a column of weights for each stage."""
     parts = []
     for index, rows in enumerate(ids.train):
@@ -239,8 +236,8 @@ def mix(corpora: Corpora, ids: Encoded, stages: list[Stage], vocab_size: int) ->
         columns = [(places < stage.chosen[index]) * stage.weights[index] for stage in stages]
         weights = pa.table(columns, WEIGHT_COLUMNS[: len(stages)])
         write_table(file := corpora.cache.scratch / f"weights-{index}.arrow", weights.schema, [weights])
-        parts.append(datasets.concatenate_datasets([rows, read_table(file)], axis=1))
-    return datasets.concatenate_datasets(parts)
+        parts.append(concatenate_datasets([rows, Dataset.from_file(str(file))], axis=1))
+    return concatenate_datasets(parts)
 
 
 def ranks(corpora: Corpora, ids: Encoded, index: int, vocab_size: int) -> np.ndarray:
@@ -249,7 +246,7 @@ def ranks(corpora: Corpora, ids: Encoded, index: int, vocab_size: int) -> np.nda
     named = [at for at in range(corpora.given_valid) if corpora.valid[at].languages == pairs.languages]
 
     def build(folder: Path) -> None:
-        like = datasets.concatenate_datasets([ids.valid[at] for at in named]) if named else None
+        like = concatenate_datasets([ids.valid[at] for at in named]) if named else None
         np.save(folder / RANKS_FILE, usefulness(ids.train[index], like, vocab_size))
 
     key = [ids.keys[index], [corpora.valid[at].key for at in named]]

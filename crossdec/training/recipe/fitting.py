@@ -10,18 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import datasets
 import numpy as np
 from accelerate.utils.memory import should_reduce_batch_size
+from datasets import Dataset
 from tqdm.contrib.logging import logging_redirect_tqdm
-from transformers import (
-    EvalPrediction,
-    PreTrainedTokenizerBase,
-    TrainerCallback,
-    TrainerControl,
-    TrainerState,
-)
-from transformers.integrations import INTEGRATION_TO_CALLBACK, get_available_reporting_integrations
+from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback, TrainerState
+from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
 from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
@@ -34,17 +28,13 @@ from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.recipe.corpora import NO_LANGUAGES
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import (
-    Hardware,
-    Plan,
-    number_format,
-    retention_slowdown,
-    validation_interval,
-)
+from crossdec.training.recipe.plan import MANY_EPOCHS, Hardware, Plan, number_format, retention_slowdown
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.translation.metrics import TranslationMetrics
 
 logger = logging.getLogger(__name__)
+
+Figures = dict[str, float]  # one of Trainer's evaluations
 
 # Some of the time budget is kept for saving the model and leaving.
 CLOSING_SECONDS, SAVED_WEIGHTS_PER_SECOND = 5.0, 20e6
@@ -55,22 +45,26 @@ METRICS = ("bleu", "chrf", "exact")
 
 def check_loggers(names: Sequence[str]) -> None:
     """Refuses a `report_to` that transformers would fail on only once the corpora are prepared."""
-    for name in set(names) - {"all", "none"}:
-        if name not in INTEGRATION_TO_CALLBACK:
-            raise InputError(f"`report_to` must be one of {', '.join(INTEGRATION_TO_CALLBACK)}, not {name}.")
-        if name not in get_available_reporting_integrations():
-            raise InputError(f"`report_to={name}` needs that logger's package; install it and set it up.")
-    if len(names) > 1 and {"all", "none"} & set(names):
-        raise InputError("`report_to` takes all or none only on its own.")
+    installed = get_available_reporting_integrations()
+    if list(names) not in (["all"], ["none"]) and set(names) - set(installed):
+        raise InputError(
+            f"`report_to` must be one of the installed loggers ({', '.join(installed) or 'there are none'}), "
+            f"not {', '.join(names)}; install the logger's package and set it up."
+        )
+
+
+def validation_interval(options: Options, plan: Plan) -> float:
+    """Returns the steps between validations, or the share of the time if only minutes limit the run."""
+    # Over many epochs a model may pass its best, and more validations find that point more closely.
+    times = 20 if options.patience else 10 if plan.epochs >= MANY_EPOCHS and not options.max_steps else 5
+    if options.max_steps:
+        return min(max(math.ceil(options.max_steps / times), 1000 // times), 2000)
+    minutes = options.time_limit or 1.0
+    return (1 / 8 if options.patience else 1 / 2) if minutes < 2.5 else min(1 / times, 10 / minutes)
 
 
 def training_arguments(
-    options: Options,
-    plan: Plan,
-    hardware: Hardware,
-    config: CrossDecConfig,
-    valid: datasets.Dataset,
-    place: Path,
+    options: Options, plan: Plan, hardware: Hardware, config: CrossDecConfig, valid: Dataset, place: Path
 ) -> CrossDecTrainingArguments:
     """Returns the trainer's arguments, for a run that writes its checkpoints into `place`."""
     dtype, every = number_format(options, plan.shape, hardware), validation_interval(options, plan)
@@ -161,8 +155,8 @@ class Validation:
             figures |= {f"{metric}_{key}": score[metric] for key, score in scores.items()}
         return figures
 
-    def by_direction(self, figures: dict[str, float]) -> dict[str, dict[str, Any]]:
-        """Returns one of Trainer's evaluations as each direction's scores, with their signatures."""
+    def by_direction(self, figures: Figures) -> dict[str, dict[str, Any]]:
+        """Returns each direction's scores, with their signatures."""
         scores = {}
         for direction, metrics in self.metrics.items():
             signatures = metrics.compute(predictions=[""], references=[""])  # they do not depend on the text
@@ -176,11 +170,11 @@ class Monitor(TrainerCallback):
     def __init__(self, options: Options, folder: OutputFolder) -> None:
         self.options, self.folder = options, folder
 
-    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+    def on_step_end(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if self.options.save_steps and state.global_step % self.options.save_steps == 0:
             control.should_save = True
 
-    def on_save(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
+    def on_save(self, args: Any, state: TrainerState, control: Any, **kwargs: Any) -> None:
         if state.is_world_process_zero:
             self.folder.write_log(state.log_history)
         # The validations since the best are counted in the log, so that the count survives resuming.
@@ -233,19 +227,15 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
     return results
 
 
-def report_change(
-    before: dict[str, float], after: dict[str, float], metric: str, parts: dict[str, str]
-) -> None:
+def report_change(before: Figures, after: Figures, metric: str, parts: dict[str, str]) -> None:
     """Logs BLEU before and after fine-tuning, and warns of each score that got worse."""
     logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
-    scores = {metric: "all validation pairs"}
+    scores = dict.fromkeys([metric, "bleu"], "all validation pairs")
     if len(parts) > 1:
         for key, name in parts.items():
             old, new = before[f"eval_bleu_{key}"], after[f"eval_bleu_{key}"]
             logger.info("  %s: %.2f before and %.2f after.", name, old, new)
             scores[f"bleu_{key}"] = name
-    else:
-        scores["bleu"] = "all validation pairs"
     for score, name in scores.items():
         old, new = before[f"eval_{score}"], after[f"eval_{score}"]
         if new > old if score == "loss" else new < old:

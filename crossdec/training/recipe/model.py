@@ -39,11 +39,7 @@ LOST = "The tokenizer turns these into <unk>: %s."
 
 
 def initial_model(
-    base: tuple[Model, PreTrainedTokenizerBase] | None,
-    options: Options,
-    plan: Plan,
-    corpora: Corpora,
-    languages: list[Languages],
+    base: tuple[Model, PreTrainedTokenizerBase] | None, options: Options, plan: Plan, corpora: Corpora
 ) -> tuple[Model, PreTrainedTokenizerBase, dict[Languages, Direction]]:
     """Returns the model to train, its tokenizer, and how it is told each direction."""
     set_seed(options.seed)
@@ -51,7 +47,7 @@ def initial_model(
         model, tokenizer = base[0], adapt_model(*base, options, plan, corpora)
     else:
         model, tokenizer = new_model(options, plan, corpora)
-    tokenizer, directions = teach_languages(model, tokenizer, languages, options)
+    tokenizer, directions = teach_languages(model, tokenizer, corpora.directions, options)
     if plan.only_decoder:  # what the cut left whole needs no gradients, and then cannot forget
         for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
             module.requires_grad_(False)
@@ -71,8 +67,7 @@ def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, Pr
                 f"The corpus is too small for that `vocab_size`: it gives {len(tokenizer):,} tokens."
             )
     shape = plan.shape
-    placeholders = corpora.translating if plan.augment is None else plan.augment["placeholders"]
-    taught = placeholders and options.max_steps != 0
+    taught = plan.augment["placeholders"] and options.max_steps != 0
     start = tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
     config = CrossDecConfig(
         vocab_size=max(tokenizer.get_vocab().values()) + 1,
@@ -150,7 +145,7 @@ def lost_characters(tokenizer: PreTrainedTokenizerBase, corpora: Corpora) -> Cou
 def translates(config: CrossDecConfig, corpora: Corpora) -> bool:
     """Whether a model takes all of the corpora's directions already."""
     try:
-        directions = (choose_direction(config, *pairs.languages) for pairs in corpora.train)
+        directions = (choose_direction(config, *languages) for languages in corpora.directions)
         return corpora.translating and all(direction.translates for direction in directions)
     except InputError:
         return False

@@ -13,18 +13,7 @@ from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.errors import InputError
 from crossdec.storage.folder import STARTERS, resolve_starter
 from crossdec.system import options as shared
-from crossdec.system.options import (
-    REQUIRED,
-    Choice,
-    Number,
-    OrOff,
-    Several,
-    Whole,
-    items,
-    option,
-    switch,
-    text,
-)
+from crossdec.system.options import Choice, Number, OrOff, Several, Whole, items, option, switch, text
 from crossdec.training import AVERAGE_LAST, DECAY_SHARE, LABEL_SMOOTHING, WARMUP_STEPS
 
 DEFAULT_MINUTES = 10.0
@@ -94,13 +83,13 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
 
     # Resuming compares the corpora by their content, so their names are not among the stored options.
     corpora: list[str] = option(
-        REQUIRED,
+        shared.REQUIRED,
         Several(text, "CORPUS"),
         "a file, the prefix of two aligned files, or hf:owner/name",
         flag="corpora",
         stored=False,
     )
-    output: Path = option(REQUIRED, shared.path, "the finished model's folder", metavar="DIR", stored=False)
+    output: Path = option(shared.REQUIRED, shared.path, "the model's folder", metavar="DIR", stored=False)
     dry_run: bool = option(False, switch, "print the plan, and train nothing", stored=False)
     dtype: str | None = option(
         None, shared.DTYPE, "number format (default: bfloat16 where it is fast)", tags=[STEPS, REVERSE]

@@ -15,7 +15,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from safetensors import SafetensorError
 from transformers.trainer import TRAINER_STATE_NAME
 
 from crossdec.errors import ExistsError, FileError
@@ -74,11 +73,8 @@ class OutputFolder:
             try:
                 yield
             finally:
-                if (
-                    self.is_staged
-                    and self.run != earlier
-                    and not (checkpoints(self.run) or run_files(self.run))
-                ):
+                new_stage = self.is_staged and self.run != earlier
+                if new_stage and not (checkpoints(self.run) or run_files(self.run)):
                     (self.run / SETTINGS).unlink(missing_ok=True)  # it failed with nothing to resume from
                 self.delete_stages_without_a_run()
 
@@ -87,9 +83,6 @@ class OutputFolder:
 
     def settings(self) -> dict[str, Any]:
         return read_settings(self.run)
-
-    def has_model(self) -> bool:
-        return (self.path / "config.json").exists()
 
     def finished(self) -> bool:
         return bool(read_json(self.run / RESULTS).get("finished"))
@@ -177,13 +170,10 @@ class OutputFolder:
                 for entry in sorted(peak.iterdir()):
                     archive.write(entry, entry.name)
         moving = [self.run / SETTINGS, *run_files(self.run)] if self.is_staged else []
-        try:
-            with self.output.replacing(keep=[] if moving else [SETTINGS, *RUN_FILES]) as scratch:
-                yield scratch
-                for source in moving:
-                    shutil.copyfile(source, scratch / source.name)
-        except SafetensorError as error:
-            raise FileError(f"Could not write the model to {self.path} ({error}).") from error
+        with self.output.replacing(keep=[] if moving else [SETTINGS, *RUN_FILES]) as scratch:
+            yield scratch
+            for source in moving:
+                shutil.copyfile(source, scratch / source.name)
         run, self.run = self.run, self.path
         self.write_text(RESULTS, as_json(results))
         if moving:

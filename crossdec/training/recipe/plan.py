@@ -119,11 +119,11 @@ class Plan:
     weight_decay: float
     batch_tokens: int  # of one update, over all processes
     batch_parts: int
+    epochs: float  # expected
+    augment: dict[str, float]  # the share of the batches for each kind
     reverse_first: float = 0.0
     consistency_after: float | None = None
-    epochs: float = 0.0  # expected
     stages: list[Stage] = field(default_factory=list)
-    augment: dict[str, float] | None = None  # None leaves the text as it is, but for placeholders
     add_characters: bool = False
     retain: float = 0.0  # the original's share of the finished weights
     only_decoder: bool = False  # whether the encoder and the embeddings are frozen
@@ -162,16 +162,6 @@ def number_format(options: Options, shape: Shape, hardware: Hardware) -> str:
     return options.dtype or ("bfloat16" if hardware.bfloat16 and repays else "float32")
 
 
-def validation_interval(options: Options, plan: Plan) -> float:
-    """Returns the steps between validations, or the share of the time if only minutes limit the run."""
-    # Over many epochs a model may pass its best, and more validations find that point more closely.
-    times = 20 if options.patience else 10 if plan.epochs >= MANY_EPOCHS and not options.max_steps else 5
-    if options.max_steps:
-        return min(max(math.ceil(options.max_steps / times), 1000 // times), 2000)
-    minutes = options.time_limit or 1.0
-    return (1 / 8 if options.patience else 1 / 2) if minutes < 2.5 else min(1 / times, 10 / minutes)
-
-
 def retention_slowdown(options: Options, retain: float, *, muon: bool) -> float:
     """Returns the factor by which retention lowers the planned rate, since smaller steps forget less.
 
@@ -197,24 +187,18 @@ class Planner:
         """Plans the largest shape that the corpus can fill, the budget can train and the device can hold."""
         options, hardware, corpus_tokens = self.options, self.hardware, self.corpus_tokens
         large = self.translating and corpus_tokens >= LARGE_CORPUS
-        shapes = DEEP_ENCODERS if large else [PRESETS[name] for name in ("big", "base", "small", "tiny")]
+        shapes = [*DEEP_ENCODERS] if large else [PRESETS[name] for name in ("big", "base", "small", "tiny")]
         if options.preset:
             shapes = [PRESETS[options.preset]]
         elif width := options.d_model:  # a wider shape's heads would not suit it
-            *wider, narrowest = shapes
-            shapes = [
-                *(each for each in wider if each.d_model <= width and width % each.heads == 0),
-                narrowest,
-            ]
+            shapes[:-1] = [each for each in shapes[:-1] if each.d_model <= width and width % each.heads == 0]
         overrides = {name: getattr(options, name) for name in vars(shapes[0]) if options.is_given(name)}
         tokens_per_weight = 8 if large else 4
         for shape in shapes:
             shape = replace(shape, **overrides)
             # More text supports more pieces, but the output layer must not outweigh the rest of the model.
-            most = max(8000, 31.25 * shape.d_model) if large else 62.5 * shape.d_model
-            suited = min(
-                max(round(8 * math.sqrt(corpus_tokens), -3), 1000), most, 62.5 * shape.d_model, 32000
-            )
+            most = min(62.5 * shape.d_model, max(8000, 31.25 * shape.d_model) if large else math.inf, 32000)
+            suited = min(max(round(8 * math.sqrt(corpus_tokens), -3), 1000), most)
             plan = self.for_shape(shape, tokenizer_size or options.vocab_size or int(suited))
             trained = plan.epochs * corpus_tokens >= tokens_per_weight * shape.weights
             needed = BYTES_PER_WEIGHT * (shape.weights + shape.d_model * plan.vocab_size)

@@ -18,7 +18,7 @@ from accelerate import PartialState
 from accelerate.utils import patch_environment
 
 from crossdec.data.augmentation import Augmenter
-from crossdec.errors import InputError, InputTypeError
+from crossdec.errors import InputError
 from crossdec.hub.card import Card
 from crossdec.storage.loading import load_model, read_tokenizer, save_model
 from crossdec.storage.shortlist import Shortlist
@@ -33,7 +33,7 @@ from crossdec.training.recipe.corpora import choose_languages, prepare_corpora
 from crossdec.training.recipe.model import cut_decoder, initial_model, length_limit, translates, with_lora
 from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format, validation_interval
+from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
 from crossdec.training.recipe.shortlist import learn_from_run
 from crossdec.training.trainer import CrossDecTrainer
 
@@ -58,13 +58,9 @@ def train(corpus: Location | Sequence[Location], *, output: Location, **options:
         The model folder. Reports go to the logger "crossdec", at level INFO.
     """
     started = time.monotonic()
-    given: dict[str, Any] = {"corpora": corpus, "output": output}
-    for keyword, value in options.items():
-        name = "base" if keyword in ("from", "from_") else keyword
-        if name in given:
-            raise InputTypeError(f"train() got `{name}` twice.")
-        given[name] = value
-    return run_training(Options.from_keywords(given), started)
+    base = {"base": options.pop("from_")} if "from_" in options else {}
+    keywords = dict(corpora=corpus, output=output, **base, **options)  # which refuses a keyword given twice
+    return run_training(Options.from_keywords(keywords), started)
 
 
 def run_training(options: Options, started: float) -> Path:
@@ -102,8 +98,8 @@ class Run:
             cut_decoder(self.base[0], options.decoder_layers)
         self.options = options = synthetic.with_teachers_tokenizer(options)
         self.hardware, self.folder = hardware, folder
-        self.languages = choose_languages(options, self.base[0].config if self.base else None)
-        self.corpora = prepare_corpora(options, self.languages, cache)
+        directions = choose_languages(options, self.base[0].config if self.base else None)
+        self.corpora = prepare_corpora(options, directions, cache)
         if options.max_steps != 0:
             self.corpora = synthetic.add_synthetic_pairs(options, self.corpora, folder, run_training)
 
@@ -115,9 +111,9 @@ class Run:
             logger.info("%s holds no run to resume, so a new one starts.", folder.path)
         self.warn_of_idle_options()
 
-    def new_plan(self) -> Plan:
-        """Plans the training for the time that the synthetic pairs leave."""
-        options, corpora = self.options, self.corpora
+    def new_plan(self, **changes: Any) -> Plan:
+        """Plans the training for the time that the synthetic pairs leave, with any `changes` of options."""
+        options, corpora = replace(self.options, **changes), self.corpora
         training = replace(options, minutes=options.minutes_for(1 - synthetic.time_share(options)))
         planner = Planner(training, self.hardware, corpora.size, corpora.translating)
         if self.base:
@@ -146,9 +142,8 @@ class Run:
                 "train on from its model with `base`."
             )
         self.longer = bool(growth)
-        weigh = partial(dataset.pair_weights, corpora, options.temperature)
-        plan = Plan.from_dict(migrate_plan(stored, weigh))
-        if growth and plan.epochs:
+        plan = Plan.from_dict(migrate_plan(stored, lambda **changes: asdict(self.new_plan(**changes))))
+        if growth:
             epochs = growth * plan.epochs
             return replace(plan, epochs=epochs, stages=dataset.plan_stages(options, corpora, epochs))
         return plan
@@ -156,8 +151,8 @@ class Run:
     def warn_of_idle_options(self) -> None:
         """Says which of the given options can change nothing in this run."""
         options, plan, train = self.options, self.plan, self.corpora.train
-        one_corpus, one_direction = len(options.corpora) == 1, len({pairs.languages for pairs in train}) == 1
-        validations = math.ceil((options.max_steps or 1) / validation_interval(options, plan))
+        one_corpus, one_direction = len(options.corpora) == 1, len(self.corpora.directions) == 1
+        validations = math.ceil((options.max_steps or 1) / fitting.validation_interval(options, plan))
         same_pairs = options.final_share and not options.final_weights and min(plan.stages[-1].chosen) == 1
         rules = [
             ("patience", (options.patience or 0) + 1 >= validations, "the run has too few validations"),
@@ -178,29 +173,26 @@ class Run:
         lines = [f"Plan: {plan}; on {hardware.device} in {number_format(options, plan.shape, hardware)}."]
         if options.max_steps == 0:
             return lines[0]
-        if plan.epochs:
-            lines += dataset.describe_mix(self.corpora, plan.stages, plan.epochs)
+        lines += dataset.describe_mix(self.corpora, plan.stages, plan.epochs)
         if options.dry_run and not options.resume and (share := synthetic.time_share(options)):
             takes = f", in up to {share:.0%} of its time" if options.time_limit else ""
             lines.append(f"The run first makes synthetic pairs{takes}, and then plans again with them.")
-        if plan.augment is not None:
-            shares = ", ".join(f"{kind} {share:.1%}" for kind, share in plan.augment.items() if share)
-            lines.append(f"Batches to augment: {shares or 'none'}.")
-        return "\n".join(lines)
+        shares = ", ".join(f"{kind} {share:.1%}" for kind, share in plan.augment.items() if share)
+        return "\n".join([*lines, f"Batches to augment: {shares or 'none'}."])
 
     def make_trainer(self) -> CrossDecTrainer:
         """Makes the model, its dataset and its shortlist, and returns the model's trainer."""
         options, plan, corpora = self.options, self.plan, self.corpora
-        model, tokenizer, directions = initial_model(self.base, options, plan, corpora, self.languages)
+        model, tokenizer, directions = initial_model(self.base, options, plan, corpora)
         config, limit = model.config, length_limit(options, model.config)
         size = max(config.vocab_size, config.target_vocab_size)
         weights = model.num_parameters()
         logger.info(f"The model has {size:,} tokens in its vocabulary and {weights:,} parameters.")
 
-        placeholders = bool(plan.augment and plan.augment["placeholders"])
+        placeholders = bool(plan.augment["placeholders"])
         encoding = partial(
             dataset.Encoding,
-            plain_sources=corpora.translating and plan.augment is not None,
+            plain_sources=corpora.translating,
             mask_variables=placeholders,
             drop_invented=placeholders and options.clean,
         )
@@ -216,6 +208,7 @@ class Run:
 
         valid_sets, valid = ids.validation(plan.valid_stride)
         place = self.folder.place_for_run(resuming=bool(self.stored))
+        empty = [direction.encode_sources(tokenizer, [""])[0] for direction in directions.values()]
         trainer = CrossDecTrainer(
             with_lora(model) if options.lora else model,
             fitting.training_arguments(options, plan, self.hardware, config, valid, place),
@@ -224,11 +217,9 @@ class Run:
             processing_class=tokenizer,
             compute_metrics=fitting.Validation(valid_sets, tokenizer),
             callbacks=[fitting.Monitor(options, self.folder)],
+            augmenter=Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty),
             final_stage_at=plan.stages[0].share if len(plan.stages) > 1 else None,
         )
-        if plan.augment is not None:
-            empty = [direction.encode_sources(tokenizer, [""])[0] for direction in directions.values()]
-            trainer.augmenter = Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty)
         if options.teacher and options.max_steps != 0:
             trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
         return trainer
@@ -237,14 +228,14 @@ class Run:
         """Trains the model and saves it. An interrupted run saves only where it replaces nothing."""
         options, folder, processes = self.options, self.folder, PartialState()
         trainer = self.make_trainer()
-        place, unfinished = Path(trainer.args.output_dir), self.stored and not folder.finished()
+        place = Path(trainer.args.output_dir)
         settings = {
             "format_version": SETTINGS_VERSION,
             "corpora": options.corpora,
             "valid": options.valid,
             "recipe": self.recipe,
             "plan": asdict(self.plan),
-            "replaces_a_model": self.stored["replaces_a_model"] if unfinished else folder.has_model(),
+            "replaces_a_model": self.stored.get("replaces_a_model", False),  # without working in a stage
         }
         processes.wait_for_everyone()  # the others may still be reading the stored settings
         with processes.main_process_first():
@@ -275,7 +266,7 @@ class Run:
         folder.write_log(trainer.state.log_history)
         with folder.new_model(results, keep_checkpoints=bool(options.save_steps)) as scratch:
             if options.lora:  # apart from the merged model, or loading would apply it a second time
-                model.save_pretrained(scratch / "adapter")
+                save_model(scratch / "adapter", model, None)
                 model = model.merge_and_unload()
             save_model(scratch, model, trainer.processing_class, self.shortlist)
             Card.of(model, options.base, license=options.license, **facts).write(scratch, folder.path)

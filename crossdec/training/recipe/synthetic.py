@@ -221,7 +221,7 @@ def teacher_loss(
 
 def open_monolingual(options: Options, corpora: Corpora) -> Iterator[str]:
     """Checks the start of each file of target-language text, and returns the lines of all."""
-    if len({pairs.languages[1] for pairs in corpora.train}) > 1:
+    if len({target for _, target in corpora.directions}) > 1:
         raise InputError("`monolingual` is text in one target language, and `pairs` names several.")
     files, first = [], corpora.train[0]
     for file in options.monolingual or ():
@@ -316,10 +316,5 @@ def with_source_tags(
     tag = max(spare, default=config.eos_token_id)
 
     table = rows.with_format("arrow")[:]
-    sources = table["input_ids"].combine_chunks()
-    lengths = sources.value_lengths().to_numpy()
-    starts, room = np.cumsum(lengths) - lengths, lengths < limit
-    tokens = np.insert(sources.flatten().to_numpy(), starts[room], tag)
-    offsets = np.concatenate([[0], np.cumsum(lengths + room)])
-    column = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(tokens))
-    return datasets.Dataset(pa.table({"input_ids": column, "labels": table["labels"]}))
+    sources = [np.insert(ids, 0, tag) if len(ids) < limit else ids for ids in table["input_ids"].to_numpy()]
+    return datasets.Dataset(pa.table([sources, table["labels"]], schema=table.schema))
