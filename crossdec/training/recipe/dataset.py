@@ -105,14 +105,12 @@ class Encoding:
 
         write_table(file, SCHEMA, kept_rows())
         reason = f"longer than {self.limit} tokens"
-        if too_long.all():
-            raise InputError(f"Every pair of {pairs.name} is {reason}; split them or raise `max_length`.")
         kept = pairs.drop(too_long, reason)
         kept = kept.drop(invented[~too_long], "whose target has a variable that the source lacks")
         if not len(kept):
-            raise InputError(
-                f"Every target of {pairs.name} has a variable that its source lacks; pass `clean=False`."
-            )
+            remedy = "split them or raise `max_length`" if too_long.all() else "pass `clean=False`"
+            fault = f"is {reason}" if too_long.all() else "has a variable in its target alone"
+            raise InputError(f"Every pair of {pairs.name} {fault}; {remedy}.")
         return kept
 
 

@@ -212,8 +212,18 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
             "Preparing and validating take %.0f s, which leaves little for training; raise `minutes`.",
             overhead,
         )
-    with stopping_on_signals(trainer.budget), explaining_lack_of_memory(args, options):
-        output = trainer.train(latest_checkpoint(args.output_dir) if options.resume else None)
+    try:
+        with stopping_on_signals(trainer.budget):
+            output = trainer.train(latest_checkpoint(args.output_dir) if options.resume else None)
+    except (RuntimeError, MemoryError) as error:
+        if not (isinstance(error, MemoryError) or should_reduce_batch_size(error)):
+            raise
+        resumable = not options.overwrite or latest_checkpoint(args.output_dir)
+        again = "go on with `resume` and" if resumable else "repeat it with"
+        raise InputError(
+            f"The device ran out of memory; {again} a `batch_tokens` below "
+            f"{args.batch_tokens * args.world_size:,}, or start again with a lower `max_length`."
+        ) from error
     results |= output.metrics | {"finished": not trainer.budget.interrupted, "steps": output.global_step}
     if not results["finished"]:
         return results
@@ -244,22 +254,6 @@ def report_change(before: Figures, after: Figures, metric: str, parts: dict[str,
                 "try a higher `retain` or a lower `learning_rate`.",
                 *(name, score.partition("_")[0], new, old),
             )
-
-
-@contextmanager
-def explaining_lack_of_memory(args: CrossDecTrainingArguments, options: Options) -> Iterator[None]:
-    """Turns an out-of-memory error into one that names the remedy."""
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if not (isinstance(error, MemoryError) or should_reduce_batch_size(error)):
-            raise
-        resumable = not options.overwrite or latest_checkpoint(args.output_dir)
-        again = "go on with `resume` and" if resumable else "repeat it with"
-        raise InputError(
-            f"The device ran out of memory; {again} a `batch_tokens` below "
-            f"{args.batch_tokens * args.world_size:,}, or start again with a lower `max_length`."
-        ) from error
 
 
 @contextmanager

@@ -99,6 +99,9 @@ class OutputFolder:
         with self.writing(name) as file:
             file.write(text.encode())
 
+    def write_json(self, name: str, content: dict[str, Any]) -> None:
+        self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
     def write_log(self, history: list[dict[str, float]]) -> None:
         """Writes Trainer's `log_history`, and after a validation its picture too."""
         self.write_text(LOG, "".join(json.dumps(entry) + "\n" for entry in history))
@@ -131,7 +134,7 @@ class OutputFolder:
         for source in files:
             with source.open("rb") as content, self.writing(source.name) as file:
                 shutil.copyfileobj(content, file)
-        self.write_text(SETTINGS, as_json(settings))
+        self.write_json(SETTINGS, settings)
 
     def can_go_longer(self) -> bool:
         """Whether there is a checkpoint at the peak rate, from which a larger budget could go on."""
@@ -175,7 +178,7 @@ class OutputFolder:
             for source in moving:
                 shutil.copyfile(source, scratch / source.name)
         run, self.run = self.run, self.path
-        self.write_text(RESULTS, as_json(results))
+        self.write_json(RESULTS, results)
         if moving:
             self.leave_stage(run, moving)
         if results["finished"]:
@@ -227,10 +230,6 @@ def read_settings(run: Path) -> dict[str, Any]:
 
 def read_json(file: Path) -> dict[str, Any]:
     return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
-
-
-def as_json(content: dict[str, Any]) -> str:
-    return json.dumps(content, indent=2, ensure_ascii=False) + "\n"
 
 
 def subfolders(folder: Path, name: re.Pattern[str]) -> list[Path]:

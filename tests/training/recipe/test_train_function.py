@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 import torch
 import transformers
-from originals import ENGLISH, FRENCH, train_pieces
+from originals import ENGLISH, FRENCH, save_original, train_pieces
 from running import DEMO, EN_FR, SMALL, demo_pairs, run
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -131,6 +131,36 @@ def test_a_finished_run_with_more_steps_equals_one_that_had_them_from_the_start(
     assert_close(weights(tmp_path / "staged"), weights(tmp_path / "long"), atol=0, rtol=0)
     with pytest.raises(crossdec.CrossDecError, match="--max-steps was 14 and is now 9"):
         crossdec.train(CORPUS, output=tmp_path / "staged", max_steps=9, resume=True, **settings)
+
+
+def test_a_finished_run_goes_on_only_with_a_larger_budget_and_its_peak(tmp_path, caplog, batches):
+    crossdec.train(CORPUS, output=tmp_path, max_steps=4, **TINY)
+    batches.clear()
+    with caplog.at_level("INFO", "crossdec"):
+        crossdec.train(CORPUS, output=tmp_path, max_steps=4, resume=True, **TINY)
+    assert "is finished already" in caplog.text
+    (tmp_path / "before-decay.zip").write_text("truncated")
+    with pytest.raises(crossdec.CrossDecError, match=r"before-decay\.zip cannot be resumed"):
+        crossdec.train(CORPUS, output=tmp_path, max_steps=8, resume=True, **TINY)
+    (tmp_path / "before-decay.zip").unlink()
+    with pytest.raises(crossdec.CrossDecError, match="its budget cannot grow"):
+        crossdec.train(CORPUS, output=tmp_path, max_steps=8, resume=True, **TINY)
+    assert not batches
+    assert not [entry for entry in tmp_path.iterdir() if entry.is_dir()]
+
+
+def test_a_language_that_the_model_lacks_is_added_only_on_request(tmp_path):
+    corpus = write_pairs(tmp_path / "pairs.tsv", [("the cat.", "ar c'hazh.")])
+    base = save_original("m2m100", tmp_path / "original")
+    settings = {"output": tmp_path / "tuned", "source_lang": "en", "target_lang": "tlh", "max_steps": 1}
+    with pytest.raises(crossdec.CrossDecError, match="no tag for tlh"):
+        crossdec.train(corpus, base=base, **settings)
+    with pytest.raises(TypeError, match="base"):
+        crossdec.train(corpus, base=base, from_=base, **settings)
+    folder = crossdec.train(corpus, base=base, extend_vocabulary=True, **settings)
+    tag = crossdec.CrossDecConfig.from_pretrained(folder).language_token_ids["tlh"]
+    assert transformers.GenerationConfig.from_pretrained(folder).forced_bos_token_id == tag
+    assert "tlh" in transformers.AutoTokenizer.from_pretrained(folder).convert_ids_to_tokens(tag)
 
 
 def test_a_run_out_of_memory_goes_on_with_a_smaller_batch(tmp_path, monkeypatch, batches):
