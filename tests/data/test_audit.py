@@ -91,6 +91,7 @@ def test_one_lost_line_is_located_across_chunks(lost_from, monkeypatch):
     findings = audit(measure(list(zip(*sides, strict=False))[:800]))
     assert findings.shifts == [Shift(40, 799, 1) if lost_from == "source" else Shift(41, 800, -1)]
     assert findings.parallel
+    assert f"translation is 1 line {'below' if lost_from == 'source' else 'above'} it." in str(findings)
 
 
 @pytest.mark.heavy

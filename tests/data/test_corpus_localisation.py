@@ -37,6 +37,12 @@ def test_tmx_variants(tmp_path, caplog):
         read(path, None, None)
 
 
+def test_the_narrower_of_two_requests_takes_its_variant_first(tmp_path):
+    path = save(tmp_path / "a.tmx", tmx_units([{"en-US": "Color", "en-GB": "Colour"}]))
+    assert read(path, "en", "en-GB") == [("Color", "Colour")]
+    assert read(path, "en-GB", "en") == [("Colour", "Color")]
+
+
 @pytest.mark.parametrize(
     ("declared", "saved"),
     [("ISO-8859-1", "latin-1"), ("windows-1252", "cp1252"), ("UTF-16", "utf-8"), ("UTF-8", "utf-16")],

@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+from zipfile import ZipFile
 
 import pytest
 import xlsxwriter
@@ -298,6 +299,27 @@ def test_xlsx_sheets_with_a_header_are_read(tmp_path):
     one, two = [("en", "fr"), *PAIRS[:2]], [("English", "French"), *PAIRS[2:]]
     path = workbook(tmp_path / "a.xlsx", about=[("Author", "Ann")], one=one, empty=[], two=two)
     assert read(path) == PAIRS
+
+
+def test_xlsx_hidden_sheets_are_not_read(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        for pair in PAIRS[:2]:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["en", "fr"])
+            sheet.write_row(1, 0, pair)
+        sheet.hide()
+    assert read(tmp_path / "a.xlsx") == PAIRS[:1]
+
+
+def test_xlsx_with_a_malformed_style_is_refused_by_name(tmp_path):
+    with (
+        ZipFile(formatted(tmp_path / "sound.xlsx", 0.5, "0%", column=1)) as sound,
+        ZipFile(tmp_path / "a.xlsx", "w") as damaged,
+    ):
+        for part in sound.namelist():
+            damaged.writestr(part, sound.read(part).replace(b' s="1"', b' s="x"'))
+    with pytest.raises(ValueError, match=r"a\.xlsx cannot be read"):
+        read(tmp_path / "a.xlsx")
 
 
 def test_xlsx_sheets_without_headers_need_column_numbers(tmp_path):

@@ -84,13 +84,10 @@ def find_both(wanted: tuple[str, str], offered: list[str]) -> tuple[str, str] | 
     source, target = ([code for code in offered if find_language(one, [code])] for one in wanted)
     if not source or not target:
         return None
-    # For `en` to `en-GB`, the narrower request takes its code first.
-    if len(target) < len(source):
-        second = find_language(wanted[1], target)
-        first = find_language(wanted[0], (code for code in source if code != second))
-    else:
-        first = find_language(wanted[0], source)
-        second = find_language(wanted[1], (code for code in target if code != first))
+    if len(target) < len(source):  # for `en` to `en-GB`, the narrower request takes its code first
+        return (found := find_both(wanted[::-1], offered)) and found[::-1]
+    first = find_language(wanted[0], source)
+    second = find_language(wanted[1], (code for code in target if code != first))
     return (first, second) if first and second else None
 
 
@@ -108,6 +105,18 @@ def errors_at(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(f"{place}: {error}") from None
+
+
+@contextmanager
+def library_errors(name: str, remedy: str) -> Iterator[None]:
+    """Report a library's failure to read the corpus `name` as an `InputError` of one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # the parsers and the Hub's client share no base class
+        cause = " ".join(str(error).partition("Example of usage")[0].split())[:400].rstrip(".")
+        raise InputError(f"{name} cannot be read ({cause}); {remedy}.") from error
 
 
 def listed(names: Iterable[str]) -> str:

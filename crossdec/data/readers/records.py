@@ -10,7 +10,7 @@ import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from crossdec.data.readers import Pair, Reading, columns, errors_at, listed
+from crossdec.data.readers import Pair, Reading, columns, errors_at, library_errors, listed
 from crossdec.data.readers.tables import MAX_COLUMNS, SAMPLE_ROWS, pairs_in_columns, read_rows
 from crossdec.errors import InputError
 from crossdec.formats import json as json_format
@@ -46,13 +46,12 @@ def read_json(reading: Reading) -> Iterator[Pair]:
 
 def read_parquet(reading: Reading) -> Iterator[Pair]:
     reading.note("Parquet")
-    try:
+    with (
+        library_errors(reading.name, "fetch the file again, or save it as Parquet"),
         # Without a buffer size, or with pre-buffering, a whole row group is read at once.
-        with pq.ParquetFile(reading.path, buffer_size=2**20, pre_buffer=False) as file:
-            yield from _read_batches(file.iter_batches(batch_size=1000), reading)
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
-        raise InputError(f"{reading.name} is damaged Parquet ({cause}); fetch or save it again.") from None
+        pq.ParquetFile(reading.path, buffer_size=2**20, pre_buffer=False) as file,
+    ):
+        yield from _read_batches(file.iter_batches(batch_size=1000), reading)
 
 
 def read_dataset(reading: Reading) -> Iterator[Pair]:
@@ -61,7 +60,8 @@ def read_dataset(reading: Reading) -> Iterator[Pair]:
     if reading.name.startswith("hf:") and not hub:
         raise InputError(f"{reading.name} is not a dataset's name; write hf:owner/name[:config][@split].")
     reading.note("Hub dataset" if hub else "saved dataset")
-    try:
+    form = "hf:owner/name[:config]@SPLIT" if hub else f"{reading.name}/SPLIT"
+    with library_errors(reading.name, f"check it against {form}"):
         if hub:  # streamed, to fetch only the split that is asked for and cache nothing
             dataset, split = datasets.load_dataset(hub["name"], hub["config"], streaming=True), hub["split"]
         else:
@@ -74,12 +74,6 @@ def read_dataset(reading: Reading) -> Iterator[Pair]:
             dataset = dataset[split]
         # As Arrow, so that no image or sound beside the text is decoded.
         yield from _read_batches(dataset.with_format("arrow").iter(1000), reading)
-    except InputError:
-        raise
-    except Exception as error:  # datasets, the Hub client and their parsers share no base class
-        cause = " ".join(str(error).partition("Example of usage")[0].split())[:400].rstrip(".")
-        form = "hf:owner/name[:config]@SPLIT" if hub else f"{reading.name}/SPLIT"
-        raise InputError(f"{reading.name} cannot be loaded ({cause}); check it against {form}.") from error
 
 
 def holds_pairs(path: Path, encoding: str | None) -> bool:

@@ -2,17 +2,15 @@
 
 import datetime
 import re
-import zlib
 from collections.abc import Iterator
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from lxml import etree
-from lxml.etree import LxmlError
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from crossdec.data.readers import Pair, Reading, listed
+from crossdec.data.readers import Pair, Reading, library_errors, listed
 from crossdec.data.readers.tables import SAMPLE_ROWS, find_header, read_rows
 from crossdec.errors import InputError
 
@@ -22,20 +20,9 @@ MAX_CELLS = 30_000_000
 FILLED_CELL = re.compile(rb'<(?:\w+:)?c\s[^<>]{0,200}?\br=["\']([A-Z]{1,3})(\d{1,10})[^<>]{0,200}(?<!/)>')
 
 # The number formats that are read. What any other shows depends on the viewer's regional settings.
-BUILT_IN_FORMATS = {
-    "0": "general",
-    "1": "0",
-    "2": "0.00",
-    "3": "#,##0",
-    "4": "#,##0.00",
-    "9": "0%",
-    "10": "0.00%",
-    "49": "@",
-}
+BUILT_IN_FORMATS = {0: "general", 1: "0", 2: "0.00", 3: "#,##0", 4: "#,##0.00", 9: "0%", 10: "0.00%", 49: "@"}
 PLAIN_NUMBER = re.compile(r"(0+)(\.0+)?( ?%)?")
 ISO_DATES = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S"}
-# What calamine, zipfile and lxml raise for a damaged or encrypted workbook.
-DAMAGE = (CalamineError, BadZipFile, zlib.error, EOFError, OSError, RuntimeError, LookupError, LxmlError)
 
 Sheet = list[list[str]]
 
@@ -53,12 +40,9 @@ def read_xlsx(reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of every visible sheet that has a header, or else of the only one with two columns."""
     path = reading.name
     reading.note("xlsx")
-    try:
-        with ZipFile(reading.path) as archive:
-            _check_size(archive, path)
-            sheets = _sheets(archive, reading)
-    except DAMAGE as error:
-        raise InputError(f"{path} cannot be read ({error}); save it again, with no password.") from None
+    with library_errors(path, "save it again as xlsx, with no password"), ZipFile(reading.path) as archive:
+        _check_size(archive, path)
+        sheets = _sheets(archive, reading)
     chosen = [name for name, rows in sheets.items() if _has_header(rows, reading)]
     if not chosen:
         chosen = [name for name, rows in sheets.items() if len(rows[0]) > 1] or list(sheets)[:1]
@@ -137,10 +121,10 @@ def _number_formats(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
         return etree.fromstring(content, etree.XMLParser(resolve_entities=False)).findall(path)
 
     codes = BUILT_IN_FORMATS | {
-        custom.get("numFmtId"): custom.get("formatCode", "").lower().replace("\\", "").removesuffix(";@")
+        int(custom.get("numFmtId")): custom.get("formatCode", "").lower().replace("\\", "").removesuffix(";@")
         for custom in elements("styles.xml", "{*}numFmts/*")
     }
-    styles = [codes.get(style.get("numFmtId", "0"), "") for style in elements("styles.xml", "{*}cellXfs/*")]
+    styles = [codes.get(int(one.get("numFmtId", 0)), "") for one in elements("styles.xml", "{*}cellXfs/*")]
     if set(styles) <= {"general", "@"}:
         return {}
     entry = {entry.get("name"): entry for entry in elements("workbook.xml", "{*}sheets/*")}[sheet]
