@@ -3,30 +3,36 @@
 import math
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from transformers import SchedulerType, Seq2SeqTrainingArguments
+from transformers import Seq2SeqTrainingArguments
 
 from crossdec.errors import InputError
 from crossdec.training import AVERAGE_LAST, DECAY_SHARE, LABEL_SMOOTHING, WARMUP_STEPS
 
 UNLIMITED_STEPS = 10**9
 BATCH_TOKENS = 2048
+SCHEDULE = "warmup_stable_decay"
 
-STOCK = {name: each.default for name, each in Seq2SeqTrainingArguments.__dataclass_fields__.items()}
+# The values that show a field to be left alone. For any other field of ours that is False.
+DEFAULTS = {name: each.default for name, each in Seq2SeqTrainingArguments.__dataclass_fields__.items()}
+DEFAULTS |= {"lr_scheduler_type": SCHEDULE, "decay_share": DECAY_SHARE}
 # These set up Trainer's own data loader, which makes batches of a fixed number of rows.
-LOADER_FIELDS = (
-    "train_sampling_strategy",
-    "length_column_name",
-    "dataloader_drop_last",
-    "dataloader_num_workers",
-    "dataloader_persistent_workers",
-    "dataloader_prefetch_factor",
-    "dataloader_multiprocessing_context",
-    "dataloader_in_order",
-)
-OPTIM_FIELDS = ("optim", "optim_args", "optim_target_modules")
+LOADER_FIELDS = ["train_sampling_strategy", "length_column_name"]
+LOADER_FIELDS += [name for name in DEFAULTS if name.startswith("dataloader_") and "pin_memory" not in name]
+OPTIM_FIELDS = ["optim", "optim_args", "optim_target_modules"]
+SCHEDULE_FIELDS = ["lr_scheduler_type", "lr_scheduler_kwargs"]
+# Each of our fields, with those of Trainer's that it rules out.
+CONFLICTS = {
+    "batch_tokens": ["per_device_train_batch_size"],
+    "muon": OPTIM_FIELDS,
+    "max_minutes": SCHEDULE_FIELDS,
+    "decay_share": SCHEDULE_FIELDS,
+    "keep_before_decay": [*SCHEDULE_FIELDS, "save_only_model"],
+    "shard": ["auto_find_batch_size"],
+}
 REFUSED = {
     "deepspeed": "use `shard=True`, or Seq2SeqTrainer",
     "parallelism_config": "use `shard=True`, or Seq2SeqTrainer",
@@ -78,7 +84,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     learning_rate: float = option(
         0.005, "The peak rate. It suits a width of 128; halve it for each doubling."
     )
-    lr_scheduler_type: str = option("warmup_stable_decay", "The learning rate's schedule.")
+    lr_scheduler_type: str = option(SCHEDULE, "The learning rate's schedule.")
     warmup_steps: float = option(WARMUP_STEPS, "Steps of warm-up, or if below 1 their share of the budget.")
     weight_decay: float = option(0.1, "Decoupled weight decay, for matrices and embeddings.")
     adam_beta2: float = option(0.98, "AdamW's second beta.")
@@ -88,78 +94,49 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     logging_nan_inf_filter: bool = option(False, "Unneeded, since a loss that is not finite stops training.")
 
     def __post_init__(self) -> None:
-        for name in self.changed(*REFUSED):
-            raise InputError(f"CrossDecTrainer does not support `{name}`: {REFUSED[name]}.")
-        for name in ("reverse_first", "average_last", "decay_share"):
-            if not 0 <= getattr(self, name) <= 1:
-                raise InputError(f"`{name}` is {getattr(self, name)}, and must be from 0 to 1.")
-        if not 0 <= self.retain < 1:
-            raise InputError(f"`retain` is {self.retain}, and must be at least 0 and below 1.")
-        if self.consistency_after is not None and not self.consistency_after >= 0:
-            raise InputError(f"`consistency_after` is {self.consistency_after}, and must be at least 0.")
-        self.choose_batches()
-        self.choose_optimizer()
-        self.check_schedule()
+        if self.per_device_train_batch_size is None:
+            self.per_device_train_batch_size = DEFAULTS["per_device_train_batch_size"]
+            self.batch_tokens = BATCH_TOKENS if self.batch_tokens is None else self.batch_tokens
+        if self.muon is None:
+            self.muon = self.optim is None and not self.changed(*OPTIM_FIELDS)
+        self.optim = self.optim or DEFAULTS["optim"]
+        if self.max_minutes is not None and self.max_steps < 0:
+            self.max_steps: int = UNLIMITED_STEPS
         if self.fsdp and self.fsdp_config:
             warnings.warn("CrossDecTrainer shards layer by layer, and reads no fsdp_config.", stacklevel=3)
         self.shard |= bool(self.fsdp) or os.environ.get("ACCELERATE_USE_FSDP", "").lower() == "true"
         self.fsdp: Any = None
-        if self.shard and self.auto_find_batch_size:
-            raise InputError("`auto_find_batch_size` cannot restart a run with `shard`; leave one out.")
+        self.check()
         super().__post_init__()
         self._n_gpu: int = min(self._n_gpu, 1)  # several GPUs take a process each, never DataParallel
 
     def changed(self, *names: str) -> list[str]:
-        """Return those of Trainer's fields that do not have its default."""
-        return [name for name in names if getattr(self, name) not in (None, STOCK[name])]
+        """Return those of the fields that the user has set."""
+        return [name for name in names if getattr(self, name) not in (None, {}, DEFAULTS.get(name, False))]
 
     @property
     def follows_budget(self) -> bool:
         """Whether the learning rate's schedule is ours, and not one of transformers'."""
-        return self.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY and not self.lr_scheduler_kwargs
+        return not self.changed(*SCHEDULE_FIELDS)
 
-    def choose_batches(self) -> None:
-        """Size batches in tokens, unless a number of rows is given."""
-        if self.batch_tokens is None and self.per_device_train_batch_size is None:
-            self.batch_tokens = BATCH_TOKENS
-        if self.per_device_train_batch_size is None:
-            self.per_device_train_batch_size = STOCK["per_device_train_batch_size"]
-        if self.batch_tokens is None:
-            return
-        if self.changed("per_device_train_batch_size"):
-            raise InputError("`batch_tokens` and `per_device_train_batch_size` both size a batch; give one.")
-        if not 1 <= self.batch_parts <= self.batch_tokens:
-            raise InputError(
-                f"`batch_parts` is {self.batch_parts}, and must be from 1 to `batch_tokens`, "
-                f"which is {self.batch_tokens}."
-            )
-
-    def choose_optimizer(self) -> None:
-        """Take Muon, unless one of Trainer's optimizers is asked for."""
-        changed = self.changed(*OPTIM_FIELDS)
-        if self.muon is None:
-            self.muon = self.optim is None and not changed
-        if self.muon and changed:
-            raise InputError(f"`{changed[0]}` sets up another optimizer than `muon`; leave one out.")
-        self.optim = self.optim or STOCK["optim"]
+    def check(self) -> None:
+        """Refuse, by name, a field that cannot work or is out of range."""
+        for name in self.changed(*REFUSED):
+            raise InputError(f"CrossDecTrainer does not support `{name}`: {REFUSED[name]}.")
         if self.optim in ("lomo", "adalomo"):
             raise InputError("This `optim` updates during the backward pass; use it with Seq2SeqTrainer.")
+        for name in self.changed(*CONFLICTS):
+            for other in self.changed(*CONFLICTS[name]):
+                raise InputError(f"`{name}` does not work together with `{other}`; leave one out.")
 
-    def check_schedule(self) -> None:
-        needs_ours = {
-            "max_minutes": self.max_minutes is not None,
-            "keep_before_decay": self.keep_before_decay,
-            "decay_share": self.decay_share != DECAY_SHARE,
-        }
-        for name, given in needs_ours.items():
-            if given and not self.follows_budget:
-                raise InputError(
-                    f"`{name}` needs the default schedule; leave out `lr_scheduler_type` and "
-                    "`lr_scheduler_kwargs`, or leave it out."
-                )
-        if self.keep_before_decay and self.save_only_model:
-            raise InputError("`keep_before_decay` needs the optimizer's state; leave out `save_only_model`.")
-        if self.max_minutes is not None:
-            if not 0 < self.max_minutes < math.inf:
-                raise InputError(f"`max_minutes` is {self.max_minutes}, and must be a finite number above 0.")
-            self.max_steps: int = UNLIMITED_STEPS if self.max_steps < 0 else self.max_steps
+        def require(name: str, holds: Callable[[float], bool], expected: str) -> None:
+            if (value := getattr(self, name)) is not None and not holds(value):
+                raise InputError(f"`{name}` is {value}, and must be {expected}.")
+
+        for name in ("reverse_first", "average_last", "decay_share"):
+            require(name, lambda share: 0 <= share <= 1, "from 0 to 1")
+        require("retain", lambda share: 0 <= share < 1, "at least 0 and below 1")
+        require("consistency_after", lambda epochs: epochs >= 0, "at least 0")
+        require("max_minutes", lambda minutes: 0 < minutes < math.inf, "a finite number above 0")
+        require("batch_parts", lambda parts: parts >= 1, "at least 1")
+        require("batch_tokens", lambda tokens: tokens >= self.batch_parts, "at least `batch_parts`")

@@ -1,69 +1,22 @@
-"""The trainer's two ends of `data/batches.py`: setting it up, and making its batches ready to run."""
+"""The trainer's two ends of `data/batches.py`: what goes into its batches, and making them ready to run."""
 
 import inspect
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import datasets
 import pyarrow.compute as pc
 import torch
+from accelerate.utils import recursively_apply
 from transformers.trainer_utils import unwrap_peft_model
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.augmentation import DEFAULT_SHARES, Augmenter
-from crossdec.data.batches import SIDES, Inputs, Sampler, TokenBatches, pair_table, shuffled_pairs
+from crossdec.data.batches import Inputs, shuffled_pairs
 from crossdec.data.placeholders import SHARE, PlaceholderTeacher
-from crossdec.errors import InputError
 from crossdec.modeling import IGNORED
 from crossdec.stack import check_ids
-from crossdec.training.arguments import LOADER_FIELDS, CrossDecTrainingArguments
-
-NOISE_ROOM = 1.25  # noise may make a pass this much larger, since dividing it would cost more than it saves
-
-
-def token_batches(
-    dataset: Any,
-    args: CrossDecTrainingArguments,
-    model: Any,
-    tokenizer: Any,
-    augmenter: Augmenter | None,
-    *,
-    batch_tokens: int,
-    parts: int,
-    pass_tokens: float,
-    **options: Any,
-) -> TokenBatches:
-    """Return this process's batches of a dataset. `options` are further fields of `TokenBatches`.
-
-    `batch_tokens` and `parts` fix which pairs an update has. `pass_tokens` only limits the memory in use.
-    """
-    if names := args.changed(*LOADER_FIELDS):
-        raise InputError(
-            f"Batches of `batch_tokens` have no use for `{'`, `'.join(names)}`; leave that out, or give "
-            "`per_device_train_batch_size` to use Trainer's own data loader."
-        )
-    config, pairs = model.config, pair_table(dataset)
-    columns = kept_columns(dataset, args, model, stored=pairs is dataset)
-    if pairs is dataset and set(columns) == set(SIDES):
-        dataset = pairs.select_columns(columns).with_format(None)
-        augmenter = with_placeholders(augmenter, tokenizer, config, dataset)
-    else:
-        augmenter = None  # it would move the tokens that another column may be aligned with
-    seed = args.seed if args.data_seed is None else args.data_seed
-    return TokenBatches(
-        dataset,
-        Sampler(pairs, batch_tokens // parts, seed),
-        pass_tokens=NOISE_ROOM * pass_tokens if augmenter else pass_tokens,
-        columns=columns,
-        parts=parts,
-        rank=args.process_index,
-        world_size=args.world_size,
-        augmenter=augmenter,
-        padding_id=None if config.pad_token_id == config.eos_token_id else config.pad_token_id,
-        reverse_until=args.reverse_first,
-        **options,
-    )
+from crossdec.training.arguments import CrossDecTrainingArguments
 
 
 def kept_columns(dataset: Any, args: CrossDecTrainingArguments, model: Any, *, stored: bool) -> list[str]:
@@ -104,7 +57,7 @@ class StepInputs(dict[str, Any]):
     def __init__(self, passes: list[Pass], counted: list[Inputs]) -> None:
         self.passes = passes
         for name in ("input_ids", "attention_mask"):
-            if counted and name in counted[0]:
+            if name in counted[0]:
                 self[name] = torch.cat([inputs[name].flatten() for inputs in counted])
 
 
@@ -121,17 +74,14 @@ def reversed_batch(inputs: Inputs, pad_token_id: int) -> Inputs:
 
 
 def take_rows(inputs: Inputs, indices: list[int]) -> Inputs:
+    """Return these rows of a padded batch."""
+
     def take(rows: Any) -> Any:
         if torch.is_tensor(rows) and rows.ndim:
             return rows[indices]
         return [rows[index] for index in indices] if isinstance(rows, list) else rows
 
     return {name: take(rows) for name, rows in inputs.items()}
-
-
-def doubled(inputs: Inputs) -> Inputs:
-    """Return each pair twice, for `Objective(twice=True)`."""
-    return take_rows(inputs, 2 * list(range(len(inputs["labels"]))))
 
 
 def filled_up(passes: list[Inputs], count: int) -> list[Inputs]:
@@ -158,12 +108,8 @@ def to_device(inputs: Inputs, device: torch.device, config: CrossDecConfig, *, p
         if name in inputs:
             check_ids(f"The {name}", inputs[name].masked_fill(inputs[name] == IGNORED, 0), size)
 
-    def send(rows: Any) -> Any:
-        if isinstance(rows, Mapping):
-            return {name: send(each) for name, each in rows.items()}
-        if not (torch.is_tensor(rows) and rows.is_cpu):
-            return rows
-        pinned = pin and device.type == "cuda"
+    def send(rows: torch.Tensor) -> torch.Tensor:
+        pinned = pin and device.type == "cuda" and rows.is_cpu
         return (rows.pin_memory() if pinned else rows).to(device, non_blocking=device.type != "mps")
 
-    return send(inputs)
+    return recursively_apply(send, inputs)

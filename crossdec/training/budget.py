@@ -10,7 +10,6 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
-from crossdec.training import DECAY_SHARE
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.distributed import HostGroup
 
@@ -35,31 +34,6 @@ class Tally:
     pause: float = 0.0  # seconds that the latest evaluation and its checkpoint took
     closing: float = 0.0  # seconds that the caller needs after `train()`
 
-    def extend(self, minutes: float, new_minutes: float) -> None:
-        """Make `time_share` a share of a longer budget."""
-        left = max(60 * minutes - self.seconds, 0.0)
-        self.time_share *= left / (left + (1 - self.time_share) * 60 * (new_minutes - minutes))
-
-
-class Pace:
-    """Measures how much slower the latest steps are than those before the latest `mark`."""
-
-    def __init__(self) -> None:
-        self.seconds = self.steps = 0.0  # sums in which older steps fade
-        self.marked = 0.0
-
-    def add(self, seconds: float) -> None:
-        kept = math.exp(-seconds / PACE_WINDOW)
-        self.seconds, self.steps = kept * self.seconds + seconds, kept * self.steps + 1
-
-    def mark(self) -> None:
-        self.marked = self.seconds / self.steps if self.steps else 0.0
-
-    @property
-    def slowdown(self) -> float:
-        ratio = self.seconds / self.steps / self.marked if self.marked else 1.0
-        return min(max(ratio, 1.0), WORST_SLOWDOWN)
-
 
 class Budget(TrainerCallback):
     """Counts a run's steps and time, and under `max_minutes` says when to log, evaluate, save and stop.
@@ -68,58 +42,50 @@ class Budget(TrainerCallback):
     """
 
     def __init__(
-        self,
-        decay_share: float = DECAY_SHARE,
-        processes: HostGroup | None = None,
-        rehearse: Callable[[], float] = lambda: 0.0,
+        self, args: CrossDecTrainingArguments, processes: HostGroup, rehearse: Callable[[], float]
     ) -> None:
-        self.decay_share, self.processes, self.rehearse = decay_share, processes or HostGroup(1), rehearse
-        self.tally, self.pace = Tally(), Pace()
+        self.args, self.processes, self.rehearse = args, processes, rehearse
         self.head_start = Tally()  # what the caller used before `train()`, and needs after it
-        self.last_lap = time.monotonic()
-        self.unevaluated = 0.0  # seconds of training since the latest evaluation
-        self.evaluating = False  # between the steps of a run
         self.stop_requested = False  # may be set at any moment, as by a signal handler
-        self.interrupted = False  # the request, once every process has heard of it
+        self.start()
+
+    def start(self, resumed: dict[str, Any] | None = None) -> None:
+        """Begin a run from the head start, and from the state of a checkpoint that it resumes."""
+        self.tally, self.last_lap = replace(self.head_start), time.monotonic()
+        self.unevaluated = 0.0  # seconds of training since the latest evaluation
+        self.recent_seconds = self.recent_steps = 0.0  # sums in which older steps fade
+        self.pace_at_pause = 0.0  # seconds a step, when `tally.pause` was measured
+        self.interrupted = False  # `stop_requested`, once every process has heard of it
         self.decayed = False  # whether any update so far was past the peak rate
         self.decays_next = False  # whether the next one is
-
-    def start(self, max_minutes: float | None, resumed: dict[str, Any] | None) -> None:
-        """Begin a run's tally from the head start, and from the state of a checkpoint that it resumes."""
-        self.tally, self.decayed = replace(self.head_start), False
         if resumed:
-            self.tally, self.decayed = Tally(**resumed["tally"]), resumed["decayed"]
-            before, now = resumed["max_minutes"] or 0, max_minutes or 0
+            self.tally = tally = Tally(**resumed["tally"])
+            self.decayed = resumed["decayed"]
+            before, now = 60 * (resumed["max_minutes"] or 0), 60 * (self.args.max_minutes or 0)
             if 0 < before < now and not self.decayed:  # so far the run is also the start of a longer one
-                self.tally.extend(before, now)
-            self.tally.seconds += self.head_start.seconds
-            self.tally.closing = self.head_start.closing
-
-    def count(self, target_tokens: int) -> None:
-        self.tally.target_tokens += target_tokens
+                left = max(before - tally.seconds, 0.0)
+                tally.time_share *= left / (left + (1 - tally.time_share) * (now - before))
+            tally.seconds += self.head_start.seconds
+            tally.closing = self.head_start.closing
 
     def share(self, step: int, max_steps: int) -> float:
         """Return the share of the budget that is used: of the steps or of the time, whichever is larger."""
         return min(max(step / max_steps, self.tally.time_share), 1.0)
 
-    def rate(self, step: int, max_steps: int, warmup_steps: float) -> float:
+    def rate(self, step: int, max_steps: int) -> float:
         """Return the share of the peak rate for the update after `step` steps: up, flat, then down."""
+        warmup_steps, decay_share = self.args.warmup_steps, self.args.decay_share
         share, next_share = self.share(step, max_steps), self.share(step + 1, max_steps)
         if warmup_steps >= 1:
             warmup = max((step + 1) / warmup_steps, next_share / LONGEST_WARMUP)
         else:
             warmup = next_share / warmup_steps if warmup_steps else 1.0
-        return min(warmup, 1.0, (1 - share) / self.decay_share if self.decay_share else 1.0)
+        return min(warmup, 1.0, (1 - share) / decay_share if decay_share else 1.0)
 
     def look_ahead(self, state: TrainerState) -> None:
         """Note whether the next update is past the peak rate."""
         share = self.share(state.global_step, state.max_steps)
-        self.decays_next = share >= 1 or share > 1 - self.decay_share
-
-    @property
-    def leaves_peak(self) -> bool:
-        """Whether the latest update was the last at the peak rate."""
-        return self.decays_next and not self.decayed
+        self.decays_next = share >= 1 or share > 1 - self.args.decay_share
 
     def lap(self) -> float:
         """Add the seconds since the last call to the tally, and return them."""
@@ -128,90 +94,73 @@ class Budget(TrainerCallback):
         self.tally.seconds += seconds
         return seconds
 
+    @property
+    def pace(self) -> float:
+        """The seconds that a step has taken lately."""
+        return self.recent_seconds / self.recent_steps if self.recent_steps else 0.0
+
     def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        self.pace, self.unevaluated, self.interrupted = Pace(), 0.0, False
         self.look_ahead(state)
         self.lap()
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if self.evaluating:
-            self.tally.pause += self.lap()  # each of several evaluation sets adds its time
-            self.unevaluated = 0.0
-            self.pace.mark()
+        tally = self.tally
+        state.log_history[-1].update(seconds=round(tally.seconds, 1), target_tokens=tally.target_tokens)
+        if self.unevaluated:  # or else this is a further set of the same evaluation
+            tally.pause = 0.0
+        tally.pause += self.lap()
+        self.unevaluated, self.pace_at_pause = 0.0, self.pace
 
     def on_save(self, *args: Any, **kwargs: Any) -> None:
         seconds = self.lap()
-        self.tally.pause += seconds if self.evaluating else 0.0
+        self.tally.pause += 0.0 if self.unevaluated else seconds
 
     def on_epoch_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if control.should_evaluate:
-            self.evaluating, self.tally.pause = True, 0.0
         if self.interrupted:  # the run ends on its latest weights, which may never have been evaluated
             state.best_model_checkpoint = None
 
-    def on_train_end(self, *args: Any, **kwargs: Any) -> None:
-        self.evaluating = False
-
-    def on_step_end(
-        self, args: CrossDecTrainingArguments, state: TrainerState, control: TrainerControl, **kwargs: Any
-    ) -> None:
+    def on_step_end(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         tally, step_seconds = self.tally, self.lap()
         tally.train_runtime += step_seconds
         self.unevaluated += step_seconds
-        self.pace.add(step_seconds)
         share_before, quick = tally.time_share, True
         if args.max_minutes is not None:
             quick = self.spend(step_seconds, 60 * args.max_minutes)
         # Clocks differ, and every process must do the same at the same step.
-        agreed = self.processes.maximum([tally.time_share, not quick, self.stop_requested])
+        agreed = self.processes.reduce([tally.time_share, not quick, self.stop_requested], "MAX")
         tally.time_share, quick, self.interrupted = agreed[0], not agreed[1], bool(agreed[2])
         self.decayed |= self.decays_next
         self.look_ahead(state)
 
         if args.max_minutes is not None:
             may_evaluate = (quick or tally.time_share >= 1) and state.global_step >= args.eval_delay
-            self.follow_the_clock(args, control, share_before, may_evaluate)
-        if self.interrupted and control.should_training_stop:
+            self.follow_the_clock(control, share_before, may_evaluate)
+        if control.should_training_stop:
             self.interrupted = False  # this was the last step anyway
         elif self.interrupted:
             control.should_save = control.should_training_stop = True
-        self.evaluating = control.should_evaluate
-        if self.evaluating:
-            tally.pause = 0.0
 
     def spend(self, step_seconds: float, budget: float) -> bool:
         """Advance `time_share` by one step. Return whether there is time to evaluate before the end."""
-        tally = self.tally
-        pause = tally.pause * self.pace.slowdown
+        tally, kept = self.tally, math.exp(-step_seconds / PACE_WINDOW)
+        self.recent_seconds = kept * self.recent_seconds + step_seconds
+        self.recent_steps = kept * self.recent_steps + 1
+        slowdown = min(max(self.pace / self.pace_at_pause, 1.0), WORST_SLOWDOWN) if self.pace_at_pause else 1
         # Keep time for the last evaluation, and stop rather than start a step that would not fit.
-        left = budget - tally.seconds - pause - tally.closing * self.pace.slowdown
+        left = budget - tally.seconds - (tally.pause + tally.closing) * slowdown
         gained = (1 - tally.time_share) * step_seconds / (step_seconds + left) if left > step_seconds else 1
         tally.time_share = min(tally.time_share + gained, 1.0)
-        return pause < min(LONGEST_PAUSE * self.unevaluated, left)
+        return tally.pause * slowdown < min(LONGEST_PAUSE * self.unevaluated, left)
 
-    def on_log(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
-        if state.log_history and self.evaluating:
-            state.log_history[-1].update(
-                seconds=round(self.tally.seconds, 1), target_tokens=self.tally.target_tokens
-            )
-
-    def follow_the_clock(
-        self,
-        args: CrossDecTrainingArguments,
-        control: TrainerControl,
-        share_before: float,
-        may_evaluate: bool,
-    ) -> None:
+    def follow_the_clock(self, control: TrainerControl, share_before: float, may_evaluate: bool) -> None:
         """Ask for whatever the latest step has made due, where an interval below 1 is a share of the time."""
-        share = self.tally.time_share
+        args, share = self.args, self.tally.time_share
         last = share >= 1
 
-        def due(strategy: str, every: float | None) -> bool:
-            if strategy == "no" or last:
+        def due(strategy: str, every: Any) -> bool:
+            if last:
                 return strategy != "no"
-            if strategy != "steps" or not every or every >= 1:
-                return False
-            return math.floor(share / every) > math.floor(share_before / every)
+            return strategy == "steps" and 0 < every < 1 and int(share / every) > int(share_before / every)
 
         control.should_training_stop |= last
         control.should_log |= due(args.logging_strategy, args.logging_steps)
@@ -221,8 +170,7 @@ class Budget(TrainerCallback):
         rehearsal = any(share_before < each <= share for each in REHEARSALS)
         rehearsal &= args.eval_strategy != "no" and not (last or control.should_evaluate)
         if rehearsal and (times := self.rehearse()):
-            self.tally.pause = times * self.lap()
-            self.pace.mark()
+            self.tally.pause, self.pace_at_pause = times * self.lap(), self.pace
 
 
 class Progress(TrainerCallback):
@@ -253,17 +201,14 @@ class Progress(TrainerCallback):
             bar_format=BAR_LAYOUT,
             postfix=", ".join([f"step {state.global_step}", speed, *self.figures.values()]),
         )
+        line_is_due = now - self.printed > SECONDS_BETWEEN_LINES or control.should_training_stop
         if not self.bar.disable:
             self.bar.set_description_str(line)
-        elif state.is_world_process_zero and (
-            now - self.printed > SECONDS_BETWEEN_LINES or control.should_training_stop
-        ):
+        elif state.is_world_process_zero and line_is_due:
             print(line, file=sys.stderr, flush=True)
             self.printed = now
 
-    def on_log(
-        self, args: Any, state: TrainerState, control: Any, logs: dict[str, float], **kwargs: Any
-    ) -> None:
+    def on_log(self, *args: Any, logs: dict[str, float], **kwargs: Any) -> None:
         for key, name in (("loss", "loss"), ("eval_bleu", "BLEU")):
             if key in logs:
                 self.figures[key] = f"{name} {logs[key]:.2f}"

@@ -1,12 +1,11 @@
-"""Checkpoints: finding a whole one, writing one atomically, and resuming from one. None holds a pickle."""
+"""Checkpoints: what one holds, finding a whole one, and resuming from it. None holds a pickle."""
 
 import json
 import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,6 @@ from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
 from crossdec.errors import FileError, InputError, MissingError
-from crossdec.system.atomic import finish_files, scratch_folder
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.distributed import shard_like, whole
 from crossdec.training.migrations import migrate_checkpoint
@@ -113,24 +111,6 @@ def relocate_best(state: TrainerState, run: Path) -> None:
         state.best_metric = state.best_global_step = state.best_model_checkpoint = None
 
 
-@contextmanager
-def writing(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder that then replaces `folder` whole, so that files of two steps never mix."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with (
-            scratch_folder(folder.parent, f".{folder.name}-") as scratch,
-            scratch_folder(folder.parent, f".{folder.name}-") as discarded,
-        ):
-            yield scratch
-            finish_files(scratch)
-            if folder.exists():
-                folder.rename(discarded / folder.name)
-            scratch.rename(folder)
-    except (OSError, SafetensorError) as error:
-        raise FileError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
-
-
 def named_tensors(model: nn.Module, *states: Slots) -> dict[str, Tensor]:
     """Return the states' tensors, whole and in host memory, by names of the form PARAMETER/SLOT."""
     return {
@@ -157,10 +137,7 @@ def load_state(folder: Path) -> dict[str, Any]:
         raise FileError(f"{folder} cannot be resumed: {fault}. Resume from an earlier checkpoint.")
     state = json.loads((folder / STATE_FILE).read_text(encoding="utf-8"))
     if state["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} has checkpoint format {state['format_version']} and this code reads up to "
-            f"{FORMAT_VERSION}; upgrade crossdec."
-        )
+        raise InputError(f"{folder} is a checkpoint of a newer version; upgrade crossdec.")
     return migrate_checkpoint(state)
 
 
@@ -174,7 +151,7 @@ def load_tensors(folder: Path, model: nn.Module) -> Slots:
             raise InputError(f"{folder} is a checkpoint of another model: this one has no {name}.")
         value = value.clone()  # not a view of a file that will be deleted
         state[parameter][slot] = shard_like(value.to(parameter.device) if value.ndim else value, parameter)
-    return dict(state)
+    return state
 
 
 def load_optimizer(optimizer: torch.optim.Optimizer, state: Slots) -> None:
@@ -206,26 +183,18 @@ def read_resumable(folder: Path, args: CrossDecTrainingArguments, dataset: Any) 
     check_same(stored, given, folder)
 
     was, now = stored["batch_tokens"], args.batch_tokens
-    if was == now or given["train_rows"] is None:  # a stream is batched by rows
-        return state
-    if was is None or now is None or now > was:
-        raise InputError(
-            f"Cannot resume {folder}: `batch_tokens` was {was} and is now {now}, and it may only be "
-            "lowered. Repeat it or start a new run."
-        )
-    logger.info("Each update still has %d tokens, of which the model takes %d at a time.", was, now)
+    if was != now and given["train_rows"] is not None:  # a stream is batched by rows
+        if was is None or now is None or now > was:
+            raise InputError(
+                f"Cannot resume {folder}: `batch_tokens` was {was} and is now {now}, and may only be lowered."
+            )
+        logger.info("Each update still has %d tokens, of which the model takes %d at a time.", was, now)
     return state
 
 
 def check_same(stored: dict[str, Any], given: dict[str, Any], place: Path) -> None:
     """Refuse to resume with other settings. One that a later release added cannot have been stored."""
     given = json.loads(json.dumps(given))
-    changes = [
-        f"{name} was {was} and is now {given[name]}"
-        for name, was in stored.items()
-        if given.get(name, was) != was
-    ]
-    if changes:
-        raise InputError(
-            f"Cannot resume {place}: {'; '.join(changes)}. Repeat its settings or start a new run."
-        )
+    if changed := [name for name in stored if name in given and given[name] != stored[name]]:
+        changes = "; ".join(f"{name} was {stored[name]} and is now {given[name]}" for name in changed)
+        raise InputError(f"Cannot resume {place}: {changes}. Repeat its settings or start a new run.")

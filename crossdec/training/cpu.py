@@ -30,55 +30,49 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(parameter, megabytes << 20)
 
 
-class ParallelPasses:
-    """Runs forward and backward passes in threads that share the cores.
+@contextmanager
+def pass_threads(micro_batches: int) -> Iterator[ThreadPoolExecutor]:
+    """Yield threads that share the cores, for `accumulate`.
 
     A small model's operations are too short to split between cores, but torch releases the GIL
     inside each, so two passes on a core each finish sooner than one after the other on both.
     """
+    cores = torch.get_num_threads()
+    workers = min(micro_batches, cores)
 
-    def __init__(self, micro_batches: int) -> None:
-        self.cores = torch.get_num_threads()
-        workers = min(micro_batches, self.cores)
-        self.pool = ThreadPoolExecutor(
-            workers, initializer=self.take_cores, initargs=(self.cores // workers,)
-        )
-
-    @staticmethod
-    def take_cores(cores: int) -> None:
+    def take_cores() -> None:
         torch.get_num_threads()  # a thread's first call resets its count, so make it now
-        torch.set_num_threads(cores)
+        torch.set_num_threads(cores // workers)
 
-    def accumulate(self, losses: Sequence[Callable[[], Tensor]], model: nn.Module) -> Tensor:
-        """Add the gradient of each loss to the model's, always in the same order. Return the losses' sum."""
-        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-
-        def run(compute_loss: Callable[[], Tensor]) -> tuple[Tensor, Sequence[Tensor | None]]:
-            loss = compute_loss()
-            return loss.detach(), torch.autograd.grad(loss, parameters, allow_unused=True)
-
-        values = []
-        for loss, gradients in self.pool.map(run, losses):
-            values.append(loss)
-            for parameter, gradient in zip(parameters, gradients, strict=True):
-                if gradient is not None:
-                    parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
-        return torch.stack(values).sum()
-
-    def close(self) -> None:
-        self.pool.shutdown()
-        torch.set_num_threads(self.cores)  # new threads start with the count that was set last
+    try:
+        with ThreadPoolExecutor(workers, initializer=take_cores) as threads:
+            yield threads
+    finally:
+        torch.set_num_threads(cores)  # new threads start with the count that was set last
 
 
-class ByteDropout(nn.Module):
+def accumulate(threads: ThreadPoolExecutor, losses: list[Callable[[], Tensor]], model: nn.Module) -> Tensor:
+    """Add the gradient of each loss to the model's, always in the same order. Return the losses' sum."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+    def run(compute_loss: Callable[[], Tensor]) -> tuple[Tensor, Sequence[Tensor | None]]:
+        loss = compute_loss()
+        return loss.detach(), torch.autograd.grad(loss, parameters, allow_unused=True)
+
+    total = torch.zeros(())
+    for loss, gradients in threads.map(run, losses):
+        total += loss
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            if gradient is not None:
+                parameter.grad = gradient if parameter.grad is None else parameter.grad + gradient
+    return total
+
+
+class ByteDropout(nn.Dropout):
     """Dropout from one random byte an element, with p rounded to n/256.
 
     It is faster than torch's, and parallel passes do not race for the numbers of one generator.
     """
-
-    def __init__(self, p: float) -> None:
-        super().__init__()
-        self.threshold = min(round(p * 256), 255)
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:
@@ -88,9 +82,10 @@ class ByteDropout(nn.Module):
                 "A layer with dropout is recomputed in the backward pass; ask for that with "
                 "`activation_checkpointing=True`, and not with a wrapper of your own."
             )
+        threshold = min(round(self.p * 256), 255)
         draws = _thread.bits.random_raw(-(-x.numel() // 8)).view(np.uint8)[: x.numel()]
-        kept = torch.from_numpy((draws >= self.threshold).view(np.uint8)).view(x.shape)
-        return x * kept.to(x.dtype).mul_(256 / (256 - self.threshold))
+        kept = torch.from_numpy((draws >= threshold).view(np.uint8)).view(x.shape)
+        return x * kept.to(x.dtype).mul_(256 / (256 - threshold))
 
 
 @contextmanager
@@ -105,20 +100,15 @@ def seeded_masks(seed: Sequence[int]) -> Iterator[None]:
 
 @contextmanager
 def byte_dropout(model: nn.Module) -> Iterator[None]:
-    """Put `ByteDropout` in the place of the model's dropout layers, for the time of the block."""
-    layers = [
-        (parent, name, child)
-        for parent in model.modules()
-        for name, child in parent.named_children()
-        if type(child) is nn.Dropout and child.p > 0
-    ]
-    for parent, name, child in layers:
-        setattr(parent, name, ByteDropout(child.p))
+    """Turn the model's dropout layers into `ByteDropout`, for the time of the block."""
+    layers = [layer for layer in model.modules() if type(layer) is nn.Dropout and layer.p > 0]
+    for layer in layers:
+        layer.__class__ = ByteDropout
     try:
         yield
     finally:
-        for parent, name, child in layers:
-            setattr(parent, name, child)
+        for layer in layers:
+            layer.__class__ = nn.Dropout
 
 
 def rounded(rows: int) -> int:
@@ -134,9 +124,7 @@ class RoundMatmuls(TorchFunctionMode):
     Batches of sentences have more shapes than that.
     """
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not F.linear or kwargs or not torch.is_autocast_enabled("cpu"):
             return func(*args, **(kwargs or {}))
         x, weight, *bias = args

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, distributed, nn
@@ -19,13 +19,7 @@ class HostGroup:
     def __init__(self, processes: int) -> None:
         self.group = distributed.new_group(backend="gloo") if processes > 1 else None
 
-    def maximum(self, values: Sequence[float]) -> list[float]:
-        return self.reduce(values, "MAX")
-
-    def total(self, value: int) -> int:
-        return int(self.reduce([value], "SUM")[0])
-
-    def reduce(self, values: Sequence[float], operation: str) -> list[float]:
+    def reduce(self, values: Sequence[float], operation: Literal["MAX", "SUM"]) -> list[float]:
         if self.group is None:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64)

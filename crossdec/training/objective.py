@@ -61,6 +61,7 @@ class Distillation:
         gradient[..., : self.tokens].sub_(logits.float().softmax(dim=-1), alpha=self.share)
 
 
+@dataclass
 class Objective:
     """A `loss_fn` for the models' `forward`, for the one micro-batch in `inputs`.
 
@@ -69,27 +70,24 @@ class Objective:
     gradient, and not in the reported loss. With `whole`, all logits are computed and left in `logits`.
     """
 
-    def __init__(
-        self,
-        smoothing: float,
-        distillation: Distillation | None = None,
-        inputs: dict[str, Any] | None = None,
-        *,
-        twice: bool = False,
-        whole: bool = False,
-    ) -> None:
-        self.smoothing, self.distillation, self.whole = smoothing, distillation, whole
-        self.passes = 2 if twice else 1
-        self.teacher_states = distillation.states(inputs or {}) if distillation else None
-        self.logits: Tensor | None = None
+    smoothing: float
+    distillation: Distillation | None = None
+    inputs: Any = None
+    twice: bool = False
+    whole: bool = False
+    logits: Tensor | None = None
+
+    def __post_init__(self) -> None:
+        self.teacher_states = self.distillation.states(self.inputs) if self.distillation else None
 
     def __call__(self, x: Tensor, lm_head: nn.Linear, labels: Tensor) -> Tensor:
         """Return the summed loss of the decoder's output `x`."""
         # Selecting the scored tokens would make the host wait for a GPU, so there the padding is masked.
         scored = labels != IGNORED if labels.is_cpu else None
+        passes = 2 if self.twice else 1
 
         def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (passes, tokens, size)
-            each = (each.flatten(0, 1) if scored is None else each[scored]).unflatten(0, (self.passes, -1))
+            each = (each.flatten(0, 1) if scored is None else each[scored]).unflatten(0, (passes, -1))
             if torch.is_autocast_enabled("cpu"):
                 each = F.pad(each, (0, 0, 0, rounded(each.shape[1]) - each.shape[1]), value=fill)
             return each
@@ -122,9 +120,7 @@ class Objective:
         gradient.scatter_(-1, labels, gradient.gather(-1, labels) - share * (1 - self.smoothing))
         if self.distillation and teacher_states is not None:
             self.distillation.subtract_target(gradient, teacher_states)
-        if (
-            self.passes == 2
-        ):  # they have the same targets, so their gradients differ as their probabilities do
+        if self.twice:  # they have the same targets, so their gradients differ as their probabilities do
             gap = gradient[0] - gradient[1]
             gradient[0].add_(gap, alpha=CONSISTENCY_WEIGHT)
             gradient[1].sub_(gap, alpha=CONSISTENCY_WEIGHT)

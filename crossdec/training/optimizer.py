@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
-from transformers import TrainerCallback, TrainerControl, TrainerState
+from transformers import TrainerCallback, TrainingArguments
 
 from crossdec.training.distributed import shard_like, whole
 
@@ -42,28 +42,20 @@ def orthogonalize(matrices: Tensor, dtype: torch.dtype) -> Tensor:  # (count, ro
 class MuonWithAdamW(torch.optim.Optimizer):
     """Muon for the layers' matrices, batched by shape for speed, and fused AdamW for everything else."""
 
-    def __init__(
-        self,
-        model: nn.Module,
-        *,
-        lr: float,
-        weight_decay: float,
-        betas: tuple[float, float],
-        eps: float,
-        dtype: torch.dtype = torch.float32,
-    ) -> None:
-        self.dtype = dtype
+    def __init__(self, model: nn.Module, args: TrainingArguments) -> None:
+        self.dtype = torch.bfloat16 if args.bf16 else torch.float32
+        betas = args.adam_beta1, args.adam_beta2
         groups: dict[tuple[bool, bool], list[nn.Parameter]] = defaultdict(list)
         for name, parameter in model.named_parameters():
             if parameter.requires_grad:
                 matrix = parameter.ndim == 2
                 groups[matrix and ".layers." in name, matrix].append(parameter)
-        super().__init__(
+        super().__init__(  # with `fused`, a stored `step` is loaded onto the device
             [
-                {"params": parameters, "muon": muon, "weight_decay": weight_decay if matrix else 0.0}
+                {"params": parameters, "muon": muon, "weight_decay": args.weight_decay if matrix else 0.0}
                 for (muon, matrix), parameters in groups.items()
             ],
-            {"lr": lr, "betas": betas, "eps": eps, "fused": True},  # so that `step` loads onto the device
+            {"lr": args.learning_rate, "betas": betas, "eps": args.adam_epsilon, "fused": True},
         )
 
     @torch.no_grad()
@@ -144,32 +136,26 @@ class Averaging(TrainerCallback):
                 parameter.copy_(slots.pop("trained"))
 
     @torch.no_grad()
-    def on_step_end(
-        self, args: Any, state: TrainerState, control: TrainerControl, *, model: nn.Module, **kwargs: Any
-    ) -> None:
-        if args.average_last:
-            final = self.progress() > 1 - args.average_last
-            self.add_to_mean(model, final=final, span=args.average_last * state.global_step)
-        self.on_epoch_end(args, state, control, model=model)
-
-    def add_to_mean(self, model: nn.Module, *, final: bool, span: float) -> None:
-        """Add the latest weights to the mean, which in the budget's `final` share is exact.
+    def on_step_end(self, args: Any, state: Any, control: Any, *, model: nn.Module, **kwargs: Any) -> None:
+        """Add the latest weights to the mean, which in the budget's last share is exact.
 
         Before it, early stopping may end the run on any step. So older weights then fade, at the rate that
-        gives them the same mean age as the last `span` steps have.
+        gives them the same mean age as that share of the steps so far has.
         """
-        for parameter in trainable(model).values():
-            slots = self.state.setdefault(parameter, {})
-            if "average" not in slots:
-                slots["average"], slots["averaged"] = parameter.detach().clone(), torch.tensor(0.0)
-            slots["averaged"] = slots["averaged"] + 1 if final else torch.tensor(0.0)
-            weight = 1 / float(slots["averaged"]) if final else min(2 / (span + 1), 1.0)
-            slots["average"].lerp_(parameter, weight)
+        if args.average_last:
+            final, span = self.progress() > 1 - args.average_last, args.average_last * state.global_step
+            for parameter in trainable(model).values():
+                slots = self.state.setdefault(parameter, {})
+                if "average" not in slots:
+                    slots["average"], slots["averaged"] = parameter.detach().clone(), torch.tensor(0.0)
+                slots["averaged"] = slots["averaged"] + 1 if final else torch.tensor(0.0)
+                weight = 1 / float(slots["averaged"]) if final else min(2 / (span + 1), 1.0)
+                slots["average"].lerp_(parameter, weight)
+        self.on_epoch_end(args, state, control, model=model)
 
     @torch.no_grad()
-    def on_epoch_end(
-        self, args: Any, state: TrainerState, control: TrainerControl, *, model: nn.Module, **kwargs: Any
-    ) -> None:
+    def on_epoch_end(self, args: Any, state: Any, control: Any, *, model: nn.Module, **kwargs: Any) -> None:
+        """Put the averaged weights into the model, if it is about to be validated or the run ends."""
         needed = control.should_evaluate or control.should_training_stop
         if not (needed and (args.average_last or args.retain)):
             return

@@ -4,7 +4,8 @@ import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import chain, islice
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from accelerate.utils import patch_environment
 from accelerate.utils.memory import clear_device_cache
+from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.utils.data import IterableDataset, Subset
 from transformers import ProgressCallback, Seq2SeqTrainer, TrainerCallback
@@ -23,17 +25,19 @@ from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
 from crossdec.data.augmentation import Augmenter
-from crossdec.data.batches import Inputs, PairCollator, TokenBatches
-from crossdec.errors import InputError, InputTypeError, MissingError
+from crossdec.data.batches import SIDES, Inputs, PairCollator, Sampler, TokenBatches, pair_table
+from crossdec.errors import FileError, InputError, InputTypeError, MissingError
 from crossdec.modeling import IGNORED
+from crossdec.system.atomic import new_folder
 from crossdec.system.devices import without_cudnn_attention
 from crossdec.training import batching, checkpoint, cpu
-from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.training.arguments import LOADER_FIELDS, CrossDecTrainingArguments
 from crossdec.training.budget import Budget, Progress
 from crossdec.training.distributed import HostGroup, ShardedCopy, unprepare
 from crossdec.training.objective import RANDOM_FIELDS, Distillation, Objective
 from crossdec.training.optimizer import Averaging, MuonWithAdamW
 
+NOISE_ROOM = 1.25  # noise may make a pass this much larger, since dividing it would cost more than it saves
 TYPICAL_PLACE = 2 / 3  # in a set that is sorted by length, the batch here takes about the mean time
 
 
@@ -72,9 +76,9 @@ class CrossDecTrainer(Seq2SeqTrainer):
         self.augmenter, self.distillation, self.final_stage_at = augmenter, distillation, final_stage_at
 
         self._processes = HostGroup(args.world_size)
-        self.budget = Budget(args.decay_share, self._processes, self._rehearse_evaluation)
+        self.budget = Budget(args, self._processes, self._rehearse_evaluation)
         self._averaging = Averaging(self._progress)
-        self._parallel: cpu.ParallelPasses | None = None
+        self._threads: ThreadPoolExecutor | None = None  # for parallel passes on a CPU
         self._sharded: ShardedCopy | None = None
         self._resumed: dict[str, Any] | None = None  # the checkpoint.json that this run started from
         self._twice = False  # whether this update's passes hold each pair twice
@@ -100,14 +104,12 @@ class CrossDecTrainer(Seq2SeqTrainer):
     def train(
         self, resume_from_checkpoint: str | Path | bool | None = None, *others: Any, **kwargs: Any
     ) -> TrainOutput:
-        self.budget.lap()  # the time budget counts from here
         args, folder = self.args, resume_from_checkpoint
         if folder is True and not (folder := checkpoint.latest_checkpoint(args.output_dir)):
             raise MissingError(f"{args.output_dir} has no checkpoint to resume from.")
-        self._resumed, self._unchecked_loss = None, 0.0
-        if folder:
-            self._resumed = checkpoint.read_resumable(Path(folder), args, self.train_dataset)
-        self.budget.start(args.max_minutes, self._resumed)
+        self._resumed = checkpoint.read_resumable(Path(folder), args, self.train_dataset) if folder else None
+        self._unchecked_loss = 0.0
+        self.budget.start(self._resumed)
         if args.retain:
             self._averaging.remember(self.model)  # before a checkpoint's weights replace them
 
@@ -117,8 +119,8 @@ class CrossDecTrainer(Seq2SeqTrainer):
                 self.add_callback(callback)
                 stack.callback(self.remove_callback, callback)
             if self._may_run_in_parallel():
-                self._parallel = stack.enter_context(closing(cpu.ParallelPasses(args.batch_parts)))
-                stack.callback(setattr, self, "_parallel", None)
+                self._threads = stack.enter_context(cpu.pass_threads(args.batch_parts))
+                stack.callback(setattr, self, "_threads", None)
             output = super().train(str(folder) if folder else None, *others, **kwargs)
         tally = self.budget.tally
         output.metrics.update(target_tokens=tally.target_tokens, train_runtime=round(tally.train_runtime, 3))
@@ -174,22 +176,13 @@ class CrossDecTrainer(Seq2SeqTrainer):
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is None and self.optimizer_cls_and_kwargs is None and self.args.muon:
-            self.optimizer = MuonWithAdamW(
-                model or self.model,
-                lr=self.args.learning_rate,
-                weight_decay=self.args.weight_decay,
-                betas=(self.args.adam_beta1, self.args.adam_beta2),
-                eps=self.args.adam_epsilon,
-                dtype=torch.bfloat16 if self.args.bf16 else torch.float32,
-            )
+            self.optimizer = MuonWithAdamW(model or self.model, self.args)
         return super().create_optimizer(model)
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.follows_budget:
-            self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(
-                optimizer or self.optimizer,
-                lambda step: self.budget.rate(step, num_training_steps, self.args.warmup_steps),
-            )
+            rate = partial(self.budget.rate, max_steps=num_training_steps)
+            self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer or self.optimizer, rate)
             self._created_lr_scheduler = True
         return super().create_scheduler(num_training_steps, optimizer)
 
@@ -203,21 +196,35 @@ class CrossDecTrainer(Seq2SeqTrainer):
             if len(dataset) and "weight" in dataset[0] and args.remove_unused_columns:
                 raise InputError("The weight column needs `batch_tokens`, not `per_device_train_batch_size`.")
             return super().get_train_dataloader()
-        settings = checkpoint.run_settings(args, dataset, self._resumed)
+        if names := args.changed(*LOADER_FIELDS):
+            raise InputError(
+                f"`{'`, `'.join(names)}` needs `per_device_train_batch_size`, not `batch_tokens`."
+            )
+
+        config, pairs, augmenter = self.model.config, pair_table(dataset), None
+        columns = batching.kept_columns(dataset, args, self.model, stored=pairs is dataset)
+        if pairs is dataset and set(columns) == set(SIDES):  # noise moves tokens away from any other column
+            dataset = pairs.select_columns(columns).with_format(None)
+            augmenter = batching.with_placeholders(self.augmenter, self.processing_class, config, dataset)
+        # The run's first settings fix which pairs an update has. Today's only limit the memory in use.
+        first = checkpoint.run_settings(args, dataset, self._resumed)
+        seed = args.seed if args.data_seed is None else args.data_seed
         # `auto_find_batch_size` lowers Trainer's number of rows, and the tokens in a pass follow it.
         asked = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
-        lowered = self.get_total_train_batch_size(args) / asked
-        return batching.token_batches(
+        pass_tokens = self.get_total_train_batch_size(args) / asked * (args.batch_tokens // args.batch_parts)
+        return TokenBatches(
             dataset,
-            args,
-            self.model,
-            self.processing_class,
-            self.augmenter,
-            batch_tokens=settings["batch_tokens"],
-            parts=settings["batch_parts"],
-            pass_tokens=lowered * (args.batch_tokens // args.batch_parts),
-            collate=self.data_collator,
+            Sampler(pairs, first["batch_tokens"] // first["batch_parts"], seed),
+            self.data_collator,
+            pass_tokens=NOISE_ROOM * pass_tokens if augmenter else pass_tokens,
+            columns=columns,
+            parts=first["batch_parts"],
+            rank=args.process_index,
+            world_size=args.world_size,
+            augmenter=augmenter,
+            padding_id=None if config.pad_token_id == config.eos_token_id else config.pad_token_id,
             progress=self._progress,
+            reverse_until=args.reverse_first,
             final_stage_at=self.final_stage_at,
         )
 
@@ -234,8 +241,8 @@ class CrossDecTrainer(Seq2SeqTrainer):
         self._twice = args.consistency_after is not None and (self.state.epoch or 0) >= args.consistency_after
         batches = [self._passes(*each) for each in enumerate(islice(epoch_iterator, num_batches))]
         own = sum(each.labels for batch in batches for each in batch.passes)
-        total = self._processes.total(own)
-        self.budget.count(total)
+        total = int(self._processes.reduce([own], "SUM")[0])
+        self.budget.tally.target_tokens += total
         return batches, total / args.world_size if args.average_tokens_across_devices else own
 
     def _passes(self, place: int, batch: Any) -> batching.StepInputs:
@@ -244,18 +251,18 @@ class CrossDecTrainer(Seq2SeqTrainer):
         if not isinstance(batch, list):  # Trainer's own data loader gives one padded micro-batch
             reverse = self._progress() < args.reverse_first and (step + args.process_index) % 2
             batch = [[batching.reversed_batch(batch, config.pad_token_id) if reverse else dict(batch)]]
-        counts, passes = self._processes.maximum([len(part) for part in batch]), []
+        counts, passes = self._processes.reduce([len(part) for part in batch], "MAX"), []
         for index, (part, count) in enumerate(zip(batch, counts, strict=True)):
             for number, inputs in enumerate(batching.filled_up(part, int(count))):
-                inputs = batching.doubled(inputs) if self._twice else dict(inputs)
+                if self._twice:
+                    inputs = batching.take_rows(inputs, 2 * list(range(len(inputs["labels"]))))
                 if self._has_own_loss():
                     inputs = batching.with_decoder_inputs(inputs, self.model)
                 labels = int((inputs["labels"] != IGNORED).sum())
-                inputs = batching.to_device(inputs, args.device, config, pin=args.dataloader_pin_memory)
+                inputs = batching.to_device(dict(inputs), args.device, config, pin=args.dataloader_pin_memory)
                 serial = (number * args.world_size + args.process_index) * len(batch) + index
                 passes.append(batching.Pass(inputs, labels, seed=(args.seed, step, place, serial)))
-        counted = [] if args.include_num_input_tokens_seen == "no" else list(chain(*batch))
-        return batching.StepInputs(passes, counted)
+        return batching.StepInputs(passes, counted=list(chain(*batch)))
 
     # The step
 
@@ -290,8 +297,8 @@ class CrossDecTrainer(Seq2SeqTrainer):
 
         losses = [partial(self._weighted_loss, model, each, num_items_in_batch) for each in inputs.passes]
         with cpu.byte_dropout(model) if tuned else nullcontext():
-            if tuned and self._parallel is not None:
-                total = self._parallel.accumulate(losses, model)
+            if tuned and self._threads:
+                total = cpu.accumulate(self._threads, losses, model)
             else:
                 total = torch.zeros((), device=args.device)
                 for compute in losses:
@@ -319,8 +326,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
     def compute_loss(
         self, model: nn.Module, inputs: Inputs, return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
-        if self.compute_loss_func is not None:
-            inputs = batching.with_decoder_inputs(inputs, self.model)
         if self.compute_loss_func is not None or not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         smoothing = self.args.label_smoothing_factor
@@ -395,6 +400,8 @@ class CrossDecTrainer(Seq2SeqTrainer):
                 # Each row's first label is the tag of its own target language.
                 start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
                 options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(args.device)
+        if self._has_own_loss():
+            inputs = batching.with_decoder_inputs(inputs, self.model)
         with ready_to_generate(self.model), without_cudnn_attention():
             return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys, **options)
 
@@ -419,7 +426,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
 
     def _keep_before_decay(self) -> None:
         """After the last step at the peak rate, write the checkpoint from which a longer run can go on."""
-        if self.args.keep_before_decay and self.budget.leaves_peak:
+        if self.args.keep_before_decay and self.budget.decays_next and not self.budget.decayed:
             self._write_checkpoint(Path(self.args.output_dir, checkpoint.BEFORE_DECAY))
             self.budget.lap()
 
@@ -439,13 +446,16 @@ class CrossDecTrainer(Seq2SeqTrainer):
         # Every process may hold a shard, so all of them gather and one writes.
         slots = () if args.save_only_model else (self.optimizer.state, self._averaging.state)
         tensors = checkpoint.named_tensors(self.model, *slots)
-        with self._unsharded():
-            if args.should_save:
-                with checkpoint.writing(folder) as scratch:
-                    self.save_model(str(scratch), _internal_call=True)
-                    self.state.save_to_json(str(scratch / TRAINER_STATE_NAME))
-                    if not args.save_only_model:
-                        checkpoint.save_state(scratch, state, tensors)
+        try:
+            with self._unsharded():
+                if args.should_save:
+                    with new_folder(folder) as fresh:
+                        self.save_model(str(fresh), _internal_call=True)
+                        self.state.save_to_json(str(fresh / TRAINER_STATE_NAME))
+                        if not args.save_only_model:
+                            checkpoint.save_state(fresh, state, tensors)
+        except (OSError, SafetensorError) as error:
+            raise FileError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
         self.accelerator.wait_for_everyone()
 
     def _restore(self, folder: Path, resumed: dict[str, Any]) -> None:

@@ -83,6 +83,15 @@ def test_the_translator_presents_spans_in_the_form_that_was_taught(tokenizer, id
         assert tuple(source) in taught, text
 
 
-def test_a_variable_inside_a_longer_span_is_not_taken_for_an_invented_one():
-    assert not invents_variables("Bad data: width=%lu", "Données erronées : largeur = %lu")
-    assert invents_variables("One file", "%d fichier")
+@pytest.mark.parametrize(
+    ("source", "target", "invented"),
+    [
+        ("Bad data: width=%lu", "Données erronées : largeur = %lu", False),
+        ("In '%s': width=%lu, height=%lu", "Dans « %s » : largeur = %lu, hauteur = %lu", False),
+        ("Bad data: width = %lu", "Données erronées : largeur=%lu", False),
+        ("Bad width", "Erreur : largeur=%lu", True),
+        ("One file", "%d fichier", True),
+    ],
+)
+def test_a_variable_counts_alike_inside_a_longer_span_and_alone(source, target, invented):
+    assert invents_variables(source, target) == invented

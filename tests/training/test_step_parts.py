@@ -13,9 +13,10 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import TrainerControl, TrainerState
 
-from crossdec import TranslationMetrics
+from crossdec import CrossDecTrainingArguments, TranslationMetrics
 from crossdec.training.budget import Budget, Progress, Tally
 from crossdec.training.cpu import RoundMatmuls, byte_dropout, rounded, seeded_masks
+from crossdec.training.distributed import HostGroup
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 
@@ -136,7 +137,7 @@ def test_the_optimizer_equals_torchs_muon_and_adamw(monkeypatch):
     matrices = [p for name, p in theirs.named_parameters() if p.ndim == 2 and ".layers." in name]
     vectors = {"params": [p for p in theirs.parameters() if p.ndim == 1], "weight_decay": 0}
     optimizers = [
-        MuonWithAdamW(ours, betas=(0.9, 0.98), eps=1e-8, **shared),
+        MuonWithAdamW(ours, CrossDecTrainingArguments(learning_rate=0.01, use_cpu=True)),
         torch.optim.Muon(matrices, adjust_lr_fn="match_rms_adamw", **shared),
         torch.optim.AdamW([{"params": [theirs.lm_head.weight]}, vectors], betas=(0.9, 0.98), **shared),
     ]
@@ -167,18 +168,22 @@ def test_byte_dropout_drops_its_share_and_keeps_the_mean():
     assert type(model[0]) is nn.Dropout
 
 
+def default_budget():
+    return Budget(CrossDecTrainingArguments(use_cpu=True), HostGroup(1), rehearse=lambda: 0)
+
+
 def test_the_rate_rises_holds_and_falls_with_steps_or_time():
-    budget = Budget()
-    rates = [budget.rate(step, 2000, 100) for step in (0, 49, 99, 600, 1300, 2000)]
+    budget = default_budget()
+    rates = [budget.rate(step, 2000) for step in (0, 49, 99, 600, 1300, 2000)]
     assert rates == pytest.approx([0.01, 0.5, 1, 1, 0.5, 0])
-    assert budget.rate(9, 100, 100) == pytest.approx(1)  # a short run still reaches its peak
+    assert budget.rate(9, 100) == pytest.approx(1)  # a short run still reaches its peak
     budget.tally.time_share = 0.65
-    assert budget.rate(500, 10**9, 100) == pytest.approx(0.5)
+    assert budget.rate(500, 10**9) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(("max_steps", "left"), [(10**9, "08:00"), (200, "01:00")])
 def test_the_time_left_is_that_of_the_budget_that_ends_first(max_steps, left, capsys):
-    budget, args = Budget(), SimpleNamespace(max_minutes=10)
+    budget, args = default_budget(), SimpleNamespace(max_minutes=10)
     progress, state = Progress(budget), TrainerState(max_steps=max_steps)
     progress.on_train_begin(args, state, None)
     progress.began -= 60
@@ -188,11 +193,10 @@ def test_the_time_left_is_that_of_the_budget_that_ends_first(max_steps, left, ca
 
 
 def test_a_stalled_step_costs_a_run_only_its_own_time():
-    budget = Budget()
-    budget.pace.add(1)
-    budget.pace.mark()
+    budget = default_budget()
+    budget.spend(1, 2400)
+    budget.pace_at_pause = budget.pace
     budget.tally = Tally(seconds=1320, time_share=0.5, pause=15, closing=5)
-    budget.pace.add(120)
     budget.spend(120, 2400)
     assert budget.tally.time_share == pytest.approx(1320 / 2400, abs=0.01)
 

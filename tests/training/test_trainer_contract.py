@@ -68,7 +68,9 @@ def test_recomputing_that_the_trainer_cannot_see_is_refused(tmp_path):
 class MeanLoss(CrossDecTrainer):
     def compute_loss(self, model, inputs, return_outputs=False, num_items_in_batch=None):
         labels = inputs.pop("labels")
-        return F.cross_entropy(model(**inputs).logits.transpose(1, 2), labels)
+        outputs = model(**inputs)
+        loss = F.cross_entropy(outputs.logits.transpose(1, 2), labels)
+        return (loss, outputs) if return_outputs else loss
 
 
 class SummedLoss(CrossDecTrainer):
@@ -101,8 +103,9 @@ def test_a_users_loss_counts_once(options, smoothing, accumulation, tmp_path):
     assert_close(one_update(tmp_path, **options | cut), expected_update(smoothing))
 
 
-def test_a_users_loss_function_also_evaluates(tmp_path):
-    plain, own = (our_trainer(tmp_path, given=given) for given in ({}, {"compute_loss_func": summed}))
+@pytest.mark.parametrize("options", [{"given": {"compute_loss_func": summed}}, {"kind": MeanLoss}])
+def test_a_users_loss_also_evaluates(options, tmp_path):
+    plain, own = our_trainer(tmp_path), our_trainer(tmp_path, **options)
     assert own.evaluate()["eval_loss"] == pytest.approx(plain.evaluate()["eval_loss"])
 
 
@@ -341,6 +344,10 @@ def test_the_private_names_of_trainer_that_are_used_have_not_changed():
         {"decay_share": 2},
         {"consistency_after": -1},
         {"batch_parts": 0},
+        {"batch_tokens": 0},
+        {"decay_share": 0, "lr_scheduler_type": "linear"},
+        {"keep_before_decay": True, "save_only_model": True},
+        {"shard": True, "auto_find_batch_size": True},
         {"max_minutes": 1, "lr_scheduler_kwargs": {"num_decay_steps": 1}},
         {"keep_before_decay": True, "lr_scheduler_type": "cosine"},
     ],
