@@ -135,9 +135,8 @@ class Augmenter:
         start, end = 0, len(ids)
         while start < end and ids[start] in self.frame:
             start += 1
-        start += max(
-            (len(prefix) for prefix in self.prefixes if ids[start : start + len(prefix)] == prefix), default=0
-        )
+        found = [prefix for prefix in self.prefixes if ids[start : start + len(prefix)] == prefix]
+        start += max(map(len, found), default=0)
         while start < end and ids[end - 1] in self.frame:
             end -= 1
         return ids[:start], ids[start:end], ids[end:]
@@ -166,11 +165,12 @@ class Augmenter:
         }
 
 
+@dataclass
 class Context:
     """What a function may use besides its pair: random numbers, and the other pairs of the micro-batch."""
 
-    def __init__(self, pairs: Sequence[Pair], random: Random) -> None:
-        self.pairs, self.random = pairs, random
+    pairs: Sequence[Pair]
+    random: Random
 
     @cached_property
     def cased(self) -> bool:
@@ -193,9 +193,8 @@ class Context:
         length = random.randint(4, 8)  # a shorter one might be a real word
         while len(word) < length:  # a vowel follows a consonant, so that it can be pronounced
             pieces = (random.choice(words)[1:][random.randint(0, 2) :][:3] for _ in range(20))
-            word += next(
-                (new for new in pieces if new and is_vowel(new[0]) != is_vowel(word[-1])), like[-2:].lower()
-            )
+            fitting = (piece for piece in pieces if piece and is_vowel(piece[0]) != is_vowel(word[-1]))
+            word += next(fitting, like[-2:].lower())
         return word
 
     def may_change_case(self, source: str) -> bool:
@@ -220,18 +219,15 @@ def unknown(source: str, target: str, context: Context) -> Pair:
     old = random.choice(words or context.words or ["word"])
     word = context.invent(old)
     if (form := random.random()) < 0.15:
-        word += random.choice(["_", "-", ".", ""]) + random.choice(
-            [context.invent(old), str(random.randrange(99))]
-        )
+        word += random.choice(["_", "-", ".", ""])
+        word += random.choice([context.invent(old), str(random.randrange(99))])
     elif form < 0.25:
         first, last = random.choice(FOREIGN)
         word = "".join(chr(random.randint(first, last)) for _ in range(random.randint(1, 3)))
     if words:
         return replace(WORD, {old: word}, source, target)
     if random.random() < 0.3:
-        source, target = (
-            ENDING.sub(lambda end: f" ({word}){end[0]}", text, count=1) for text in (source, target)
-        )
+        source, target = (ENDING.sub(rf" ({word})\g<0>", text, count=1) for text in (source, target))
     return source, target
 
 

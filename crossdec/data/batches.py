@@ -5,6 +5,7 @@ Every random choice follows from the seed, the epoch and the step, so a checkpoi
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import datasets
@@ -32,23 +33,17 @@ class Sampler:
 
     def __init__(self, pairs: datasets.Dataset, max_tokens: int, seed: int) -> None:
         self.table, self.max_tokens, self.seed = pairs.with_format("arrow")[:], max_tokens, seed
-        self.latest: tuple[tuple[int, str], list[np.ndarray]] | None = None
+        self.draw = lru_cache(maxsize=1)(self.draw_epoch)
         for name in set(WEIGHTS) & set(pairs.column_names):
-            column = self.table[name]
-            if column.null_count or not (
-                pc.min(column).as_py() >= 0 and 1 <= pc.sum(column).as_py() < np.inf
-            ):
-                raise InputError(
-                    f"The {name} column must hold numbers of at least 0 that add up to at least 1."
-                )
+            weights = self.table[name]
+            if weights.null_count or pc.min(weights).as_py() < 0 or not 1 <= pc.sum(weights).as_py() < np.inf:
+                raise InputError(f"The {name} column must hold numbers from 0 up, with a sum of at least 1.")
 
-    def draw(self, epoch: int, column: str = "weight") -> list[np.ndarray]:
+    def draw_epoch(self, epoch: int, column: str) -> list[np.ndarray]:
         """Return the row numbers of each of an epoch's micro-batches, drawn by the weights in `column`."""
-        if self.latest is None or self.latest[0] != (epoch, column):
-            rng, starts = np.random.default_rng([self.seed, epoch]), range(0, len(self.table), WINDOW)
-            groups = [group for start in starts for group in self.draw_window(start, column, rng)]
-            self.latest = (epoch, column), [groups[index] for index in rng.permutation(len(groups))]
-        return self.latest[1]
+        rng, starts = np.random.default_rng([self.seed, epoch]), range(0, len(self.table), WINDOW)
+        groups = [group for start in starts for group in self.draw_window(start, column, rng)]
+        return [groups[index] for index in rng.permutation(len(groups))]
 
     def draw_window(self, start: int, column: str, rng: np.random.Generator) -> list[np.ndarray]:
         window = self.table.slice(start, WINDOW)
@@ -88,7 +83,7 @@ class TokenBatches:
 
     def __post_init__(self) -> None:
         self.stride = self.parts * self.world_size
-        self.steps = -(-len(self.sampler.draw(epoch=0)) // self.stride)
+        self.steps = -(-len(self.sampler.draw(0, "weight")) // self.stride)
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -116,6 +111,7 @@ class TokenBatches:
         return [self.collate(group) for group in self.group(rows, rng)]
 
     def draw(self, place: int, done: float) -> list[Row]:
+        """Read the rows of the epoch's micro-batch at `place`."""
         final = self.final_stage_at is not None and done >= self.final_stage_at
         drawn = self.sampler.draw(self.epoch, "final_weight" if final else "weight")
         # Every epoch has the same number of steps; the last one is filled from the first.

@@ -45,6 +45,9 @@ class Word(NamedTuple):
     start: int  # token positions
     end: int
 
+    def through(self, last: "Word") -> range:
+        return range(self.start, last.end)
+
 
 class Edit(NamedTuple):
     """The same phrase on both sides, as token ranges. An empty one is a place to insert."""
@@ -109,7 +112,10 @@ class PlaceholderTeacher:
         if rng.random() < 0.5:  # a number that a model garbles is tried again as a placeholder
             things.sort(key=lambda i: not source[i].text.isdigit())
         for i in things[: rng.geometric(0.4)]:
-            edit = self._phrase(i, links[i], source, target, rng)
+            j = links[i]  # at times the articles before the two words go too
+            article = i and j and rng.random() < 0.4
+            back = 1 if article and (source[i - 1].text, target[j - 1].text) in self.lexicon else 0
+            edit = Edit(source[i - back].through(source[i]), target[j - back].through(target[j]))
             firsts = source_ids[edit.source.start], target_ids[edit.target.start]
             if not all(STARTS_WORD.match(self.pieces[token]) for token in firsts):
                 continue  # the second half of "l'eau" or "T-shirt"
@@ -121,16 +127,6 @@ class PlaceholderTeacher:
             i, j = (starts, ends, [source[-1].end, target[-1].end])[rng.integers(3)]
             edits.append(Edit(range(i, i), range(j, j)))
         return edits
-
-    def _phrase(
-        self, i: int, j: int, source: list[Word], target: list[Word], rng: np.random.Generator
-    ) -> Edit:
-        """Return source word `i` and its translation `j`, at times with the articles before them."""
-        article = i and j and rng.random() < 0.4 and (source[i - 1].text, target[j - 1].text) in self.lexicon
-        back = int(article)
-        return Edit(
-            range(source[i - back].start, source[i].end), range(target[j - back].start, target[j].end)
-        )
 
     def _align(self, source: list[Word], target: list[Word]) -> dict[int, int]:
         """Link words one to one, the likeliest link first (competitive linking; Melamed, 2000)."""
@@ -212,9 +208,7 @@ def format_variables(text: str) -> list[str]:
 
 def invents_variables(source: str, target: str) -> bool:
     """Say whether the target has a variable that the source lacks, as "%d fichier" beside "One file"."""
-    if not (written := format_variables(target)):
-        return False
-    given = format_variables(source)
+    given, written = format_variables(source), format_variables(target)
     return len(written) > len(given) and not set(written) <= set(given)
 
 

@@ -1,11 +1,11 @@
-"""Checkpoints: what one holds, finding a whole one, and resuming from it. None holds a pickle."""
+"""Checkpoints: finding a whole one, writing one atomically, and resuming from one. None holds a pickle."""
 
 import json
 import logging
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,12 @@ from torch import Tensor, nn
 from transformers import TrainerState
 from transformers.trainer import TRAINER_STATE_NAME
 
-from crossdec.errors import FileError, InputError, MissingError
-from crossdec.training.arguments import CrossDecTrainingArguments
+from crossdec.errors import FileError, InputError
+from crossdec.system.atomic import new_folder
+from crossdec.training.arguments import OPTIM_FIELDS, SCHEDULE_FIELDS, CrossDecTrainingArguments
 from crossdec.training.distributed import shard_like, whole
-from crossdec.training.migrations import migrate_checkpoint
+from crossdec.training.migrations import Stored, migrate_checkpoint
+from crossdec.training.optimizer import AVERAGING_SLOTS
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +40,13 @@ RESUMED_ARGUMENTS = (
     "world_size",
     "gradient_accumulation_steps",
     "muon",
-    "optim",
+    *OPTIM_FIELDS,
+    *SCHEDULE_FIELDS,
+    "adam_beta1",
+    "adam_beta2",
+    "adam_epsilon",
+    "max_grad_norm",
+    "neftune_noise_alpha",
     "learning_rate",
     "warmup_steps",
     "decay_share",
@@ -122,47 +130,55 @@ def named_tensors(model: nn.Module, *states: Slots) -> dict[str, Tensor]:
     }
 
 
-def save_state(folder: Path, state: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """Write the two files that resuming needs besides the model and Trainer's own state."""
-    save_file(tensors, folder / OPTIMIZER_FILE)
-    text = json.dumps({"format_version": FORMAT_VERSION, **state}, indent=2)
-    (folder / STATE_FILE).write_text(text, encoding="utf-8")
+def write(
+    folder: Path,
+    save_model: Callable[[str], None],
+    trainer_state: TrainerState,
+    resuming: tuple[Stored, dict[str, Tensor]] | None,
+) -> None:
+    """Write a checkpoint atomically. `resuming` is the content of STATE_FILE and OPTIMIZER_FILE, if any."""
+    try:
+        with new_folder(folder) as fresh:
+            save_model(str(fresh))
+            trainer_state.save_to_json(str(fresh / TRAINER_STATE_NAME))
+            if resuming:
+                state, tensors = resuming
+                save_file(tensors, fresh / OPTIMIZER_FILE)
+                text = json.dumps({"format_version": FORMAT_VERSION, **state}, indent=2)
+                (fresh / STATE_FILE).write_text(text, encoding="utf-8")
+    except (OSError, SafetensorError) as error:
+        raise FileError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
 
 
-def load_state(folder: Path) -> dict[str, Any]:
+def load_state(folder: Path) -> Stored:
     """Return a whole checkpoint's checkpoint.json, in today's format."""
-    if not (folder / STATE_FILE).is_file():
-        raise MissingError(f"{folder} has no {STATE_FILE}, so it is not a checkpoint of CrossDecTrainer.")
     if fault := damage(folder):
-        raise FileError(f"{folder} cannot be resumed: {fault}. Resume from an earlier checkpoint.")
+        raise FileError(f"{folder} cannot be resumed: {fault}. Name a whole checkpoint of CrossDecTrainer.")
     state = json.loads((folder / STATE_FILE).read_text(encoding="utf-8"))
     if state["format_version"] > FORMAT_VERSION:
         raise InputError(f"{folder} is a checkpoint of a newer version; upgrade crossdec.")
     return migrate_checkpoint(state)
 
 
-def load_tensors(folder: Path, model: nn.Module) -> Slots:
-    """Return what `named_tensors` stored, by parameter and on its device."""
+def load_tensors(folder: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> Slots:
+    """Load what `named_tensors` stored into the optimizer, and return the state of `Averaging`."""
     parameters = dict(model.named_parameters())
-    state: Slots = defaultdict(dict)
+    slots: Slots = defaultdict(dict)
+    averaging: Slots = defaultdict(dict)
     for key, value in load_file(folder / OPTIMIZER_FILE).items():
         name, _, slot = key.rpartition("/")
         if (parameter := parameters.get(name)) is None:
             raise InputError(f"{folder} is a checkpoint of another model: this one has no {name}.")
         value = value.clone()  # not a view of a file that will be deleted
-        state[parameter][slot] = shard_like(value.to(parameter.device) if value.ndim else value, parameter)
-    return state
-
-
-def load_optimizer(optimizer: torch.optim.Optimizer, state: Slots) -> None:
+        owner = averaging if slot in AVERAGING_SLOTS else slots
+        owner[parameter][slot] = shard_like(value.to(parameter.device) if value.ndim else value, parameter)
     in_order = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    by_index = {index: state[parameter] for index, parameter in enumerate(in_order) if state.get(parameter)}
+    by_index = {index: slots[parameter] for index, parameter in enumerate(in_order) if parameter in slots}
     optimizer.load_state_dict({**optimizer.state_dict(), "state": by_index})
+    return averaging
 
 
-def run_settings(
-    args: CrossDecTrainingArguments, dataset: Any, resumed: Mapping[str, Any] | None = None
-) -> dict[str, Any]:
+def run_settings(args: CrossDecTrainingArguments, dataset: Any, resumed: Stored | None) -> Stored:
     """Return the settings that a checkpoint stores. A run keeps the batch size of the state it resumed."""
     sizes = resumed["settings"] if resumed else vars(args)
     return {
@@ -172,7 +188,7 @@ def run_settings(
     }
 
 
-def read_resumable(folder: Path, args: CrossDecTrainingArguments, dataset: Any) -> dict[str, Any]:
+def read_resumable(folder: Path, args: CrossDecTrainingArguments, dataset: Any) -> Stored:
     """Return `load_state`, but refuse arguments that would make the run differ from an unbroken one."""
     state = load_state(folder)
     stored, given = dict(state["settings"]), run_settings(args, dataset, state)
@@ -185,14 +201,12 @@ def read_resumable(folder: Path, args: CrossDecTrainingArguments, dataset: Any) 
     was, now = stored["batch_tokens"], args.batch_tokens
     if was != now and given["train_rows"] is not None:  # a stream is batched by rows
         if was is None or now is None or now > was:
-            raise InputError(
-                f"Cannot resume {folder}: `batch_tokens` was {was} and is now {now}, and may only be lowered."
-            )
+            raise InputError(f"`batch_tokens` was {was} and is now {now}; to resume, it may only be lowered.")
         logger.info("Each update still has %d tokens, of which the model takes %d at a time.", was, now)
     return state
 
 
-def check_same(stored: dict[str, Any], given: dict[str, Any], place: Path) -> None:
+def check_same(stored: Stored, given: Stored, place: Path) -> None:
     """Refuse to resume with other settings. One that a later release added cannot have been stored."""
     given = json.loads(json.dumps(given))
     if changed := [name for name in stored if name in given and given[name] != stored[name]]:

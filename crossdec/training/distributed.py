@@ -20,6 +20,7 @@ class HostGroup:
         self.group = distributed.new_group(backend="gloo") if processes > 1 else None
 
     def reduce(self, values: Sequence[float], operation: Literal["MAX", "SUM"]) -> list[float]:
+        """Return each value's maximum or sum over the processes."""
         if self.group is None:
             return list(values)
         tensor = torch.tensor(values, dtype=torch.float64)

@@ -118,19 +118,15 @@ class Averaging(TrainerCallback):
     def __init__(self, progress: Callable[[], float]) -> None:
         self.progress = progress  # returns the share of the budget that is used
         self.initial: dict[str, Tensor] = {}  # by name, in host memory
-        self.state: dict[nn.Parameter, dict[str, Tensor]] = {}
+        self.state: dict[nn.Parameter, dict[str, Tensor]] = {}  # see AVERAGING_SLOTS
 
     def remember(self, model: nn.Module) -> None:
         """Keep the initial weights, for `retain`."""
         self.initial = {name: each.detach().to("cpu", copy=True) for name, each in trainable(model).items()}
 
-    def take_slots(self, stored: dict[nn.Parameter, dict[str, Tensor]]) -> None:
-        """Move this callback's state out of a checkpoint's tensors, which leaves the optimizer's."""
-        for parameter, slots in stored.items():
-            self.state[parameter] = {name: slots.pop(name) for name in AVERAGING_SLOTS if name in slots}
-
     @torch.no_grad()
     def on_step_begin(self, *args: Any, **kwargs: Any) -> None:
+        """Give the model the optimizer's own weights back."""
         for parameter, slots in self.state.items():
             if "trained" in slots:
                 parameter.copy_(slots.pop("trained"))

@@ -16,19 +16,17 @@ import numpy as np
 import torch
 from accelerate.utils import patch_environment
 from accelerate.utils.memory import clear_device_cache
-from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.utils.data import IterableDataset, Subset
 from transformers import ProgressCallback, Seq2SeqTrainer, TrainerCallback
-from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
 from crossdec.data.augmentation import Augmenter
 from crossdec.data.batches import SIDES, Inputs, PairCollator, Sampler, TokenBatches, pair_table
-from crossdec.errors import FileError, InputError, InputTypeError, MissingError
+from crossdec.errors import InputError, InputTypeError, MissingError
 from crossdec.modeling import IGNORED
-from crossdec.system.atomic import new_folder
 from crossdec.system.devices import without_cudnn_attention
 from crossdec.training import batching, checkpoint, cpu
 from crossdec.training.arguments import LOADER_FIELDS, CrossDecTrainingArguments
@@ -137,14 +135,14 @@ class CrossDecTrainer(Seq2SeqTrainer):
     ) -> Any:
         if self.model_wrapped is self.model:
             unprepare(self.model)
-        with ExitStack() as stack:
-            if self.args.shard and self.args.world_size > 1:
-                self._sharded = ShardedCopy(self.model, self.args.device, self.args.world_size)
-                self._use(self._sharded.model)
-                self.optimizer = None  # an earlier run's holds an earlier copy's weights
-                self.is_distributed_loading_by_transformers = True  # so Trainer wraps it in nothing more
-                stack.callback(setattr, self, "is_distributed_loading_by_transformers", False)
-            prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
+        if self.args.shard and self.args.world_size > 1:
+            self._sharded = ShardedCopy(self.model, self.args.device, self.args.world_size)
+            self._use(self._sharded.model)
+            self.optimizer = None  # an earlier run's holds an earlier copy's weights
+            self.is_distributed_loading_by_transformers = True  # so Trainer wraps it in nothing more
+        prepared = super()._prepare_for_training(max_steps, train_dataloader, resume_from_checkpoint)
+        if self._sharded:
+            self.is_distributed_loading_by_transformers = False
         self._averaging.state = {}
         if self._resumed:
             self._restore(Path(resume_from_checkpoint), self._resumed)
@@ -197,9 +195,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
                 raise InputError("The weight column needs `batch_tokens`, not `per_device_train_batch_size`.")
             return super().get_train_dataloader()
         if names := args.changed(*LOADER_FIELDS):
-            raise InputError(
-                f"`{'`, `'.join(names)}` needs `per_device_train_batch_size`, not `batch_tokens`."
-            )
+            raise InputError(f"Give `per_device_train_batch_size`, or leave out `{'`, `'.join(names)}`.")
 
         config, pairs, augmenter = self.model.config, pair_table(dataset), None
         columns = batching.kept_columns(dataset, args, self.model, stored=pairs is dataset)
@@ -444,18 +440,12 @@ class CrossDecTrainer(Seq2SeqTrainer):
             "scaler": scaler and scaler.state_dict(),
         }
         # Every process may hold a shard, so all of them gather and one writes.
-        slots = () if args.save_only_model else (self.optimizer.state, self._averaging.state)
-        tensors = checkpoint.named_tensors(self.model, *slots)
-        try:
-            with self._unsharded():
-                if args.should_save:
-                    with new_folder(folder) as fresh:
-                        self.save_model(str(fresh), _internal_call=True)
-                        self.state.save_to_json(str(fresh / TRAINER_STATE_NAME))
-                        if not args.save_only_model:
-                            checkpoint.save_state(fresh, state, tensors)
-        except (OSError, SafetensorError) as error:
-            raise FileError(f"Could not write {folder} ({error}); earlier checkpoints are kept.") from error
+        slots = self.optimizer.state, self._averaging.state
+        resuming = None if args.save_only_model else (state, checkpoint.named_tensors(self.model, *slots))
+        with self._unsharded():
+            if args.should_save:
+                save_model = partial(self.save_model, _internal_call=True)
+                checkpoint.write(folder, save_model, self.state, resuming)
         self.accelerator.wait_for_everyone()
 
     def _restore(self, folder: Path, resumed: dict[str, Any]) -> None:
@@ -463,9 +453,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         state = self.state
         state.compute_steps(self.args, state.max_steps)  # the intervals are this run's, not the stored ones
         checkpoint.relocate_best(state, folder.parent)
-        slots = checkpoint.load_tensors(folder, self.model)
-        self._averaging.take_slots(slots)
-        checkpoint.load_optimizer(self.optimizer, slots)
+        self._averaging.state = checkpoint.load_tensors(folder, self.model, self.optimizer)
         if self.accelerator.scaler and resumed["scaler"]:
             self.accelerator.scaler.load_state_dict(resumed["scaler"])
 

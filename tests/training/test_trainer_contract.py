@@ -282,6 +282,21 @@ def test_a_field_of_the_update_changes_the_weights(name, by_default, tmp_path):
     )
 
 
+@pytest.fixture(scope="module")
+def after_two_steps(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    our_trainer(folder, max_steps=3, save_strategy="steps", save_steps=2).train()
+    return folder / "checkpoint-2"
+
+
+@pytest.mark.parametrize("name", [name for name in CHANGE_THE_WEIGHTS if name != "bf16"])
+def test_a_run_does_not_resume_with_another_value_of_such_a_field(name, after_two_steps, tmp_path):
+    value = CHANGE_THE_WEIGHTS[name]
+    options = value if name == "num_train_epochs" else {name: value}
+    with pytest.raises(CrossDecError, match=f"{name} was"):
+        our_trainer(tmp_path, **{"max_steps": 3} | options).train(after_two_steps)
+
+
 def test_the_fields_of_generation_are_honoured(tmp_path):
     def width(**options):
         trainer = our_trainer(tmp_path, predict_with_generate=True, **options)
@@ -355,3 +370,19 @@ def test_the_private_names_of_trainer_that_are_used_have_not_changed():
 def test_a_value_that_cannot_work_is_refused_by_name(options, tmp_path):
     with pytest.raises(CrossDecError, match=f"`{next(iter(options))}`"):
         CrossDecTrainingArguments(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"given": {"compute_loss_func": summed}, "consistency_after": 1}, "`consistency_after`"),
+        ({"dataset": EVEN.add_column("weight", [-1.0] * len(EVEN))}, "weight column"),
+        ({"dataset": EVEN.add_column("weight", [float("nan")] * len(EVEN))}, "weight column"),
+        ({"dataset": EVEN.add_column("weight", [2] * len(EVEN)), "per_device_train_batch_size": 2}, "weight"),
+        ({"dataset": EVEN.remove_columns("labels")}, "input_ids and labels"),
+        ({"optim": "lomo"}, "`optim`"),
+    ],
+)
+def test_what_would_silently_train_otherwise_is_refused(options, named, tmp_path):
+    with pytest.raises(CrossDecError, match=named):
+        our_trainer(tmp_path, max_steps=1, **options).train()
