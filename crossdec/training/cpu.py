@@ -4,7 +4,7 @@ import ctypes
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,7 +31,7 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
-def pass_threads(micro_batches: int) -> Iterator[ThreadPoolExecutor]:
+def pass_threads(micro_batches: int) -> Iterator[Executor]:
     """Yield threads that share the cores, for `accumulate`.
 
     A small model's operations are too short to split between cores, but torch releases the GIL
@@ -51,7 +51,7 @@ def pass_threads(micro_batches: int) -> Iterator[ThreadPoolExecutor]:
         torch.set_num_threads(cores)  # new threads start with the count that was set last
 
 
-def accumulate(threads: ThreadPoolExecutor, losses: list[Callable[[], Tensor]], model: nn.Module) -> Tensor:
+def accumulate(threads: Executor, losses: Sequence[Callable[[], Tensor]], model: nn.Module) -> Tensor:
     """Add the gradient of each loss to the model's, always in the same order. Return the losses' sum."""
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
 

@@ -4,7 +4,7 @@ import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -76,7 +76,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         self._processes = HostGroup(args.world_size)
         self.budget = Budget(args, self._processes, self._rehearse_evaluation)
         self._averaging = Averaging(self._progress)
-        self._threads: ThreadPoolExecutor | None = None  # for parallel passes on a CPU
+        self._threads: Executor | None = None  # for parallel passes on a CPU
         self._sharded: ShardedCopy | None = None
         self._resumed: dict[str, Any] | None = None  # the checkpoint.json that this run started from
         self._twice = False  # whether this update's passes hold each pair twice

@@ -157,6 +157,15 @@ def test_a_run_ends_on_time(step_seconds, batch_seconds, evaluations, tmp_path, 
     assert sum("eval_loss" in entry for entry in trainer.state.log_history) == evaluations
 
 
+def test_each_validation_is_logged_with_the_seconds_and_tokens_used(tmp_path, monkeypatch):
+    trainer = our_trainer(tmp_path, max_steps=4, batch_parts=1, eval_strategy="steps", eval_steps=2)
+    timed(trainer, monkeypatch, lambda now: 2, lambda now: 3)
+    tokens = trainer.train().metrics["target_tokens"]
+    first, last = (entry for entry in trainer.state.log_history if "eval_loss" in entry)
+    assert (first["seconds"], last["seconds"]) == (4, 11)
+    assert 0 < first["target_tokens"] < last["target_tokens"] == tokens
+
+
 def test_a_run_that_stops_early_ends_on_averaged_weights(tmp_path):
     steps = {"eval_strategy": "steps", "eval_steps": 4, "save_strategy": "steps", "save_steps": 4}
     # The worse the better, so that the first evaluation is the best.
