@@ -64,7 +64,7 @@ class History:
 
     def with_marks_for_losses(self) -> list[Request]:
         """Give a mark to each number and name that was lost, and rule out what was invented."""
-        if not self._is_faulty:
+        if not self._needs_whole_retry:
             return []
         sentence = self.best[0].prompt.sentence
         if names := "|".join(self._details(checks.LOST_NAME)):
@@ -75,7 +75,7 @@ class History:
     def with_other_marks(self) -> list[Request]:
         """Try a letter for a placeholder or a number that was lost, and a number for a letter."""
         last = self.attempts[-1]
-        if not (self._is_faulty and last.lost):
+        if not (self._needs_whole_retry and last.lost):
             return []
         sentence = last.prompt.sentence
         if last.prompt.marks.keys().isdisjoint(last.lost):
@@ -86,7 +86,7 @@ class History:
     def without_marks(self) -> list[Request]:
         """Read only the sentence's own words, for a model that cannot copy. Alignment places the spans."""
         first = self.attempts[0].prompt
-        return [self._request(first.sentence, {})] if self._is_faulty and first.marks else []
+        return [self._request(first.sentence, {})] if self._needs_whole_retry and first.marks else []
 
     def in_halves(self) -> list[Request]:
         """Read two clauses apart, for a model that loses its way in a long sentence."""
@@ -96,6 +96,12 @@ class History:
     @property
     def _is_faulty(self) -> bool:
         return self.best[0].cost >= 1
+
+    @property
+    def _needs_whole_retry(self) -> bool:
+        """Whether it has a fault, other than a loop in a sentence that can be halved, which costs less."""
+        first = self.attempts[0]
+        return self._is_faulty and not (checks.LOOPED in first.faults and halves(first.prompt.sentence))
 
     @property
     def _lost(self) -> set[Span]:
