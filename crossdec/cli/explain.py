@@ -6,6 +6,7 @@ from pathlib import Path
 
 from crossdec.cli import shared
 from crossdec.explain import TraceOptions
+from crossdec.system.atomic import check_file
 from crossdec.system.options import OverwriteOption, Whole, items, path
 
 logger = logging.getLogger(__name__)
@@ -15,9 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="one sentence to translate")
     parser.add_argument("--target", metavar="TEXT", help="a translation for the decoder to be scored on")
     shared.add_flag(parser, "output", Path("explanation.html"), path, "write here", metavar="PAGE")
-    shared.add_flag(
-        parser, "layers", None, numbers, "layers to keep, from 1 (default: all that fit)", metavar="N,N"
-    )
+    shared.add_flag(parser, "layers", None, numbers, "layers to keep, as in 1,6 (default: all that fit)")
     OverwriteOption.add_flags(parser)
     parser.add_argument("--model", help=shared.MODEL_HELP)
     TraceOptions.add_flags(parser)
@@ -31,9 +30,9 @@ def numbers(value: str) -> list[int]:
 def run(args: argparse.Namespace) -> None:
     from crossdec.explain.tracing import trace
 
-    traced = trace(
-        args.text, model=args.model, target=args.target, **TraceOptions.from_flags(args).keywords()
-    )
+    check_file(args.output)  # before the model is loaded
+    options = TraceOptions.from_flags(args).keywords()
+    traced = trace(args.text, model=args.model, target=args.target, **options)
     traced.save(args.output, layers=args.layers, overwrite=args.overwrite)
     print(traced.translation)
     logger.info("Wrote %s; open it in a browser.", args.output)

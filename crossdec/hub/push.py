@@ -142,4 +142,5 @@ def _users_error(error: BaseException, repo: str) -> OSError:
         reason = " ".join(f"{status} {cause.server_message or ''}".split())
         return AccessError(f"The Hub refused to write to {repo} ({reason}); check the owner and your token.")
     reason = " ".join(str(error).split())
-    return NetworkError(f"The push to {repo} failed ({reason}); run the same command again.")
+    remedy = "mend any fault that this names, and run the same command again"
+    return NetworkError(f"The push to {repo} failed ({reason}); {remedy}.")

@@ -73,12 +73,9 @@ class Entrance:
                 self._free += 1
 
     def _check_key(self, given: object) -> None:
-        if self._api_key is None:
-            return
-        if not given:
-            raise HTTPException(403, "This server needs an API key; give it as api_key.")
-        if not hmac.compare_digest(ascii(given), ascii(self._api_key)):
-            raise HTTPException(403, "Invalid API key.")
+        if self._api_key is not None and not hmac.compare_digest(ascii(given), ascii(self._api_key)):
+            problem = "Invalid API key." if given else "This server needs an API key; give it as api_key."
+            raise HTTPException(403, problem)
 
 
 def _too_busy() -> HTTPException:

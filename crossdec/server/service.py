@@ -103,17 +103,9 @@ def _size(texts: Texts) -> int:
     return sum(len(str(text)) + 1 for text in texts)
 
 
-@dataclass(frozen=True)
-class Search:
-    """The work of finding each text's `n` best translations."""
-
-    translator: Translator
-    beams: int
-    n: int
-    align: bool
-
-    def __call__(self, texts: Texts) -> list[list[Translation]]:
-        return self.translator.n_best(texts, self.n, beams=max(self.beams, self.n), align=self.align)
+@lru_cache(MAX_OPEN)  # so that equal searches are one object, and can share a batch
+def _search(translator: Translator, n: int, beams: int, align: bool) -> Work:
+    return lambda texts: translator.n_best(texts, n, beams=max(beams, n), align=align)
 
 
 @dataclass(frozen=True)
@@ -126,7 +118,7 @@ class QueuedTranslator:
     language_tags: tuple[str, str]
 
     def n_best(self, texts: Texts, n: int, *, align: bool) -> list[list[Translation]]:
-        return self.batcher.run(Search(self.translator, self.beams, n, align), texts)
+        return self.batcher.run(_search(self.translator, n, self.beams, align), texts)
 
     def details(self, texts: Texts, *, align: bool = False) -> list[Translation]:
         return [best for (best,) in self.n_best(texts, 1, align=align)]

@@ -55,7 +55,7 @@ def add_characters(
 def add_language(
     model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, code: str
 ) -> PreTrainedTokenizerBase:
-    """Give a model that has language tags one for `code`, and return the tokenizer to use from now on."""
+    """Give a model that has language tags a new one for `code`, and return the tokenizer to use."""
     tags = model.config.language_token_ids
     if not re.fullmatch(r"[\w-]+", code):
         raise InputError(f"{code!r} is not a language code; use letters, digits, - and _, as in bre_Latn.")

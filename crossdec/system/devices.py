@@ -22,6 +22,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 
 
 def choose_dtype(name: str | torch.dtype | None = None) -> torch.dtype:
+    """Return the named number format, or else float32."""
     return getattr(torch, name) if isinstance(name, str) else name or torch.float32
 
 
@@ -29,11 +30,8 @@ def has_bfloat16(device: torch.device) -> bool:
     """Whether the device has instructions for matmuls in bfloat16. Without them these are slow."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return (
-        device.type == "cpu"
-        and torch.backends.mkldnn.is_available()
-        and torch.cpu._is_avx512_bf16_supported()
-    )
+    is_mkldnn = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return is_mkldnn and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager
