@@ -1,15 +1,14 @@
-"""Token ids in, hypotheses out: what every engine does for one batch.
+"""Running a model: token ids in, hypotheses out.
 
+An engine has `search`, `score` and `attention`, each for one batch, and several threads may call it at once.
 `opening` chooses an engine for a model, and `loaded_model` runs any number of rows through it.
 """
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from types import SimpleNamespace
+from typing import Any
 
-if TYPE_CHECKING:
-    import numpy as np
-
-    from crossdec.direction import Direction
+from crossdec.engines.workers import Workers
 
 Rows = list[list[int]]  # token ids
 Heads = list[list[int]]  # [layer, head] of the decoder's cross-attention, counted from 0
@@ -23,30 +22,16 @@ class Hypothesis:
     score: float  # log-probability over length**length_penalty, as in transformers' beam search
 
 
-class Engine(Protocol):
-    """Runs a model on one batch. Several threads may call it at once."""
+@dataclass(frozen=True)
+class Opened:
+    """A model in one engine, with the threads that run its batches."""
 
-    def search(
-        self,
-        sources: Rows,
-        limits: list[int],
-        direction: "Direction",
-        beams: int,
-        n_best: int,
-        **settings: Any,
-    ) -> list[list[Hypothesis]]:
-        """The `n_best` hypotheses of each source, best first, none with more ids than its limit.
-
-        `settings` replace the model's generation settings for this call.
-        """
-
-    def score(self, sources: Rows, labels: Rows, direction: "Direction") -> list[float]:
-        """The log-probability of each row of labels. A language tag is given, so it does not count."""
-
-    def attention(
-        self, sources: Rows, targets: Rows, direction: "Direction", heads: Heads
-    ) -> "list[np.ndarray]":
-        """The mean cross-attention of these heads, (tgt_len + 1, src_len), as far as the positions reach."""
+    engine_name: str
+    engine: Any  # a TorchEngine or a CTranslate2Engine
+    workers: Workers
+    config: SimpleNamespace  # the fields of its CrossDecConfig
+    tokenizer: Any  # transformers' tokenizer, or the stand-in of light_tokenizer.py
+    alignment_heads: Heads | None = None  # if the engine has fixed them
 
 
 def led_by(best: Hypothesis, others: list[Hypothesis], n_best: int) -> list[Hypothesis]:

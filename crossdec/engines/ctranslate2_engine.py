@@ -1,19 +1,12 @@
-"""The engine that runs a converted copy in CTranslate2. On a CPU it needs neither torch nor transformers.
-
-A copy's folder is named `IDENTITY-STATE`. The identity is a hash of the model's path and the options. The
-state is a hash of its files' sizes and times and of the converter's version. A new state replaces the old.
-"""
+"""The engine that runs a converted copy in CTranslate2. On a CPU it needs neither torch nor transformers."""
 
 import ctypes
-import hashlib
 import importlib.util
 import json
 import os
 import re
 import threading
 import weakref
-from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -22,63 +15,17 @@ import numpy as np
 
 from crossdec.direction import Direction
 from crossdec.engines import Heads, Hypothesis, Rows, led_by
-from crossdec.engines.light_tokenizer import LightTokenizer, read_light_tokenizer
-from crossdec.engines.options import EngineOptions
+from crossdec.engines.light_tokenizer import read_light_tokenizer
 from crossdec.engines.workers import WIDE_MODEL, ProcessLock
 from crossdec.errors import FileError, InputError
-from crossdec.system.outputs import private_cache
+from crossdec.storage.folder import CTRANSLATE2_WEIGHTS, VOCABULARY_MAP
 
-CACHE_VERSION = 4  # raise it when the same model would be converted differently
-DESCRIPTION = "crossdec.json"
+DESCRIPTION = "crossdec.json"  # what else it takes to run a copy; `write_converted` writes it
 MAX_THREADS_A_BATCH = 8  # a decoding step is too short to share among more
 LARGE_MODEL = 2**29  # bytes of weights from which they are loaded only once
 LARGE_MODEL_THREADS = 4
 
 _ENGINES: "weakref.WeakSet[CTranslate2Engine]" = weakref.WeakSet()
-
-
-@dataclass(frozen=True)
-class Converted:
-    """A CTranslate2 model whose tokens are named by their ids, and what else it takes to run it."""
-
-    folder: Path
-    config: SimpleNamespace
-    settings: dict[str, Any]  # the generation config
-    compute_type: str
-    alignment_heads: Heads
-    tokenizer_facts: dict[str, Any] | None  # None if only transformers can run the tokenizer
-
-    @classmethod
-    def read(cls, folder: Path) -> "Converted":
-        try:
-            fields = json.loads((folder / DESCRIPTION).read_bytes())
-            return cls(folder, SimpleNamespace(**fields.pop("config")), **fields)
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            raise _damaged(folder, error) from error
-
-    def write(self) -> None:
-        fields = {**vars(self), "config": vars(self.config)}
-        Path(fields.pop("folder"), DESCRIPTION).write_text(json.dumps(fields), "utf-8")
-
-    def light_tokenizer(self) -> LightTokenizer | None:
-        try:
-            return read_light_tokenizer(self.folder, self.tokenizer_facts) if self.tokenizer_facts else None
-        except Exception as error:  # `tokenizers` raises plain ones
-            raise _damaged(self.folder, error) from error
-
-
-def cache_folder(name: str, stamps: list[Any] | None, options: EngineOptions) -> Path:
-    """Where the copy of a model belongs. `name` is its real path, its Hub name or a hash of its content."""
-    chooser = options.choose_heads
-    identity = [
-        name,
-        [options.int8, options.shortlist, options.dtype or "float32"],
-        chooser and f"{chooser.__module__}.{chooser.__qualname__}",
-    ]
-    state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), stamps]
-    cache = private_cache(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"), "ctranslate2")
-    hashes = (hashlib.sha256(json.dumps(each).encode()).hexdigest()[:16] for each in (identity, state))
-    return cache / "-".join(hashes)
 
 
 def require_ctranslate2() -> None:
@@ -92,18 +39,23 @@ def starts_from_tag(config: Any) -> bool:
 
 
 class CTranslate2Engine:
-    """The `Engine` for a converted copy.
+    """Runs the copy in `folder`, whose tokens are named by their ids.
 
     CTranslate2 fixes the threads of a batch when it loads a model. So a model is loaded once for batches
     side by side and, if a batch ever has the cores to itself, once more for that.
     """
 
-    def __init__(self, converted: Converted, device: str | None, cores: int) -> None:
-        self.converted, self.config, self.cores = converted, converted.config, cores
+    def __init__(self, folder: Path, device: str | None, cores: int) -> None:
+        try:
+            described = json.loads((folder / DESCRIPTION).read_bytes())
+            self.config, self.settings = SimpleNamespace(**described["config"]), described["settings"]
+            self.compute_type, self.alignment_heads = described["compute_type"], described["alignment_heads"]
+            self.tokenizer = read_light_tokenizer(folder, described["tokenizer_facts"])
+            self.is_large = (folder / CTRANSLATE2_WEIGHTS).stat().st_size >= LARGE_MODEL
+        except Exception as error:  # `tokenizers` raises plain ones
+            raise _damaged(folder, error) from error
+        self.folder, self.cores, self.has_shortlist = folder, cores, (folder / VOCABULARY_MAP).exists()
         self.device, self.device_index = _choose_device(device)
-        self.has_shortlist = (converted.folder / "vmap.txt").exists()
-        weights = converted.folder / "model.bin"
-        self.is_large = weights.is_file() and weights.stat().st_size >= LARGE_MODEL
         self.workers = cores if self.device == "cpu" else 1
         if self.is_large:
             self.workers = max(1, self.workers // LARGE_MODEL_THREADS)
@@ -119,38 +71,34 @@ class CTranslate2Engine:
     def search(
         self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **settings: Any
     ) -> list[list[Hypothesis]]:
-        saved = self._settings(direction)
-        suppressed = _as_list(saved["suppress_tokens"]) + _as_list(settings.get("suppress_tokens"))
-        settings = saved | settings | {"suppress_tokens": suppressed}
+        """The `n_best` hypotheses of each source, best first, none with more ids than its limit."""
+        suppressed = _as_list(self.settings["suppress_tokens"]) + _as_list(settings.get("suppress_tokens"))
+        settings = self.settings | direction.generate_options() | settings | {"suppress_tokens": suppressed}
         highest = max(limits)
         found = self._search_up_to(sources, highest, settings, beams, n_best)
         # CTranslate2 has one limit for a batch, so a sentence that reaches its own is searched again.
         for index, limit in enumerate(limits):
-            if limit < highest and len(found[index][0].ids) >= limit:
-                (found[index],) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
-            elif limit < highest and any(len(each.ids) >= limit for each in found[index]):
+            if limit < highest and any(len(each.ids) >= limit for each in found[index]):
                 (again,) = self._search_up_to([sources[index]], limit, settings, beams, n_best)
-                found[index] = led_by(found[index][0], again, n_best)
+                best = found[index][0]
+                found[index] = led_by(best, again, n_best) if len(best.ids) < limit else again
         return found
 
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
         start = [direction.start_token_id] if starts_from_tag(self.config) else []
-        results = self._run(
-            "score_batch",
-            self._sources(sources),
-            [self._names([*start, *ids[:-1]]) for ids in labels],  # CTranslate2 adds <eos>
-        )
+        targets = [[*start, *ids[:-1]] for ids in labels]  # CTranslate2 adds <eos>
+        results = self._run("score_batch", sources, targets)
         return [sum(result.log_probs[len(direction.tag("first_target")) :]) for result in results]
 
     def attention(self, sources: Rows, targets: Rows, direction: Direction, heads: Heads) -> list[np.ndarray]:
         """Force each target as a prefix and run one more step. The heads were fixed at conversion."""
-        prefix, forced = self._prefix(self._settings(direction))
+        prefix, forced = self._prefix(self.settings | direction.generate_options())
         room = self.config.max_position_embeddings - forced - 1
         targets = [ids[:room] for ids in targets]
         results = self._run(
             "translate_batch",
-            self._sources(sources),
-            [self._names(prefix + ids) for ids in targets],
+            sources,
+            [prefix + ids for ids in targets],
             beam_size=1,
             min_decoding_length=0,
             max_decoding_length=forced + max(map(len, targets)) + 1,
@@ -170,19 +118,18 @@ class CTranslate2Engine:
         shortest = settings["min_new_tokens"]
         shortest = settings["min_length"] - 1 if shortest is None else shortest
         eos = _as_list(settings["eos_token_id"])
-        banned = [
-            [token] for token in settings["suppress_tokens"] if 0 <= token < self.config.target_vocab_size
-        ]
+        size = self.config.target_vocab_size
+        banned = [[token] for token in settings["suppress_tokens"] if 0 <= token < size]
         banned += [word for word in settings["bad_words_ids"] or [] if len(word) > 1 or word[0] not in eos]
         results = self._run(
             "translate_batch",
-            self._sources(sources),
-            [self._names(prefix)] * len(sources) if prefix else None,
+            sources,
+            [prefix] * len(sources) if prefix else [],
             beam_size=beams,
             num_hypotheses=n_best,
             length_penalty=settings["length_penalty"],
             no_repeat_ngram_size=settings["no_repeat_ngram_size"],
-            suppress_sequences=[self._names(word) for word in banned] or None,
+            suppress_sequences=_names(banned, size),
             end_token=eos,
             max_decoding_length=longest,
             min_decoding_length=min(max(shortest, 0), longest),
@@ -197,27 +144,17 @@ class CTranslate2Engine:
             for result in results
         ]
 
-    def _settings(self, direction: Direction) -> dict[str, Any]:
-        return self.converted.settings | direction.generate_options()
-
     def _prefix(self, settings: dict[str, Any]) -> tuple[list[int], int]:
         """The tokens that every target begins with, and how many of them the decoder has to write."""
         forced = _as_list(settings["forced_bos_token_id"])
         start = [settings["decoder_start_token_id"]] if starts_from_tag(self.config) else []
         return start + forced, len(forced)
 
-    def _sources(self, sources: Rows) -> list[list[str]]:
+    def _run(self, method: str, sources: Rows, targets: Rows, **options: Any) -> Any:
+        """Call a method of CTranslate2's translator on one batch."""
         if max(map(len, sources)) > (positions := self.config.max_position_embeddings):
             raise InputError(f"A source has more tokens than max_position_embeddings={positions}; split it.")
-        return [self._names(ids, self.config.vocab_size) for ids in sources]
-
-    def _names(self, ids: list[int], size: int | None = None) -> list[str]:
-        size = size or self.config.target_vocab_size
-        if ids and not 0 <= min(ids) <= max(ids) < size:
-            raise InputError(f"The ids {ids} are not all in the vocabulary: vocab_size={size}.")
-        return list(map(str, ids))
-
-    def _run(self, method: str, *batch: Any, **options: Any) -> Any:
+        batch = _names(sources, self.config.vocab_size), _names(targets, self.config.target_vocab_size)
         is_alone = getattr(self._local, "is_alone", False) and not self.is_large
         translator = self._translator(1 if is_alone else self.workers)
         return getattr(translator, method)(*batch, max_input_length=0, **options)
@@ -227,7 +164,7 @@ class CTranslate2Engine:
         with self._lock:
             if workers not in self._translators:
                 # Another process replaces the copy when the model changes; the one in memory still serves.
-                if self._translators and not self.converted.folder.is_dir():
+                if self._translators and not self.folder.is_dir():
                     return next(iter(self._translators.values()))
                 self._translators[workers] = self._load(workers)
             return self._translators[workers]
@@ -235,33 +172,30 @@ class CTranslate2Engine:
     def _load(self, workers: int) -> Any:
         import ctranslate2
 
-        folder, compute_type = self.converted.folder, self.converted.compute_type
         try:
-            if compute_type not in ctranslate2.get_supported_compute_types(self.device, self.device_index):
-                raise InputError(
-                    f"CTranslate2 cannot compute in {compute_type} on this {self.device}; "
-                    "choose another `dtype`, or use `engine=torch`."
-                )
             translator = ctranslate2.Translator(
-                str(folder),
+                str(self.folder),
                 device=self.device,
                 device_index=self.device_index,
-                compute_type=compute_type,
+                compute_type=self.compute_type,
                 inter_threads=workers,
                 intra_threads=min(self.cores // workers, MAX_THREADS_A_BATCH),
             )
             if self.device == "cuda":  # cuBLAS is loaded at the first matmul
                 translator.score_batch([["0"]], [["0"]])
         except (RuntimeError, ValueError) as error:
-            if isinstance(error, InputError):
-                raise
+            if "compute type" in str(error):
+                raise InputError(
+                    f"CTranslate2 cannot compute in {self.compute_type} on this {self.device}; "
+                    "choose another `dtype`, or use `engine=torch`."
+                ) from error
             if self.device == "cuda" and re.search(r"cublas|cudnn|cuda", str(error), re.IGNORECASE):
                 raise InputError(
                     f"CTranslate2 cannot use the GPU ({error}). It needs the libraries of CUDA 12: run "
                     "`pip install nvidia-cublas-cu12` and add that package's lib folder to LD_LIBRARY_PATH, "
                     "or use `device=cpu` or `engine=torch`."
                 ) from error
-            raise _damaged(folder, error) from error
+            raise _damaged(self.folder, error) from error
         return translator
 
 
@@ -278,6 +212,13 @@ def _choose_device(name: str | None) -> tuple[str, int]:
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"CTranslate2 cannot run on {device}; use `device=cpu` or `engine=torch`.")
     return device.type, device.index or 0
+
+
+def _names(rows: Rows, vocab_size: int) -> list[list[str]] | None:
+    """The ids as a copy's tokens, or None for no rows. CTranslate2 would take a wrong id for <unk>."""
+    if any(ids and not 0 <= min(ids) <= max(ids) < vocab_size for ids in rows):
+        raise InputError(f"A token's id is outside the vocabulary: vocab_size={vocab_size}.")
+    return [list(map(str, ids)) for ids in rows] or None
 
 
 def _damaged(folder: Path, error: Exception) -> FileError:

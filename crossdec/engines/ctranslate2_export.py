@@ -8,10 +8,7 @@ import json
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,29 +16,18 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from crossdec.engines import Heads
-from crossdec.engines.ctranslate2_engine import Converted, require_ctranslate2, starts_from_tag
+from crossdec.engines import Heads, Opened
+from crossdec.engines.ctranslate2_engine import DESCRIPTION, require_ctranslate2, starts_from_tag
 from crossdec.engines.light_tokenizer import save_light_tokenizer
 from crossdec.engines.torch_engine import TorchEngine, named_tokens
 from crossdec.errors import FileError, InputError
 from crossdec.generation import model_obstacle
 from crossdec.modeling import CrossDecForConditionalGeneration
+from crossdec.storage.folder import VOCABULARY_MAP
 from crossdec.storage.shortlist import Shortlist
 
-# The generation settings that the engine reads. It always renormalizes after banning tokens, so
-# `renormalize_logits` needs nothing.
-FOLLOWED = (
-    "decoder_start_token_id",
-    "forced_bos_token_id",
-    "eos_token_id",
-    "suppress_tokens",
-    "bad_words_ids",
-    "min_length",
-    "min_new_tokens",
-    "length_penalty",
-    "no_repeat_ngram_size",
-)
-# Those that CTranslate2 lacks or defines differently, each with the value that leaves it unused.
+# The generation settings that CTranslate2 lacks or defines differently, each with the value that leaves it
+# unused. It always renormalizes after banning tokens, so `renormalize_logits` needs nothing.
 UNSUPPORTED: dict[str, object] = {
     "begin_suppress_tokens": [],
     "sequence_bias": None,
@@ -74,44 +60,45 @@ def export_ctranslate2(
     sources = _row_names(known, config.vocab_size)
     targets = _row_names(getattr(tokenizer, "target_encoder", known), config.target_vocab_size)
     spec = build_spec(model, sources, targets, tokenizer.unk_token_id, config.alignment_heads)
-    _save(spec, folder, _vocabulary_map(shortlist, model, sources, targets))
+    _save(spec, folder, shortlist, model, sources, targets)
     tokenizer.save_pretrained(folder)
 
 
-def write_converted(
-    folder: Path,
-    engine: TorchEngine,
-    config: SimpleNamespace,
-    tokenizer: Any,
-    heads: Heads,
-    *,
-    int8: bool,
-    with_tokenizer: bool,
-) -> None:
-    """Put the copy that the CTranslate2 engine runs into the cache."""
-    model = engine.model
+def write_converted(folder: Path, opened: Opened, heads: Heads, int8: bool, is_named: bool) -> None:
+    """Put the copy that the CTranslate2 engine runs into the cache, in place of the model's earlier ones."""
+    engine, model, config, tokenizer = opened.engine, opened.engine.model, opened.config, opened.tokenizer
     sources, targets = (list(map(str, range(size))) for size in (config.vocab_size, config.target_vocab_size))
     spec = build_spec(model, sources, targets, tokenizer.unk_token_id, heads)
     if int8:
         round_to_int8(spec)
-    compute_type = "int8" if int8 else str(model.dtype).removeprefix("torch.")
     try:
-        with _new_cache_entry(folder) as fresh:
-            _save(spec, fresh, _vocabulary_map(engine.shortlist, model, sources, targets))
-            facts = save_light_tokenizer(tokenizer, fresh) if with_tokenizer else None
-            Converted(fresh, config, _followed_settings(engine), compute_type, heads, facts).write()
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
+            (fresh := Path(scratch, "model")).mkdir()
+            _save(spec, fresh, engine.shortlist, model, sources, targets)
+            described = {
+                "config": vars(config),
+                "settings": engine.settings.to_dict(),
+                "compute_type": "int8" if int8 else str(model.dtype).removeprefix("torch."),
+                "alignment_heads": heads,
+                "tokenizer_facts": save_light_tokenizer(tokenizer, fresh) if is_named else None,
+            }
+            (fresh / DESCRIPTION).write_text(json.dumps(described), "utf-8")
+            fresh.rename(folder)
     except OSError as error:
-        raise FileError(
-            f"The converted model cannot be written to {folder.parent} ({error.strerror}); "
-            "set XDG_CACHE_HOME to a folder that has room and may be written."
-        ) from error
+        if not folder.is_dir():  # otherwise another process got there first, and may be reading it
+            raise FileError(
+                f"The converted model cannot be written to {folder.parent} ({error.strerror}); "
+                "set XDG_CACHE_HOME to a folder that has room and may be written."
+            ) from error
+    for stale in set(folder.parent.glob(f"{folder.name.partition('-')[0]}-*")) - {folder}:
+        shutil.rmtree(stale, ignore_errors=True)
 
 
-def content_hash(engine: TorchEngine, config: SimpleNamespace, unk_token_id: int | None) -> str:
+def content_hash(opened: Opened) -> str:
     """A name in the cache for a loaded model: a hash of all that goes into its copy."""
-    described = [vars(config), _followed_settings(engine), unk_token_id]
+    described = [vars(opened.config), opened.engine.settings.to_dict(), opened.tokenizer.unk_token_id]
     digest = hashlib.sha256(json.dumps(described, sort_keys=True).encode())
-    for name, weight in engine.model.named_parameters():
+    for name, weight in opened.engine.model.named_parameters():
         digest.update(f"{name} {weight.dtype}".encode())
         digest.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy().data)
     return digest.hexdigest()
@@ -127,59 +114,32 @@ def check_settings(engine: TorchEngine) -> None:
             )
 
 
-def _followed_settings(engine: TorchEngine) -> dict[str, Any]:
-    return {name: getattr(engine.settings, name) for name in FOLLOWED}
-
-
-@contextmanager
-def _new_cache_entry(folder: Path) -> Iterator[Path]:
-    """Yield an empty folder, which then becomes `folder` and replaces the same model's earlier copies."""
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-        fresh = Path(scratch, "model")
-        fresh.mkdir()
-        yield fresh
-        try:
-            fresh.rename(folder)
-        except OSError:
-            if not folder.is_dir():  # otherwise another process got there first, and may be reading it
-                raise
-    for stale in set(folder.parent.glob(f"{folder.name.partition('-')[0]}-*")) - {folder}:
-        shutil.rmtree(stale, ignore_errors=True)
-
-
-def _save(spec: Any, folder: Path, vocabulary_map: str | None) -> None:
-    spec.validate()
-    spec.optimize()
-    spec.save(str(folder))
-    if vocabulary_map:
-        (folder / "vmap.txt").write_bytes(vocabulary_map.encode())
-
-
 def _row_names(vocabulary: dict[str, int], rows: int) -> list[str]:
     """A name for each row of an embedding, which may have more rows than the tokenizer has tokens."""
     names = {index: token for token, index in sorted(vocabulary.items())}
     return [names.get(index, f"<unused row {index}>") for index in range(rows)]
 
 
-def _vocabulary_map(
-    shortlist: Shortlist | None,
-    model: CrossDecForConditionalGeneration,
-    sources: list[str],
-    targets: list[str],
-) -> str | None:
-    """The shortlist as CTranslate2 reads it: a source token, or none for always, a tab, and target tokens."""
+def _save(
+    spec: Any, folder: Path, shortlist: Shortlist | None, model: Any, sources: list[str], targets: list[str]
+) -> None:
+    """Write the model, and any shortlist as lines of a source token (none for always), a tab and targets."""
+    spec.validate()
+    spec.optimize()
+    spec.save(str(folder))
     if shortlist is None:
-        return None
+        return
     readable, writable = (
         {index: token for index, token in enumerate(tokens) if not re.search(r"[ \t\r\n]", token)}
         for tokens in (sources, targets)
     )
     lines = {"": shortlist.including(named_tokens(model.generation_config, model.config)).always.tolist()}
     lines |= {token: [index, *shortlist.translations(index)] for index, token in readable.items()}
-    return "".join(
+    text = "".join(
         f"{source}\t{' '.join(writable[index] for index in listed if index in writable)}\n"
         for source, listed in lines.items()
     )
+    (folder / VOCABULARY_MAP).write_bytes(text.encode())
 
 
 def check_model(model: CrossDecForConditionalGeneration) -> None:
@@ -193,21 +153,15 @@ def check_model(model: CrossDecForConditionalGeneration) -> None:
         )
 
 
-def build_spec(
-    model: CrossDecForConditionalGeneration,
-    source_tokens: list[str],
-    target_tokens: list[str],
-    unk: int | None,
-    alignment_heads: Heads,
-) -> Any:
-    """The model's shape, weights and vocabularies as CTranslate2's `TransformerSpec`."""
+def build_spec(model: Any, sources: list[str], targets: list[str], unk: int | None, aligned: Heads) -> Any:
+    """CTranslate2's `TransformerSpec` for a model, the tokens of its two sides and its alignment heads."""
     from ctranslate2 import specs
 
     config = model.config
-    layers, heads = {layer for layer, _ in alignment_heads}, sorted({head for _, head in alignment_heads})
+    layers, heads = {layer for layer, _ in aligned}, sorted({head for _, head in aligned})
     if len(layers) > 1:
         raise InputError(
-            f"CTranslate2 reads attention from one layer, and alignment_heads={alignment_heads} names "
+            f"CTranslate2 reads attention from one layer, and alignment_heads={aligned} names "
             "several; keep one layer's heads in config.json, or use `engine=torch`."
         )
     aligning = {"alignment_layer": min(layers), "alignment_heads": len(heads)} if layers else {}
@@ -225,17 +179,17 @@ def build_spec(
         decoder.scale_outputs = np.float32(config.d_model**-0.5)
 
     spec = specs.TransformerSpec(encoder, decoder)
-    spec.register_source_vocabulary(source_tokens)
-    spec.register_target_vocabulary(target_tokens)
+    spec.register_source_vocabulary(sources)
+    spec.register_target_vocabulary(targets)
     start = model.generation_config.decoder_start_token_id
     start = config.decoder_start_token_id if start is None else start
     # CTranslate2 adds the unknown token to a vocabulary that lacks it, so it must be in both.
-    shared = min(len(source_tokens), len(target_tokens))
+    shared = min(len(sources), len(targets))
     unk = next(index for index in (unk, config.pad_token_id, 0) if index is not None and index < shared)
-    spec.config.decoder_start_token = None if starts_from_tag(config) else target_tokens[start]
-    spec.config.bos_token = target_tokens[start if config.bos_token_id is None else config.bos_token_id]
-    spec.config.eos_token = target_tokens[config.eos_token_id]
-    spec.config.unk_token = target_tokens[unk]
+    spec.config.decoder_start_token = None if starts_from_tag(config) else targets[start]
+    spec.config.bos_token = targets[start if config.bos_token_id is None else config.bos_token_id]
+    spec.config.eos_token = targets[config.eos_token_id]
+    spec.config.unk_token = targets[unk]
     spec.config.layer_norm_epsilon = config.layer_norm_eps
     return spec
 
@@ -273,11 +227,7 @@ def stack_options(stack: Any) -> dict[str, Any]:
         "relative_attention_bias": config.position_embedding_type == "relative",
     }
     if config.position_embedding_type == "rotary":
-        options |= {
-            "rotary_dim": attention.head_dim,
-            "rotary_interleave": False,
-            "rotary_base": config.rope_theta,
-        }
+        options.update(rotary_dim=attention.head_dim, rotary_interleave=False, rotary_base=config.rope_theta)
     return options
 
 

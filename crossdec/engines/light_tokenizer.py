@@ -5,7 +5,6 @@ That import would take nine tenths of the time in which the CTranslate2 engine s
 
 import json
 import re
-from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
@@ -18,33 +17,8 @@ ATTRIBUTES = ("eos_token_id", "unk_token_id", "pad_token_id", "all_special_ids",
 PROBE = " I do n't know , said Zoë .  L'été 12 東京 🙂 </s> <eos> <unk> ! "
 
 
-class LightTokenizer(ABC):
-    """Stands in for a transformers tokenizer. Its methods and attributes have that one's names."""
-
-    def __call__(
-        self,
-        text: Any = None,
-        *,
-        text_target: Any = None,
-        add_special_tokens: bool = True,
-        verbose: bool = False,
-    ) -> dict[str, Any]:
-        given = text_target if text is None else text
-        rows = self._encode([given] if isinstance(given, str) else given, text is None, add_special_tokens)
-        return {"input_ids": rows[0] if isinstance(given, str) else rows}
-
-    def __len__(self) -> int:
-        return len(self.get_vocab())
-
-    @abstractmethod
-    def get_vocab(self) -> dict[str, int]: ...
-
-    @abstractmethod
-    def _encode(self, texts: list[str], are_targets: bool, special: bool) -> list[list[int]]: ...
-
-
-class LightFastTokenizer(LightTokenizer):
-    """For any tokenizer that the `tokenizers` library runs."""
+class LightTokenizer:
+    """Stands in for a transformers tokenizer that the `tokenizers` library runs, under the same names."""
 
     def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
         vars(self).update(facts)
@@ -52,6 +26,16 @@ class LightFastTokenizer(LightTokenizer):
         self._backend.no_padding()
         self._backend.no_truncation()
         self._backend.encode_special_tokens = facts["split_special_tokens"]
+
+    def __call__(
+        self, text: Any = None, text_target: Any = None, add_special_tokens: bool = True, verbose: Any = None
+    ) -> dict[str, Any]:
+        given = text_target if text is None else text
+        rows = self._encode([given] if isinstance(given, str) else given, text is None, add_special_tokens)
+        return {"input_ids": rows[0] if isinstance(given, str) else rows}
+
+    def __len__(self) -> int:
+        return len(self.get_vocab())
 
     def decode(self, ids: list[int], skip_special_tokens: bool = False) -> str:
         return self._backend.decode(ids, skip_special_tokens=skip_special_tokens)
@@ -113,8 +97,10 @@ class LightMarianTokenizer(LightTokenizer):
         return rows
 
 
-def read_light_tokenizer(folder: Path, facts: dict[str, Any]) -> LightTokenizer:
-    return (LightFastTokenizer if facts["is_fast"] else LightMarianTokenizer)(folder, facts)
+def read_light_tokenizer(folder: Path, facts: dict[str, Any] | None) -> LightTokenizer | None:
+    """The stand-in that `save_light_tokenizer` wrote, if it wrote one."""
+    kind = LightTokenizer if facts and facts["is_fast"] else LightMarianTokenizer
+    return kind(folder, facts) if facts else None
 
 
 def save_light_tokenizer(tokenizer: Any, folder: Path) -> dict[str, Any] | None:

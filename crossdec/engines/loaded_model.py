@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from crossdec.direction import Direction
-from crossdec.engines import Engine, Heads, Hypothesis, Rows
-from crossdec.engines.opening import Opened, Opener
+from crossdec.engines import Heads, Hypothesis, Opened, Rows
+from crossdec.engines.opening import Opener
 from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import ProcessLock, Workers
 
@@ -32,17 +32,17 @@ class LoadedModel:
     """Runs rows through an engine in batches. Threads and forked children may share it, and it pickles.
 
     `model` is a starter's name, a folder, a Hub name, a loaded model with its `tokenizer`, or a list of those
-    for an ensemble. The other arguments are the fields of `EngineOptions`.
+    for an ensemble. `choose_heads(loaded_model)` returns the alignment heads, if the config names none.
+    The other arguments are the fields of `EngineOptions`.
     """
 
-    engine: Engine
-    engine_name: str
     config: Any  # the fields of its CrossDecConfig, as plain attributes
-    tokenizer: Any
     _heads: Heads | None
 
-    def __init__(self, model: Any = None, *, tokenizer: Any = None, **options: Any) -> None:
-        self._open(_load(lambda: Opener(model, tokenizer, EngineOptions.from_keywords(options))))
+    def __init__(
+        self, model: Any = None, *, tokenizer: Any = None, choose_heads: Any = None, **options: Any
+    ) -> None:
+        self._open(_load(lambda: Opener(model, tokenizer, choose_heads, EngineOptions(**options))))
 
     def search(
         self,
@@ -52,7 +52,7 @@ class LoadedModel:
         *,
         beams: int,
         n_best: int = 1,
-        **settings: Any,  # no_repeat_ngram_size, suppress_tokens, length_penalty or min_new_tokens
+        **settings: Any,  # generation settings that replace the saved ones; suppress_tokens add to them
     ) -> list[list[Hypothesis]]:
         """The `n_best` hypotheses of each source, best first, none with more ids than its limit."""
         budget = SEARCH_TOKENS[self.engine_name] // beams
@@ -66,15 +66,12 @@ class LoadedModel:
     ) -> list[list[Hypothesis]]:
         """`count` independent samples for each source. The same call gives the same samples."""
         engine, workers = self._in_torch()
-
-        def job(sources: Rows, limits: list[int]) -> list[list[Hypothesis]]:
-            return engine.sample(sources, limits, direction, count, seed)
-
+        job = partial(engine.sample, direction=direction, count=count, seed=seed)
         budget = SEARCH_TOKENS["torch"] // count
         return workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
 
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
-        """The log-probability of labels from `Direction.encode_targets`; NaN for a pair that is too long."""
+        """The log-probability of each row of labels, without its tag; NaN for a pair that is too long."""
         lengths = [max(map(len, pair)) for pair in zip(sources, labels, strict=True)]
         rows = [row for row, length in enumerate(lengths) if length <= self.config.max_position_embeddings]
         found = self._workers.run(
@@ -104,7 +101,7 @@ class LoadedModel:
     def alignment_heads(self) -> Heads:
         """The heads that the config names, or that `choose_heads` finds, or else the last layer but one's."""
         if self._heads is None:
-            config, choose = self.config, self._opener.options.choose_heads
+            config, choose = self.config, self._opener.choose_heads
             usual = [[max(0, config.decoder_layers - 2), h] for h in range(config.decoder_attention_heads)]
             heads = config.alignment_heads or (choose and choose(self)) or usual
             self._heads = [[int(layer), int(head)] for layer, head in heads]
@@ -121,12 +118,12 @@ class LoadedModel:
             logger.warning("The model's files have changed since it was pickled; using them as they are now.")
 
     def _open(self, opener: Opener) -> None:
-        def choose_heads(in_torch: Opened) -> Heads:
+        def heads_of(in_torch: Opened) -> Heads:
             self._use(in_torch)
             return self.alignment_heads
 
         self._opener = opener
-        self._use(_load(lambda: opener.open(choose_heads)))
+        self._use(_load(lambda: opener.open(heads_of)))
         self._stamps = opener.file_stamps()
 
     def _use(self, opened: Opened) -> None:

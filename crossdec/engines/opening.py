@@ -5,29 +5,29 @@ that CTranslate2 has converted before runs without them.
 """
 
 import copy
+import hashlib
+import inspect
+import json
 import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from crossdec.engines import Heads
-from crossdec.engines.ctranslate2_engine import (
-    Converted,
-    CTranslate2Engine,
-    cache_folder,
-    require_ctranslate2,
-)
+from crossdec.engines import Heads, Opened
+from crossdec.engines.ctranslate2_engine import CTranslate2Engine, require_ctranslate2
 from crossdec.engines.options import DEFAULT_BEAM_THRESHOLD, EngineOptions
 from crossdec.engines.workers import WIDE_MODEL, Workers, use_torch_threads
 from crossdec.errors import CrossDecError, InputError, InputTypeError
-from crossdec.storage.folder import resolve_starter
+from crossdec.storage.folder import local_folder, resolve_starter
+from crossdec.system.outputs import private_cache
 from crossdec.system.processes import allowed_cores
 
 logger = logging.getLogger(__name__)
 
+CACHE_VERSION = 5  # raise it when the same model would be converted differently
 MAX_TORCH_WORKERS = 4  # they take turns holding the GIL
 # The members of an ensemble read the same ids, so they must agree on these.
 SHARED_FIELDS = (
@@ -42,22 +42,10 @@ SHARED_FIELDS = (
 )
 
 
-@dataclass(frozen=True)
-class Opened:
-    """A model in one engine, with the threads that run its batches."""
-
-    engine_name: str
-    engine: Any  # a TorchEngine or a CTranslate2Engine
-    workers: Workers
-    config: SimpleNamespace  # the fields of its CrossDecConfig
-    tokenizer: Any  # transformers' tokenizer, or the stand-in of light_tokenizer.py
-    alignment_heads: Heads | None = None  # if the engine has fixed them
-
-
 class Opener:
     """All that it takes to open a model, and to open it again in another engine or another process."""
 
-    def __init__(self, model: Any, tokenizer: Any, options: EngineOptions) -> None:
+    def __init__(self, model: Any, tokenizer: Any, choose_heads: Any, options: EngineOptions) -> None:
         given = list(model) if isinstance(model, list | tuple) else [model]
         if not given:
             raise InputError("`model` is an empty list; name at least one model.")
@@ -67,13 +55,13 @@ class Opener:
         ]
         if tokenizer is not None and all(map(is_name, self.sources)):
             raise InputError("`tokenizer` goes with a loaded model, and a folder has its own; leave it out.")
-        self.tokenizer, self.options = copy.deepcopy(tokenizer), options
+        self.tokenizer, self.choose_heads, self.options = copy.deepcopy(tokenizer), choose_heads, options
 
-    def open(self, choose_heads: Callable[[Opened], Heads]) -> Opened:
-        """Open the engine that the options call for. A conversion needs `choose_heads`, run in torch."""
+    def open(self, heads_of: Callable[[Opened], Heads]) -> Opened:
+        """Open the engine that the options call for. A conversion asks `heads_of` the model in torch."""
         if self.options.engine != "torch":
             try:
-                return self._open_in_ctranslate2(choose_heads)
+                return self._open_in_ctranslate2(heads_of)
             except CrossDecError as error:
                 if self.options.engine == "ctranslate2" or self.options.int8:
                     raise
@@ -92,64 +80,74 @@ class Opener:
             else (source, self.tokenizer)
             for source in self.sources
         ]
-        (first, tokenizer), config = loaded[0], _shared_config(loaded)
-        shortlist = _read_shortlist(self.sources[0], first.config) if options.shortlist else None
-        models = (model for model, _ in loaded)
+        models, tokenizers = zip(*loaded, strict=True)
+        config = _shared_config(models, tokenizers)
+        shortlist = _read_shortlist(self.sources[0], config) if options.shortlist else None
         engine = TorchEngine(*models, beam_threshold=options.beam_threshold, shortlist=shortlist)
         cores = options.threads or allowed_cores()
         count = min(cores, MAX_TORCH_WORKERS) if engine.device.type == "cpu" else 1
         workers = Workers(count, cores, use_torch_threads, lend=config.d_model >= WIDE_MODEL)
-        return Opened("torch", engine, workers, config, tokenizer)
+        return Opened("torch", engine, workers, config, tokenizers[0])
 
     def file_stamps(self) -> list[Any]:
-        """A value that changes when a file of any of the named models does."""
-        return [_file_stamps(source) for source in self.sources if is_name(source)]
+        """The names, sizes and times of the named models' files, as far as these are on this machine."""
+        folders = filter(None, map(local_folder, filter(is_name, self.sources)))
+        files = {file: file.stat() for each in folders for file in sorted(each.iterdir()) if file.is_file()}
+        # Unlike the modification time, the change time cannot be carried over by a copy.
+        return [[file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for file, stat in files.items()]
 
-    def _open_in_ctranslate2(self, choose_heads: Callable[[Opened], Heads]) -> Opened:
+    def _open_in_ctranslate2(self, heads_of: Callable[[Opened], Heads]) -> Opened:
         (source, *others), options = self.sources, self.options
         require_ctranslate2()
         if options.beam_threshold not in (None, DEFAULT_BEAM_THRESHOLD):
-            raise InputError(
-                "CTranslate2 prunes no beams; leave out `beam_threshold`, or use `engine=torch`."
-            )
+            raise InputError("CTranslate2 prunes no beams; drop `beam_threshold`, or use `engine=torch`.")
         if others:
             raise InputError("CTranslate2 cannot run an ensemble; use `engine=torch`, or give one `model`.")
 
-        converted, cores = self._converted(choose_heads), options.threads or allowed_cores()
         device = options.device if is_name(source) else str(source.device)
-        engine = CTranslate2Engine(converted, device, cores)
-        tokenizer = converted.light_tokenizer() if is_name(source) else self.tokenizer
+        engine = CTranslate2Engine(self._converted(heads_of), device, options.threads or allowed_cores())
+        tokenizer = engine.tokenizer if is_name(source) else self.tokenizer
         if tokenizer is None:
             from crossdec.storage.loading import read_tokenizer
 
             tokenizer = read_tokenizer(source)
-        config, heads = converted.config, converted.alignment_heads
-        workers = Workers(engine.workers, cores, engine.use_threads, lend=config.d_model >= WIDE_MODEL)
-        return Opened("ctranslate2", engine, workers, config, tokenizer, heads)
+        is_wide = engine.config.d_model >= WIDE_MODEL
+        workers = Workers(engine.workers, engine.cores, engine.use_threads, lend=is_wide)
+        return Opened("ctranslate2", engine, workers, engine.config, tokenizer, engine.alignment_heads)
 
-    def _converted(self, choose_heads: Callable[[Opened], Heads]) -> Converted:
-        """The copy that CTranslate2 runs: from the cache, or made now."""
-        (source,), options = self.sources, self.options
-        if is_name(source) and (folder := _cache_folder_of(source, options)).is_dir():
-            return Converted.read(folder)
+    def _converted(self, heads_of: Callable[[Opened], Heads]) -> Path:
+        """The folder of the copy that CTranslate2 runs: from the cache, or made now."""
+        (source,) = self.sources
+        if is_name(source) and (folder := self._cache_folder(source)).is_dir():
+            return folder
 
         from crossdec.engines import ctranslate2_export as export
 
         opened = self.open_in_torch()
-        engine, config, tokenizer = opened.engine, opened.config, opened.tokenizer
-        export.check_model(engine.model)
-        export.check_settings(engine)
+        export.check_model(opened.engine.model)
+        export.check_settings(opened.engine)
         if not is_name(source):
-            folder = cache_folder(export.content_hash(engine, config, tokenizer.unk_token_id), None, options)
+            folder = self._cache_folder(export.content_hash(opened))
         elif not Path(source).is_dir():  # a Hub model may have been downloaded or updated just now
-            folder = _cache_folder_of(source, options)
+            folder = self._cache_folder(source)
         if not folder.is_dir():
             logger.info("Converting the model for CTranslate2, into %s", folder)
-            heads = choose_heads(opened)
-            export.write_converted(
-                folder, engine, config, tokenizer, heads, int8=options.int8, with_tokenizer=is_name(source)
-            )
-        return Converted.read(folder)
+            export.write_converted(folder, opened, heads_of(opened), self.options.int8, is_name(source))
+        return folder
+
+    def _cache_folder(self, name: Any) -> Path:
+        """Where a copy belongs, given the model's folder, its Hub name or a hash of its content.
+
+        The folder's name is IDENTITY-STATE, two hashes. A copy replaces those that have the same identity,
+        so that must be made alike in every release.
+        """
+        options, name = self.options, os.path.realpath(name) if Path(name).is_dir() else os.fspath(name)
+        chooser = self.choose_heads and "crossdec.translation.alignment_heads.choose_heads"  # a stored name
+        identity = [name, [options.int8, options.shortlist, options.dtype or "float32"], chooser]
+        state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), self.file_stamps()]
+        cache = private_cache(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"), "ctranslate2")
+        hashes = (hashlib.sha256(json.dumps(each).encode()).hexdigest()[:16] for each in (identity, state))
+        return cache / "-".join(hashes)
 
 
 def is_name(model: Any) -> bool:
@@ -182,57 +180,41 @@ def _own_copy(model: Any, tokenizer: Any, options: EngineOptions) -> Any:
         raise InputTypeError("A loaded model needs its tokenizer; give it as `tokenizer`.")
     device = None if options.device is None else choose_device(options.device)
     dtype = None if options.dtype is None else choose_dtype(options.dtype)
-    if isinstance(model, CrossDecForConditionalGeneration):
-        own = copy.deepcopy(model)
-    else:
-        own = copy.deepcopy(convert(model, tokenizer=tokenizer))
-        device, dtype = device or model.device, dtype or model.dtype
+    is_ours = isinstance(model, CrossDecForConditionalGeneration)
+    own = copy.deepcopy(model) if is_ours else convert(model, tokenizer=tokenizer)
     if device or dtype:
         torch.nn.Module.to(own, device=device, dtype=dtype)
     return own.eval()
 
 
-def _shared_config(loaded: list[tuple[Any, Any]]) -> SimpleNamespace:
-    """The first model's config, narrowed to what all can do, for pairs of a model and its tokenizer.
+def _shared_config(models: tuple[Any, ...], tokenizers: tuple[Any, ...]) -> SimpleNamespace:
+    """The first model's config, narrowed to what all the models of an ensemble can do.
 
     Its fields are plain attributes, which can be stored and read without transformers.
     """
-    first, tokenizer = loaded[0]
-    fields = {
-        name: value
-        for name, value in vars(first.config).items()
-        if name[0] != "_" and name != "id2label" and isinstance(value, str | float | int | list | dict | None)
-    }
-    fields |= {name: getattr(first.config, name) for name in ("name_or_path", "target_vocab_size")}
-    config = SimpleNamespace(**copy.deepcopy(fields))
-    for number, (model, other) in enumerate(loaded[1:], start=2):
-        _join(config, model.config, number)
-        if other.get_vocab() != tokenizer.get_vocab():
+    from crossdec.configuration import CrossDecConfig
+
+    first = models[0]
+    names = [*inspect.get_annotations(CrossDecConfig), "name_or_path", "target_vocab_size"]
+    config = SimpleNamespace(**{name: getattr(first.config, name) for name in names})
+    for number, (model, tokenizer) in enumerate(zip(models[1:], tokenizers[1:], strict=True), start=2):
+        other = model.config
+        differing = [name for name in SHARED_FIELDS if getattr(other, name) != getattr(config, name)]
+        if differing or tokenizer.get_vocab() != tokenizers[0].get_vocab():
             raise InputError(
-                f"Model {number} has another vocabulary than the first; an ensemble's models must share one. "
-                "Train them with the same `tokenizer`."
+                f"Model {number} has another {', '.join(differing) or 'vocabulary'} than the first; "
+                "train an ensemble's models with the same `tokenizer` and languages."
             )
         if model.device != first.device:
             raise InputError("The ensemble's models are on different devices; name one with `device`.")
-    return config
-
-
-def _join(config: SimpleNamespace, other: Any, number: int) -> None:
-    """Narrow `config` to what the other member of the ensemble can do too."""
-    for name in SHARED_FIELDS:
-        if getattr(config, name) != getattr(other, name):
-            raise InputError(
-                f"Model {number} differs from the first in {name}; an ensemble's models must share one "
-                "vocabulary. Train them with the same `tokenizer` and languages."
-            )
-    if config.language_pairs and other.language_pairs:
-        config.language_pairs = [pair for pair in config.language_pairs if pair in other.language_pairs]
-        if not config.language_pairs:
+        common = [pair for pair in config.language_pairs if pair in other.language_pairs]
+        if config.language_pairs and other.language_pairs and not common:
             raise InputError(f"Model {number} has no language pair in common with the others; leave it out.")
-    config.language_pairs = config.language_pairs or other.language_pairs
-    config.max_position_embeddings = min(config.max_position_embeddings, other.max_position_embeddings)
-    if config.placeholder_token_ids != other.placeholder_token_ids:
-        config.placeholder_token_ids = []
+        config.language_pairs = common or config.language_pairs or other.language_pairs
+        config.max_position_embeddings = min(config.max_position_embeddings, other.max_position_embeddings)
+        if config.placeholder_token_ids != other.placeholder_token_ids:
+            config.placeholder_token_ids = []
+    return config
 
 
 def _read_shortlist(source: Any, config: Any) -> Any:
@@ -240,40 +222,10 @@ def _read_shortlist(source: Any, config: Any) -> Any:
     from crossdec.storage.shortlist import read_shortlist
 
     if not is_name(source):
-        raise InputError(
-            "A shortlist is kept in a model's folder; name the folder, or leave out `shortlist`."
-        )
+        raise InputError("A shortlist is kept in a model's folder; name the folder, or drop `shortlist`.")
     if (found := read_shortlist(source, config)) is None:
         raise InputError(
             f"{source} has no shortlist; learn one with `crossdec convert --shortlist CORPUS`, "
             "or leave out `shortlist`."
         )
     return found
-
-
-def _cache_folder_of(name: Any, options: EngineOptions) -> Path:
-    """Where the copy belongs that is made from a named model's files as they are now."""
-    identity = os.path.realpath(name) if Path(name).is_dir() else os.fspath(name)
-    return cache_folder(identity, _file_stamps(name), options)
-
-
-def _file_stamps(name: Any) -> list[Any] | None:
-    """The names, sizes and times of a model's files, or None if it has no folder on this machine."""
-    if (folder := _local_folder(name)) is None:
-        return None
-    files = {file.name: file.stat() for file in sorted(folder.iterdir()) if file.is_file()}
-    # Unlike the modification time, the change time cannot be carried over by a copy.
-    return [[file, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for file, stat in files.items()]
-
-
-def _local_folder(name: Any) -> Path | None:
-    if Path(name).is_dir():
-        return Path(name)
-
-    from huggingface_hub import try_to_load_from_cache
-
-    try:
-        found = try_to_load_from_cache(os.fspath(name), "config.json")
-    except ValueError:
-        return None
-    return Path(found).parent if isinstance(found, str) else None

@@ -1,8 +1,6 @@
 """The options that say how a model is run. Each is a keyword of `Translator` and a flag of the commands."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from crossdec.errors import InputError
 from crossdec.system.options import Choice, HardwareOptions, Number, OptionSet, OrOff, option, switch
@@ -30,8 +28,6 @@ class EngineOptions(PruningOption, HardwareOptions):
     )
     int8: bool = option(False, switch, "8-bit weights, with --engine ctranslate2")
     shortlist: bool = option(False, switch, "faster: consider only the tokens that a batch calls for")
-    # Returns the alignment heads of a loaded model whose config names none.
-    choose_heads: Callable[[Any], list[list[int]]] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import random
 import zlib
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Cache, GenerationConfig
+from transformers import GenerationConfig
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
@@ -57,7 +58,7 @@ class Searched(NamedTuple):
 
 
 class TorchEngine:
-    """The `Engine` for torch models, which must not change while it is in use.
+    """Runs torch models, which must not change while it is in use.
 
     Several models are an ensemble, which follows the first one's generation config.
     """
@@ -83,9 +84,8 @@ class TorchEngine:
     def search(
         self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **settings: Any
     ) -> list[list[Hypothesis]]:
-        def find(beams: int, n_best: int) -> list[list[Hypothesis]]:
-            return self._find(sources, limits, direction, beams, n_best, **settings)
-
+        """The `n_best` hypotheses of each source, best first, none with more ids than its limit."""
+        find: Any = functools.partial(self._find, sources, limits, direction, **settings)
         if n_best == 1 or self.beam_threshold is None:
             return find(beams, n_best)
         # Beams that pruning keeps only to fill the list can overtake the winner of the plain search. So the
@@ -234,14 +234,13 @@ def encode(model: CrossDecForConditionalGeneration, ids: Tensor, real: Tensor) -
     encoder = model.get_encoder()
     if not ids.is_cpu or ids.numel() <= ENCODER_TOKENS:
         return encoder(ids, real, return_dict=True).last_hidden_state
-    lengths, source = real.sum(dim=1).tolist(), None
+    lengths = real.sum(dim=1).tolist()
+    vectors: dict[int, Tensor] = {}
     for rows in batches(lengths, ENCODER_TOKENS):
         longest = lengths[rows[0]]
         piece = encoder(ids[rows, :longest], real[rows, :longest], return_dict=True).last_hidden_state
-        source = piece.new_zeros(*ids.shape, piece.shape[2]) if source is None else source
-        source[rows, :longest] = piece
-    assert source is not None
-    return source
+        vectors |= dict(zip(rows, piece, strict=True))
+    return torch.nn.utils.rnn.pad_sequence([vectors[row] for row in range(len(ids))], batch_first=True)
 
 
 class ForwardDecoding:
@@ -249,7 +248,7 @@ class ForwardDecoding:
 
     def __init__(self, model: CrossDecForConditionalGeneration, source: Tensor, real: Tensor) -> None:
         self.model, self.source, self.real = model, source, real
-        self.cache: Cache | None = None
+        self.cache: Any = None
 
     def step(self, tokens: Tensor) -> Tensor:
         output = self.model(
@@ -264,7 +263,6 @@ class ForwardDecoding:
         return output.logits[:, -1].to(tokens.device)
 
     def select(self, parents: list[int]) -> None:
-        assert self.cache is not None
         self.source, self.real = self.source[parents], self.real[parents]
         self.cache.reorder_cache(torch.tensor(parents))
 

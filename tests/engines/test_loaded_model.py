@@ -1,5 +1,7 @@
 """What a loaded model offers beyond one search, and how it opens, travels and is shared."""
 
+import hashlib
+import json
 import math
 import multiprocessing
 import os
@@ -13,10 +15,12 @@ import pytest
 import torch
 from decoding_models import ending_model
 from engine_models import LIMITS, ROWS, TOKENIZER, ids_of, loaded, saved, search
+from fake_models import save_model
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import BartConfig, BartForConditionalGeneration
 
-from crossdec import CrossDecError
+from crossdec import CrossDecError, Translator
 from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.engines.workers import Workers, batches, use_torch_threads
@@ -95,6 +99,18 @@ def test_heads_are_chosen_from_data_and_a_converted_copy_remembers_them(name, ch
     every = model.attention_of_all_heads(ROWS, TARGETS, direction_of(model))
     for weights, all_heads in zip(found, every, strict=True):
         np.testing.assert_allclose(weights, all_heads[tuple(CHOICES[0][0])], atol=1e-4)
+
+
+def test_choosing_the_heads_is_no_option_of_a_translator():
+    with pytest.raises(TypeError, match="no option choose_heads"):
+        Translator(choose_heads=sharpest_head)
+
+
+@BOTH
+def test_an_id_outside_the_vocabulary_is_refused(name):
+    model = ending_model()
+    with pytest.raises(CrossDecError, match="outside the vocabulary: vocab_size=41"):
+        loaded(name, model).search([[5, 41, 2]], [4], direction_of(model), beams=1)
 
 
 @BOTH
@@ -188,11 +204,34 @@ def test_missing_cuda_libraries_name_the_remedy(monkeypatch):
             raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
 
     monkeypatch.setattr("crossdec.engines.ctranslate2_engine._choose_device", lambda name: ("cuda", 0))
-    monkeypatch.setattr("ctranslate2.get_supported_compute_types", lambda *device: {"float32"})
     monkeypatch.setattr("ctranslate2.Translator", WithoutCublas)
     with pytest.raises(CrossDecError, match=r"libcublas.*pip install nvidia-cublas-cu12.*`device=cpu`"):
         loaded("ctranslate2", ending_model())
     assert loaded("auto", ending_model()).engine_name == "torch"
+
+
+@pytest.mark.heavy
+def test_a_loaded_model_of_another_family_is_copied_in_its_own_dtype():
+    shape = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "max_position_embeddings": 32}
+    stock = BartForConditionalGeneration(BartConfig(vocab_size=41, **shape)).double().eval()
+    labels = [7, 8, 2]
+    expected = token_probabilities(stock, ROWS[0], labels, start=2).log().sum().item()
+    engine = loaded("torch", stock)
+    for weight in stock.parameters():
+        weight.data.zero_()
+    assert engine.engine.model.dtype == torch.float64
+    assert engine.score(ROWS[:1], [labels], direction_of(engine)) == pytest.approx([expected], abs=1e-4)
+
+
+@pytest.mark.heavy
+def test_an_unmerged_adapter_searches_as_its_merged_weights_do():
+    from peft import LoraConfig, get_peft_model
+
+    model = ending_model()
+    plain = ids_of(search(loaded("torch", model), model, 2))
+    adapted = get_peft_model(model, LoraConfig(target_modules=["v_proj"], init_lora_weights=False))
+    found = ids_of(search(loaded("torch", adapted), model, 2))
+    assert found == ids_of(search(loaded("torch", adapted.merge_and_unload()), model, 2)) != plain
 
 
 def test_the_callers_model_is_left_alone_and_may_train_on():
@@ -257,6 +296,15 @@ def test_a_converted_copy_is_replaced_when_the_folder_changes(tmp_path, cache):
     assert ids_of(search(LoadedModel(saved(model, tmp_path), engine="ctranslate2"), model))[1] == [[7, 7, 7]]
     (new,) = set(cache.iterdir()) - before
     assert new != old
+
+
+def test_a_translator_replaces_the_copy_that_an_earlier_release_made(tmp_path, cache):
+    pytest.importorskip("ctranslate2")
+    chooser = "crossdec.translation.alignment_heads.choose_heads"
+    identity = json.dumps([str(tmp_path.resolve()), [False, False, "float32"], chooser])
+    (old := cache / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}-earlier").mkdir(parents=True)
+    Translator(save_model(tmp_path, alignment_heads=[[0, 0]]), engine="ctranslate2")
+    assert not old.exists()
 
 
 @given(st.lists(st.integers(1, 50)), st.integers(1, 200))
