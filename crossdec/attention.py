@@ -11,7 +11,7 @@ from transformers import Cache, EncoderDecoderCache
 
 from .attention_kernels import needs_formula, repeat_heads, run_kernel
 from .configuration import CrossDecConfig
-from .embeddings import rotation
+from .embeddings import Rotary
 
 Recorder = Callable[..., None]  # is given every stage of the formula, by keyword
 
@@ -45,19 +45,16 @@ class MultiHeadAttention(nn.Module):
 
     is_causal = False
 
-    def __init__(
-        self, config: CrossDecConfig, heads: int, key_value_heads: int | None, layer_idx: int
-    ) -> None:
+    def __init__(self, config: CrossDecConfig, side: str, layer_idx: int) -> None:
         super().__init__()
         self.config, self.layer_idx = config, layer_idx
-        self.heads, self.key_value_heads = heads, key_value_heads or heads
-        self.num_key_value_groups = heads // self.key_value_heads  # transformers' kernels read this name
-        self.head_dim = config.head_dim or config.d_model // heads
+        self.heads, self.key_value_heads, self.head_dim = config.head_shape(side)
+        self.num_key_value_groups = self.heads // self.key_value_heads  # transformers' kernels read this name
         self.scale = 1 / math.sqrt(self.head_dim) if config.scale_attention else 1.0
-        self.q_proj = nn.Linear(config.d_model, heads * self.head_dim, config.use_bias)
+        self.q_proj = nn.Linear(config.d_model, self.heads * self.head_dim, config.use_bias)
         self.k_proj = nn.Linear(config.d_model, self.key_value_heads * self.head_dim, config.use_bias)
         self.v_proj = nn.Linear(config.d_model, self.key_value_heads * self.head_dim, config.use_bias)
-        self.out_proj = nn.Linear(heads * self.head_dim, config.d_model, config.use_bias)
+        self.out_proj = nn.Linear(self.heads * self.head_dim, config.d_model, config.use_bias)
 
     def split_heads(self, x: Tensor) -> Tensor:
         """(batch, length, heads * head_dim) -> (batch, heads, length, head_dim)"""
@@ -89,18 +86,11 @@ class MultiHeadAttention(nn.Module):
 class SelfAttention(MultiHeadAttention):
     """A sequence attends to itself. The cache holds the keys and values of its earlier tokens."""
 
-    def __init__(
-        self,
-        config: CrossDecConfig,
-        heads: int,
-        key_value_heads: int | None,
-        layer_idx: int,
-        *,
-        is_causal: bool,
-    ) -> None:
-        super().__init__(config, heads, key_value_heads, layer_idx)
-        self.is_causal = is_causal
-        self.rotate = rotation(config, self.head_dim)
+    def __init__(self, config: CrossDecConfig, side: str, layer_idx: int) -> None:
+        super().__init__(config, side, layer_idx)
+        self.is_causal = side == "decoder"
+        is_rotary = config.position_embedding_type == "rotary"
+        self.rotate = Rotary(self.head_dim, config.rope_theta) if is_rotary else None
 
     def forward(
         self,
@@ -112,7 +102,8 @@ class SelfAttention(MultiHeadAttention):
     ) -> Tensor:
         cache = cache.self_attention_cache if isinstance(cache, EncoderDecoderCache) else cache
         query, (key, value) = self.split_heads(self.q_proj(x)), self.keys_and_values(x)
-        query, key = self.rotate(query, key, 0 if cache is None else cache.get_seq_length(self.layer_idx))
+        if self.rotate:
+            query, key = self.rotate(query, key, 0 if cache is None else cache.get_seq_length(self.layer_idx))
         if cache is not None:
             key, value = cache.update(key, value, self.layer_idx)
         return self.multi_head(query, key, value, visible, bias, record)

@@ -1,6 +1,7 @@
 # crossdec core: this file is copied into every saved model.
 """The model's settings. The defaults are the base model of "Attention Is All You Need"."""
 
+import inspect
 import math
 import sys
 from dataclasses import field, fields
@@ -13,25 +14,7 @@ from .errors import InputError
 
 FORMAT_VERSION = 2
 
-SIZES = (
-    "vocab_size",
-    "d_model",
-    "max_position_embeddings",
-    "encoder_layers",
-    "decoder_layers",
-    "encoder_attention_heads",
-    "decoder_attention_heads",
-    "encoder_ffn_dim",
-    "decoder_ffn_dim",
-)
-OPTIONAL_SIZES = ("decoder_vocab_size", "head_dim", "encoder_key_value_heads", "decoder_key_value_heads")
-PROBABILITIES = (
-    "dropout",
-    "attention_dropout",
-    "activation_dropout",
-    "encoder_layerdrop",
-    "decoder_layerdrop",
-)
+LOWEST = {"position_offset": 0, "relative_attention_num_buckets": 4}  # other whole numbers start from 1
 CHOICES = {
     "norm_type": ("layer_norm", "rms_norm"),
     "activation_function": tuple(ACT2FN),
@@ -149,6 +132,12 @@ class CrossDecConfig(PreTrainedConfig):
             return self.tie_word_embeddings and self.decoder_vocab_size is None
         return self.share_encoder_decoder_embeddings
 
+    def head_shape(self, side: str) -> tuple[int, int, int]:
+        """The number of query heads in the "encoder" or "decoder", that of key-value heads, and head_dim."""
+        heads = getattr(self, f"{side}_attention_heads")
+        shared = getattr(self, f"{side}_key_value_heads") or heads
+        return heads, shared, self.head_dim or self.d_model // heads
+
     def to_dict(self) -> dict[str, Any]:
         register_peft_defaults()  # PEFT reads the config through this method, just before it needs them
         unused = {name for name, is_used in self.version_2_fields().items() if not is_used}
@@ -185,46 +174,41 @@ class CrossDecConfig(PreTrainedConfig):
                 raise InputError(f"{name}={rows} must hold [{', '.join(parts)}] lists.")
         for layer, head in self.alignment_heads:
             if layer not in range(self.decoder_layers) or head not in range(self.decoder_attention_heads):
-                raise InputError(
-                    f"alignment_heads names layer {layer}, head {head}, which the decoder lacks."
-                )
+                raise InputError(f"alignment_heads names layer {layer}, head {head}; the decoder lacks it.")
 
     def check_ranges(self) -> None:
-        least = dict.fromkeys(SIZES, 1) | {"position_offset": 0, "relative_attention_num_buckets": 4}
-        least |= {name: 1 for name in OPTIONAL_SIZES if getattr(self, name) is not None}
-        for name, lowest in least.items():
-            if not isinstance(value := getattr(self, name), int) or value < lowest:
+        """Check each field by itself, going by its type and its name."""
+        for name, kind in inspect.get_annotations(CrossDecConfig).items():
+            value, lowest = getattr(self, name), LOWEST.get(name, 1)
+            is_size = kind is int or (kind == int | None and value is not None)
+            if is_size and not name.endswith("token_id") and (not isinstance(value, int) or value < lowest):
                 raise InputError(f"{name}={value!r} must be a whole number of at least {lowest}.")
+            if name.endswith(("dropout", "layerdrop")) and not 0 <= value < 1:
+                raise InputError(f"{name}={value} must be at least 0 and below 1.")
+            if name in CHOICES and value not in CHOICES[name]:
+                raise InputError(f"{name}={value!r} must be one of {', '.join(CHOICES[name])}.")
         exact = self.relative_attention_num_buckets // 2  # distances that have a bucket to themselves
         bounds = {"layer_norm_eps": 0, "rope_theta": 0, "relative_attention_max_distance": exact}
         for name, bound in bounds.items():
             if not isinstance(value := getattr(self, name), int | float) or not bound < value < math.inf:
                 raise InputError(f"{name}={value!r} must be a number above {bound}.")
-        for name in PROBABILITIES:
-            if not 0 <= getattr(self, name) < 1:
-                raise InputError(f"{name}={getattr(self, name)} must be at least 0 and below 1.")
-        for name, choices in CHOICES.items():
-            if getattr(self, name) not in choices:
-                raise InputError(f"{name}={getattr(self, name)!r} must be one of {', '.join(choices)}.")
 
     def check_heads(self, side: str) -> None:
-        name = f"{side}_attention_heads"
-        heads, shared = getattr(self, name), getattr(self, f"{side}_key_value_heads")
+        name, (heads, shared, head_dim) = f"{side}_attention_heads", self.head_shape(side)
         if self.head_dim is None and self.d_model % heads:
             raise InputError(f"d_model={self.d_model} must be a multiple of {name}={heads}.")
-        if shared and heads % shared:
+        if heads % shared:
             raise InputError(f"{name}={heads} must be a multiple of {side}_key_value_heads={shared}.")
-        head_dim = self.head_dim or self.d_model // heads
         if self.position_embedding_type == "rotary" and head_dim % 2:
             raise InputError(f"Rotary positions need an even head_dim, and the {side}'s is {head_dim}.")
 
     def check_tokens(self) -> None:
         if self.shares_embeddings and self.target_vocab_size != self.vocab_size:
             raise InputError("decoder_vocab_size needs share_encoder_decoder_embeddings=False.")
+        size = max(self.vocab_size, self.target_vocab_size)
         names = ("bos_token_id", "pad_token_id", "eos_token_id", "decoder_start_token_id")
         fields = {name: getattr(self, name) for name in (*names, "placeholder_token_ids")}
         fields["language_token_ids"] = list(self.language_token_ids.values())
-        size = max(self.vocab_size, self.target_vocab_size)
         for name, value in fields.items():
             for token_id in value if isinstance(value, list) else [value]:
                 if token_id is not None and not 0 <= token_id < size:

@@ -19,11 +19,10 @@ class DecoderLayer(Layer):
 
     def __init__(self, config: CrossDecConfig, index: int) -> None:
         super().__init__(config, config.decoder_ffn_dim)
-        heads = config.decoder_attention_heads, config.decoder_key_value_heads
-        self.self_attn = SelfAttention(config, *heads, index, is_causal=True)
+        self.self_attn = SelfAttention(config, "decoder", index)
         self.self_attn_layer_norm = make_norm(config)
         if config.add_cross_attention:
-            self.encoder_attn = CrossAttention(config, *heads, index)
+            self.encoder_attn = CrossAttention(config, "decoder", index)
             self.encoder_attn_layer_norm = make_norm(config)
 
     def forward(

@@ -61,12 +61,8 @@ class Direction:
 
     def tag(self, position: str) -> list[int]:
         """The target language's tag if this model wants it at that position, or else nothing."""
-        ids = self.config.language_token_ids
-        return (
-            [ids[self.target_lang]]
-            if self.target_lang in ids and position == self.config.language_tag_position
-            else []
-        )
+        token = self.config.language_token_ids.get(self.target_lang or "")
+        return [token] if token is not None and position == self.config.language_tag_position else []
 
     def encode_sources(
         self, tokenizer: PreTrainedTokenizerBase, texts: list[str], max_length: int | None = None
@@ -81,9 +77,7 @@ class Direction:
         tags = self.config.language_token_ids
         if tags and self.source_lang and adds_tags(tokenizer):
             if self.source_lang not in tags:
-                raise InputError(
-                    f"This model has no language {self.source_lang}; choose one of {', '.join(tags)}."
-                )
+                raise InputError(f"This model has no language {self.source_lang}; it has {', '.join(tags)}.")
             # Setting `src_lang` would change a shared tokenizer, and M2M100's refuses an added language.
             for ids in encoded:
                 ids[0 if tokenizer.prefix_tokens else -1] = tags[self.source_lang]

@@ -120,23 +120,14 @@ def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return x * cos + x.roll(x.shape[-1] // 2, dims=-1) * sin
 
 
-class NoRotation(nn.Module):
-    def forward(self, query: Tensor, key: Tensor, past_len: int | Tensor) -> tuple[Tensor, Tensor]:
-        return query, key
-
-
-def rotation(config: CrossDecConfig, head_dim: int) -> nn.Module:
-    return Rotary(head_dim, config.rope_theta) if config.position_embedding_type == "rotary" else NoRotation()
-
-
 class RelativeBias(nn.Module):
     """A learned number for each head and range of distances, added to the scores (Raffel et al., 2020)."""
 
-    def __init__(self, config: CrossDecConfig, heads: int, layers: int, is_causal: bool) -> None:
+    def __init__(self, config: CrossDecConfig, side: str, layers: int) -> None:
         super().__init__()
-        self.buckets, self.is_causal = config.relative_attention_num_buckets, is_causal
+        self.buckets, self.is_causal = config.relative_attention_num_buckets, side == "decoder"
         self.max_distance = config.relative_attention_max_distance
-        count = 1 if config.share_relative_attention_bias else layers
+        heads, count = config.head_shape(side)[0], 1 if config.share_relative_attention_bias else layers
         self.tables = nn.ModuleList(nn.Embedding(self.buckets, heads) for _ in range(count))
 
     def bucket(self, offset: Tensor) -> Tensor:
@@ -159,13 +150,3 @@ class RelativeBias(nn.Module):
         rows = self.bucket(keys - queries[:, None])
         biases = (table(rows).permute(2, 0, 1)[None].contiguous() for table in self.tables)
         return itertools.repeat(next(biases)) if len(self.tables) == 1 else biases
-
-
-class NoBias(nn.Module):
-    def for_layers(self, past_len: int, length: int, key_len: int, device: torch.device) -> Iterator[None]:
-        return itertools.repeat(None)
-
-
-def position_bias(config: CrossDecConfig, heads: int, layers: int, is_causal: bool) -> RelativeBias | NoBias:
-    relative = config.position_embedding_type == "relative"
-    return RelativeBias(config, heads, layers, is_causal) if relative else NoBias()

@@ -17,8 +17,7 @@ class EncoderLayer(Layer):
 
     def __init__(self, config: CrossDecConfig, index: int) -> None:
         super().__init__(config, config.encoder_ffn_dim)
-        heads = config.encoder_attention_heads, config.encoder_key_value_heads
-        self.self_attn = SelfAttention(config, *heads, index, is_causal=False)
+        self.self_attn = SelfAttention(config, "encoder", index)
         self.self_attn_layer_norm = make_norm(config)
 
     def forward(

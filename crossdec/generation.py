@@ -78,7 +78,9 @@ class CrossDecGenerationMixin(GenerationMixin):
         settings = merge_settings(self.generation_config, given.get("generation_config"), **given)
         kwargs.pop("fast_search", None)
         kwargs.pop("beam_threshold", None)
-        threshold = check_threshold(settings.get("beam_threshold"))
+        threshold = settings.get("beam_threshold")
+        if threshold is not None and (isinstance(threshold, bool | str) or not threshold >= 0):
+            raise InputError(f"beam_threshold={threshold!r} must be a number of at least 0, or None.")
         obstacle = self.search_obstacle(settings)
         if obstacle is None:
             kwargs["custom_generate"] = functools.partial(run_search, threshold)
@@ -105,14 +107,6 @@ class CrossDecGenerationMixin(GenerationMixin):
     def create_masks_for_generate(attention_mask: Tensor | None, **kwargs: Any) -> Tensor | None:
         """Pass the mask on unchanged, even with a static cache: the decoder builds its own causal mask."""
         return attention_mask
-
-
-def check_threshold(threshold: Any) -> float | None:
-    if threshold is not None and (isinstance(threshold, bool | str) or not threshold >= 0):
-        raise InputError(
-            f"beam_threshold={threshold!r} must be a number of at least 0, or None for no pruning."
-        )
-    return threshold
 
 
 def run_search(
@@ -184,9 +178,8 @@ def in_place(processor: Any, vocab_size: int, device: torch.device) -> Callable[
         tokens = [word[0] for word in processor.sequence_bias]
     else:
         return processor
-    banned = torch.tensor(
-        [each for each in tokens if 0 <= each < vocab_size], dtype=torch.long, device=device
-    )
+    tokens = [each for each in tokens if 0 <= each < vocab_size]
+    banned = torch.tensor(tokens, dtype=torch.long, device=device)
     return lambda ids, scores: scores.index_fill_(1, banned, -math.inf) if ids.shape[1] < until else scores
 
 
@@ -230,9 +223,7 @@ def hook_tables() -> tuple[list[str], list[dict[int, Any]]]:
     module, everywhere = nn.Identity(), nn.modules.module
     module.register_forward_hook(probe)
     module.register_forward_pre_hook(probe)
-    names = [
-        name for name, table in vars(module).items() if isinstance(table, dict) and probe in table.values()
-    ]
+    names = [name for name, held in vars(module).items() if isinstance(held, dict) and probe in held.values()]
     with (
         everywhere.register_module_forward_hook(probe) as after,
         everywhere.register_module_forward_pre_hook(probe) as before,

@@ -134,7 +134,7 @@ class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerati
             use_cache = bool(use_cache)
             if decoder_input_ids is None and decoder_inputs_embeds is None:
                 decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
-            elif decoder_input_ids is not None:
+            elif decoder_input_ids is not None and self.checks_shift:
                 self.warn_if_unshifted(decoder_input_ids, labels)
             check_labels(self, labels)
 
@@ -161,10 +161,8 @@ class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerati
         return shifted.masked_fill(shifted == IGNORED, self.config.pad_token_id)
 
     def warn_if_unshifted(self, decoder_input_ids: Tensor, labels: Tensor) -> None:
-        if (
-            not (self.checks_shift and may_read(labels, self.training))
-            or decoder_input_ids.shape != labels.shape
-        ):
+        """Warn once of a common mistake, with which the loss falls and nothing is learnt."""
+        if decoder_input_ids.shape != labels.shape or not may_read(labels, self.training):
             return
         scored = labels != IGNORED
         if scored[:, 1:].any() and torch.equal(decoder_input_ids.to(labels)[scored], labels[scored]):
@@ -174,14 +172,6 @@ class CrossDecForConditionalGeneration(CrossDecPreTrainedModel, CrossDecGenerati
                 "decoder_input_ids, and the model makes them by shifting the labels one place to the right.",
                 stacklevel=2,
             )
-
-
-class DecoderOnly(nn.Module):
-    """Keeps the decoder's weights under `model.decoder`, so that those of a whole model load."""
-
-    def __init__(self, config: CrossDecConfig) -> None:
-        super().__init__()
-        self.decoder = Decoder(config)
 
 
 class CrossDecForCausalLM(CrossDecPreTrainedModel, CrossDecGenerationMixin):
@@ -198,7 +188,7 @@ class CrossDecForCausalLM(CrossDecPreTrainedModel, CrossDecGenerationMixin):
         # the model would learn to copy its input.
         MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.setdefault(f"crossdec.{type(self).__name__}", type(self).__name__)
         super().__init__(config)
-        self.model = DecoderOnly(config)
+        self.model: Any = nn.ModuleDict({"decoder": Decoder(config)})  # so that a whole model's weights load
         self.lm_head = nn.Linear(config.d_model, config.target_vocab_size, bias=config.output_bias)
         self.post_init()
 

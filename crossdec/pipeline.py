@@ -26,19 +26,16 @@ class TranslationPipeline(Pipeline):
             return [result[0] for result in results]
         return results
 
-    def _sanitize_parameters(self, **kwargs: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        encoding: dict[str, Any] = {name: kwargs[name] for name in ("src_lang", "tgt_lang") if name in kwargs}
-        if "truncation" in kwargs:
-            encoding["truncation"] = kwargs.pop("truncation")
+    def _sanitize_parameters(self, **kwargs: Any) -> tuple[Any, Any, Any]:
+        encoding = {name: kwargs[name] for name in ("src_lang", "tgt_lang", "truncation") if name in kwargs}
+        kwargs.pop("truncation", None)
         return encoding, kwargs, {}
 
     def preprocess(
         self, text: str, src_lang: str | None = None, tgt_lang: str | None = None, truncation: Any = False
     ) -> Any:
         if not isinstance(text, str):
-            raise InputTypeError(
-                f"The translation pipeline takes a string or a list of them, not {type(text).__name__}."
-            )
+            raise InputTypeError(f"The pipeline takes a string or a list of them, not {type(text).__name__}.")
         direction = Direction.choose(self.model.config, src_lang, tgt_lang)
         cuts = truncation not in (None, False, "do_not_truncate")
         ids = direction.encode_sources(self.tokenizer, [text], self.longest() if cuts else None)
@@ -49,11 +46,8 @@ class TranslationPipeline(Pipeline):
     ) -> Any:
         direction = Direction.choose(self.model.config, src_lang, tgt_lang)
         saved = self.model.generation_config
-        if not (
-            saved.max_length
-            or saved.max_new_tokens
-            or {"max_new_tokens", "generation_config"} & options.keys()
-        ):
+        is_limited = saved.max_length or saved.max_new_tokens
+        if not is_limited and "max_new_tokens" not in options and "generation_config" not in options:
             options.setdefault("max_length", self.longest())  # T5 sets none, and would be cut at 20 tokens
         ids = self.model.generate(**inputs, **{**direction.generate_options(), **options})
         return {"ids": ids.unflatten(0, (len(inputs["input_ids"]), -1))}  # (batch, hypotheses, tgt_len)

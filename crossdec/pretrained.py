@@ -120,10 +120,8 @@ class CrossDecPreTrainedModel(PreTrainedModel):
                 with torch.no_grad():
                     new.weight[:kept] = old.weight[:kept]
             stack.embed_positions = new.train(stack.training)
-        if self.can_generate() and self.generation_config.max_length:
-            self.generation_config.max_length = min(
-                self.generation_config.max_length, new_num_position_embeddings
-            )
+        if self.can_generate() and (longest := self.generation_config.max_length):
+            self.generation_config.max_length = min(longest, new_num_position_embeddings)
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> Any:
         """Load weights, giving tied ones all their names, since a file holds each under only one."""
@@ -193,9 +191,7 @@ def completing(folder: Path) -> Iterator[None]:
             file.chmod(mode)
     if before is not None and digests(folder) != before:
         shortlist.unlink()
-        warnings.warn(
-            f"Removed {shortlist}: it was made for other weights, and would hide words.", stacklevel=4
-        )
+        warnings.warn(f"Removed {shortlist}, which was made for other weights.", stacklevel=4)
 
 
 def remove_former_core(folder: Path) -> None:

@@ -20,11 +20,9 @@ class Decoding(Protocol):
 
     def step(self, tokens: Tensor) -> Tensor:
         """Add a token to each row and return the next one's logits, which the caller may overwrite."""
-        ...
 
     def select(self, parents: list[int]) -> None:
         """Make row i a copy of row parents[i]. The sentences keep their order."""
-        ...
 
 
 @dataclass(frozen=True)

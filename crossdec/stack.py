@@ -10,7 +10,7 @@ from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from .configuration import CrossDecConfig
-from .embeddings import TokenEmbedding, count_positions, position_bias, position_embedding
+from .embeddings import RelativeBias, TokenEmbedding, count_positions, position_embedding
 from .errors import InputError
 from .pretrained import CrossDecPreTrainedModel
 
@@ -68,10 +68,10 @@ class Stack(CrossDecPreTrainedModel):
 
     def __init__(self, config: CrossDecConfig, layers: list[Layer]) -> None:
         super().__init__(config)
-        heads = layers[0].self_attn.heads
         self.embed_tokens = TokenEmbedding(config, self.table_size())
         self.embed_positions = position_embedding(config)
-        self.position_bias = position_bias(config, heads, len(layers), is_causal=self.side == "decoder")
+        is_relative = config.position_embedding_type == "relative"
+        self.position_bias = RelativeBias(config, self.side, len(layers)) if is_relative else None
         self.layernorm_embedding = make_norm(config) if config.normalize_embedding else nn.Identity()
         self.dropout = nn.Dropout(config.dropout)
         self.layers = nn.ModuleList(layers)
@@ -104,10 +104,8 @@ class Stack(CrossDecPreTrainedModel):
             shapes = f"{tuple(real.shape)}, not {(batch, past_len + length)}"
             raise InputError(f"The {self.side}'s attention_mask has shape {shapes}.")
 
-        positions = (
-            count_positions(real, past_len, length, inputs_embeds.device) + self.config.position_offset
-        )
-        x = inputs_embeds + self.embed_positions(positions).to(inputs_embeds)
+        positions = count_positions(real, past_len, length, inputs_embeds.device)
+        x = inputs_embeds + self.embed_positions(positions + self.config.position_offset).to(inputs_embeds)
         return self.dropout(self.layernorm_embedding(x))
 
     def layers_to_run(
@@ -115,9 +113,9 @@ class Stack(CrossDecPreTrainedModel):
     ) -> Iterator[tuple[nn.Module, Tensor | None]]:
         """Each layer with its position bias, if it has one. In training, LayerDrop skips some at random."""
         layerdrop = getattr(self.config, f"{self.side}_layerdrop") if self.training and may_skip else 0
-        biases = self.position_bias.for_layers(past_len, x.shape[1], key_len, x.device)
+        biases = self.position_bias and self.position_bias.for_layers(past_len, x.shape[1], key_len, x.device)
         for layer in self.layers:
-            bias = next(biases)
+            bias = next(biases) if biases else None
             if not layerdrop or torch.rand((), device="cpu") >= layerdrop:
                 yield layer, bias
 
@@ -148,10 +146,5 @@ def may_read(tensor: Tensor, training: bool) -> bool:
 
 def check_ids(name: str, ids: Tensor, vocab_size: int, training: bool = False) -> None:
     """Refuse an id outside the vocabulary, which on a GPU would end the process with an assertion."""
-    if not may_read(ids, training):
-        return
-    outside = (ids < 0) | (ids >= vocab_size)
-    if outside.any():
-        raise InputError(
-            f"{name} hold {int(ids[outside][0])}, outside the vocabulary: vocab_size={vocab_size}."
-        )
+    if may_read(ids, training) and (outside := (ids < 0) | (ids >= vocab_size)).any():
+        raise InputError(f"{name} hold {ids[outside][0]}, outside the vocabulary: vocab_size={vocab_size}.")

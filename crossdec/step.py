@@ -18,7 +18,7 @@ from torch.nn import functional as F
 
 from .attention import padding_mask
 from .attention_kernels import repeat_heads
-from .embeddings import RelativeBias, Rotary, turn
+from .embeddings import turn
 from .errors import InputError
 
 Function = Callable[[Tensor], Tensor]
@@ -79,9 +79,9 @@ class Step:
         positions = torch.arange(length, device=self.embeddings.device)
         self.positions = decoder.embed_positions(positions + config.position_offset).to(self.embeddings)
         self.waves = self.bias = None
-        if isinstance(rotary := decoder.layers[0].self_attn.rotate, Rotary):
+        if rotary := decoder.layers[0].self_attn.rotate:
             self.waves = rotary.waves(positions, self.embeddings.dtype)
-        if isinstance(relative := decoder.position_bias, RelativeBias):  # (tables, heads, 1, distance)
+        if relative := decoder.position_bias:  # (tables, heads, 1, distance)
             rows = relative.bucket(-positions)
             self.bias = torch.stack([table(rows).T[:, None] for table in relative.tables])
 
