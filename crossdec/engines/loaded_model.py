@@ -66,7 +66,10 @@ class LoadedModel:
     ) -> list[list[Hypothesis]]:
         """`count` independent samples for each source. The same call gives the same samples."""
         engine, workers = self._in_torch()
-        job = partial(engine.sample, direction=direction, count=count, seed=seed)
+
+        def job(sources: Rows, limits: list[int]) -> list[list[Hypothesis]]:
+            return engine.sample(sources, limits, direction, count, seed)
+
         budget = SEARCH_TOKENS["torch"] // count
         return workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
 
