@@ -1,1 +1,1 @@
-"""What leaves the project: the model card, exports and pushes."""
+"""The model card, and publishing a model on the Hub."""
