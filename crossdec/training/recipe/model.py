@@ -63,9 +63,7 @@ def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, Pr
     else:
         tokenizer = learn_tokenizer(corpora, plan)
         if options.vocab_size and len(tokenizer) < options.vocab_size:
-            logger.warning(
-                f"The corpus is too small for that `vocab_size`: it gives {len(tokenizer):,} tokens."
-            )
+            logger.warning(f"The corpus gives only {len(tokenizer):,} tokens, fewer than `vocab_size`.")
     shape = plan.shape
     taught = plan.augment["placeholders"] and options.max_steps != 0
     start = tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id

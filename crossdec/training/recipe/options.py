@@ -19,6 +19,7 @@ from crossdec.training import AVERAGE_LAST, DECAY_SHARE, LABEL_SMOOTHING, WARMUP
 DEFAULT_MINUTES = 10.0
 MOST_STEPS = 10**9
 SHARE = Number(0, below=1, metavar="SHARE")
+CORPORA = Several(text, "CORPUS")
 
 # Tags
 STEPS = "acts only on training steps, so it is idle with max_steps=0"
@@ -84,7 +85,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     # Resuming compares the corpora by their content, so their names are not among the stored options.
     corpora: list[str] = option(
         shared.REQUIRED,
-        Several(text, "CORPUS"),
+        CORPORA,
         "a file, the prefix of two aligned files, or hf:owner/name",
         flag="corpora",
         stored=False,
@@ -96,11 +97,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     )
 
     valid: list[str] | None = option(
-        None,
-        Several(text, "CORPUS"),
-        "validation pairs; may be repeated (default: hold some out)",
-        stored=False,
-        group="data",
+        None, CORPORA, "validation pairs; may be repeated (default: held out)", stored=False, group="data"
     )
     pairs: list[tuple[str, str]] | None = option(
         None,

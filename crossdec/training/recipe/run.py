@@ -4,8 +4,8 @@ import logging
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -69,7 +69,7 @@ def run_training(options: Options, started: float) -> Path:
     protect_shared_folder()
     folder = OutputFolder(options.output)
     with ExitStack() as stack:
-        hardware = stack.enter_context(taking_hardware(options))
+        hardware = take_hardware(options, stack)
         if PartialState().is_main_process and not options.dry_run:
             stack.enter_context(folder.claimed(overwrite=options.overwrite, resume=options.resume))
         scratch = stack.enter_context(TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True))
@@ -280,9 +280,8 @@ def budget_growth(was: Options, now: Options) -> float | None:
     return min(factors) if factors and min(factors) > 1 else None
 
 
-@contextmanager
-def taking_hardware(options: Options) -> Iterator[Hardware]:
-    """Sets up the device, the processes and the threads for a run."""
+def take_hardware(options: Options, stack: ExitStack) -> Hardware:
+    """Sets up the device, the processes and the threads for a run. Closing `stack` restores the threads."""
     device = choose_device(first_visible(options.device))
     processes = PartialState(cpu=device.type == "cpu")
     if not processes.is_main_process:
@@ -293,12 +292,11 @@ def taking_hardware(options: Options) -> Iterator[Hardware]:
     else:
         memory = psutil.virtual_memory().total
     cores = options.threads or min(torch.get_num_threads(), allowed_cores())
-    with ExitStack() as stack:
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(cores)
-        if options.threads:  # the tokenizers' own threads
-            stack.enter_context(patch_environment(RAYON_NUM_THREADS=cores))
-        yield Hardware(device.type, cores, processes.num_processes, has_bfloat16(device), memory)
+    stack.callback(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(cores)
+    if options.threads:  # the tokenizers' own threads
+        stack.enter_context(patch_environment(RAYON_NUM_THREADS=cores))
+    return Hardware(device.type, cores, processes.num_processes, has_bfloat16(device), memory)
 
 
 def first_visible(device: str | None) -> str | None:

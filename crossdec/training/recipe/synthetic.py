@@ -20,12 +20,12 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-import datasets
 import numpy as np
 import pyarrow as pa
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
+from datasets import Dataset
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
@@ -308,8 +308,8 @@ def reverse_options(options: Options, corpora: Corpora, backwards: Languages) ->
 
 
 def with_source_tags(
-    rows: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, config: CrossDecConfig, limit: int
-) -> datasets.Dataset:
+    rows: Dataset, tokenizer: PreTrainedTokenizerBase, config: CrossDecConfig, limit: int
+) -> Dataset:
     """Starts each back-translated source with a tag, unless it has `limit` tokens already."""
     # The last spare language tag. Other tokenizers have none, so they use <eos>, which starts no source.
     spare = set(spare_ids(tokenizer, LANGUAGE_TAGS)) - set(config.language_token_ids.values())
@@ -317,4 +317,4 @@ def with_source_tags(
 
     table = rows.with_format("arrow")[:]
     sources = [np.insert(ids, 0, tag) if len(ids) < limit else ids for ids in table["input_ids"].to_numpy()]
-    return datasets.Dataset(pa.table([sources, table["labels"]], schema=table.schema))
+    return Dataset(pa.table([sources, table["labels"]], schema=table.schema))
