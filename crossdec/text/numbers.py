@@ -80,6 +80,7 @@ ANY_JOIN = r"(?![.,]\d)\D{1,9}"
 SIGNS = {"+": r"\+", "±": r"±\s?", None: r"(?<![\s(][\-−])(?<!^[\-−])"}
 MILLIONS = re.compile(r"\s?(?i:mil|bil|tril|thousand|tausend|тыс|мил|млн|млрд)")
 MYRIADS = re.compile(r"\s?(?:lakh|crore|[^\W\0-\u052f])")  # such as 万 and लाख
+ZEROS = {"hundred": 2, "thousand": 3, "mille": 3, "tausend": 3, "million": 6, "billion": 9}
 ROMAN_UNITS = ["", "I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX"]
 
 START, END = f"(?<!{SPACED})", f"(?<!{SPACED}(?={SPACED}))"  # of a word, in a script that spaces its words
@@ -289,13 +290,27 @@ def _with_unit(number: str, parts: regex.Match[str], language: str) -> str:
     return number
 
 
-def find_rescaled(span: Span, after: str, translation: str) -> Iterator[Place]:
+def find_rescaled(span: Span, after: str, translation: str, languages: Languages) -> Iterator[Place]:
     """Find the number on another scale: "3 million" is "300万". `after` follows it in the source."""
     for stray in NUMERAL.finditer(translation):
         digits = {re.sub(r"\D", "", western_digits(text)).strip("0") for text in (span.text, stray[0])}
         units = [(after, translation[stray.end() :]), (translation[stray.end() :], after)]
-        if len(digits) == 1 and any(MILLIONS.match(one) and MYRIADS.match(other) for one, other in units):
+        is_myriads = any(MILLIONS.match(one) and MYRIADS.match(other) for one, other in units)
+        if len(digits) == 1 and (
+            is_myriads or stray[0] in in_full(span.text + after, translation, languages)
+        ):
             yield *stray.span(), stray[0]
+
+
+def in_full(source: str, translation: str, languages: Languages) -> dict[str, str]:
+    """From each numeral that has a scale written out, as "14 000" for "14 thousand", to the source's."""
+    wanted = {}
+    for numeral, word in re.findall(rf"(?<![\d.,])({NUMERAL.pattern}) ({'|'.join(ZEROS)})\b", source):
+        if (value := value_of(numeral, languages[0])) and len(value.fraction) <= ZEROS[word]:
+            wanted[(value.whole + value.fraction.ljust(ZEROS[word], "0")).lstrip("0"), ""] = numeral
+    found = (one for one in NUMERAL.finditer(translation) if not MILLIONS.match(translation, one.end()))
+    values = {one[0]: value_of(one[0], languages[1]) for one in found} if wanted else {}
+    return {own: wanted[value[:2]] for own, value in values.items() if value and value[:2] in wanted}
 
 
 def find_misspelled(span: Span, source: str, translation: str, languages: Languages) -> Iterator[Place]:
@@ -309,8 +324,9 @@ def find_misspelled(span: Span, source: str, translation: str, languages: Langua
         strays = list(re.finditer(rf"\b{roman}(?=e\b|ème\b)", translation))
     elif len(strays) != 1 or SequenceMatcher(None, right, strays[0][0]).ratio() < MIN_LIKENESS:
         return
-    # The "1" of "1 million" is no misspelling of "1,000,000".
-    if strays and not MILLIONS.match(translation, strays[0].end()):
+    # The "1" of "1 million" is no misspelling of "1,000,000", nor the other way round.
+    is_scaled = MILLIONS.search(source) and not MILLIONS.search(translation)
+    if strays and not is_scaled and not MILLIONS.match(translation, strays[0].end()):
         start, end = strays[0].span()
         for first, last, text in find_literal(
             span, translation[:start] + right + translation[end:], languages

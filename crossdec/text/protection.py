@@ -49,6 +49,7 @@ PROSE = [
     r"\d++(?:[.,:×]\d++)*+|[-−+±](?=\p{Sc}?\.?\d)|\.(?=\d)",  # a number
     r"(?!\$\d(?![.,]?\d|(?i:[mkb]n?\b| [mbt]r?illion)))\p{Sc}(?=\.?\d)",  # its currency; $1 is a variable
     rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z]\b)|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
+    r"(?<=\d[.,]\d{3})\+(?!\S)",  # "1,200+ users", whose separator may have to change
     rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
     r"(?<=\p{Ll}\.)\.|(?<=\p{Ll})[:!?](?=\p{Lu}\p{Ll})",  # unless a space was forgotten
     rf"""(?<=[\w.%')"”{WORD}{CLOSE}])-++|-++(?!\w)|(?<![^\n])-(?=\p{{Lu}})""",  # a hyphen, but no flag
@@ -62,6 +63,9 @@ PROSE_AFTER = r"(?r)(?:'s)?(?:[.,:!?']|(?<!&#?\w+);)*+"
 ELEMENT_TEXT = r"(?:(?!</?(?P=tag)\b).)*+"
 NOT_TRANSLATED = r"""(?=\s[^<>]*(?:translate\s*=\s*["']?no\b|\bnotranslate\b))"""
 CODE = [
+    # Placeholders that look like tags or hold spaces: %<name>s, <%= user name %>, %(user name)s
+    r"(?P<WORD>(?<![\d%}])%[-+#\d.]{0,9}<\w++>[-+#\d.]*+[a-zA-Z]\b|[<\[]%[=#\-]?\s.{1,200}?%[>\]])",
+    r"(?P<WORD>(?<!\d)[%$]\(\w++ [^()\n]{1,100}+\)(?:[-+#\d.]*+[a-z]\b)?)",
     # An element that is kept with all that it holds
     rf"(?s)(?P<WORD><(?P<tag>\w++)(?:(?<=<(?i:code|kbd|samp|var|tt|pre|script|style))|{NOT_TRANSLATED})"
     rf"{ELEMENT_TEXT}(?:<(?P=tag){ELEMENT_TEXT}</(?P=tag)>{ELEMENT_TEXT})*+</(?P=tag)>)",
@@ -83,18 +87,24 @@ BLOCKS = (
 )
 LINK_TARGET = r"""\((?:[^()\s\[]|\([^()\s]*+\))*+(?: "[^"\n]{0,300}")?\)|\[[^\[\]\n]{0,100}\]"""
 IN_WORD = rf"[{IN_RUN}--[.,:;!?'\-{WORD}{SYMBOL}]]"  # what may not touch emphasis from outside
+PLACEHOLDER = rf"(?:\$\d|%(?:\d\$)?s|{WORD})"
 MARKUP = [
     # POD and roff: C<code>, B<bold>, \fBbold\fR
     r"(?P<WORD>\b[CEFLSXZ]<(?:< .{1,200}? >|(?!/|br\b)[^<>\n]++)>)",
     r"(?P<OPEN>\b[BI]<)(?!/|br\b)[^<>]++(?P<CLOSE>>)",
     r"(?P<OPEN>\\f[BI])(?:(?!\\f).)++(?P<CLOSE>\\f[RP])",
-    # HTML and XML
+    # A generic type, and then HTML and XML
+    r"(?P<WORD>\b\p{Lu}\w{1,40}+<\p{Lu}\w*+(?:, \w++)*+>(?!\w|.{0,200}</))",
     rf"(?s)(?P<BREAK><!--(?:(?!<!--).)*?-->|<[!?][a-zA-Z][^<>]*>|</?(?i:{BLOCKS}){ATTRIBUTES}/?>)",
     rf"(?P<SYMBOL><(?i:img|input|wbr){ATTRIBUTES}>|<{TAG_NAME}{ATTRIBUTES}/?(?<=/)>)"
     rf"|(?P<OPEN><{TAG_NAME}{ATTRIBUTES}>)|(?P<CLOSE></{TAG_NAME}\s*>)",
     # A Windows path, whose folders may have spaces. Then escapes: \n, \*, and a terminal's colours.
     r"(?P<WORD>(?:\b[A-Za-z]:|%\w{1,40}%|(?<!\S)[\\.])\\(?:[\w.\-]++(?: [\w.\-()]++){0,3}?\\)*+[\w\-]*+)",
-    rf"(?P<BREAK>(?<![^\s\w.,:;!?)'{ANY_SPAN}])(?:\\[nrt])++)|(?P<SYMBOL>\\[*_`\[\]#]|\x1b\[[\d;]*+m)",
+    rf"(?P<BREAK>(?<![^\s\w.,:;!?)'{ANY_SPAN}])(?:\\[nrt]|%n(?=\p{{Lu}}\p{{Ll}}|%n))++)",
+    r"""(?P<SYMBOL>\\[*_`\[\]#"]|\x1b\[[\d;]*+m)""",
+    # Placeholders that stand for tags, and so touch the words between them: $1the guide$2
+    rf"(?<![^\s(\"“'])(?P<OPEN>{PLACEHOLDER})[\p{{Lu}}\p{{Ll}}]{{3}}[\p{{L}} ,'’\-]{{0,200}}+(?<! )[.!?]?"
+    rf"(?P<CLOSE>{PLACEHOLDER})(?![\w$%/]|\.\w)",
     # Tags in square brackets, which touch their words: [b]bold[/b]
     rf"(?P<OPEN>\[[^\s\[\]]++\])(?=[\w{WORD}{OPEN}])[^\[\]\n]++(?<=\S)(?P<CLOSE>\[[^\s\[\]]++\])",
     # Markdown's links and emphasis
@@ -109,12 +119,13 @@ MARKUP = [
     r"(?P<SYMBOL>\[(?:\^\w{1,30}|\d[\d,]{0,30})\]|\([&_][A-Z\d]\)|\*(?<=\b\p{Lu}\p{Ll}+\*)(?![^\s:.,])|::$)",
     r"(?m)(?P<SYMBOL>^#(?= \p{Lu}))",  # a heading's sign, where `#` is no count
 ]
-HAS_MARKUP = re.compile(r"[<`{\[(*_~\\|:#]")  # most sentences have none, and need not wait for its patterns
+# Most sentences have no markup, and need not wait for its patterns.
+HAS_MARKUP = re.compile(rf"[<`{{\[(*_~\\|:#]|[%$][sn]|(?:\$\d|{HOLE})[^\W\d]{{3}}")
 
 PICTOGRAPH = r"[[\p{So}\p{Extended_Pictographic}•‣†‡¶]--°][\ufe0e\ufe0f\p{Emoji_Modifier}\p{Cf}]*+"
 EMOJI = rf"(?P<SYMBOL>(?:{PICTOGRAPH}|[#*\d]\ufe0f?\u20e3)++)"
-# An entity, or a sign for "and" or "or". The slash of "50 km/h" belongs to its number.
-SIGN = rf"{ENTITY.pattern}|(?:&|/(?<!\d\s?\p{{L}}{{1,4}}/))(?<=\p{{L}}.)(?=\p{{L}})"
+# An entity, or a sign for "and" or "or". The slash of "50 km/h" belongs to its number, and "R&D" is a name.
+SIGN = rf"{ENTITY.pattern}|(?:&(?!\p{{Lu}}\b)|/(?<!\d\s?\p{{L}}{{1,4}}/))(?<=\p{{L}}.)(?=\p{{L}})"
 READABLE_SIGN = regex.compile(r"[!-~\p{Sm}\p{Sc}]{1,2}")
 
 # What is spelled like prose and is none: a date's pattern, and a path of more parts than "and/or".
@@ -125,7 +136,7 @@ LOOKALIKES = [
     r"(?P<WORD>(?<![\w/])[a-z]++(?:/[a-z]++){2,})",
 ]
 # A name such as markdown-it-container. An English compound has a small word or a typical ending.
-LINKING_WORD = rf"(?i:{'|'.join(sorted(SMALL_WORDS))}|than|so|not|year)\b"
+LINKING_WORD = rf"(?i:{'|'.join(sorted(SMALL_WORDS))}|than|so|not|year|one|two|three|four|five|six)\b"
 HYPHENATED_NAME = (
     rf"(?P<WORD>(?<![\w\-])(?=\w++-)(?:(?!{LINKING_WORD})[a-zA-Z]++-){{2,}}"
     r"[a-zA-Z]++(?<!ed|ing|ly|old|like|free|term|time|all)(?![\w\-]))"
@@ -225,10 +236,11 @@ def _braced(text: str) -> Iterator[Found]:
 
 
 def _tags_used_as_words(segment: Segment) -> Iterator[Found]:
-    """Find what looks like a tag, but is never closed and touches no word: "Enter <name> here"."""
+    """Find what looks like a tag, but is never closed and starts no word: "Enter <name> here"."""
     for span, hole in segment.holes.items():
         is_lone = span.kind is OPEN and span not in segment.partners
-        if is_lone and span.output and not segment.text[hole + 1 : hole + 2].isalnum():
+        starts_word = segment.text[hole + 1 : hole + 2].isalnum() and segment.text[hole - 1 : hole] != "%"
+        if is_lone and span.output and not starts_word:
             yield Found(hole, hole + 1, WORD)
 
 

@@ -5,6 +5,7 @@ for the model to translate. A span comes out as it went in, wherever the transla
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
@@ -123,12 +124,15 @@ class Segment:
         """For each tag that is opened and closed here, the other tag of its pair."""
         partners: dict[Span, Span] = {}
         unclosed: list[Span] = []
+        names: Counter[str] = Counter()  # of the unclosed tags
         for span in self.spans:
             if span.kind is Kind.OPEN:
                 unclosed.append(span)
-            elif span.kind is Kind.CLOSE and any(opening.name == span.name for opening in unclosed):
+                names[span.name] += 1
+            elif span.kind is Kind.CLOSE and names[span.name]:
                 while (opening := unclosed.pop()).name != span.name:
-                    pass
+                    names[opening.name] -= 1
+                names[span.name] -= 1
                 partners[opening], partners[span] = span, opening
         return partners
 

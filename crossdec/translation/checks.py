@@ -121,10 +121,10 @@ def _number_faults(source: str, translation: str, languages: Languages) -> Itera
             yield MISREAD_NUMBER.of(numeral)
 
     lost, added = [], list((theirs - ours).elements())
+    in_full = numbers.in_full(source, translation, languages) if added else {}
     for numeral in (ours - theirs).elements():
-        if same := [
-            other for other in added if _values(numeral, languages[0]) & _values(other, languages[1])
-        ]:
+        own = _values(numeral, languages[0])
+        if same := [one for one in added if own & _values(one, languages[1]) or in_full.get(one) == numeral]:
             added.remove(same[0])
         else:
             lost.append(numeral)

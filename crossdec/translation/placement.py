@@ -17,10 +17,12 @@ from crossdec.translation.vocabulary import UNKNOWN
 CERTAIN = 4.0  # the weight between a span and itself, which outweighs any attention
 MARGIN = 0.15  # by which a word must lean to a span to be replaced by it
 MAX_CONJUNCTION = 3  # letters in a word that "&" or "/" may replace
+TAGS = Kind.OPEN + Kind.CLOSE
 JOINERS = ("'", "’", "-")
-# Like `%s`, `{}` and `~A`, a span that has this takes its value by position.
+# Like `%s`, `{}` and `~A`, a span that has this takes its value by position. A link's `%20` takes none.
 POSITIONAL = regex.compile(
-    r"%[-+#']?[\d*.]*(?:<|(?:hh?|ll?|[qLzjt])?[a-zA-Z@](?![A-Z_]|\w*%\B))|\{[:!}]|~[a-zA-Z]\b"
+    r"%(?!(?<=://\S{1,200})[\dA-F]{2}|(?<=\w%)20)[-+#']?[\d*.]*"
+    r"(?:<PRI|<(?!\w+>)|(?:hh?|ll?|[qLzjt])?[a-zA-Z@](?![A-Z_]|\w*%\B))|\{[:!}]|~[a-zA-Z]\b"
 )
 
 TAKES_NO_SPACE_AFTER = regex.compile(rf"(?r)(?:[(\[¿¡„“‘/]|\w['’\-]|(?:^|[\s(])[\"']|{WIDE})")
@@ -198,7 +200,7 @@ def _best_run(gains: np.ndarray) -> range:
 
 def _well_formed(sentence: Segment, items: list[Piece]) -> list[Piece]:
     """Keep markup's nesting and the turn of each `%s`, if need be by going back to the source's order."""
-    positional = [span for span in sentence.spans if span.kind is Kind.WORD and POSITIONAL.search(span.text)]
+    positional = [span for span in sentence.spans if POSITIONAL.search(span.text)]
     markup = list(filter(_has_tags, sentence.spans))
     items = _in_order(items, positional)
     if _nesting(sentence, [item for item in items if item in markup]) == _nesting(sentence, markup):
@@ -235,13 +237,14 @@ def _spaced(sentence: Segment, items: list[Piece], written: Collection[Piece]) -
     """The items with the right spaces around their spans.
 
     Tags take no room: a space goes before an opening tag and after a closing one. A literal that the model
-    has `written` keeps the spaces that the model gave it.
+    has `written` keeps the spaces that the model gave it. Spans that touched in the source still do.
     """
     texts = [item if isinstance(item, str) else "" if item.is_tag else item.written for item in items]
     pieces: list[Piece] = []
     tags: list[Span] = []  # that wait for the next word
     left: Span | None = None  # the item before, if it is a span whose spaces are in question
     before = space = ""
+    touching = None  # the hole of any span that touched the item before
     for at, item in enumerate(items):
         if isinstance(item, Span) and item.is_tag:
             tags.append(item)
@@ -251,6 +254,9 @@ def _spaced(sentence: Segment, items: list[Piece], written: Collection[Piece]) -
             right = item if isinstance(item, Span) and item not in written else None
             after = "".join(texts[at : at + 8])
             space = _space_between(sentence, (left, right), (before, after), space) if pieces else ""
+            hole = sentence.holes[item] if isinstance(item, Span) else -1
+            space = "" if hole == touching else space
+            touching = None if hole < 0 else len(sentence.text) - len(sentence.shape[hole + 1 :].lstrip(TAGS))
             closing = next((n for n, tag in enumerate(tags) if tag.kind is Kind.OPEN), len(tags))
             pieces += [*tags[:closing], space, *tags[closing:], item]
             left, before, tags, space = right, (before + space + texts[at])[-3:], [], ""
@@ -264,9 +270,9 @@ def _space_between(
     (left, right), (before, after), shape = spans, texts, sentence.shape
     # A symbol has the spaces that it had in the source.
     if right and right.kind is Kind.SYMBOL:
-        return " " if shape[: sentence.holes[right]].rstrip(Kind.OPEN + Kind.CLOSE)[-1:].isspace() else ""
+        return " " if shape[: sentence.holes[right]].rstrip(TAGS)[-1:].isspace() else ""
     if left and left.kind is Kind.SYMBOL:
-        following = shape[sentence.holes[left] + 1 :][:1]
+        following = shape[sentence.holes[left] + 1 :].lstrip(TAGS)[:1]
         if SPACED_WORD.match(following) or following in (Kind.WORD, Kind.LITERAL):
             return ""
     if own or not (left or right):

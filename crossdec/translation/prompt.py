@@ -120,7 +120,8 @@ def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_s
     text, *rest = words.split(HOLE)
     for span, after in zip(sentence.spans, rest, strict=True):
         reading = _reading(span, marks)
-        space = " " if SPACED_WORD.match(after) else ""
+        meets_literal = span in marks and sentence.shape.startswith(Kind.LITERAL, sentence.holes[span] + 1)
+        space = " " if SPACED_WORD.match(after) or meets_literal else ""
         if span in marks or span.name == TERM or (span.kind is Kind.SYMBOL and reading.isalpha()):
             text += (" " if SPACED_WORD.match(text[-1:]) else "") + reading + space
         elif reading:
@@ -194,9 +195,8 @@ class _Reader:
         """Take the numbers of which it is plain what became of them. That saves a second search."""
         text = self.sentence.text
         for span in self._waiting():
-            self._take_first(
-                span, numbers.find_rescaled(span, text[self.sentence.holes[span] + 1 :], self.rest)
-            )
+            after = text[self.sentence.holes[span] + 1 :]
+            self._take_first(span, numbers.find_rescaled(span, after, self.rest, languages))
         for span in self._waiting():
             self._take_first(span, numbers.find_literal(span, self.rest, languages))
         if len(last := self._waiting()) == 1:

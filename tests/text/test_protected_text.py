@@ -47,7 +47,8 @@ def spans(text, *kinds):
         *["getUserName", "std::vector", "color=blue", 'key="a b"', "H₂O", "src/main/java", "markdown-it-toc"],
         *["YYYY-MM-DD", "MMM d, yyyy", "HH:mm:ss", '$t(cats, {"count": {{n}} })', "{ -brand-name }"],
         *["<name>", "B<--force>", "L<File::Copy>", r"\fB\-v\fR", "`help desk`_", ":func:`open`", "f(x, y)"],
-        *[":smile:", "$1st"],
+        *[":smile:", "$1st", "%<name>s", "%<n>5.2f", "%<title>s", "%<size>dpx", "%(user name)s", "%(n)5.2f"],
+        *["<%= user name %>", "$(date -u)", "List<String>", "Map<String, Integer>", "R&D", "%sname%s.txt"],
     ],
 )
 def test_it_is_one_word_of_its_sentence(word):
@@ -103,6 +104,10 @@ def test_prose_has_no_spans(text):
         (r"One apple|Many apples\nor pears", "One apple¶Many apples¶or pears"),
         ("# Title\n# of files", "◦ Title\n□ of files"),
         ("Note:This is it..or not!Go on", "Note:This is it..or not!Go on"),
+        ("See $2here$3, %1$sthe guide%2$s or {a}this one{b}.", "See ‹here›, ‹the guide› or ‹this one›."),
+        ("Use %dx%d or {w}px by {h}px.", "Use □ or □ by □."),
+        (r"Done.%nSay \"yes\" now", "Done.¶Say ◦yes◦ now"),
+        ("A forty-five-minute talk for 1,200+ users", "A forty-five-minute talk for №+ users"),
         ("{name}님이 打开%s文件", "□님이 打开□文件"),
     ],
 )

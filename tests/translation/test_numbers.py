@@ -244,3 +244,22 @@ def test_digits_for_a_word_are_not_taken_for_a_lost_number(translator_for):
     table["23 car of the nineteenth century."] = "23 voiture du 19e siècle."
     with_engine(translator, looking_up(table))
     assert checked(translator, "1 car of the nineteenth century.") == ("1 voiture du 19e siècle.", [])
+
+
+@pytest.mark.parametrize(
+    ("direction", "number", "written", "is_right"),
+    [
+        ("en fr", "14 thousand", "14 000", True),
+        ("en de", "14 thousand", "14.000", True),
+        ("en fr", "1.5 million", "1 500 000", True),
+        ("en fr", "14 million", "14 000", False),
+        ("en de", "14 million", "14.000", False),
+        ("en fr", "14 thousand", "14 000 mille", False),
+    ],
+)
+def test_a_scale_may_be_written_out_in_digits(translator_for, direction, number, written, is_right):
+    translator = translator_for(direction)
+    with_engine(translator, rewriting(lambda _: f"Voici {written} voitures."))
+    text, kinds = checked(translator, f"The car is {number}.")
+    assert set(kinds) == (set() if is_right else {"number"})
+    assert written in text or not is_right

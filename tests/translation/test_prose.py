@@ -188,3 +188,27 @@ def test_heads_that_a_config_names_are_read_at_the_step_that_writes(tmp_path):
         weights[[*range(1, len(weights)), 0]] for weights in attention(*given, **named)
     ]
     assert translator.translate(["The <b>red</b> car is here."]) == ["La voiture <b>rouge</b> est ici."]
+
+
+@pytest.mark.parametrize(
+    "run", ["%<name>s", "%<n>5.2f", "{a}5", "5{a}", "{a}<b>5 red</b>", "<b>red 5</b>{a}"]
+)
+def test_spans_that_touched_still_do(either, run):
+    with_engine(either, rewriting(lambda text: text.replace("car", "voiture")))
+    (found,) = either.details([f"The car {run} runs."])
+    assert (found.text, found.warnings) == (f"The voiture {run} runs.", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "order"),
+    [
+        ("The <a href='%s'>red</a> car %d.", ["%s", "%d"]),
+        ("The red (%s) car %d.", ["%s", "%d"]),
+        ("The %sred%s car %d.", ["%s", "%s", "%d"]),
+        ("The red %<a>s car %<n>d.", ["%<n>d", "%<a>s"]),
+    ],
+)
+def test_only_placeholders_that_go_by_position_keep_their_order_wherever_they_stand(translator, text, order):
+    table = {"The red car 23.": "La voiture 23 rouge.", "The red X car 23.": "La voiture 23 rouge X."}
+    with_engine(translator, looking_up(table), LEXICON)
+    assert re.findall(r"%\S*?[sd]", translator.translate([text])[0]) == order
