@@ -48,7 +48,8 @@ PROSE = [
     rf"\((?:e?s|e?n|e)\)|{ENTITY.pattern}",  # more of a word: file(s), caf&eacute;
     r"\d++(?:[.,:×]\d++)*+|[-−+±](?=\p{Sc}?\.?\d)|\.(?=\d)",  # a number
     r"(?!\$\d(?![.,]?\d|(?i:[mkb]n?\b| [mbt]r?illion)))\p{Sc}(?=\.?\d)",  # its currency; $1 is a variable
-    rf"(?<=\d\s?)[%\p{{Sc}}](?![\w(<{WORD}]|[-+.][\d.]*[a-z]\b)|°|(?<=m)[²³]|(?<=\w)/(?=\w)",  # its unit
+    rf"(?<=\d\s?)[%\p{{Sc}}](?![[\w(<{WORD}]--{APART}]|[-+.][\d.]*[a-z]\b)",  # its unit
+    r"°|(?<=m)[²³]|(?<=\w)/(?=\w)",
     r"(?<=\d[.,]\d{3})\+(?!\S)",  # "1,200+ users", whose separator may have to change
     rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
     r"(?<=\p{Ll}\.)\.|(?<=\p{Ll})[:!?](?=\p{Lu}\p{Ll})",  # unless a space was forgotten
@@ -117,14 +118,14 @@ MARKUP = [
     rf"(?P<BREAK>(?<!\S)\|++(?!\S)|\|(?<=(?<!\S):?\p{{L}}{{1,40}}[.!?]?\|)(?=[:{WORD}]|\p{{L}}++(?![^\s.!?])))",
     # A footnote, an accelerator as Chinese writes it, a required field, and the start of a literal block
     r"(?P<SYMBOL>\[(?:\^\w{1,30}|\d[\d,]{0,30})\]|\([&_][A-Z\d]\)|\*(?<=\b\p{Lu}\p{Ll}+\*)(?![^\s:.,])|::$)",
-    r"(?m)(?P<SYMBOL>^#(?= \p{Lu}))",  # a heading's sign, where `#` is no count
+    r"(?m)(?P<SYMBOL>^#(?= \p{Lu})|^\([a-z]\)(?= ))",  # a heading's `#`, which is no count, and "(a)"
 ]
 # Most sentences have no markup, and need not wait for its patterns.
 HAS_MARKUP = re.compile(rf"[<`{{\[(*_~\\|:#]|[%$][sn]|(?:\$\d|{HOLE})[^\W\d]{{3}}")
 
 PICTOGRAPH = r"[[\p{So}\p{Extended_Pictographic}•‣†‡¶]--°][\ufe0e\ufe0f\p{Emoji_Modifier}\p{Cf}]*+"
 EMOJI = rf"(?P<SYMBOL>(?:{PICTOGRAPH}|[#*\d]\ufe0f?\u20e3)++)"
-# An entity, or a sign for "and" or "or". The slash of "50 km/h" belongs to its number, and "R&D" is a name.
+# An entity, or a sign between words. The slash of "50 km/h" belongs to its number, and "R&D" is a name.
 SIGN = rf"{ENTITY.pattern}|(?:&(?!\p{{Lu}}\b)|/(?<!\d\s?\p{{L}}{{1,4}}/))(?<=\p{{L}}.)(?=\p{{L}})"
 READABLE_SIGN = regex.compile(r"[!-~\p{Sm}\p{Sc}]{1,2}")
 
@@ -245,7 +246,7 @@ def _tags_used_as_words(segment: Segment) -> Iterator[Found]:
 
 
 def _signs(segment: Segment) -> Iterator[Found]:
-    """Find entities, `&` and `/`. An entity for a letter or an apostrophe in a word is left as prose."""
+    """Find entities and joining signs. An entity for a letter or an apostrophe in a word stays prose."""
     for match in _compiled(SIGN).finditer(segment.text):
         (start, end), character = match.span(), html.unescape(match[0])
         is_in_word = LETTER.search(segment.text[max(0, start - 1) : start] + segment.text[end : end + 1])

@@ -241,6 +241,7 @@ class Searcher:
         # The check is shown a glossary's terms on both sides, since they are as the user wants them.
         source = sentence.fill(span.text if span.name == NUMBER else span.written for span in sentence.spans)
         faults = checks.check(source, attempt.finished.fill(map(attempt.written, placed.spans)), self.locales)
+        faults += [checks.LOST_CONJUNCTION.of(span.text) for span in attempt.draft.unjoined]
         # The digits in code or in a section's number are meant to stay as they are.
         kept = " ".join(span.text for span in sentence.spans if span.name != NUMBER)
         attempt.check_faults = [f for f in faults if not (f.is_a(checks.MISREAD_NUMBER) and f.detail in kept)]

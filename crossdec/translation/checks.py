@@ -63,6 +63,7 @@ TOO_LONG = Fault("length", 2, "The translation of {0} is suspiciously long.")
 IN_PARTS = Fault("length", 0, "{0} is too long for this model, so it goes through in parts.")
 LOST_NUMBER = Fault("number", 1, "The model lost {1} in {0}. It was put back by alignment; check its place.")
 LOST_PLACEHOLDER = LOST_NUMBER._replace(kind="placeholder")
+LOST_CONJUNCTION = LOST_NUMBER._replace(kind="sign")
 INVENTED_PLACEHOLDER = Fault("placeholder", 1, "The model invented {1} in translating {0}; it was removed.")
 # A search that may not write <unk> writes another word, such as "Israélien" for "Israël".
 UNWRITABLE = Fault("character", 0, "The translation of {0} needs a character that the model cannot write.")

@@ -46,6 +46,8 @@ def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> Segment:
         for span in missing:
             if not span.is_tag and not placer.replace(span):
                 placer.insert(span)
+                if _is_conjunction(span):
+                    draft.unjoined.append(span)
         placer.enclose(sentence.spans, range(len(placer.items)))
         for span in missing:
             if span.is_tag and span not in sentence.partners:
@@ -72,7 +74,7 @@ class _Placer:
         """Put a span in place of the words that the model wrote for it, if there are such words."""
         reading, column = self.prompt.reading(span), self.source.index(span)
         is_sign, is_term = span.kind is Kind.SYMBOL, span.name == TERM
-        if reading in ("", HOLE) or (is_sign and not (reading in "&/" or reading.isalpha())):
+        if reading in ("", HOLE) or (is_sign and not _is_conjunction(span)):
             return False
         gains = self._gains(range(column, column + 1))
         for at, item in enumerate(self.items):
@@ -180,6 +182,11 @@ class _Placer:
 
 def _is_word(item: Piece) -> bool:
     return item.is_word if isinstance(item, Span) else bool(WORD_CHARACTER.match(item))
+
+
+def _is_conjunction(span: Span) -> bool:
+    """Whether it is "&" or "/". A model that does not know the sign reads a word for it."""
+    return span.kind is Kind.SYMBOL and (span.reading in ("&", "/") or span.reading.isalpha())
 
 
 def _is_space(item: Piece) -> bool:

@@ -150,6 +150,7 @@ class Draft:
     has_stop: bool = False  # whether it wrote the full stop that was added to the prompt
     written: dict[Piece, str] = field(default_factory=dict)  # the literals, in its form if that was right
     removed: list[str] = field(default_factory=list)  # the syntax that it invented
+    unjoined: list[Span] = field(default_factory=list)  # each "&" or "/" for which it wrote no word
 
     @cached_property
     def text(self) -> str:

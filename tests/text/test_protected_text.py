@@ -83,6 +83,7 @@ def test_a_number_or_a_code_is_taken_whole(literal):
         "A state-of-the-art, five-year-old \"car\"—pre- or post-war -- isn't the users' file(s).",
         "Up 5%, to $1,299.50 or 20 € for 3 m² at -18 °C (§ 2, 17:45, 1/2).",
         "« Qu'est-ce que c'est ? » ¿Qué? „Gut“, sagt’s. Col·lecció",
+        "有50%的人, 50%가",
         "你好，世界。「こんにちは」、안녕하세요. नमस्ते। مرحبا، كيف؟ צה״ל สวัสดี",
     ],
 )

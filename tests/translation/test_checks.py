@@ -37,6 +37,7 @@ def checked(translator, text):
         ("It is -8.", {"It is -8.": "Il fait 8.", "It is X.": "Il fait X."}, "Il fait -8."),
         ("Pay $7.", {"Pay $7.": "Payez 7 €.", "Pay X.": "Payez X."}, "Payez $7."),
         ("Go at 5 pm.", {"Go at 5 pm.": "Va à 5 h.", "Go at X.": "Va à X."}, "Va à 5 pm."),
+        ("(c) The car.", {"The car.": "La voiture."}, "(c) La voiture."),
         ("A &quot;dog&quot;.", {'A "dog".': "Un « chien »."}, "Un &quot;chien&quot;."),
     ],
 )
@@ -55,6 +56,7 @@ def test_what_a_retry_mends_gets_no_warning(translator, text, table, expected):
         ("The car is here.", "La voiture %s est ici.", "La voiture est ici.", "placeholder"),
         ("The red car is here.", "The red car is here.", "The red car is here.", "untranslated"),
         ("A dog runs in the park and a cat sleeps.", "Un", "Un", "length"),
+        ("The car/red here.", "Voiture rouge.", "Voiture/rouge.", "sign"),
         ("The car.", "Le c?ur.", "Le c?ur.", "character"),
     ],
 )
