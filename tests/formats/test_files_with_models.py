@@ -9,7 +9,7 @@ from pathlib import Path
 
 import polib
 import pytest
-from file_parts import PARTS
+from file_parts import EVERY_FORMAT, PARTS
 
 from crossdec import Translator
 from crossdec.formats import format_of
@@ -172,6 +172,11 @@ def test_each_kind_of_syntax_keeps_its_form(translate):
     ]
     first, *_, second, third = lines = list(filter(str.strip, rolling))
     assert lines == [*[first] * 3, *[second] * 3, third]
+
+
+def test_an_entry_is_filled_under_every_format_flag(translate, tmp_path):
+    (path := tmp_path / "flags.po").write_text(EVERY_FORMAT)
+    assert [entry.flags for entry in polib.pofile(translate(path)[0]) if not entry.msgstr] == []
 
 
 def test_an_update_keeps_what_people_wrote(translate):
