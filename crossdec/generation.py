@@ -129,7 +129,7 @@ def run_search(
     history: list[Tensor] | None = [] if config.return_dict_in_generate and config.output_scores else None
     with torch.inference_mode():
         real = None if real is None else real[::beams]
-        decoding = StepDecoding(Step(model, config.max_length), source, real)
+        decoding = StepDecoding(Step(model, config.max_length), source, real, beams)
         found = search(decoding, prefix, limits, options, history)
 
     n_best = options.n_best

@@ -8,7 +8,7 @@ beams moves the mask and never the cache. Masks here are added to the scores: 0 
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -22,6 +22,7 @@ from .embeddings import turn
 from .errors import InputError
 
 Function = Callable[[Tensor], Tensor]
+Cache = Sequence[Tensor]  # the keys and the values
 
 CACHE_BLOCK = 32  # keys that the cache has room for at first; it more than doubles when full
 
@@ -98,15 +99,23 @@ class StepDecoding:
     Linear layers run on the rows, and attention on a grid of (batch, beams).
     """
 
-    def __init__(self, weights: Step, source: Tensor, real: Tensor | None) -> None:
-        """Begin on the encoder's output, (batch, src_len, d_model), and its mask, (batch, src_len)."""
+    def __init__(self, weights: Step, source: Tensor, real: Tensor | None, beams: int) -> None:
+        """Begin on the encoder's output, (batch, src_len, d_model), and its mask, (batch, src_len).
+
+        `beams` only chooses the faster way to attend.
+        """
         self.weights, self.position, (self.batch, src_len, _) = weights, 0, source.shape
         own = weights.layers[0].own
         self.heads, self.key_value_heads, self.head_dim = own.heads, own.key_value_heads, own.head_dim
 
-        # For each layer, the keys and then the values: (batch, 2 * key_value_heads, length, head_dim).
-        self.source = [torch.cat(layer.cross.keys_and_values(source), dim=1) for layer in weights.layers]
-        self.target = [each[:, :, :0] for each in self.source]
+        # For a few queries, a CPU does two matmuls faster than the fused kernel, except in half precision.
+        suits_matmuls = source.is_cpu and source.itemsize >= 4
+        self.by_matmuls = suits_matmuls and beams > 1
+        # For each layer, the keys and the values: (batch, key_value_heads, length, head_dim).
+        self.source = [
+            self.with_room(layer.cross.keys_and_values(source), src_len) for layer in weights.layers
+        ]
+        self.target = [[each[:, :, :0] for each in cached] for cached in self.source]
         self.source_mask = source.new_zeros(self.batch, 1, 1, src_len)
         if (visible := padding_mask(real)) is not None:
             self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
@@ -115,7 +124,7 @@ class StepDecoding:
         self.arrange(list(range(self.batch)))
 
         self.folded: list[Function] = []
-        if self.batch == 1 and src_len <= 2 * self.head_dim and source.is_cpu and source.itemsize >= 4:
+        if self.batch == 1 and src_len <= 2 * self.head_dim and suits_matmuls:
             pairs = zip(weights.layers, self.source, strict=True)
             self.folded = [fold(layer.cross, each, self.source_mask) for layer, each in pairs]
 
@@ -146,9 +155,11 @@ class StepDecoding:
         if self.weights.waves is not None:
             rotated = qkv[:, : self.heads + self.key_value_heads]
             rotated.copy_(turn(rotated, *(wave[self.position] for wave in self.weights.waves)))
-        query, new = qkv.split_with_sizes((self.heads, 2 * self.key_value_heads), dim=1)
-        self.target[index].narrow(2, used - self.beams, self.beams).copy_(new)
-        cached, mask = self.target[index].narrow(2, 0, used), self.masks[index % len(self.masks)]
+        query, *new = qkv.split_with_sizes((self.heads, self.key_value_heads, self.key_value_heads), dim=1)
+        cached = [each.narrow(2, 0, used) for each in self.target[index]]
+        for each, latest in zip(cached, new, strict=True):
+            each.narrow(2, used - self.beams, self.beams).copy_(latest)
+        mask = self.masks[index % len(self.masks)]
         return layer.self_out(self.attend(query, cached, mask, layer.own.scale))
 
     def cross_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
@@ -166,18 +177,25 @@ class StepDecoding:
             x = x.index_select(0, self.row_of_cell)
         return x.view(self.batch, self.beams, -1, self.head_dim).transpose(1, 2)
 
-    def attend(self, query: Tensor, cached: Tensor, mask: Tensor, scale: float) -> Tensor:
+    def attend(self, query: Tensor, cached: Cache, mask: Tensor, scale: float) -> Tensor:
         """Attend on the grid, and return each row's heads side by side: (rows, heads * head_dim)."""
-        (keys, values), grouped = cached.chunk(2, dim=1), self.heads != self.key_value_heads
-        z = F.scaled_dot_product_attention(query, keys, values, mask, scale=scale, enable_gqa=grouped)
+        (keys, values), grouped = cached, self.heads != self.key_value_heads
+        if self.by_matmuls:
+            # Query heads that share their keys attend as one longer head.
+            keys, values = keys.flatten(0, 1), values.flatten(0, 1)
+            scores = torch.bmm(query.reshape(len(keys), -1, self.head_dim), keys.mT)
+            weights = mask.add(scores.view(*query.shape[:3], -1), alpha=scale).softmax(dim=-1)
+            z = torch.bmm(weights.view(scores.shape), values).view(query.shape)
+        else:
+            z = F.scaled_dot_product_attention(query, keys, values, mask, scale=scale, enable_gqa=grouped)
         z = z.transpose(1, 2).reshape(self.batch * self.beams, -1)
         return z if self.row_of_cell is None else z.index_select(0, self.cell_of_row)
 
     def extend(self) -> None:
         """Make room for one more key from each beam, and a mask that shows it to that beam alone."""
         self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
-        if (used := self.ancestors.shape[1]) > self.target[0].shape[2]:
-            self.target = [F.pad(each, (0, 0, 0, used + CACHE_BLOCK)) for each in self.target]
+        if (used := self.ancestors.shape[1]) > self.target[0][0].shape[2]:
+            self.target = [self.with_room(each, 2 * used + CACHE_BLOCK) for each in self.target]
         mask = self.ancestors if self.row_of_cell is None else self.ancestors[self.row_of_cell]
         self.masks = [mask.view(self.batch, 1, self.beams, -1)]
         if self.weights.bias is not None:  # then there is a mask for each table of position biases
@@ -185,14 +203,23 @@ class StepDecoding:
             biases = self.weights.bias[..., self.position - self.key_positions]
             self.masks = [self.masks[0] + bias for bias in biases]
 
+    def with_room(self, cached: Cache, length: int) -> Cache:
+        """A copy of the cache with room for `length` keys. The new room is written before it is read."""
+        batch, heads, used, head_dim = cached[0].shape
+        keys, values = (each.new_empty(batch, heads, length, head_dim) for each in cached)
+        if self.by_matmuls:  # Q·Kᵀ is faster if the keys are stored transposed
+            keys = keys.view(batch, heads, head_dim, length).mT
+        keys[:, :, :used], values[:, :, :used] = cached
+        return keys, values
+
     def select(self, parents: list[int]) -> None:
         self.ancestors = self.ancestors.index_select(0, self.indices(parents))
         sentences = [self.sentences[row] for row in parents]
         live = sorted(set(sentences))
         if len(live) <= 0.7 * self.batch:  # enough have finished to repay copying the others
             kept = self.indices(live)
-            self.source = [each.index_select(0, kept) for each in self.source]
-            self.target = [each.index_select(0, kept) for each in self.target]
+            self.source = [[keep(each, kept) for each in cached] for cached in self.source]
+            self.target = [[keep(each, kept) for each in cached] for cached in self.target]
             self.batch, self.source_mask = len(live), self.source_mask.index_select(0, kept)
             renumbered = {old: new for new, old in enumerate(live)}
             self.arrange([renumbered[old] for old in sentences])
@@ -219,13 +246,18 @@ class StepDecoding:
         return torch.tensor(values, dtype=torch.long, device=self.source_mask.device)
 
 
-def fold(attention: Any, cached: Tensor, mask: Tensor) -> Function:
+def keep(x: Tensor, kept: Tensor) -> Tensor:
+    """x[kept], stored in the same order as x."""
+    return x.index_select(0, kept) if x.is_contiguous() else x.mT.index_select(0, kept).mT
+
+
+def fold(attention: Any, cached: Cache, mask: Tensor) -> Function:
     """Cross-attention to one short sentence as two matmuls, with Wq in the keys and W_0 in the values.
 
     On a CPU such a step's time goes into reading weights and starting operations, and this spares both.
     """
     heads, query, out = attention.heads, attention.q_proj, attention.out_proj
-    keys, values = (repeat_heads(each, heads)[0] for each in cached.chunk(2, dim=1))
+    keys, values = (repeat_heads(each, heads)[0] for each in cached)
     keys, bias = keys * attention.scale, mask.flatten().repeat(heads)
     if query.bias is not None:
         bias += (keys @ query.bias.view(heads, -1, 1)).flatten()

@@ -164,7 +164,7 @@ class TorchEngine:
         forced = int(settings.forced_bos_token_id is not None)
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
         limits = [min(limit + forced, self.positions) for limit in limits]
-        decoding = self._start(sources, allowed)
+        decoding = self._start(sources, allowed, beams)
         if seeds:
             found = sample(decoding, prefix, limits, options, seeds, SAMPLING_EPSILON)
         else:
@@ -192,7 +192,7 @@ class TorchEngine:
 
         return [list(map(text_of, hypotheses)) for hypotheses in done.found]
 
-    def _start(self, sources: Rows, allowed: list[int] | None) -> Decoding:
+    def _start(self, sources: Rows, allowed: list[int] | None, beams: int) -> Decoding:
         """Run each model's encoder, and return the decoder before its first step."""
         ids, real = self._padded(sources)
         decodings: list[Decoding] = []
@@ -202,7 +202,7 @@ class TorchEngine:
                 decodings.append(ForwardDecoding(model, source, real))
             else:
                 weights = step.only(ids.new_tensor(allowed)) if allowed else step
-                decodings.append(StepDecoding(weights, source, real))
+                decodings.append(StepDecoding(weights, source, real, beams))
         return Ensemble(decodings) if len(decodings) > 1 else decodings[0]
 
     def _settings_for(

@@ -15,10 +15,10 @@ from crossdec.step import Step, StepDecoding
 
 
 @torch.no_grad()
-def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
+def walk(model, seed, steps=24, sources=SOURCES, beams=4, **tolerance):
     """Copy, reorder and drop rows at random, and compare every step with one whole pass."""
     generator, sources = random.Random(seed), sources.to(model.device)
-    batch = StepDecoding(Step(model), model.get_encoder()(sources).last_hidden_state, sources != 1)
+    batch = StepDecoding(Step(model), model.get_encoder()(sources).last_hidden_state, sources != 1, beams)
     rows, seen, found = [(index, []) for index in range(len(sources))], [], []
     for _ in range(steps):
         rows = [(index, [*tokens, generator.randrange(41)]) for index, tokens in rows]
@@ -42,9 +42,10 @@ def walk(model, seed, steps=24, sources=SOURCES, **tolerance):
 
 @pytest.mark.heavy
 @settings(max_examples=15)
-@given(variant=VARIANTS, tied=st.booleans(), bias=st.booleans())
-def test_steps_equal_forward(variant, tied, bias):
-    walk(small_model(**variant, tie_word_embeddings=tied, output_bias=bias).double(), variant["seed"])
+@given(variant=VARIANTS, tied=st.booleans(), bias=st.booleans(), beams=st.sampled_from([1, 4]))
+def test_steps_equal_forward(variant, tied, bias, beams):
+    model = small_model(**variant, tie_word_embeddings=tied, output_bias=bias).double()
+    walk(model, variant["seed"], beams=beams)
 
 
 @pytest.mark.heavy
