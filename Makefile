@@ -20,8 +20,9 @@ demo: .venv/installed
 	@$(call show,starter)
 	@echo; $(BIN)/crossdec explain "I am good" --target "Je vais bien" --output runs/demo.html --overwrite > /dev/null
 
+# Some tests wait on other processes, so three workers keep two cores busy.
 test: .venv/installed-dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist worksteal
 
 quick: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not heavy and not slow"
