@@ -73,9 +73,8 @@ def test_the_built_wheel_trains_and_translates_outside_the_checkout(tmp_path):
     for name in ("pyproject.toml", "README.md", "LICENSE", "crossdec_launcher.py"):
         shutil.copy(ROOT / name, source)
     python("-m", "build", "--wheel", "--no-isolation", source)
-    python(
-        "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, *(source / "dist").glob("*.whl")
-    )
+    (wheel,) = (source / "dist").glob("*.whl")
+    python("-m", "pip", "install", "--no-deps", "--no-index", "--no-compile", "--target", site, wheel)
     shipped = {file.relative_to(site) for file in (site / "crossdec").rglob("*") if file.is_file()}
     assert {
         file.relative_to(source) for file in (source / "crossdec").rglob("*") if file.is_file()
