@@ -115,7 +115,7 @@ class StepDecoding:
         self.source = [
             self.with_room(layer.cross.keys_and_values(source), src_len) for layer in weights.layers
         ]
-        self.target = [[each[:, :, :0] for each in cached] for cached in self.source]
+        self.target: list[Cache] = [[each[:, :, :0] for each in cached] for cached in self.source]
         self.source_mask = source.new_zeros(self.batch, 1, 1, src_len)
         if (visible := padding_mask(real)) is not None:
             self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
