@@ -2,8 +2,6 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most of the installed modules are never imported, so each is compiled on its first use.
 INSTALL := $(BIN)/pip install --quiet --no-compile
-# The workers fill the cores, so a test's own threads must sleep while they wait, and not spin.
-PYTEST := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 DEMO := crossdec/demo
 unexport PYTHONDONTWRITEBYTECODE  # the tests start many processes, which would each compile the package
 show = $(BIN)/crossdec translate --model $(1) --input runs/demo.en --output runs/demo.fr --overwrite \
@@ -23,10 +21,10 @@ demo: .venv/installed
 	@echo; $(BIN)/crossdec explain "I am good" --target "Je vais bien" --output runs/demo.html --overwrite > /dev/null
 
 test: .venv/installed-dev
-	$(PYTEST)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 quick: .venv/installed-dev
-	$(PYTEST) -m "not heavy and not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m "not heavy and not slow"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -17,8 +17,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-gc.set_threshold(100_000)  # importing and building models make many objects, and little garbage
-
 ROOT = Path(__file__).parent.parent
 
 
