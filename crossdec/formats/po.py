@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from crossdec.errors import InputError
 from crossdec.formats.catalogue import EARLIER, Catalogue, PluralForms, variables, with_count, wording
+from crossdec.formats.directives import SYNTAXES, as_format_string
 from crossdec.formats.document import Edit, Source, is_other_language
 from crossdec.formats.inline import Passage, unwrapped
 from crossdec.text.languages import posix_locale
@@ -31,26 +32,6 @@ UNESCAPES = {escape: text for text, escape in ESCAPES.items()} | {r"\a": "\a", r
 HEADER_FIELD = re.compile(r"^([^:\n]+):(.*(?:\n[^:\n]+$)*)", re.MULTILINE)
 # These fields of the header follow from the template and the language. The others are the translators'.
 DERIVED_FIELDS = ("POT-Creation-Date", "Report-Msgid-Bugs-To", "Content-Type", "Language", "Plural-Forms")
-
-_PRINTF = r"%(?:\([^()]*\)|\d+[$:])?[-+0#',]*[\d*]*(?:\.[\d*]+)?(?:hh?|ll?|[Lzjtq])?(?:<\w+>[a-z]?|[a-zA-Z@])"
-_BRACES = r"\{(?:[^{}]|\{[^{}]*\})*\}"
-# For each of gettext's format flags: its directives, and the characters that are doubled to stand for
-# themselves. A directive that is not understood runs to the end of its word, and must come back whole.
-_SYNTAXES = {
-    "c objc python php perl javascript awk lua go tcl ruby elisp librep java-printf object-pascal boost "
-    "gcc-internal gfc-internal d ocaml modula2": (rf"%\d+%|{_PRINTF}|%\{{\w+\}}|%[<>']|% ?[^\s%]*", "%"),
-    "smalltalk ycp": (r"%.?", "%"),
-    "qt qt-plural kde": (r"%L?(?:\d+|n)", ""),
-    "kde-kuit": (r"%\d+|</?\w[^<>]*>|<|&#\w*;?|\]\]>", ""),
-    "python-brace csharp c++ rust": (rf"{_BRACES}|[{{}}]", "{}"),
-    "perl-brace": (r"\{\w+\}", ""),
-    "java": (rf"'[^']+'?|{_BRACES}|[{{}}]", "'"),
-    "lisp scheme": (r"~(?:[-+\d,#vV:@]|'.)*.?", "~"),
-    "sh-printf": (r"%(?:\d+\$)?[-+ 0#]*[\d.]*.?", "%"),
-    "sh": (r"\$(?:\w+|\{\w+\}|\S?)", ""),
-}
-SYNTAXES = {f"{name}-format": syntax for names, syntax in _SYNTAXES.items() for name in names.split()}
-POSITIONAL = re.compile(r"%(?![({]|<\w+>|\d+[$:%]|L?\d+$)|\{[:!}]|~|</?\w")  # these keep their order
 
 
 @dataclass
@@ -347,28 +328,6 @@ class Po(Catalogue):
         if new.is_fuzzy and any(old.forms) and not (displaced or entry.earlier or entry.is_obsolete):
             new.earlier = old.earlier or ([] if old.source_lines == entry.source_lines else old.source_lines)
         return new
-
-
-def as_format_string(text: str, source: str, flags: Iterable[str]) -> str | None:
-    """Return the translation with its stray signs escaped, or None if its directives are not the source's."""
-    for flag in flags:
-        if syntax := SYNTAXES.get(flag.removeprefix("possible-")):
-            directive, signs = syntax
-            escapes = [re.escape(2 * sign) for sign in signs]
-            pattern = re.compile("|".join([*escapes, f"({directive})"]), re.DOTALL)
-            own = pattern.findall(source)
-            if signs:
-                whole = [*escapes, *map(re.escape, sorted(set(own) - {""}, key=len, reverse=True))]
-                either = "|".join([*whole, f"(?P<stray>[{signs}])"])
-                text = re.sub(either, lambda found: 2 * found[0] if found["stray"] else found[0], text)
-            if _arguments(pattern.findall(text)) != _arguments(own):
-                return None
-    return text
-
-
-def _arguments(directives: list[str]) -> tuple[list[str], set[str]]:
-    """Return the directives that take their values in turn, and all of them."""
-    return [one for one in directives if POSITIONAL.match(one)], set(directives) - {""}
 
 
 def _format_string(passage: Passage, source: str, flags: list[str]) -> str:
