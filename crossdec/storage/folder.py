@@ -89,6 +89,16 @@ def local_folder(name: Name) -> Path:
     return file.parent
 
 
+def cached_folder(name: Name) -> Path | None:
+    """Return the model's folder if it is on disk or in the Hub's cache already. It makes no request."""
+    if not is_hub_name(name := resolve_starter(name)):
+        return Path(name) if Path(name, CONFIG).is_file() else None
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = try_to_load_from_cache(str(name), CONFIG)
+    return Path(cached).parent if isinstance(cached, str) else None
+
+
 def find_file(name: Name, file: str) -> Path | None:
     """Return the local copy of one of a model's files, or None if the model has no such file."""
     if is_hub_name(name := resolve_starter(name)):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -9,8 +10,10 @@ from hypothesis import strategies as st
 from originals import ENGLISH, FRENCH, original_tokenizer
 from transformers import AutoTokenizer
 
-from crossdec import Translator
+from crossdec import STARTER_MODEL, Translator
 from crossdec.engines.light_tokenizer import read_light_tokenizer, save_light_tokenizer
+from crossdec.engines.opening import Opener
+from crossdec.engines.options import EngineOptions
 from crossdec.storage.folder import TATOEBA_STARTER
 
 COMMAND = """
@@ -73,3 +76,12 @@ def test_a_tokenizer_that_the_stand_in_would_not_match_gets_none(tmp_path):
     tokenizer.add_tokens([" ,"])
     assert save_light_tokenizer(tokenizer, tmp_path) is None
     assert save_light_tokenizer(original_tokenizer("m2m100", tmp_path), tmp_path) is None
+
+
+def test_a_hub_models_files_are_stamped_without_a_request(monkeypatch):
+    config = Path(STARTER_MODEL, "config.json")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("it asked the Hub"))
+    for cached, folder in ((str(config), sorted(config.parent.iterdir())), (None, [])):
+        monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, found=cached: found)
+        stamps = Opener("me/model", None, None, EngineOptions()).file_stamps()
+        assert [name for name, *_ in stamps] == [file.name for file in folder]
