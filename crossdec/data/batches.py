@@ -3,10 +3,13 @@
 Every random choice follows from the seed, the epoch and the step, so a checkpoint stores no generator.
 """
 
+import atexit
+import signal
+import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import datasets
 import numpy as np
@@ -14,6 +17,7 @@ import pyarrow.compute as pc
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import DataLoader
 
 from crossdec.data.augmentation import Augmenter, Ids
 from crossdec.errors import InputError
@@ -57,6 +61,47 @@ class Sampler:
         return [(start + drawn[group]).astype(np.uint32) for group in groups]
 
 
+class Phase(NamedTuple):
+    """All that a batch takes from the run's progress, which a time budget makes unpredictable."""
+
+    both_directions: bool
+    weights: str  # the column that rows are drawn by
+
+
+class Prefetcher:
+    """Makes the coming batches in forked processes. With no `workers`, each is made when it is asked for."""
+
+    def __init__(self, workers: int = 0) -> None:
+        self.workers = workers
+        self.coming: Iterator[Any] = iter(())
+        self.expected: tuple[int, Phase] | None = None  # the number and phase of the next in `coming`
+
+    def get(self, make: Callable[..., Any], number: int, phase: Phase) -> Any:
+        """Return `make(number, phase)`. Batches that were made ahead for another phase are thrown away."""
+        if not self.workers:
+            return make(number, phase)
+        if self.expected != (number, phase):
+            self.close()
+            numbers: Any = range(number, sys.maxsize)
+            forking: Any = {"multiprocessing_context": "fork", "worker_init_fn": ignore_stop_signals}
+            job = partial(make, phase=phase)
+            self.coming = iter(DataLoader(numbers, None, collate_fn=job, num_workers=self.workers, **forking))
+            atexit.register(self.close)  # or Python would wait for ever on workers that ignore SIGTERM
+        self.expected = number + 1, phase
+        return next(self.coming)
+
+    def close(self) -> None:
+        """End the workers."""
+        self.coming, self.expected = iter(()), None
+        atexit.unregister(self.close)
+
+
+def ignore_stop_signals(worker: int) -> None:
+    """Keep a worker alive when the whole job is told to stop, since the run first saves a checkpoint."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
 @dataclass
 class TokenBatches:
     """One process's training batches. Each is a list of `parts` micro-batches.
@@ -78,6 +123,7 @@ class TokenBatches:
     progress: Callable[[], float] = lambda: 0.0  # returns the share of the run that is done
     reverse_until: float = 0.0  # until this share, every second micro-batch goes from target to source
     final_stage_at: float | None = None  # from this share, "final_weight" takes the place of "weight"
+    prefetcher: Prefetcher = field(default_factory=Prefetcher)
     epoch: int = 0
     first_step: int = 0  # of the epoch, for a run that resumes within it
 
@@ -93,27 +139,34 @@ class TokenBatches:
 
     def __iter__(self) -> Iterator[list[list[Inputs]]]:
         for step in range(self.first_step, self.steps):
-            first = self.rank * self.parts
-            yield [self.micro_batch(step, part) for part in range(first, first + self.parts)]
+            done = self.progress()
+            final = self.final_stage_at is not None and done >= self.final_stage_at
+            phase = Phase(done < self.reverse_until, "final_weight" if final else "weight")
+            yield self.prefetcher.get(self.batch, self.epoch * self.steps + step, phase)
 
-    def micro_batch(self, step: int, part: int) -> list[Inputs]:
+    def batch(self, number: int, phase: Phase) -> list[list[Inputs]]:
+        """Return this process's micro-batches of one batch, whose number counts through all epochs."""
+        first = self.rank * self.parts
+        return [self.micro_batch(number, part, phase) for part in range(first, first + self.parts)]
+
+    def micro_batch(self, number: int, part: int, phase: Phase) -> list[Inputs]:
         """Return the passes of one micro-batch. This is the whole pipeline."""
-        seed, place, done = self.sampler.seed, step * self.stride + part, self.progress()
-        rng = np.random.default_rng([seed, self.epoch, place, 1])
-        rows = self.draw(place, done)
-        if done < self.reverse_until and (self.epoch * self.steps + step + part) % 2:
+        seed, (epoch, step) = self.sampler.seed, divmod(number, self.steps)
+        place = step * self.stride + part
+        rng = np.random.default_rng([seed, epoch, place, 1])
+        rows = self.draw(epoch, place, phase.weights)
+        if phase.both_directions and (number + part) % 2:
             rows = [reversed_row(row, self.padding_id) for row in rows]
         if self.augmenter is not None:
             # All of a step's micro-batches get the same kinds, grow alike, and so finish at the same time.
-            kinds = self.augmenter.choose_kinds(np.random.default_rng([seed, self.epoch, step, 2]))
+            kinds = self.augmenter.choose_kinds(np.random.default_rng([seed, epoch, step, 2]))
             pairs = self.augmenter([(row["input_ids"], row["labels"]) for row in rows], kinds, rng)
             rows = [{"input_ids": source, "labels": target} for source, target in pairs]
         return [self.collate(group) for group in self.group(rows, rng)]
 
-    def draw(self, place: int, done: float) -> list[Row]:
+    def draw(self, epoch: int, place: int, weights: str) -> list[Row]:
         """Read the rows of the epoch's micro-batch at `place`."""
-        final = self.final_stage_at is not None and done >= self.final_stage_at
-        drawn = self.sampler.draw(self.epoch, "final_weight" if final else "weight")
+        drawn = self.sampler.draw(epoch, weights)
         # Every epoch has the same number of steps; the last one is filled from the first.
         rows = read_rows(self.rows, drawn[place % len(drawn)])
         return [{name: row[name] for name in self.columns} for row in rows]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ DEFAULTS = {name: each.default for name, each in Seq2SeqTrainingArguments.__data
 DEFAULTS |= {"lr_scheduler_type": SCHEDULE, "decay_share": DECAY_SHARE}
 # These set up Trainer's own data loader, which makes batches of a fixed number of rows.
 LOADER_FIELDS = ["train_sampling_strategy", "length_column_name"]
-LOADER_FIELDS += [name for name in DEFAULTS if name.startswith("dataloader_") and "pin_memory" not in name]
+LOADER_FIELDS += [name for name in DEFAULTS if re.match("dataloader_(?!pin_memory|num_workers)", name)]
 OPTIM_FIELDS = ["optim", "optim_args", "optim_target_modules"]
 SCHEDULE_FIELDS = ["lr_scheduler_type", "lr_scheduler_kwargs"]
 # Each of our fields, with those of Trainer's that it rules out.

@@ -24,7 +24,7 @@ from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
 from crossdec.data.augmentation import Augmenter
-from crossdec.data.batches import SIDES, Inputs, PairCollator, Sampler, TokenBatches, pair_table
+from crossdec.data.batches import SIDES, Inputs, PairCollator, Prefetcher, Sampler, TokenBatches, pair_table
 from crossdec.errors import InputError, InputTypeError, MissingError
 from crossdec.modeling import IGNORED
 from crossdec.system.devices import without_cudnn_attention
@@ -76,6 +76,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         self._processes = HostGroup(args.world_size)
         self.budget = Budget(args, self._processes, self._rehearse_evaluation)
         self._averaging = Averaging(self._progress)
+        self._prefetcher = Prefetcher()
         self._threads: Executor | None = None  # for parallel passes on a CPU
         self._sharded: ShardedCopy | None = None
         self._resumed: dict[str, Any] | None = None  # the checkpoint.json that this run started from
@@ -113,6 +114,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
 
         with ExitStack() as stack:
             stack.enter_context(without_cudnn_attention())
+            stack.callback(lambda: self._prefetcher.close())
             for callback in (self._averaging, AfterStep(self._keep_before_decay)):  # after the user's
                 self.add_callback(callback)
                 stack.callback(self.remove_callback, callback)
@@ -208,6 +210,8 @@ class CrossDecTrainer(Seq2SeqTrainer):
         # `auto_find_batch_size` lowers Trainer's number of rows, and the tokens in a pass follow it.
         asked = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         pass_tokens = self.get_total_train_batch_size(args) / asked * (args.batch_tokens // args.batch_parts)
+        self._prefetcher.close()
+        self._prefetcher = Prefetcher(args.dataloader_num_workers)
         return TokenBatches(
             dataset,
             Sampler(pairs, first["batch_tokens"] // first["batch_parts"], seed),
@@ -222,6 +226,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
             progress=self._progress,
             reverse_until=args.reverse_first,
             final_stage_at=self.final_stage_at,
+            prefetcher=self._prefetcher,
         )
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:

@@ -1,4 +1,7 @@
 import logging
+import multiprocessing
+import os
+import signal
 from collections import Counter
 
 import datasets
@@ -9,7 +12,14 @@ from hypothesis import strategies as st
 
 from crossdec import load_corpus
 from crossdec.data import batches as batching
-from crossdec.data.batches import PairCollator, Sampler, TokenBatches, group_by_length, reversed_row
+from crossdec.data.batches import (
+    PairCollator,
+    Prefetcher,
+    Sampler,
+    TokenBatches,
+    group_by_length,
+    reversed_row,
+)
 from crossdec.data.cleaning import Pairs, clean, drop_overlap, hold_out
 
 LENGTHS = st.lists(st.tuples(st.integers(1, 40), st.integers(1, 40)), min_size=1, max_size=120)
@@ -51,6 +61,30 @@ def test_processes_share_the_batches_of_one_process(lengths, epoch):
     assert [first + second for first, second in zip(*ranks, strict=True)] == alone
     assert {pair for parts in alone for part in parts for pair in part} == set(range(len(lengths)))
     assert steps(dataset, epoch, skip=1, parts=2) == alone[1:]
+
+
+@pytest.mark.heavy
+def test_workers_make_the_same_batches_through_changes_of_phase_and_stop_signals():
+    lengths = [(3 + index % 9, 2 + index % 5) for index in range(30)]
+    dataset = numbered(lengths, weight=[1.0] * 30, final_weight=[2.0, 0.0] * 15)
+
+    def three_epochs(prefetcher):
+        found, phases = [], {"reverse_until": 0.3, "final_stage_at": 0.6}
+        batches = token_batches(dataset, prefetcher=prefetcher, progress=lambda: len(found) / 12, **phases)
+        for epoch in range(3):
+            batches.set_epoch(epoch)
+            for ((inputs,),) in batches:
+                found.append({name: rows.tolist() for name, rows in inputs.items()})
+                for worker in set(multiprocessing.active_children()) - others:
+                    os.kill(worker.pid, signal.SIGTERM if epoch % 2 else signal.SIGINT)
+        prefetcher.close()
+        return found
+
+    others = set(multiprocessing.active_children())
+    expected = three_epochs(Prefetcher())
+    assert len(expected) >= 12
+    assert three_epochs(Prefetcher(workers=1)) == expected
+    assert set(multiprocessing.active_children()) == others
 
 
 def test_rows_that_were_padded_already_are_masked():

@@ -197,7 +197,6 @@ REFUSED = {
     "train_sampling_strategy": "sequential",
     "length_column_name": "size",
     "dataloader_drop_last": True,
-    "dataloader_num_workers": 1,
     "dataloader_persistent_workers": True,
     "dataloader_prefetch_factor": 2,
     "dataloader_multiprocessing_context": "spawn",
@@ -232,7 +231,8 @@ ELSEWHERE = """
     activation_checkpointing activation_checkpointing_kwargs
     gradient_checkpointing gradient_checkpointing_kwargs
     auto_find_batch_size include_num_input_tokens_seen remove_unused_columns label_names use_cache
-    torch_empty_cache_steps dataloader_pin_memory average_tokens_across_devices fsdp fsdp_config
+    torch_empty_cache_steps dataloader_pin_memory dataloader_num_workers
+    average_tokens_across_devices fsdp fsdp_config
     generation_max_length generation_num_beams generation_config predict_with_generate
     save_only_model save_total_limit load_best_model_at_end metric_for_best_model enable_jit_checkpoint
     ignore_data_skip restore_callback_states_from_checkpoint eval_delay
