@@ -77,9 +77,6 @@ class Objective:
     whole: bool = False
     logits: Tensor | None = None
 
-    def __post_init__(self) -> None:
-        self.teacher_states = self.distillation.states(self.inputs) if self.distillation else None
-
     def __call__(self, x: Tensor, lm_head: nn.Linear, labels: Tensor) -> Tensor:
         """Return the summed loss of the decoder's output `x`."""
         # Selecting the scored tokens would make the host wait for a GPU, so there the padding is masked.
@@ -93,7 +90,8 @@ class Objective:
             return each
 
         labels = tokens(labels[..., None], IGNORED)
-        states = None if self.teacher_states is None else tokens(self.teacher_states)
+        # The teacher runs here, inside the student's forward pass, so that it shares its autocast.
+        states = tokens(self.distillation.states(self.inputs)) if self.distillation else None
         if type(lm_head) is nn.Linear and not self.whole:  # an adapter must run its own forward
             return ChunkedLoss.apply(tokens(x), lm_head.weight, lm_head.bias, labels, states, self)
 

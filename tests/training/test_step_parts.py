@@ -76,6 +76,14 @@ def test_distillation_mixes_the_teachers_distribution_into_the_target(twice, who
     assert_close(torch.autograd.grad(loss, parameters), torch.autograd.grad(expected, parameters))
 
 
+def test_the_teacher_shares_the_autocast_that_accelerate_puts_around_the_student():
+    model, teacher, batch, formats = small_model(), small_model(seed=1), random_batch(), []
+    teacher.model.encoder.layers[0].fc1.register_forward_hook(lambda *call: formats.append(call[-1].dtype))
+    objective = Objective(0.1, Distillation(teacher), batch)
+    torch.autocast("cpu", torch.bfloat16)(model.forward)(**batch, loss_fn=objective)
+    assert formats == [torch.bfloat16]
+
+
 def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
     model, batch = small_model(), random_batch(sources=[5, 9, 1], targets=[7, 2, 4])
 
