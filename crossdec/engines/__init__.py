@@ -13,6 +13,8 @@ from crossdec.engines.workers import Workers
 Rows = list[list[int]]  # token ids
 Heads = list[list[int]]  # [layer, head] of the decoder's cross-attention, counted from 0
 
+SEARCH_TOKENS = {"torch": 8192, "ctranslate2": 2048}  # in a CPU's batch: source tokens times beams
+
 
 @dataclass(frozen=True)
 class Hypothesis:

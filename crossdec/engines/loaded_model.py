@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from crossdec.direction import Direction
-from crossdec.engines import Heads, Hypothesis, Opened, Rows
+from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Opened, Rows
 from crossdec.engines.opening import Opener
 from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import ProcessLock, Workers
@@ -20,9 +20,8 @@ logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-SEARCH_TOKENS = {"torch": 8192, "ctranslate2": 2048}  # in a batch: source tokens times beams
-FORWARD_TOKENS = 2048  # in a batch whose targets are given
-SCORE_LOGITS = 2**24  # in a batch: target tokens times the vocabulary
+FORWARD_TOKENS = 2048  # in a CPU's batch whose targets are given
+SCORE_LOGITS = 2**24  # in a CPU's batch: target tokens times the vocabulary
 
 _LOADING = ProcessLock()  # transformers changes global state while it imports and loads
 _FIRST_PROCESS = os.getpid()

@@ -70,8 +70,9 @@ class Opener:
 
     def open_in_torch(self) -> Opened:
         """Open the torch engine, whichever the options call for."""
-        from crossdec.engines.torch_engine import TorchEngine
+        from crossdec.engines.torch_engine import TorchEngine, search_bytes
         from crossdec.storage.loading import load_model
+        from crossdec.system.devices import batch_scale
 
         options = self.options
         loaded = [
@@ -86,7 +87,8 @@ class Opener:
         engine = TorchEngine(*models, beam_threshold=options.beam_threshold, shortlist=shortlist)
         cores = options.threads or allowed_cores()
         count = min(cores, MAX_TORCH_WORKERS) if engine.device.type == "cpu" else 1
-        workers = Workers(count, cores, use_torch_threads, lend=config.d_model >= WIDE_MODEL)
+        scale = batch_scale(engine.device, sum(map(search_bytes, models)))
+        workers = Workers(count, cores, use_torch_threads, lend=config.d_model >= WIDE_MODEL, scale=scale)
         return Opened("torch", engine, workers, config, tokenizers[0])
 
     def file_stamps(self) -> list[Any]:

@@ -16,7 +16,7 @@ from transformers import GenerationConfig
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
-from crossdec.engines import Heads, Hypothesis, Rows, led_by
+from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Rows, led_by
 from crossdec.engines.workers import batches
 from crossdec.errors import InputError
 from crossdec.generation import id_list, merge_settings, model_obstacle, search_options, setting_obstacle
@@ -227,6 +227,18 @@ class TorchEngine:
         longest = max(map(len, rows))
         ids = lengths.new_tensor([row + [0] * (longest - len(row)) for row in rows])
         return ids, torch.arange(longest, device=self.device) < lengths[:, None]
+
+
+def search_bytes(model: CrossDecForConditionalGeneration) -> int:
+    """Roughly the most memory that a search takes for a batch of a CPU's size.
+
+    For each source token, a beam's cache may have room for eight keys and values in every layer. In a batch
+    of very short sentences the logits take more.
+    """
+    config = model.config
+    _, heads, head_dim = config.head_shape("decoder")
+    cache = 16 * config.decoder_layers * heads * head_dim * model.dtype.itemsize
+    return SEARCH_TOKENS["torch"] * (cache + 4 * config.target_vocab_size)
 
 
 def encode(model: CrossDecForConditionalGeneration, ids: Tensor, real: Tensor) -> Tensor:

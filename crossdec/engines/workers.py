@@ -62,11 +62,14 @@ def batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
 class Workers:
     """`count` threads that share `cores`. With `lend`, the cores of idle ones go to the busy ones.
 
-    A worker calls `use_threads` with its share before each batch.
+    A worker calls `use_threads` with its share before each batch. Batches are `scale` times a CPU's size.
     """
 
-    def __init__(self, count: int, cores: int, use_threads: Callable[[int], None], *, lend: bool) -> None:
-        self.count, self.cores, self.lend, self._use_threads = count, cores, lend, use_threads
+    def __init__(
+        self, count: int, cores: int, use_threads: Callable[[int], None], *, lend: bool, scale: int = 1
+    ) -> None:
+        self.count, self.cores, self.lend, self.scale = count, cores, lend, scale
+        self._use_threads = use_threads
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
         self._calls: dict[int, int] = {}  # the number of batches of each thread that is in `run`
 
@@ -81,7 +84,7 @@ class Workers:
             return job(*([column[row] for row in rows] for column in columns))
 
         pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self.count, "crossdec"))
-        waiting = batches(lengths, max_tokens)[::-1]
+        waiting = batches(lengths, self.scale * max_tokens)[::-1]
         running: dict[Future[list[Result]], list[int]] = {}
         results: dict[int, Result] = {}
         self._calls[threading.get_ident()] = len(waiting)

@@ -7,6 +7,8 @@ import torch
 
 from crossdec.errors import InputError
 
+LARGEST_SCALE = 16  # still larger batches were no faster on a GPU
+
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """Return the named device, or else the best one present. Apple's MPS is used only if it is named."""
@@ -32,6 +34,14 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     is_mkldnn = device.type == "cpu" and torch.backends.mkldnn.is_available()
     return is_mkldnn and torch.cpu._is_avx512_bf16_supported()
+
+
+def batch_scale(device: torch.device, batch_bytes: float) -> int:
+    """Return how many of a CPU's batches the device should take as one, within half of its free memory."""
+    if device.type != "cuda":
+        return 1
+    free, _ = torch.cuda.mem_get_info(device)
+    return min(max(int(free / 2 / batch_bytes), 1), LARGEST_SCALE)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import logging
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from accelerate import PartialState
 from accelerate.utils.memory import should_reduce_batch_size
 from datasets import Dataset
 from tqdm.contrib.logging import logging_redirect_tqdm
@@ -22,6 +24,8 @@ from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.cleaning import Pairs
 from crossdec.errors import InputError
+from crossdec.system.devices import batch_scale
+from crossdec.system.processes import allowed_cores
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.budget import Budget
 from crossdec.training.checkpoint import latest_checkpoint
@@ -38,7 +42,9 @@ Figures = dict[str, float]  # one of Trainer's evaluations
 
 # Some of the time budget is kept for saving the model and leaving.
 CLOSING_SECONDS, SAVED_WEIGHTS_PER_SECOND = 5.0, 20e6
-EVALUATION_LOGITS = 2**27  # the most in a validation batch, which holds all of them at once
+EVALUATION_LOGITS = 2**27  # the most in a CPU's validation batch, which holds all of them at once
+BYTES_PER_LOGIT = 32  # with the loss's copies of it, and room for the weights and the optimizer's state
+BATCH_WORKERS = 6  # processes that prepare one GPU's batches
 UNTRAINED_CHRF = 15.0  # a model below this has nothing to retain
 METRICS = ("bleu", "chrf", "exact")
 
@@ -69,6 +75,9 @@ def training_arguments(
     """Returns the trainer's arguments, for a run that writes its checkpoints into `place`."""
     dtype, every = number_format(options, plan.shape, hardware), validation_interval(options, plan)
     logits = max(map(len, valid["labels"])) * max(config.vocab_size, config.target_vocab_size)
+    rows = min(max(EVALUATION_LOGITS // logits, 1), 64)
+    rows *= batch_scale(PartialState().device, BYTES_PER_LOGIT * rows * logits)
+    forks = hardware.device == "cuda" and sys.platform == "linux"
     return CrossDecTrainingArguments(
         output_dir=str(place),
         max_minutes=options.time_limit,
@@ -87,6 +96,7 @@ def training_arguments(
         keep_before_decay=True,
         average_last=options.average_last,
         retain=plan.retain,
+        dataloader_num_workers=min(allowed_cores() - 1, BATCH_WORKERS) if forks else 0,
         use_cpu=not hardware.gpu,
         bf16=dtype == "bfloat16",
         fp16=dtype == "float16",
@@ -96,7 +106,7 @@ def training_arguments(
         save_steps=every,
         save_total_limit=2,
         logging_steps=20,
-        per_device_eval_batch_size=min(max(EVALUATION_LOGITS // logits, 1), 64),
+        per_device_eval_batch_size=rows,
         predict_with_generate=True,
         generation_num_beams=1,
         load_best_model_at_end=True,
