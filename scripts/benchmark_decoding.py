@@ -27,6 +27,7 @@ ROWS = {  # the sentences that each takes by default, or None for all, and the s
     "generate-beam4-batch32": (320, 3),
     "generate-greedy-batch32": (320, 2),
     "base-beam4-batch32": (32, 2),
+    "script-beam4": (None, 3.5),
     "engines-beam4": (None, 1),
     "engines-greedy": (None, 1),
     "fastest-beam4": (None, 1.5),
@@ -36,7 +37,9 @@ ROWS = {  # the sentences that each takes by default, or None for all, and the s
 }
 SEARCHES = {4: "beam4", 1: "greedy"}
 BASELINE = "baseline"  # the system that runs the code of --baseline
+STOCK = "transformers' class"
 BATCH = 32
+SCRIPT_BATCHES = {"cpu": 32, "cuda": 512}  # sentences
 LIBRARIES = ["torch", "datasets", "transformers.modeling_utils", "transformers.pipelines"]
 
 
@@ -95,7 +98,7 @@ class Plan:
 
     def searches(self, model: str, stock: str | None, rows: dict[str, Work | None]) -> Group:
         """Set `generate()` against transformers' own class, or else against its search on our class."""
-        other = "transformers' class" if stock else "fast_search=False"
+        other = STOCK if stock else "fast_search=False"
         found = {
             "generate()": System(Generate, model, {}),
             other: System(Generate, stock or model, {} if stock else {"fast_search": False}),
@@ -105,9 +108,15 @@ class Plan:
         return Group(model, found, [("generate()", name) for name in list(found)[1:]], rows)
 
     def generate(self) -> Group:
-        stock = self.write("export", self.model, "--format", "transformers") if self.is_ours else self.name
         shapes = {f"generate-{SEARCHES[b]}-batch{size}": (b, size) for b, size in ((4, 1), (4, 32), (1, 32))}
-        return self.searches(self.model, stock, {row: self.work(row, *each) for row, each in shapes.items()})
+        rows = {row: self.work(row, *each) for row, each in shapes.items()}
+        return self.searches(self.model, self.stock, rows)
+
+    def script(self) -> Group:
+        """Set `Translator`, checks included, against transformers alone on sorted batches of ids."""
+        found = {"Translator": self.ours(Translate), STOCK: System(Generate, self.stock or sys.exit(1), {})}
+        rows = {"script-beam4": self.work("script-beam4", 4, SCRIPT_BATCHES[self.args.device])}
+        return Group(self.model, found, [("Translator", STOCK)], rows)
 
     def base(self) -> Group:
         """Take the paper's base model. Its random weights end no sentence, so none leaves its batch."""
@@ -171,6 +180,11 @@ class Plan:
         return System(Peer, self.exported, {"compute_type": compute_type, **options})
 
     @cached_property
+    def stock(self) -> str | None:
+        """The model in a class of transformers' own, if one can hold it."""
+        return self.write("export", self.model, "--format", "transformers") if self.is_ours else self.name
+
+    @cached_property
     def exported(self) -> str:
         return self.write("export", self.model, "--format", "ctranslate2") or sys.exit(1)
 
@@ -209,13 +223,14 @@ def compare(row: str, work: Work, runs: dict[str, list[dict[str, Any]]], peak: f
     ours, other = runs
     seconds = [[run["seconds"] for run in each] for each in runs.values()]
     last = [each[-1] for each in runs.values()]
-    identical = sum(a == b for a, b in zip(last[0]["outputs"], last[1]["outputs"], strict=True))
+    kind = "texts" if isinstance(last[0]["outputs"][0], str) else "outputs"
+    identical = sum(a == b for a, b in zip(last[0][kind], last[1][kind], strict=True))
     scores = [sacrebleu.corpus_bleu(run["texts"], [work.references]) for run in last if work.references]
     shares = [run["operations"] / median(each) / peak for run, each in zip(last, seconds, strict=True)]
     return {
         "row": row,
         "ours": ours,
-        "against": last[1]["description"] if other == "transformers' class" else other,
+        "against": last[1]["description"] if other == STOCK else other,
         "speed ratio": harness.speed_ratio(*seconds),
         "aim": 1 if other == BASELINE else ROWS[row][1] or "",
         "same output": f"{identical} of {len(work.texts)}",

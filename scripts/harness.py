@@ -129,8 +129,9 @@ def run_crossdec(
     """Run a command of the checkout `code` to its end, or kill it as soon as `until()` holds (Linux only)."""
     resident = private = 0
     with tempfile.TemporaryDirectory() as scratch, Path(scratch, "output").open("w+b") as output:
+        path = os.pathsep.join(filter(None, [str(code), os.environ.get("PYTHONPATH")]))
         # A killed command leaves its temporary files, so they go into the scratch folder.
-        environment = os.environ | {"PYTHONPATH": str(code), "TMPDIR": scratch} | environment
+        environment = os.environ | {"PYTHONPATH": path, "TMPDIR": scratch} | environment
         start = time.perf_counter()
         with psutil.Popen(command(*arguments), stdout=output, env=environment) as process:
             while process.poll() is None and not (until and until()):

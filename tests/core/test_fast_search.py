@@ -260,7 +260,7 @@ def test_bad_arguments_are_refused(options, message):
         ending_model().generate(SOURCES, **options)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 @pytest.mark.parametrize("beams", [1, 4])
 def test_the_search_equals_transformers_on_cuda(beams):
     options = {"num_beams": beams, "no_repeat_ngram_size": 2, "suppress_tokens": [0], "min_length": 3}

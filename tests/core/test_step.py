@@ -78,7 +78,7 @@ def test_steps_equal_forward_in_half_precision(dtype, tolerance, variant):
     walk(small_model(**variant).to(dtype), 0, steps=8, atol=tolerance, rtol=0)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.gpu
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.float16, 0.03)])
 def test_steps_equal_forward_on_cuda(dtype, tolerance):
     walk(small_model(d_model=64).to("cuda", dtype), 0, atol=tolerance, rtol=0)
