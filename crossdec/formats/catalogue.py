@@ -1,18 +1,19 @@
-"""What PO, XLIFF and JSON catalogues share: the rules for merging an earlier translation, and plurals."""
+"""The base of PO, XLIFF and JSON catalogues: the rules for merging an earlier translation, and plurals."""
 
 import gettext
 import re
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import regex
 from babel import Locale, UnknownLocaleError
 from babel.messages.plurals import PLURALS
 
 from crossdec.errors import InputError
-from crossdec.formats.document import Document, Languages, Source, is_other_language
+from crossdec.formats.document import Document, Source, is_other_language
 from crossdec.formats.inline import Passage
 from crossdec.system.outputs import Merge
 from crossdec.system.text_files import BOM
@@ -25,33 +26,24 @@ EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 NAMED_COUNTS = {"zero": 0, "one": 1, "two": 2}
 COUNTS = range(200)  # enough to reach every form but those for fractions and millions
-# In a string of unknown syntax. Each named group is a variable's name.
-VARIABLE = re.compile(
-    r"%%|%(?P<symfony>[a-z]\w+)%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]"
-    r"|\$(?P<chrome>\w+)\$|(?<!\d)%(?:(?P<numbered>\d+)\$)?[-'.\d]*(?:ll?|z)?[sdiuf@]|%L?(?P<qt>\d|n\b)"
-    r"|(?<![^\s(]):(?P<laravel>[a-z]\w+)"
+# A variable in a string of unknown syntax. Each named group is a variable's name.
+VARIABLE = regex.compile(
+    r"%%(*SKIP)(*FAIL)|%(?P<symfony>[a-z]\w+)%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?"
+    r"|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]|\$(?P<chrome>\w+)\$|(?<![^\s(]):(?P<laravel>[a-z]\w+)"
+    r"|(?<!\d)%(?:(?P<numbered>\d+)\$)?[-'.\d]*(?:ll?|z)?[sdiuf@]|%L?(?P<qt>\d|n\b)"
 )
 ONE = r"(?i)\b(?:one|a single|an?|1|this)(?={})"
 
 
+@dataclass(eq=False)
 class Catalogue(Document):
-    """A file of strings, into which a `previous` translation is merged with all that people wrote there.
+    """A file of strings, into which a `previous` translation is merged with all that people wrote there."""
 
-    `previous_wins` says that the previous file is also the output.
-    """
+    previous: Source | None = None
+    previous_wins: bool = False  # whether the previous file is also the output
 
     has_translations = False  # whether the source itself holds any
     remedy = "mend or remove them"  # for the texts that an update of the output would lose
-
-    def __init__(
-        self,
-        source: Source,
-        languages: Languages,
-        previous: Source | None = None,
-        previous_wins: bool = False,
-    ) -> None:
-        self.previous, self.previous_wins = previous, previous_wins
-        super().__init__(source, languages)
 
     @classmethod
     @abstractmethod
@@ -70,7 +62,7 @@ class Catalogue(Document):
         return self.previous_wins and (is_draft or not previous_is_draft)
 
     def merge(self, is_in_place: bool) -> Merge:
-        """Tell the rule for overwriting which of people's texts the translation keeps."""
+        """Return the functions with which `new_output` checks that no person's text is lost."""
 
         def texts(source: Source) -> set[str]:
             written, reviewed = self.texts(source)
@@ -90,29 +82,30 @@ class Catalogue(Document):
         remedy = self.remedy if self.previous_wins else "keep them by also giving it as `previous`"
         return Merge(read, kept, remedy)
 
-    def declared_target(self, own: str | None, earlier: str | None) -> str | None:
-        """Return the source's or the earlier file's code for the target, if it says all that the user's does.
+    def target_code(self, own: str | None, earlier: str | None, spell: Callable[[str], str]) -> str | None:
+        """Return the code of the output's language, given the source's `own` and the `earlier` file's.
 
-        A region that the source or the output already names is never changed.
+        A code of another language is refused. One that says all that the user's does is kept, and so is a
+        region that the source or the output names. Otherwise `spell` writes the user's as the format does.
         """
+        for code, file in ((earlier, self.previous), (own, self.source)):
+            if file and is_other_language(code, self.languages.target):
+                raise InputError(
+                    f"{file.name} is a catalogue for {code!r}, but the model writes "
+                    f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
+                )
+        if own and self.has_translations:
+            return own
         tag = self.languages.target_tag
         for code, is_fixed in ((own, True), (earlier, self.previous_wins)):
             language = parse_language(code or "")
             if code and (tag is None or implies(code, tag) or (is_fixed and language and language.territory)):
                 return code
-        return None
-
-    def check_target(self, declared: str | None, source: Source) -> None:
-        """Refuse a catalogue for another language than the model writes."""
-        if is_other_language(declared, self.languages.target):
-            raise InputError(
-                f"{source.name} is a catalogue for {declared!r}, but the model writes "
-                f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
-            )
+        return tag and spell(tag)
 
 
 def wording(text: str) -> tuple[str, ...]:
-    """Return a source's words and signs. While they stay, its earlier translation is worth reviewing."""
+    """Return a source's words and signs. A changed source inherits a translation if these are the same."""
     return tuple(re.findall(r"\w+|[%${}<>@#]", re.sub("[&_]", "", text).casefold())) or (text,)
 
 
@@ -160,7 +153,7 @@ def categories(language: str | None) -> list[str]:
 def is_shared(category: str, language: str | None, *, has_zero: bool) -> bool:
     """Whether `zero`, `one` or `two` also serves for other counts. With `has_zero`, 0 has its own text."""
     locale = _locale(language)
-    counts = {n for n in COUNTS[has_zero:] if locale and locale.plural_form(n) == category}
+    counts = {n for n in COUNTS if locale and locale.plural_form(n) == category and (n or not has_zero)}
     return category in NAMED_COUNTS and bool(counts - {NAMED_COUNTS[category]})
 
 
@@ -177,7 +170,7 @@ def variables(text: str) -> set[str]:
         return messages.arguments(text)
     return {
         (found["chrome"] or "").lower() or (found.lastgroup and found[found.lastgroup]) or str(place)
-        for place, found in enumerate(_variables(text), 1)
+        for place, found in enumerate(VARIABLE.finditer(text), 1)
     }
 
 
@@ -188,18 +181,14 @@ def with_count(singular: str, plural: str) -> str:
     """
 
     def shown(text: str) -> list[str]:
-        return [found[0] for found in _variables(text)]
+        return [found[0] for found in VARIABLE.finditer(text)]
 
     if sorted(shown(singular)) == sorted(shown(plural)):
         return singular
-    for count in _variables(plural):
+    for count in VARIABLE.finditer(plural):
         noun = plural[count.end() : count.end() + 4]
         for one in re.finditer(ONE.format(re.escape(noun)), singular):
             counted = singular[: one.start()] + count[0] + singular[one.end() :]
             if noun.strip() and shown(counted) == shown(plural):
                 return counted
     return plural
-
-
-def _variables(text: str) -> list[re.Match[str]]:
-    return [found for found in VARIABLE.finditer(text) if found[0] != "%%"]

@@ -1,4 +1,4 @@
-"""What every format has: a file's text, its passages, and edits that leave every other byte as it was."""
+"""The base of every format: a file's text, its passages, and edits that leave all other bytes unchanged."""
 
 import codecs
 import os
@@ -11,8 +11,9 @@ from functools import cached_property
 from typing import ClassVar
 
 from crossdec.errors import InputError
-from crossdec.formats.inline import Part, Passage, has_letters
+from crossdec.formats.inline import Part, Passage
 from crossdec.system.text_files import BOM, MAX_SEGMENT, open_text
+from crossdec.text.form import LETTER
 from crossdec.text.languages import are_different, language_tag, parse_language
 from crossdec.text.segment import Segment
 
@@ -21,7 +22,7 @@ MAX_DOCUMENT = 50_000_000  # characters; a document is held in memory
 
 @dataclass(frozen=True)
 class Edit:
-    """What takes the place of `span`. Edits may nest: a slice among the parts gets the edits inside it."""
+    """A replacement for `span`. A slice among its `parts` copies the file, with any edits inside it."""
 
     span: slice
     parts: Sequence[Part]
@@ -37,7 +38,7 @@ class Source:
     def __init__(self, raw: str, name: str, *, encoding: str = "utf-8", bom: bool = False) -> None:
         if len(raw) > MAX_DOCUMENT:
             raise InputError(f"{name} is over {MAX_DOCUMENT:,} characters; split it.")
-        self.name, self.encoding, self.bom = name, encoding, bom
+        self.name, self.encoding, self.bom = name, encoding, BOM if bom else ""
         self._raw = raw
         first_end = re.search(r"\r\n?|\n", raw)
         self._newline = first_end[0] if first_end else "\n"
@@ -64,7 +65,7 @@ class Source:
 
     @cached_property
     def line_starts(self) -> list[int]:
-        """Where each line starts, and where one after the last would."""
+        """The position of each line's start, followed by one past the end of the text."""
         return [0, *(match.end() for match in re.finditer("\n", self.text)), len(self.text) + 1]
 
     def line_at(self, position: int) -> int:
@@ -96,7 +97,7 @@ class Source:
                 start = edit.span.stop
             return "".join(written) + self._verbatim(start, stop)
 
-        return write(span.start, span.stop) if span else BOM * self.bom + write(0, len(self.text) + 1)
+        return write(span.start, span.stop) if span else self.bom + write(0, len(self.text) + 1)
 
     def _verbatim(self, start: int, stop: int) -> str:
         return self._raw[start + bisect_left(self._crlfs, start) : stop + bisect_left(self._crlfs, stop)]
@@ -127,17 +128,20 @@ class Languages:
         return language_tag(self.target) if parse_language(self.target or "") else None
 
 
+@dataclass(eq=False)
 class Document(ABC):
     """A parsed file. Give each of `passages` its translation, and then call `to_bytes` or `to_text`."""
 
     declaration: ClassVar[re.Pattern[bytes] | None] = None  # finds the charset that a file declares
     unencodable: ClassVar[str] = "strict"  # the codecs' error handler for characters outside that charset
-    respells_numbers: ClassVar[bool] = True  # also those that stand alone, as in a table's cell
+    respells_numbers: ClassVar[bool] = True  # whether a lone number, as in a table's cell, is translated
 
-    def __init__(self, source: Source, languages: Languages) -> None:
-        self.source, self.languages = source, languages
+    source: Source
+    languages: Languages
+
+    def __post_init__(self) -> None:
         self.passages: list[Passage] = []
-        self.changes: list[Edit] = []  # those that need no translation
+        self.changes: list[Edit] = []  # the edits that need no translation
         self.warnings: list[FileWarning] = []
         self.parse()
 
@@ -158,7 +162,7 @@ class Document(ABC):
             raise self.error(line, f"a text of over {MAX_SEGMENT:,} characters; split it")
         passage = Passage(line, source, start)
         text = passage.segment.text
-        if has_letters(text) or (self.respells_numbers and re.search(r"\d[.,]\d", text)):
+        if LETTER.search(text) or (self.respells_numbers and re.search(r"\d[.,]\d", text)):
             self.passages.append(passage)
         return passage
 

@@ -13,16 +13,18 @@ from langcodes import Language
 
 from crossdec.formats import xml
 from crossdec.formats.document import Document, Edit, is_other_language
-from crossdec.formats.inline import ESCAPE, MAX_NESTING, WRAP, Escape, Passage, passages, split, words_of
+from crossdec.formats.inline import ESCAPE, WRAP, Escape, Passage, passages, split, words_of
 from crossdec.text.segment import Kind, Piece, Segment, Span
 
-BLOCKS = {
-    "address", "article", "aside", "base", "blockquote", "body", "button", "caption", "center", "col",
-    "colgroup", "dd", "details", "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer",
-    "form", "h1", "h2", "h3", "h4", "h5", "h6", "head", "header", "hgroup", "hr", "html", "iframe", "legend",
-    "li", "link", "main", "menu", "meta", "nav", "noscript", "ol", "optgroup", "option", "p", "pre", "script",
-    "section", "select", "style", "summary", "table", "tbody", "td", "template", "textarea", "tfoot", "th",
-    "thead", "title", "tr", "ul", "xmp",
+MAX_NESTING = 200
+# No sentence crosses the tags of a block. A control is a block that may stand inside a paragraph.
+CONTROLS = {"audio", "button", "input", "label", "script", "select", "textarea", "video"}
+BLOCKS = CONTROLS | {
+    "address", "article", "aside", "base", "blockquote", "body", "caption", "center", "col", "colgroup", "dd",
+    "details", "dialog", "div", "dl", "dt", "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2",
+    "h3", "h4", "h5", "h6", "head", "header", "hgroup", "hr", "html", "iframe", "legend", "li", "link",
+    "main", "menu", "meta", "nav", "noscript", "ol", "optgroup", "option", "p", "pre", "section", "style",
+    "summary", "table", "tbody", "td", "template", "tfoot", "th", "thead", "title", "tr", "ul", "xmp",
 }  # fmt: skip
 VOID = {"area", "base", "br", "col", "embed", "hr", "img", "input", "link", "meta", "source", "track", "wbr"}
 RAW_TEXT = {"script", "style", "textarea", "xmp"}  # these hold no tags
@@ -34,9 +36,8 @@ IMPLIED_ENDS = {
     **{"tr": ("td", "th", "tr"), "li": ("li",), "option": ("option",), "body": ("head",)},
 }
 # The name or the class of an element whose text is an icon's name.
-ICON = re.compile(
-    r"(?:svg|(?:mat|md|v|q)-icon)\s|.*\s(?:material-(?:icons|symbols)|google-symbols)", re.DOTALL
-)
+ICON_TAG, ICON_CLASS = "(?:svg|(?:mat|md|v|q)-icon)", "(?:material-(?:icons|symbols)|google-symbols)"
+ICON = re.compile(rf"{ICON_TAG}\s|.*\s{ICON_CLASS}", re.DOTALL)
 READABLE = re.compile(
     r"alt|title|label|placeholder|aria-(?:label|(?:role)?description|placeholder|valuetext)"
 )
@@ -50,12 +51,13 @@ TOKEN = re.compile(
     r"|(?P<unclosed><[a-zA-Z!?/].*)|(?P<text>.(?:[^<]++|<(?![a-zA-Z!?/]))*+)",
     re.DOTALL,
 )
-ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))""")
+ATTRIBUTE = re.compile(r"""([^\s/>=]+)\s*=\s*(?P<quote>["']?)(?P<value>(?<=")[^"]*|(?<=')[^']*|[^\s>]+)\2""")
+ENTITY = r"&#?\w{1,32};|&(?:nbsp|copy|reg)\b"  # browsers read these three without their semicolon too
 QUOTES = {'"': "&quot;", "'": "&#39;"}
 # A template's code. Before the scan it is blanked out with the character of the kind that names its group.
 _CODE = r"(?:(?!</|\{[{%#]|<%|<\?|\n\n)[^`]){0,1000}?"
 TEMPLATE = (
-    r"(?P<BREAK>\{(?:%|\{[<%])-?\s*(?P<code>highlight|comment|schema|javascript|stylesheet)\s"
+    r"(?P<BREAK>\{(?:%|\{[<%])-?\s*(?P<code>highlight|codeblock|mermaid|katex|comment|schema|javascript|stylesheet)\s"
     r"(?:(?!(?:\{%|\{[<%])-?\s*(?P=code))[\s\S])*?(?:end|/)(?P=code)\s*-?[%>]\}\}?|<\?php(?:(?!<\?php)[\s\S])*?\?>"
     rf"|\{{%{_CODE}%\}}|\{{#{_CODE}#\}}|\{{\{{[<%#/]{_CODE}\}}\}}|<%(?!=){_CODE}%>)"
     rf"|(?P<WORD>\{{\{{\{{?{_CODE}\}}\}}\}}?|<%={_CODE}%>|<\?={_CODE}\?>)"
@@ -63,10 +65,10 @@ TEMPLATE = (
 # What is no plain text between two tags. Markdown blanks out a container's fence as a heading.
 IN_TEXT = re.compile(
     rf"(?P<WORD>{Kind.WORD}+)|(?P<SYMBOL>{Kind.SYMBOL}+)|(?P<BREAK>(?:# )?{Kind.BREAK}+|(?:&nbsp;){{2,}})"
-    r"|(?P<entity>&#?\w{1,32};)|(?P<space>[ \t\r\f\n]{2,}|[\t\r\f\n])"
+    rf"|(?P<entity>{ENTITY})|(?P<space>[ \t\r\f\n]{{2,}}|[\t\r\f\n])"
 )
 
-Attributes = dict[str, re.Match[str]]  # each one's match in its tag, whose last group is the value
+Attributes = dict[str, re.Match[str]]  # each one's match in its tag, by its name
 
 
 class Html(Document):
@@ -85,12 +87,12 @@ class Html(Document):
 
 @dataclass(eq=False)
 class Element:
-    """An element that is open."""
+    """An element whose end tag has not been read yet."""
 
     name: str
     is_hidden: bool  # its text is not translated
     first: int  # its start tag's index among the scanner's pieces
-    kind: Kind  # of the one span that it becomes if it is hidden, or BREAK if it cannot be one
+    kind: Kind  # a hidden element becomes one span of this kind, unless it is BREAK
 
 
 class Scanner:
@@ -178,14 +180,14 @@ class Scanner:
 
     def _start_tag(self, name: str, tag: str) -> None:
         ends = [*IMPLIED_ENDS.get(name, ())]
-        if name in BLOCKS - {"button", "select", "script"}:
+        if name in BLOCKS - CONTROLS:
             ends.append("p")
         while (block := self._innermost(BLOCKS)) and block.name in ends:
             del self.elements[self.elements.index(block) :]
         attributes: Attributes = {}
         for found in ATTRIBUTE.finditer(tag, 1 + len(name)):
             attributes.setdefault(found[1].lower(), found)
-        values = {key: found[found.lastindex or 0] for key, found in attributes.items()}
+        values = {key: found["value"] for key, found in attributes.items()}
         is_excluded, is_icon = self._is_excluded(name, values), ICON.match(f"{name} {values.get('class')}")
         is_code = name in ("script", "style") or (name in VERBATIM and values.get("translate") != "yes")
         is_hidden, was_hidden = is_excluded or is_code or bool(is_icon), self.is_hidden
@@ -195,7 +197,8 @@ class Scanner:
         if name in BLOCKS or (was_hidden and not is_hidden):
             for element in self.elements:
                 element.kind = Kind.BREAK
-        if name in VOID or tag.endswith("/>"):
+        # In a minified page, the slash of `<a href=/docs/>` belongs to the address.
+        if name in VOID or (tag.endswith("/>") and not tag.endswith(f"={values.get('href')}>")):
             return self.add(len(tag), Kind.BREAK if name in BLOCKS else Kind.SYMBOL, name)
         self.add(len(tag), Kind.BREAK if name in BLOCKS or is_hidden else Kind.OPEN, name)
         if name in BLOCKS or is_hidden != was_hidden or self._innermost({name}):
@@ -231,11 +234,10 @@ class Scanner:
         if name == "meta" and READABLE_META.fullmatch(values.get("name") or values.get("property", "")):
             keys.append("content")
         for found in sorted(filter(None, map(attributes.get, keys)), key=re.Match.start):
-            group = found.lastindex or 0
-            start, quote = self.position + found.start(group), {2: '"', 3: "'"}.get(group, "")
+            start, quote, value = self.position + found.start("value"), found["quote"], found["value"]
             # A bare value gets quotes, so it must be one passage.
-            if quote or not IN_TEXT.search(found[group]):
-                self.add_passages(self.read_text(found[group], start), start, partial(_escape_value, quote))
+            if quote or not IN_TEXT.search(value):
+                self.add_passages(self.read_text(value, start), start, partial(_escape_value, quote))
 
     def _set_language(self, name: str, attributes: Attributes, values: dict[str, str]) -> None:
         """Make `lang` the target language, and `dir` its direction."""
@@ -251,7 +253,7 @@ class Scanner:
         elif is_rtl and "dir" not in values and (changes or name == "html"):
             self.document.changes.append(Edit.insertion(self.position + 1 + len(name), ' dir="rtl"'))
         for key, value in changes.items():
-            start, stop = (self.position + at for at in attributes[key].span(attributes[key].lastindex or 0))
+            start, stop = (self.position + at for at in attributes[key].span("value"))
             self.document.changes.append(Edit(slice(start, stop), [value]))
 
 

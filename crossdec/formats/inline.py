@@ -5,6 +5,7 @@ only spells text, as an entity or a wrapped line's break does, and the translato
 """
 
 import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, groupby
 
@@ -12,7 +13,6 @@ import regex
 
 from crossdec.text.segment import RESERVED, Kind, Piece, Segment, Span
 
-MAX_NESTING = 200
 MIN_WIDTH = 40  # of a wrapped line
 WRAP, ESCAPE = "line wrap", "escape"  # the names of the two kinds of span that are written anew
 # A wrapped line in a string is long, stops in mid-sentence and goes on in lower case.
@@ -20,7 +20,7 @@ WRAPPED_LINE = re.compile(r"(?<=[^\n]{29}[\w,]) ?\n(?=[a-zà-öø-ÿα-ωа-я])
 # A line that starts with a letter can be nothing but text, in any format.
 SAFE_SPACE = regex.compile(r"(?<! ) +(?=\p{L})")
 CONTROL = re.compile(r"\r\n|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufdd0-\ufdef\ufffe\uffff]")
-# These are for a segment's `_reading`.
+# These three match the text that `_reading` returns.
 FILLER = re.compile(rf"[\s{Kind.SYMBOL}{Kind.BREAK}]")
 WORDING = re.compile(rf"[^\W_]|{Kind.WORD}")
 SEPARATOR = re.compile(r"(?: ?:| [-–—]) (?=\S)")  # between a label and its description
@@ -33,9 +33,9 @@ class Passage:
     """A stretch of a file that is translated as a whole. The translator is given its `segment`."""
 
     def __init__(self, line: int, source: Segment, start: int | None = None) -> None:
-        """`start` is the position in the file, if the file spells the passage just as `str(source)`."""
+        """Give `start`, the passage's position, only if the file holds exactly `str(source)` there."""
         self.line, self.source, self.translation = line, source, source
-        self.escape: Escape | None = None  # with one, the document writes the translation into its `place`
+        self.escape: Escape | None = None  # if set, `Document.edits` writes the translation into `place`
         self.is_written = True  # if not, it is translated only to be compared, and gets no warnings
         text = _reading(source)
         self._before, self._core, self._after = source.cut(_trimmed(text, _pairs(source), 0, len(text)))
@@ -107,19 +107,15 @@ def words_of(pieces: Iterable[Piece]) -> str:
     return RESERVED.sub("", _reading(Segment.of(pieces))).strip()
 
 
-def has_letters(text: str) -> bool:
-    return any(map(str.isalpha, text))
-
-
 def passages(page: Segment, start: int) -> Iterator[tuple[int, Segment]]:
     """Yield each passage of a page's text with its position in the file, where the text is at `start`.
 
     A passage ends at a break, and at a tag whose partner is missing or lies beyond a break.
     """
     text, pairs = _reading(page), _pairs(page)
-    ends = [
-        at for span, at in page.holes.items() if span.kind is Kind.BREAK or (span.is_tag and at not in pairs)
-    ]
+    marks = [at for span, at in page.holes.items() if span.is_tag or span.kind is Kind.BREAK]
+    breaks = [at for at in marks if at not in pairs]
+    ends = [at for at in marks if at not in pairs or bisect(breaks, at) != bisect(breaks, pairs[at])]
     waiting = [(left + 1, right) for left, right in zip([-1, *ends], [*ends, len(text)], strict=True)]
     found: list[tuple[int, int]] = []
     while waiting:
@@ -147,18 +143,8 @@ def _places(segment: Segment, start: int) -> Iterator[tuple[Span, slice]]:
 
 
 def _pairs(segment: Segment) -> dict[int, int]:
-    """Map the offset of each tag to its partner's, where the two nest properly and hold no break."""
-    pairs: dict[int, int] = {}
-    unclosed: list[tuple[str, int]] = []
-    for span, at in segment.holes.items():
-        if span.kind is Kind.OPEN and len(unclosed) < MAX_NESTING:
-            unclosed.append((span.name, at))
-        elif span.kind is Kind.CLOSE and unclosed and unclosed[-1][0] == span.name:
-            _, opening = unclosed.pop()
-            pairs[opening], pairs[at] = at, opening
-        elif span.is_tag or span.kind is Kind.BREAK:
-            unclosed.clear()
-    return pairs
+    """Map the offset of each tag to its partner's."""
+    return {segment.holes[tag]: segment.holes[partner] for tag, partner in segment.partners.items()}
 
 
 def _trimmed(text: str, pairs: dict[int, int], start: int, stop: int) -> tuple[int, int]:

@@ -21,17 +21,19 @@ TOKEN = re.compile(r'(?P<string>"(?:[^"\\]|\\.)*+")(?P<key>\s*:)?|[{}\[\],]|[^\s
 SURROGATE = re.compile("[\ud800-\udfff]")
 SETTING = re.compile(
     r"(?:[a-z][\w+.-]*://|mailto:|data:|\.{0,2}/|#)\S*|[\w.+-]+@[\w.-]+"  # an address, a path, a colour
-    r"|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+|ltr|rtl|true|false"  # an identifier
+    r"|[a-z][a-z\d]*(?:[_./][a-z\d-]{2,})+|ltr|rtl|true|false|_blank"  # an identifier
     r"|[a-z]{2}[-_](?:[A-Z]{2}|[A-Z][a-z]{3}(?:[-_][A-Z]{2})?)"  # a locale
     r"|(?=.*([yYMdDHhms])\1)(?:([yYMLdDEHhmsSaAZz])\2*+o?\b|'[^']*'|\[[^\[\]]*\]|[ ,./:-])++",  # a date
     re.ASCII,
 )
 # Under such a key, any code is a setting, but not a word with a capital such as "Language".
-SETTING_KEY = re.compile(r"(?i)id|key|slug|icon|locale|lang|language|currency|time_?zone|(?:\w+_)?code")
+SETTING_KEY = re.compile(
+    r"(?i)id|key|slug|href|url|src|icon|variant|align|locale|lang|language|currency|time_?zone|(?:\w+_)?code"
+)
 CODE = re.compile(r"[a-z][\w-]*|[A-Z]{3}|\w+/\w+")
 MESSAGE_FIELDS = ("message", "defaultMessage")  # of browser extensions and of FormatJS
 FIELDS = (*MESSAGE_FIELDS, "description", "placeholders", "id")
-NOTE = re.compile(r"(?:^|\.)(?:@|\$schema)")  # in the name of what describes the file or a message, as in ARB
+NOTE = re.compile(r"(?:^|\.)(?:@|\$schema|_+comment|//)")  # in the key of a note, such as ARB's `@title`
 LOCALE = ("@@locale",)  # ARB's
 ID_KEYS = ("id", "key")  # of the objects in a list
 MAX_COMPARED = 200  # items of a list, since each is compared with every other
@@ -123,11 +125,11 @@ class Json(Catalogue):
         # Each `_other`, with the keys to add before it and its text.
         self._plurals: list[tuple[Entry, list[str], str | Passage]] = []
         self._lists: list[tuple[Entry, list[tuple[str, Passage]]]] = []  # kept items, each beside the model's
+        self._earlier_text = self.previous.text if self.previous else ""
         earlier = values(self.previous.text, self.previous.name) if self.previous else []
         self._earlier = {entry.keys: entry for entry in earlier}
-        self._earlier_text = self.previous.text if self.previous else ""
-        if self.previous and LOCALE in self._earlier:
-            self.check_target(self._earlier[LOCALE].text, self.previous)
+        locale = self._earlier[LOCALE].text if LOCALE in self._earlier else None
+        self._locale = self.target_code(None, locale, lambda tag: tag.replace("-", "_"))
         self._merge(entries[0], self._earlier.get(()))
 
     def edits(self) -> Iterator[Edit]:
@@ -150,7 +152,7 @@ class Json(Catalogue):
 
     def _merge(self, entry: Entry, old: Entry | None) -> str | Passage:
         """Keep the earlier value where it fits, and translate the rest. Return a string's new text."""
-        line, tag = self.source.line_at(entry.span.start), self.languages.target_tag
+        line = self.source.line_at(entry.span.start)
         old = None if old is None or _is_blank(old) else old
         if old and (misfit := self._misfit(entry, old)):
             cause = f"previous translation of {_name(entry)!r} does not fit, since {misfit}"
@@ -164,11 +166,11 @@ class Json(Catalogue):
                 self._probe(entry, line)
         elif entry.kind == "object":
             self._merge_object(entry, old.members if old else [])
-        elif entry.keys == LOCALE and tag and not (old and self.declared_target(None, old.text)):
-            self.changes.append(Edit(entry.span, [self._quoted(tag.replace("-", "_"))]))
+        elif entry.keys == LOCALE and self._locale:
+            self.changes.append(Edit(entry.span, [self._quoted(self._locale)]))
         elif old:
             self.changes.append(Edit(entry.span, [self._earlier_text[old.span]]))
-            is_free = entry.span.start in self._messages or entry.keys[-1:] in (LOCALE, ("description",))
+            is_free = entry.span.start in self._messages or entry.keys[-1:] == ("description",)
             if old.text != entry.text and not is_free:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
             return old.text
@@ -186,7 +188,7 @@ class Json(Catalogue):
             text = self._merge(member, earlier.get(member.keys))
             stem, category = _plural_key(member.keys)
             # Beside i18next's `book_one` and `book_other`, French needs `book_many`.
-            if stem and category == "other" and member.kind == "string" and self._is_plural(member):
+            if stem and category == "other" and self._plural_forms(member):
                 keys = [(*entry.keys, stem + category) for category in self._categories]
                 added = [str(key[-1]) for key in keys if key not in own and key not in earlier]
                 self._plurals.append((member, added, text))
@@ -218,8 +220,8 @@ class Json(Catalogue):
             return None
         needed, shown = variables(entry.text), variables(old.text)
         allowed = needed | {"count"}
-        if self._is_plural(entry):  # a form for one count alone may say it in words
-            needed, allowed = needed - {"count"}, allowed | variables(self._sibling(entry, "other") or "")
+        if forms := self._plural_forms(entry):  # a form for one count alone may say it in words
+            needed, allowed = needed - {"count"}, allowed | variables(forms["other"])
         if needed - shown:
             return f"it lacks the placeholder {min(needed - shown)!r}"
         if shown - allowed:
@@ -227,7 +229,7 @@ class Json(Catalogue):
         return None
 
     def _probe(self, entry: Entry, line: int) -> None:
-        """Have the model translate a kept list's items too, or the longest string of each object."""
+        """Add a passage for each item of a kept list, or for its longest string, for `_check_order`."""
         items = []
         for item in entry.members:
             strings = [one for one in (item, *item.members) if one.span.start in self._messages]
@@ -250,22 +252,19 @@ class Json(Catalogue):
                 message = f"The items of {_name(entry)!r} seem to have moved: {text!r} translates another."
                 return self.warn(self.source.line_at(entry.span.start), "previous", message)
 
-    def _sibling(self, entry: Entry, category: str) -> str | None:
-        """Return the text of another plural form of this string, if the source has it."""
-        sibling = self._entries.get((*entry.keys[:-1], _plural_key(entry.keys)[0] + category))
-        return sibling.text if sibling and sibling.kind == "string" else None
-
-    def _is_plural(self, entry: Entry) -> bool:
-        stem, category = _plural_key(entry.keys)
-        forms = [self._sibling(entry, category) for category in ("one", "other")]
-        return category in CATEGORIES and "ordinal" not in stem and all(forms)
+    def _plural_forms(self, entry: Entry) -> dict[str, str]:
+        """Return the text for each category, if the string is one of the forms of a plural."""
+        stem, own = _plural_key(entry.keys)
+        siblings = {name: self._entries.get((*entry.keys[:-1], stem + name)) for name in CATEGORIES}
+        forms = {name: one.text for name, one in siblings.items() if one and one.kind == "string"}
+        is_plural = own in forms and "ordinal" not in stem and forms.get("one") and forms.get("other")
+        return forms if is_plural else {}
 
     def _with_count(self, entry: Entry) -> str:
         """Return the text to translate. A plural form that serves for several counts must show the count."""
-        if self._is_plural(entry):
-            has_zero = self._sibling(entry, "zero") is not None
-            if is_shared(_plural_key(entry.keys)[1], self.languages.target_tag, has_zero=has_zero):
-                return with_count(entry.text, self._sibling(entry, "other") or "")
+        forms, category = self._plural_forms(entry), _plural_key(entry.keys)[1]
+        if forms and is_shared(category, self.languages.target_tag, has_zero="zero" in forms):
+            return with_count(entry.text, forms["other"])
         return entry.text
 
     def _insert(self, before: Entry, members: list[str]) -> Edit:

@@ -35,29 +35,30 @@ MAX_LEVELS = 2 * MAX_NESTING + 2  # as markdown-it counts, for which a list and 
 MAX_PARAGRAPH = 100_000  # characters; markdown-it is slow on a long run of unclosed brackets
 
 _MARGIN = r"^[ \t>]{0,40}"
+_END = r"[ \t]*$"
 _BRACES = r"\{[^{}]*+\}"
 for _ in range(5):  # levels of nesting
     _BRACES = rf"\{{(?:[^{{}}]++|{_BRACES})*+\}}"
 _COMPONENT = rf"""</?(?=[A-Z]\w*[a-z])[\w.]++(?:\s(?:"[^"]*+"|'[^']*+'|{_BRACES}|[^<>{{}}"'`])*+|/)?>"""
 _MODULE = (
-    r"""^import (?:[\w\s{},*]{1,2000}\sfrom )?["'][^"'\n]+["'].*"""
+    r"""^import (?:[\w\s{},*]{1,2000}\sfrom )?["'][^"'\s]+["'].*"""
     r"|^export (?:(?:const|let|var) \w+ ?[=:]|(?:default|function|async) .*[A-Z({]|[{*])"
     r".*(?:\n+[ \t})\]].*)*+"
 )
-ATTRIBUTE_LIST = r"\{(?:[:#.]| [#.]| ?[\w-]+=)[^{}`\n]{1,200}\}"
-# Each group says what its matches are blanked out as. Code comes first, and is passed over.
+ATTRIBUTE_LIST = r"\\?\{(?:[:#.]| [#.]| ?[\w-]+=)[^{}`\n]{1,200}\}"
+# The name of each group tells `_disguised` what to put in the place of its match.
 SITE_SYNTAX = regex.compile(
     rf"""
-    (?: ^[ \t>*+\-\d.)]{{0,40}} (?P<fence> `{{3,}}+(?!.*`) | ~{{3,}}+ )
+    (?P<verbatim> ^[ \t>*+\-\d.)]{{0,40}} (?P<fence> `{{3,}}+(?!.*`) | ~{{3,}}+ )
         [\s\S]*? (?: {_MARGIN}(?P=fence)[`~ \t]*$ | \Z )
-      | (?<![`\\]) (?P<ticks>`++) .+? (?<!`)(?P=ticks)(?!`) ) (*SKIP)(*FAIL)
-    | (?P<nothing> \A\+\+\+[ \t]*\n [\s\S]*? \n\+\+\+[ \t]*$  # TOML front matter
-      | (?-x:{_MODULE}|(?=<)(?<={_MARGIN})(?:{_COMPONENT}[ \t]*)++$)  # a line of MDX
-      | <(?<={_MARGIN}<) (?:div|figure)\s (?![^<>]*translate) [^<>]*\bmarkdown\b[^<>]*>$  # it holds Markdown
-      | ^[ \t]*-+8<-+ (?: [ ].* | (?:\n[^\n<]+$)++ \n[ \t]*-+8<-+ )  # MkDocs' snippets
-      | ^(?:\#+[ ])? :::[ ]\w+ (?:\.[\w.]+|(?=\n\s+(?:options|handler):)) (?:\n[ \t].*)*+ )  # mkdocstrings
-    | (?=[:/=]) (?<={_MARGIN}) (?: (?P<tab> ===(?=[!+]*[ ]+") )
-      | (?P<fence_line> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ]html.*|[ ][\w-]+(?:[ ]\|)?|$) ) )  # admonitions
+      | (?<![`\\]) (?P<ticks>`++) .+? (?<!`)(?P=ticks)(?!`) )
+    | (?P<nothing> \A\+\+\+[ \t]*\n [\s\S]*? \n\+\+\+{_END}  # TOML front matter
+      | (?-x:{_MODULE}|(?=<)(?<={_MARGIN})(?:(?:{_COMPONENT}|</?>)[ \t]*)++$)  # a line of MDX
+      | <(?<={_MARGIN}<) (?:div|figure)\s (?![^<>]*translate) [^<>]*\bmarkdown\b[^<>]*>{_END}  # md_in_html
+      | ^[ \t]*-+8<-+ (?: [ ]+\S.* | [ ]*(?:\n[^\n<]+$)++ \n[ \t]*-+8<-+ )  # MkDocs' snippets
+      | ^(?:\#+[ ])? :::[ ]\w+ (?:\.[\w.]+|(?=\s+(?:options|handler):)) .*(?:\n[ \t].*)*+ )  # mkdocstrings
+    | (?=[:/=]) (?<={_MARGIN}) (?: (?P<tab> ===(?=[!+]*[ ]+") ) | (?P<definition> :(?=[ ]+\S) )
+      | (?P<admonition> :{{3,}}[ ]?[\w-]*\[? | ///+ (?:[ ]html.*|[ ][\w-]+(?:[ ]\|)?|{_END}) ) )
     | (?P<WORD> <(?P<element>Code\w*)\b (?:(?!<Code)[\s\S])*? </(?P=element)>
       | (?=\{{) (?<=\s[\w:-]{{1,40}}=) {_BRACES}  # an attribute's value in JSX
       | \\[(\[] (?=[^\]]{{0,80}}?(?:\\[a-z]|[=^])) [\s\S]{{1,1000}}? \\[)\]]  # a formula
@@ -66,23 +67,26 @@ SITE_SYNTAX = regex.compile(
     | (?P<component> (?-x:{_COMPONENT}) )
     | (?-x:{TEMPLATE})
     | (?P<SYMBOL> \{{/\* (?:(?!\{{/\*)[\s\S])*? \*/\}}  # a comment in JSX
-      | (?=\{{(?: [`(] | [\w.]+(?:\(|[ ]&&|[ ]\?) )) {_BRACES}  # its code
+      | \{{::comment\}} (?:(?!\{{::)[\s\S])*? \{{:/\w*\}}  # one in kramdown
+      | (?=\{{\s*(?: [`(] | [\w.]+(?:\(|[ ]&&|[ ]\?) )) {_BRACES}  # code in JSX
       | (?<![\w:]) :[a-z+][a-z\d_+\-]{{1,80}}: (?![\w:`])  # an icon
       | \[(?<!{_MARGIN}\[) \^[^\[\]\s]{{1,100}}\] (?![(\[]) )  # a footnote's mark
     | (?P<BREAK> (?-x:{ATTRIBUTE_LIST})
       | \[[ xX]\] (?<={_MARGIN}(?:[-*+]|\d+[.)])[ \t]+...) (?=[ ])  # a task's box
-      | (?=[\[:*]) (?<={_MARGIN})  # an alert, the contents, a definition, an abbreviation
-        (?: \[![A-Za-z]+\](?![(\[]) | \[TOC\]$ | :(?=[ ]) | \*\[[^\[\]\n]+\]: )
-      | \] (?=(?:\{{.*\}})?$) (?<={_MARGIN}:{{3,}}[\w-]+\[.*) )  # the end of an admonition's title
+      | (?=[\[*]) (?<={_MARGIN})  # an alert, the contents, an abbreviation
+        (?: \[![A-Za-z]+\](?![(\[]) | \[TOC\]{_END} | \*\[[^\[\]\n]+\]: )
+      | \] (?=(?:\{{.*\}})?{_END}) (?<={_MARGIN}:{{3,}}[\w-]+\[.*) )  # the end of an admonition's title
     """,
     regex.MULTILINE | regex.VERBOSE,
 )
-MDX = re.compile(rf"{_MODULE}|^{_COMPONENT}$", re.MULTILINE)
+MDX = re.compile(rf"{_MODULE}|^{_COMPONENT}{_END}", re.MULTILINE)
 
-KINDS = {"image": Kind.SYMBOL, "hardbreak": Kind.BREAK}  # any other node without text is a word
+# The kind of span that a node without text becomes. Any other such node is a word.
+KINDS = {"image": Kind.SYMBOL, "hardbreak": Kind.BREAK, "softbreak": Kind.BREAK}
+OWN_LINE = re.compile(r"\||[-*+] |\d\. |\*\*[\w ]+(?::\*\*|\*\*:)")  # starts a row, an item or a **Label:**
 EMPHASIS = {"em", "strong", "s"}
 HEADINGS = {"#": "# {}", "=": "{}\n===", "-": "{}\n---"}
-TITLE = re.compile(r"""\s(?:"([^"\\\n]+)"|'([^'\\\n]+)')\s*\)\Z""")  # of a link
+TITLE = re.compile(r"""\s(?P<quote>["'])(?P<text>(?:(?!\1)[^\\\n])+)\1\s*\)\Z""")  # of a link
 FRAGMENT = re.compile(r"""(?:\]\(|\]: *|(?:href|to)=["'])[^\s#)"']{0,500}#([\w%.-]+)""")
 ANCHOR = re.compile(r"""(?:\s(?:id|name)=["']|\{(?::|/\*)? ?#)([\w%.-]+)""")  # one that is written out
 NOT_IN_ANCHOR = re.compile(r"\]\([^()]*\)|<[^<>]*>|&#?\w+;|:[\w-]+:")
@@ -98,7 +102,7 @@ class Block:
     """A paragraph, a heading or a cell."""
 
     place: slice
-    frame: str | None  # what makes it the same block when it is parsed alone, around `{}`. A cell has none.
+    frame: str | None  # the marks around it, such as "# {}", for parsing it alone. A cell has none.
     passages: list[tuple[Passage, str]] = field(default_factory=list)  # each with the quote that it is in
     labels: list[tuple[slice, Edit]] = field(default_factory=list)  # to add when a link's text changes
     emphasis: list[Edit] = field(default_factory=list)  # its marks as HTML tags
@@ -171,7 +175,7 @@ class Markdown(Document):
                 scanner.add_text(text)
             elif node.type == "html_inline":
                 scanner.add_html(text)
-            elif node.type == "softbreak":
+            elif node.type == "softbreak" and not OWN_LINE.match(content, start + len(text)):
                 scanner.add(len(text), Kind.SYMBOL, WRAP, " ")
             elif side in ("open", "close"):
                 scanner.add(len(text), Kind[side.upper()], f"markdown {kind}")
@@ -203,10 +207,9 @@ class Markdown(Document):
             label = re.sub(r"\s*\n[\s>]*", " ", self.source.text[text])
             block.labels.append((text, Edit(place, [f"][{label}]"])))
         elif title := TITLE.search(target):
-            group = title.lastindex or 1
-            start = text.stop + title.start(group)
-            passages = self._scanner.add_passages(self._scanner.read_text(title[group], start), start)
-            block.passages += [(passage, target[title.end(group)]) for passage in passages]
+            start = text.stop + title.start("text")
+            passages = self._scanner.add_passages(self._scanner.read_text(title["text"], start), start)
+            block.passages += [(passage, title["quote"]) for passage in passages]
 
     def _plainest(self, block: Block) -> list[Edit]:
         """Return the block's translation with the fewest escapes under which it has its source's markup."""
@@ -247,16 +250,19 @@ def _blank_out(text: str) -> str:
 
 
 def _disguised(found: Any) -> str:
-    text = found[0]
+    """Return what markdown-it is to read in the place of a match of SITE_SYNTAX."""
+    text: str = found[0]
+    if found["verbatim"]:  # as it is, but in MkDocs a bar inside code ends no cell
+        return text.replace("|", "x")
     if found["component"]:  # as a tag without attributes
         end = "/>" if text.endswith("/>") else ">"
         return ("</x" if text.startswith("</") else "<x").ljust(len(text) - len(end)) + end
-    if found["fence_line"]:  # as a heading
+    if found["admonition"]:  # as a heading
         return "# ".ljust(len(text), Kind.BREAK)
     if found["reference"]:  # as a link's own target
         return "(".ljust(len(text) - 1, "x") + ")"
-    if found["tab"]:  # as an admonition
-        return "!!!"
+    if found["tab"] or found["definition"]:  # as an admonition, or as a list's item
+        return "!!!" if found["tab"] else "-"
     return _spaces(found) if found["nothing"] else blanked(found)
 
 
@@ -297,6 +303,7 @@ def _anchor_key(text: str) -> str:
 
 
 def _markup(nodes: Iterable[Node]) -> Iterable[object]:
+    """Yield a key for each inline node that is not text."""
     for node in nodes:
         if node.type == "html_inline":
             tag = re.match(r"<(/?)(em|strong|s)>", node.content)  # emphasis may be written either way
@@ -348,6 +355,7 @@ def _html_line(state: StateBlock, line: int, end: int, silent: bool) -> bool:
 
 
 def _noting_the_end(rule: Rule, state: StateInline, silent: bool) -> bool:
+    """Apply an inline rule, and record where its last node ends, which markdown-it does not."""
     count = len(state.tokens)
     matched = rule(state, silent)
     if matched and len(state.tokens) > count and state.tokens[-1].type != "text":

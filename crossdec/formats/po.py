@@ -11,6 +11,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 from crossdec.errors import InputError
 from crossdec.formats.catalogue import EARLIER, Catalogue, PluralForms, variables, with_count, wording
@@ -29,6 +30,9 @@ FOLLOWS = {"": ("msg",), "msgctxt": ("#",), "msgid": ("#", "msgctxt"), "msgid_pl
 ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})+)|\\.")
 ESCAPES = dict(zip('\\"\n\t\r\v\b\f', (f"\\{letter}" for letter in '\\"ntrvbf'), strict=True))
 UNESCAPES = {escape: text for text, escape in ESCAPES.items()} | {r"\a": "\a", r"\'": "'", r"\?": "?"}
+# These entries are copied: a Python session, a word that a program looks for, and what po4a marks as code.
+NO_MESSAGE = re.compile(r">>> |(?:ltr|LTR|translator[-_]credits)\Z")
+CODE_BLOCK = re.compile(r"#\. type: (?:verbatim|Fenced code block|delimited block -)")
 HEADER_FIELD = re.compile(r"^([^:\n]+):(.*(?:\n[^:\n]+$)*)", re.MULTILINE)
 # These fields of the header follow from the template and the language. The others are the translators'.
 DERIVED_FIELDS = ("POT-Creation-Date", "Report-Msgid-Bugs-To", "Content-Type", "Language", "Plural-Forms")
@@ -154,12 +158,13 @@ def parse(lines: Iterable[str], name: str, encoding: str) -> PoFile:
 
 @dataclass
 class Fill:
-    """What an entry of the source is to hold."""
+    """The plan for filling an entry of the source."""
 
     entry: Entry
     old: Entry  # its match in the previous catalogue, or an empty entry
-    forms: list[str | Passage]
+    forms: list[str]  # a missing one holds its source text
     is_fuzzy: bool
+    gaps: dict[int, Passage]  # the passage that is to fill each missing form
 
 
 class Po(Catalogue):
@@ -168,8 +173,11 @@ class Po(Catalogue):
     def parse(self) -> None:
         self._file = file = _read(self.source)
         self._earlier = earlier = _read(self.previous) if self.previous else PoFile()
-        self.check_target(earlier.metadata.get("Language"), self.previous or self.source)
         self.has_translations = any(any(entry.forms) and not entry.is_obsolete for entry in file.entries)
+        language = file.metadata.get("Language")
+        lacks_target = not language or is_other_language(language, self.languages.target)
+        takes_earlier = self.previous_wins or (lacks_target and not self.has_translations)
+        self._base = earlier if takes_earlier and earlier.header.lines else file  # whose header comes first
         self._metadata = self._new_metadata()
         self._rule = PluralForms.parse(self._metadata.get("Plural-Forms", ""))
 
@@ -216,13 +224,6 @@ class Po(Catalogue):
                 reviewed.add(f"{' | '.join(filter(None, entry.key))} → {' | '.join(entry.forms)}")
         return {text.removeprefix(f"# {EARLIER}: ") for text in written} - {"", "#"}, reviewed
 
-    @property
-    def _takes_earlier_header(self) -> bool:
-        language = self._file.metadata.get("Language")
-        is_template = not language or is_other_language(language, self.languages.target)
-        is_wanted = self.previous_wins or (is_template and not self.has_translations)
-        return is_wanted and bool(self._earlier.header.lines)
-
     def _new_metadata(self) -> dict[str, str]:
         """Return the header's fields, with the language, plural forms and charset that a template lacks."""
         metadata, earlier, languages = self._file.metadata, self._earlier.metadata, self.languages
@@ -232,17 +233,14 @@ class Po(Catalogue):
         if is_template and is_other_language(language, languages.target):
             language = None
             metadata.pop("Plural-Forms", None)
-        self.check_target(language, self.source)
-        if not (language and self.has_translations):
-            language = self.declared_target(language, earlier.get("Language"))
-            language = language or (languages.target_tag and posix_locale(languages.target_tag))
-            metadata |= {"Language": language} if language else {}
+        if language := self.target_code(language, earlier.get("Language"), posix_locale):
+            metadata["Language"] = language
         if not re.search(r"(?i)charset=(?!CHARSET|(?:US-)?ASCII)", metadata.get("Content-Type", "")):
             charset = self.source.encoding.upper().replace("ASCII", "UTF-8")
             metadata["Content-Type"] = f"text/plain; charset={charset}"
         if "Plural-Forms" in metadata or any(entry.msgid_plural for entry in self._file.entries):
             metadata["Plural-Forms"] = self._plural_rule(metadata.get("Plural-Forms", ""), language)
-        first, second = (earlier, metadata) if self._takes_earlier_header else (metadata, earlier)
+        first, second = (metadata, earlier) if self._base is self._file else (earlier, metadata)
         fields = {key: first.get(key) or second.get(key, "") for key in first | second}
         return fields | {key: metadata[key] for key in DERIVED_FIELDS if metadata.get(key)}
 
@@ -256,9 +254,8 @@ class Po(Catalogue):
         return "nplurals=2; plural=(n != 1);"
 
     def _new_header(self) -> Entry:
-        base = self._earlier if self._takes_earlier_header else self._file
-        header = base.header if base.header.lines else Entry({"msgid": "", "msgstr": ""})
-        if self._metadata != base.metadata:
+        header = self._base.header if self._base.header.lines else Entry({"msgid": "", "msgstr": ""})
+        if self._metadata != self._base.metadata:
             fields = "".join(f"{key}: {value}\n" for key, value in self._metadata.items())
             header = header.with_forms([fields], header.is_fuzzy)
         comments = _missing(self._earlier.header.comments, header.comments)
@@ -296,26 +293,27 @@ class Po(Catalogue):
         """Choose between the entry's own translation and the earlier one, and add a passage for each gap."""
         forms, is_fuzzy = entry.forms, entry.is_fuzzy
         if entry.is_obsolete or not entry.msgid:
-            return Fill(entry, old, [*forms], is_fuzzy)
+            return Fill(entry, old, forms, is_fuzzy, {})
         if (not any(forms) or self.prefers_previous(is_fuzzy, old.is_fuzzy)) and self._serves(old, entry):
             forms, is_fuzzy = old.forms, old.is_fuzzy or old.source_lines != entry.source_lines
         if all(forms):
-            return Fill(entry, old, [*forms], is_fuzzy)
-        filled: list[str | Passage] = []
-        for i, source in enumerate(self._sources(entry)):
-            text = source.replace("''", "'") if "java-format" in entry.flags else source
-            filled.append("".join(forms[i : i + 1]) or self.add(entry.msgid_line, unwrapped(text)))
-        return Fill(entry, old, [*filled, *filter(None, forms[len(filled) :])], True)
+            return Fill(entry, old, forms, is_fuzzy, {})
+        is_code = NO_MESSAGE.match(entry.msgid) or any(map(CODE_BLOCK.match, entry.extracted))
+        pairs, gaps = list(zip_longest(forms, self._sources(entry))), {}
+        for i, (form, source) in enumerate(pairs):
+            if source and not (form or is_code):
+                text = source.replace("''", "'") if "java-format" in entry.flags else source
+                gaps[i] = self.add(entry.msgid_line, unwrapped(text))
+        return Fill(entry, old, [form or source for form, source in pairs if form or source], True, gaps)
 
     def _filled(self, fill: Fill) -> Entry:
         """Return the entry with its translation, and with what people wrote in its earlier match."""
-        entry, old, sources = fill.entry, fill.old, self._sources(fill.entry)
-        forms = [
-            form if isinstance(form, str) else _format_string(form, sources[i], entry.flags)
-            for i, form in enumerate(fill.forms)
-        ]
+        entry, old, forms = fill.entry, fill.old, [*fill.forms]
+        for i, passage in fill.gaps.items():
+            if passage.is_changed:
+                forms[i] = as_format_string(str(passage.translation), forms[i], entry.flags) or ""
         new = entry.with_forms(forms, fill.is_fuzzy)
-        if not all(forms) and any(isinstance(form, Passage) for form in fill.forms):
+        if fill.gaps and not all(forms):
             message = "The translation broke the entry's format directives, so the entry stays unfilled."
             self.warn(entry.msgid_line, "placeholder", message)
             new = replace(entry)
@@ -328,11 +326,6 @@ class Po(Catalogue):
         if new.is_fuzzy and any(old.forms) and not (displaced or entry.earlier or entry.is_obsolete):
             new.earlier = old.earlier or ([] if old.source_lines == entry.source_lines else old.source_lines)
         return new
-
-
-def _format_string(passage: Passage, source: str, flags: list[str]) -> str:
-    """Return a passage's translation, or an empty string if the model broke the source's directives."""
-    return (as_format_string(str(passage.translation), source, flags) or "") if passage.is_changed else source
 
 
 def _read(source: Source) -> PoFile:

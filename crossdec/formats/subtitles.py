@@ -12,8 +12,8 @@ import regex
 
 from crossdec.formats import html, xml
 from crossdec.formats.document import Document, Edit
-from crossdec.formats.inline import Escape, Passage, has_letters, paired, split, words_of
-from crossdec.text.form import UNSPACED
+from crossdec.formats.inline import Escape, Passage, paired, split, words_of
+from crossdec.text.form import LETTER, UNSPACED
 from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
 
 MAX_PAUSE = 2.0  # seconds between two cues of one sentence
@@ -27,15 +27,18 @@ FRAME = re.compile(
 )
 WORD_TIME = re.compile(r"(?:</c>(?= ?<\d))?( ?<[\d:.]+>(?:<c>)? ?)")
 _TAG = r"</?[a-zA-Z]+(?:[ .][^<>]*)?>"
+_SPEAKER = r"[A-Z][A-Z.]+(?: [A-Z\d.]+)?:"
+_LINE_START = rf"^(?:{_TAG}|[-–—‐>\s]|&gt;|{_SPEAKER}){{0,9}}"
 MARKUP = regex.compile(
-    rf"(?P<tag>{_TAG})|\{{\\[^{{}}]*\}}|(?P<note>[♪♫]+)"
-    # A dash or a name in capitals starts a speaker's turn.
-    rf"|(?<=^(?:{_TAG}|[-–—‐>\s]|&gt;){{0,9}})"
-    r"(?P<speaker>[-–—‐]+(?!\d)|>>+|&gt;&gt;|[A-Z][A-Z.]+(?: [A-Z\d.]+)?:(?= .{0,40}[a-z]))"
-    r"|(?P<sound>^[\[(](?=[^\[\]()]+[\])]$)|[\])]$(?<=^[\[(][^\[\]()]+.))|(?P<entity>&#?\w{1,32};)"
+    rf"(?P<tag>{_TAG})|\{{\\[^{{}}]*\}}|(?P<note>[♪♫]+)|(?P<entity>{html.ENTITY})"
+    # A dash, a name in capitals or a label in brackets, such as [sighs], starts a speaker's turn.
+    rf"|(?<={_LINE_START})(?P<speaker>[-–—‐]+(?!\d)|>>+|&gt;&gt;|{_SPEAKER}(?= .{{0,40}}[a-z])"
+    rf"|[\[(](?=[^\[\]()]+[\])]))|(?P<label_end>[\])])(?<={_LINE_START}[\[(][^\[\]()]+.)"
 )
 SENTENCE_END = re.compile(r"""[.?!…。？！؟।♪♫\])]["'”’»\s]*\Z""")
-UNFINISHED = re.compile(r"(?:,|\b(?:an?|the|and|but|or|that|if|when|because|to|of|in|at|for|with|from))\Z")
+UNFINISHED = re.compile(
+    r"(?:,|\b(?:an?|the|and|but|or|that|if|when|because|to|of|in|at|for|with|from|(?:Mrs?|Ms|Dr)\.))\Z"
+)
 LABEL = re.compile(r"[A-Z][A-Z .]{1,30}:|[\[(♪♫]")  # a speaker's name, a sound or a song
 NAME = regex.compile(r"(?<=[\p{Ll},] )\p{Lu}\w+")  # a word that has its capital inside a sentence too
 # Punctuation stays with its word, even where French puts a space between them.
@@ -64,20 +67,22 @@ class Line:
     frame: str  # what comes before the text
     place: slice
     text: Segment  # without its words' times
-    words: str  # and without any markup
+    words: str  # the text without any markup
     timed: list[str]  # the text as the file has it, cut into words and the times between them
     is_repeated: bool = False  # by a neighbouring cue, as in captions that roll up the screen
 
     @property
     def stands_alone(self) -> bool:
-        is_apart = any(span.name in ("note", "sound") for span in self.text.spans)
-        return is_apart or self.is_repeated or not has_letters(self.words)
+        """Whether it is a song, a sound, a rolling caption or has no words, and so joins no other line."""
+        is_sound = self.text.shape.rstrip(Kind.CLOSE).endswith(Kind.BREAK)
+        is_song = any(span.name == "note" for span in self.text.spans)
+        return is_sound or is_song or self.is_repeated or not LETTER.search(self.words)
 
 
 class Subtitles(Document):
     @abstractmethod
-    def cues(self, lines: list[str]) -> Iterator[Cue]:
-        """Yield the cues that the file's lines hold."""
+    def cues(self, lines: list[str]) -> list[Cue]:
+        """Return the cues that the file's lines hold."""
 
     def escape(self, source: str, text: str) -> str:
         """Return the translation of `source` as a cue must hold it."""
@@ -137,7 +142,9 @@ class Subtitles(Document):
     def _goes_on(self, sentence: list[Line], line: Line) -> bool:
         """Whether a line belongs to the sentence before it."""
         last = sentence[-1]
-        if last.stands_alone or line.stands_alone or SENTENCE_END.search(last.words[-20:]):
+        is_unfinished = UNFINISHED.search(last.words[-20:])
+        has_ended = SENTENCE_END.search(last.words[-20:]) and not is_unfinished
+        if has_ended or last.stands_alone or line.stands_alone:
             return False
         if LABEL.match(line.words) or any(span.name == "speaker" for span in line.text.spans):
             return False
@@ -147,7 +154,7 @@ class Subtitles(Document):
             is_soon = last.cue.start <= line.cue.start <= last.cue.end + MAX_PAUSE
             has_grown = line.words.startswith(f"{last.words} ")  # as a caption that is written word by word
             is_next = is_soon and line.frame in ("", sentence[0].frame) and not has_grown
-        if not is_next or not line.words[0].isupper() or UNFINISHED.search(last.words[-20:]):
+        if not is_next or not line.words[0].isupper() or is_unfinished:
             return is_next
         # A capital may start a name or a new sentence. Joining a caption to dialogue is the worse mistake.
         if self._is_in_capitals:
@@ -160,18 +167,17 @@ class Subtitles(Document):
 
 
 class Srt(Subtitles):
-    def cues(self, lines: list[str]) -> Iterator[Cue]:
-        cue = None
+    def cues(self, lines: list[str]) -> list[Cue]:
+        cues: list[Cue] = []
         for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
             if _is_timing(line):
-                yield from filter(None, [cue])
-                cue = self.cue(number, line)
+                cues.append(self.cue(number, line))
             elif line.strip() and not (line.strip("\ufeff \t").isdecimal() and _is_timing(following)):
-                if cue is None:
+                if not cues:
                     message = "not a cue's number or its times; give a SubRip file, or set `format`"
                     raise self.error(number, message)
-                cue.lines.append(number)  # players also show the text after a stray blank line
-        yield from filter(None, [cue])
+                cues[-1].lines.append(number)  # players also show the text after a stray blank line
+        return cues
 
     def escape(self, source: str, text: str) -> str:
         own = set(SRT_SYNTAX.findall(source))
@@ -179,23 +185,24 @@ class Srt(Subtitles):
 
 
 class Vtt(Subtitles):
-    def cues(self, lines: list[str]) -> Iterator[Cue]:
+    def cues(self, lines: list[str]) -> list[Cue]:
         if not lines[0].startswith("WEBVTT"):
             raise self.error(1, "a WebVTT file starts with WEBVTT; add that line, or set `format`")
-        cue, is_prose = None, False
+        cues: list[Cue] = []
+        is_in_cue = is_prose = False
         for number, (line, following) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
             starts_block = number == 1 or not lines[number - 2].strip()
-            if starts_block and not cue:
+            if starts_block and not is_in_cue:
                 is_prose = bool(re.match(r"(WEBVTT|NOTE|STYLE|REGION)(\s|$)", line))
             if not line or "-->" in line:
-                yield from filter(None, [cue])
-                cue = self.cue(number, line) if line and not (is_prose and not line[0].isdigit()) else None
-            elif cue and line.strip():
+                if is_in_cue := bool(line) and (line[0].isdigit() or not is_prose):
+                    cues.append(self.cue(number, line))
+            elif is_in_cue and line.strip():
                 # After a line of spaces, a line before the times is the next cue's name.
-                cue.lines += [] if starts_block and "-->" in following else [number]
+                cues[-1].lines += [] if starts_block and "-->" in following else [number]
             elif line.strip() and not is_prose and "-->" not in following:
                 self.warn(number, "skipped", "This text is outside any cue, so it is not translated.")
-        yield from filter(None, [cue])
+        return cues
 
 
 def _is_timing(line: str) -> bool:
@@ -214,7 +221,7 @@ def _span(markup: re.Match[str]) -> Span:
         return Span(markup[0], Kind.CLOSE if markup[0].startswith("</") else Kind.OPEN, name)
     if markup["entity"]:
         return html.entity(markup[0])
-    return Span(markup[0], Kind.SYMBOL, markup.lastgroup or "")
+    return Span(markup[0], Kind.BREAK if markup["label_end"] else Kind.SYMBOL, markup.lastgroup or "")
 
 
 def _joined(lines: list[Line]) -> Segment:

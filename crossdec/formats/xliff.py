@@ -13,15 +13,20 @@ from lxml import etree
 from crossdec.formats import xliff_units, xml
 from crossdec.formats.catalogue import EARLIER, Catalogue, wording
 from crossdec.formats.document import Edit, Source, is_other_language
+from crossdec.formats.html import ICON_CLASS, ICON_TAG, VERBATIM
 from crossdec.formats.inline import Part, Passage
 from crossdec.formats.xliff_units import NEEDS_REVIEW, Tree, Unit, is_locked, markup_key, sentence_states
-from crossdec.text.segment import Segment
+from crossdec.text.segment import Found, Kind, Segment
 
 # The attributes in which XLIFF, memoQ, Phrase and Trados approve a translation, and their values for a draft.
 DRAFT = {"approved": "no", "mq:status": "PreTranslated", "m:confirmed": "0", "conf": "Draft"}
-# Extraction writes these anew each time, so they are nobody's work.
+# Extraction tools write these anew each time, so an update need not keep them.
 EXTRACTED = ("source", "seg-source", "context", "originalData", "skl", "skeleton", "count")
 EXTRACTED_NOTES = ("description", "meaning", "location", "file-source", "developer")  # by Angular and Symfony
+# An HTML start tag that an inline element stands for. Each group names the kind of span that its text is.
+HOLDS_NO_TEXT = re.compile(
+    rf"(?P<SYMBOL>&lt;{ICON_TAG}\b|{ICON_CLASS})|(?P<WORD>&lt;({'|'.join(VERBATIM)})\b)"
+)
 EARLIER_START = re.compile(rf'^{EARLIER} of "(?:[^"\\]|\\.)*": ')
 
 
@@ -32,6 +37,7 @@ class Xliff(Catalogue):
     def parse(self) -> None:
         self._tree = tree = Tree(self.source)
         self._earlier = earlier = Tree(self.previous or Source("<xliff/>", ""))
+        # The earlier translations that no unit has taken over. Each becomes a note.
         self._displaced = dict.fromkeys(old for old in earlier.units if old.is_translated)
         for unit in tree.units:
             # Symfony's catalogue of the source language has its texts as targets; its sources may be keys.
@@ -39,7 +45,7 @@ class Xliff(Catalogue):
             if unit.is_translated and source == target and is_other_language(target, self.languages.target):
                 unit.text, unit.is_translated = unit.target, False
         self.has_translations = any(unit.is_translated for unit in tree.units)
-        self._heirs: dict[Unit, Unit] = {}  # for each earlier unit, the one that gets its notes
+        self._heirs: dict[Unit, Unit] = {}  # an earlier unit's heir is the new unit that gets its notes
         self._attributes: dict[xml.Element, dict[str, str | None]] = defaultdict(dict)  # to set, or to remove
         self._targets: list[tuple[slice, list[Part | Passage]]] = []  # what is to be written, and where
         self._set_languages()
@@ -81,8 +87,6 @@ class Xliff(Catalogue):
     def _set_languages(self) -> None:
         """Refuse a file for another language, and give a template the target language."""
         earlier = list(dict.fromkeys(xliff_units.languages(old.element)[1] for old in self._displaced))
-        for language in earlier:
-            self.check_target(language, self._earlier.source)
         root = self._tree.root
         for holder in [root] if root.get("srcLang") else root.findall("{*}file"):
             source = holder.get("source-language") or holder.get("srcLang")
@@ -90,9 +94,8 @@ class Xliff(Catalogue):
             self.check_source(source, holder.sourceline)
             if target == source and not self.has_translations:
                 target = None
-            self.check_target(target, self.source)
-            named = self.declared_target(target, next(iter(earlier), None)) or self.languages.target_tag
-            if named and named != target and not (target and self.has_translations):
+            named, *_ = [self.target_code(target, code, str) for code in earlier or [None]]
+            if named != target:
                 self._attributes[holder]["trgLang" if holder is root else "target-language"] = named
 
     def _match_units(self) -> Iterator[tuple[Unit, Unit | None, bool]]:
@@ -156,7 +159,14 @@ class Xliff(Catalogue):
             self._fill(unit, unit.target, [*content, slice(end, tree.tags[unit.segmented].end.start)])
 
     def _add(self, unit: Unit, text: xml.Element) -> Passage:
-        return self.add(unit.element.sourceline, Segment.of(self._tree.pieces(text)))
+        """Add the passage of an element, in which a page's code and the names of its icons are hidden."""
+        segment = Segment.of(self._tree.pieces(text))
+        hidden = [
+            Found(segment.holes[tag], segment.holes[partner] + 1, Kind[found.lastgroup or ""])
+            for tag, partner in segment.partners.items()
+            if (found := HOLDS_NO_TEXT.search(tag.text))
+        ]
+        return self.add(unit.element.sourceline, segment.hide(hidden))
 
     def _adapted(self, old: Unit, unit: Unit) -> str | None:
         """Return an earlier target's content, with the source's spelling of its codes and its sentences' ids.

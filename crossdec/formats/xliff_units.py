@@ -1,4 +1,4 @@
-"""What XLIFF 1.2 and 2 say about a unit and its inline elements, for translating and for reading corpora."""
+"""Reading the units of XLIFF 1.2 and 2 and their inline elements, for translating and for corpora."""
 
 import html
 import re

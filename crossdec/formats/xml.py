@@ -77,19 +77,14 @@ def parse(text: str, root_name: str, file: str) -> tuple[Element, dict[Element, 
     with syntax_errors(file):
         root = etree.fromstring(text.encode(), etree.XMLParser(**PARSER_OPTIONS))
     check_root(root, root_name, file)
-    starts: list[slice] = []
-    ends: dict[int, slice] = {}
-    unclosed: list[int] = []
+    places: list[slice] = []  # one for each event, so `<a/>` has two
     for tag in (match for match in MARKUP.finditer(text) if match["tag"]):
-        if not tag[0].startswith("</"):
-            unclosed.append(len(starts))
-            starts.append(slice(*tag.span()))
-        if tag[0].startswith("</") or tag[0].endswith("/>"):
-            ends[unclosed.pop()] = slice(*tag.span())
-    elements = list(root.iter())
-    if len(elements) != len(starts):
+        places += [slice(*tag.span())] * (2 if tag[0].endswith("/>") else 1)
+    events = list(etree.iterwalk(root, events=("start", "end")))
+    if len(events) != len(places):
         raise InputError(f"{file} has entities that hold elements; export it without them.")
-    return root, {element: Tags(starts[i], ends[i]) for i, element in enumerate(elements)}
+    at = dict(zip(events, places, strict=True))
+    return root, {element: Tags(at["start", element], at["end", element]) for element in root.iter()}
 
 
 def attributes(markup: str) -> dict[str, str]:

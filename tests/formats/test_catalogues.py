@@ -91,6 +91,12 @@ def test_a_format_string_stays_one():
     assert [(warning.line, warning.kind) for warning in warnings] == [(9, "placeholder")]
 
 
+def test_code_and_the_words_that_a_program_looks_for_are_copied():
+    entries = [("", ">>> open(door)"), ("#. type: verbatim\n", " my $door;"), ("", "ltr"), ("", "Go")]
+    text = translated(shouting(), po(*((*entry, "") for entry in entries)), "po")
+    assert [entry.msgstr for entry in polib.pofile(text)] == [">>> open(door)", " my $door;", "ltr", "GO"]
+
+
 def test_previous_po_entries_keep_their_text_and_their_state(tmp_path):
     (old := tmp_path / "old.po").write_text(
         po(("", "Yes", "Oui"), ("#, fuzzy\n", "No", "Non"), ("", "Go", "Va"))
@@ -201,6 +207,10 @@ def test_xliff_entities_are_neither_loaded_nor_expanded_without_bound(tmp_path):
         (
             {"a": ["Do MMMM YYYY", "d MMM 'at' h:mm a", "Do add a mm"], "timeZone": "Asia/Baku"},
             {"a": ["Do MMMM YYYY", "d MMM 'at' h:mm a", "DO ADD A MM"], "timeZone": "Asia/Baku"},
+        ),
+        (
+            {"_comment": "A note", "href": "about", "target": "_blank", "text": "about"},
+            {"_comment": "A note", "href": "about", "target": "_blank", "text": "ABOUT"},
         ),
         ({"a": {"message": "Hi", "description": "Note"}}, {"a": {"message": "HI", "description": "Note"}}),
         ({"a": {"title": "Hi", "description": "Text"}}, {"a": {"title": "HI", "description": "TEXT"}}),
@@ -388,6 +398,23 @@ def test_no_sentence_crosses_a_block_of_angular(branch):
     file = Source(xliff(f"<source>{branch.format('IF', 'Go')}{branch.format('ELSE', 'Stay')}</source>"), "a")
     (passage,) = document_class("xliff")(file, Languages()).passages
     assert passage.segment.shape == f"Go {Kind.BREAK}{Kind.BREAK} Stay"
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        '<x id="START_TAG_{0}" equiv-text="&lt;{0}&gt;"/>{1}<x id="CLOSE_TAG_{0}" equiv-text="&lt;/{0}>"/>',
+        '<pc id="{0}" dispStart="&lt;{0} class=&quot;a&quot;&gt;" dispEnd="&lt;/{0}&gt;">{1}</pc>',
+        '<bpt id="{0}">&lt;{0}&gt;</bpt>{1}<ept id="{0}">&lt;/{0}&gt;</ept>',
+    ],
+)
+def test_a_page_s_code_and_icons_stay_in_xliff(pair):
+    text = (
+        f"{pair.format('mat-icon', 'home')} {{}} {pair.format('code', 'a &lt; b')} {pair.format('b', '{}')}"
+    )
+    source = f"<source>{text.format('Type', 'now')}</source>"
+    target = f"<target {REVIEW}>{text.format('TYPE', 'NOW')}</target>"
+    assert translated(shouting(), xliff(source), "xliff") == xliff(source + target)
 
 
 @pytest.mark.parametrize(

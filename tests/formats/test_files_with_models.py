@@ -1,6 +1,5 @@
 """The sample files, with real models in both engines. The samples are model-written."""
 
-import io
 import json
 import re
 import shutil
@@ -10,10 +9,10 @@ from pathlib import Path
 import polib
 import pytest
 from file_parts import EVERY_FORMAT, PARTS
+from file_translators import in_one_batch
 
 from crossdec import Translator
 from crossdec.formats import format_of
-from crossdec.translation.files import translate_file
 
 pytestmark = pytest.mark.heavy
 
@@ -106,20 +105,33 @@ SYNTAX = {
     ids="-".join,
 )
 def translate(request):
-    """Gives a file's translation and its warnings."""
+    """Gives each file's translation and its warnings. One batch for all the files takes half the time."""
     model, engine = request.param
     pytest.importorskip(engine)
     translator = Translator(model, engine=engine, source_lang="en", target_lang="fr", device="cpu", threads=1)
 
-    def translate(path, **options):
-        warnings = translate_file(translator, path, output := io.BytesIO(), align=False, **options)
-        if format_of(path) == "po" and shutil.which("msgfmt"):
-            command = ["msgfmt", "--check", "--use-fuzzy", "--output-file=-", "-"]
-            result = subprocess.run(command, input=output.getvalue(), capture_output=True)
-            assert result.returncode == 0, result.stderr.decode()
-        return output.getvalue().decode(), warnings
+    def translate(paths, **options):
+        return [
+            checked(path, *found)
+            for path, found in zip(paths, in_one_batch(translator, paths, **options), strict=True)
+        ]
 
     return translate
+
+
+@pytest.fixture(scope="module")
+def samples(translate):
+    """The translation and the warnings of each sample, by its name."""
+    paths = [*(CASES / name for name in EXPECTED), *(CASES / "syntax" / name for name in SYNTAX)]
+    return dict(zip([*EXPECTED, *SYNTAX], translate(paths), strict=True))
+
+
+def checked(path, output, warnings):
+    if format_of(path) == "po" and shutil.which("msgfmt"):
+        command = ["msgfmt", "--check", "--use-fuzzy", "--output-file=-", "-"]
+        result = subprocess.run(command, input=output, capture_output=True)
+        assert result.returncode == 0, result.stderr.decode()
+    return output.decode(), warnings
 
 
 @pytest.fixture(scope="module")
@@ -143,9 +155,9 @@ def test_a_number_that_stands_alone_keeps_its_value(starter, name, content, is_r
     assert output.read_text("utf-8") == (content.replace("1,500", "1\u202f500") if is_respelled else content)
 
 
-def test_the_samples_are_translated_and_keep_their_structure(translate):
+def test_the_samples_are_translated_and_keep_their_structure(samples):
     for name, (kept, gone) in EXPECTED.items():
-        before, (after, warnings) = (CASES / name).read_bytes().decode(), translate(CASES / name)
+        before, (after, warnings) = (CASES / name).read_bytes().decode(), samples[name]
         assert all(text in after for text in kept), after
         (frame, english), (new_frame, french) = (
             PARTS[format_of(name)](text.replace("\r\n", "\n").removeprefix("---")) for text in (before, after)
@@ -156,9 +168,9 @@ def test_the_samples_are_translated_and_keep_their_structure(translate):
         assert not [warning for warning in warnings if warning.kind in ("markup", "placeholder", "empty")]
 
 
-def test_each_kind_of_syntax_keeps_its_form(translate):
+def test_each_kind_of_syntax_keeps_its_form(samples):
     assert set(SYNTAX) == {path.name for path in (CASES / "syntax").iterdir()}
-    found = {name: translate(CASES / "syntax" / name)[0] for name in SYNTAX}
+    found = {name: samples[name][0] for name in SYNTAX}
     faults = [
         (fault, found[name])
         for name, (kept, gone) in SYNTAX.items()
@@ -176,12 +188,13 @@ def test_each_kind_of_syntax_keeps_its_form(translate):
 
 def test_an_entry_is_filled_under_every_format_flag(translate, tmp_path):
     (path := tmp_path / "flags.po").write_text(EVERY_FORMAT)
-    assert [entry.flags for entry in polib.pofile(translate(path)[0]) if not entry.msgstr] == []
+    [(text, _)] = translate([path])
+    assert [entry.flags for entry in polib.pofile(text) if not entry.msgstr] == []
 
 
 def test_an_update_keeps_what_people_wrote(translate):
     folder = CASES / "updates"
-    text, _ = translate(folder / "template.pot", previous=folder / "reviewed.fr.po")
+    [(text, _)] = translate([folder / "template.pot"], previous=folder / "reviewed.fr.po")
     catalogue = polib.pofile(text)
     assert [entry.msgstr for entry in catalogue] == [
         "Fermer cette fenêtre",
@@ -189,6 +202,6 @@ def test_an_update_keeps_what_people_wrote(translate):
         "Ancien",
     ]
     assert "French team" in catalogue.header and "Legal asked" in catalogue[0].tcomment
-    text, _ = translate(folder / "app.en.xlf", previous=folder / "reviewed.fr.xlf")
+    [(text, _)] = translate([folder / "app.en.xlf"], previous=folder / "reviewed.fr.xlf")
     assert re.findall(">([^<]*)</target>", text) == ["Fermer (relu)", "Ouvrir (relu)"]
     assert '<note from="reviewer">Legal wording</note>' in text

@@ -42,6 +42,7 @@ IMPORT = "import Tabs from '@theme/Tabs';\n\n"
     [
         # Docusaurus
         "import {\n  Card,\n} from '@site/Card'\nimport './a.css';\n\nIMPORT DUTIES ARE HIGH\n",
+        'IMPORT IT FROM "THE MENU"\n',
         "export const Box = ({text}) => (\n  <p>\n\n    the {text}\n  </p>\n);\n\nEXPORT CONST PRICES\n",
         '<Tabs of={[{label: "one"}]}>\n  <TabItem label="one">\n    **ONE** `<a>`\n    ```\n    code\n\n'
         "    code\n    ```\n    - TWO\n    - THREE\n\n  </TabItem>\n</Tabs>\n",
@@ -56,6 +57,7 @@ IMPORT = "import Tabs from '@theme/Tabs';\n\n"
         '<CodeBlock title="one">\n{`let two;\n\nlet three;`}\n</CodeBlock>\n',
         "{items.map((a) => <p>four</p>)}\n",
         "::::info GOOD NEWS\n:::note[READ **THIS**]{.big}\n- ITEM\n:::\n::::\n",
+        "# TITLE \\{#name}\n\n<>\n  TEXT\n</>\n\n{\n  shown && <p>five</p>\n}\n",
         "> ::: warning STOP\n> BODY\n> :::\n",
         # MkDocs
         '!!! note\n\n    === "ONE"\n\n        TEXT\n\n            code\n\n    ===+ "TWO"\n        TEXT\n',
@@ -65,18 +67,26 @@ IMPORT = "import Tabs from '@theme/Tabs';\n\n"
         '--8<-- "one.md"\n\n--8<--\ntwo.md\nthree.md\n--8<--\n\nTEXT\n',
         "::: package.module\n    options:\n      show_source: false\n\n::: package\n    handler: python\n",
         "/// tip | AN IDEA\n    type: warning\n\nTEXT\n///\n\n/// html | div.result\nTEXT\n///\n",
+        "TERM\n:   FIRST\n\n    SECOND\n\nWORD\n: MEANING\n",
+        "| TYPE | USE |\n|-|-|\n| `a | b` | EITHER |\n",
         "*[one]: FIRST\n*[two]: SECOND\n",
         "SEE [THIS][defined.elsewhere] AND \\(a = \\frac{b}{c}\\) \\(AN ASIDE\\)\n",
         # Jekyll and Hugo
         "{% highlight ruby linenos %}\ndef one\n\n  two\nend\n{% endhighlight %}\n\nTEXT\n",
         "{%- comment -%}\none\n\ntwo\n{%- endcomment -%}\n",
+        "{% mermaid %}\na --> b\n{% endmermaid %}\n\n{::comment}\none\n\ntwo\n{:/}\n\nTEXT\n",
+        "| A TABLE | WITHOUT A HEAD |\n| KEEPS | ITS ROWS |\n",
+        "**STATE:** READY\n**PRICE**: FREE\n",
+        "A LIST\n    - OF ITEMS\n    - THAT IS INDENTED\n",
         "{{< highlight go >}}\nthree\n{{< /highlight >}}\n",
         '{% include figure.html\n   caption="a dog" %}\n\n[READ]({% link a b.md %}) [THIS][b]\n{: .note }\n',
         "| {{ a | size }} CATS | TEXT |\n|-|-|\n\n[b]: {{ site.url }}/news\n",
         "<div>\nTEXT\n:::tip\nTEXT\n</div>\n",
     ],
 )
-def test_markdown_as_sites_write_it(page):
+@pytest.mark.parametrize("line_end", ["\n", " \n"])
+def test_markdown_as_sites_write_it(page, line_end):
+    page = re.sub(r"(?<=.)\n", line_end, page)
     source = re.sub(r"\b[A-Z]+\b|(?<=_)[A-Z]+", lambda word: word[0].lower(), page)
     assert translate_string(shouting(), source, "markdown") == (page, [])
 
@@ -134,7 +144,7 @@ def test_a_heading_does_not_become_a_table():
         "<script>a = '<p>stays</p>'</script><!-- <p>stays</p> -->TEXT",
         '<img alt=\'IT\' title="IT" data-title="stays"><link title=stays>',
         "{% if a > b %}HI {{ name|upper }}{% endif %} <?php echo 'stays' ?>",
-        "A&nbsp;B &amp; C",
+        "A&nbsp;B &amp; C &copy 2020",
         "<p>A <b>B <i>C</b> D</i> E</u> F",
         '<meta name="description" content="ABOUT"><meta property="og:title" content="US">',
         '<meta name="robots" content="stays">',
@@ -162,6 +172,8 @@ def test_html(page):
         ("<b>Note:</b> it is late", ["Note:", "it is late"]),
         ("<b>Ann</b> — a friend — came", ["<1>Ann</1> — a friend — came"]),
         ("It goes<br>on", ["It goes<1/>on"]),
+        ("<label>Name</label> <input> or mail <input type=radio> yes", ["Name", "or mail", "yes"]),
+        ("Read <a href=/docs/>this</a> now", ["Read <1>this</1> now"]),
     ],
 )
 def test_where_an_html_sentence_ends(page, sentences):

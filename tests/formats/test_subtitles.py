@@ -24,6 +24,9 @@ def srt(*texts, step=1):
         (srt("I saw", "- DR. WHO: you did.", "STOP: NOW."), ["I saw", "you did.", "STOP: NOW."]),
         (srt("♪ I saw ♪", "♪ the sea ♪"), ["I saw", "the sea"]),
         (srt("{\\an8}<i>I saw</i>", "<i>you.</i>"), ["I saw you."]),
+        (srt("I saw", "- [man] I told\nyou so."), ["I saw", "man<1/> I told you so."]),
+        (srt("<i>ANN: (sighs)</i>", "and left."), ["sighs", "and left."]),
+        (srt("I saw Dr.", "Jones there."), ["I saw Dr. Jones there."]),
         (srt("1984", "Yes."), ["Yes."]),
         (srt("Go.", "PARIS, 1942", "Open it."), ["Go.", "PARIS, 1942", "Open it."]),
         (srt("Go.", "Three years later", "I am here."), ["Go.", "Three years later", "I am here."]),
@@ -36,7 +39,7 @@ def srt(*texts, step=1):
         (srt("one\ntwo\nthree", "two\nthree\nfour"), ["one", "two", "three", "four"]),
         (srt("we go", "we go home"), ["we go", "we go home"]),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_lines_are_gathered_into_sentences(file, sentences):
     translator = shouting()

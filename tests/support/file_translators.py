@@ -127,3 +127,28 @@ def through_file(translator, path, content=None, **options):
     output = io.BytesIO()
     warnings = translate_file(translator, path, output, **options)
     return output.getvalue(), warnings
+
+
+def in_one_batch(translator, paths, **options):
+    """What `through_file` gives for each file, but a real translator is called only once for them all."""
+    segments = []
+
+    def note_down(batch):
+        segments.extend(batch)
+        return identity().details(batch)
+
+    for path in paths:
+        through_file(
+            SimpleNamespace(details=note_down, language_tags=translator.language_tags), path, **options
+        )
+    results = zip(segments, translator.details(segments, align=False), strict=True)
+
+    def answer(segment):
+        first, result = next(results)
+        assert str(first) == str(segment)
+        spans = dict(zip(first.spans, segment.spans, strict=True))  # the file has been parsed anew
+        pieces = [spans.get(piece, piece) for piece in result.segment.pieces()]
+        return SimpleNamespace(segment=Segment.of(pieces), warnings=result.warnings)
+
+    replay = SimpleNamespace(details=lambda batch: map(answer, batch), language_tags=translator.language_tags)
+    return [through_file(replay, path, **options) for path in paths]
