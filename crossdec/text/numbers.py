@@ -253,7 +253,8 @@ def _accepted(
     source: str, output: str, name: str, languages: Languages
 ) -> tuple[re.Pattern[str], list[list[str]]]:
     """A pattern for a literal with a group for each numeral, and each one's right spellings, best first."""
-    text = western_digits(source)
+    is_kept = source.startswith(output)  # as the source spells it, but for the ending of "3rd" or "the 90s"
+    text = western_digits(output if is_kept else source)
     parts = LITERAL.fullmatch(text)
     if not parts or not parts["number"]:
         exact = re.escape(plain(text)).replace(r"\ ", r"\s")
@@ -263,7 +264,7 @@ def _accepted(
     for numeral, join in zip(JOIN.split(parts["digits"]), [*JOIN.findall(parts["digits"]), ""], strict=True):
         point = "(?<![a-zA-Z])0?[.,٫]" if numeral[0] == "." else ""
         number += f"({point}{SEPARATORS.join(DIGIT.findall(numeral))})" + (join and JOINS.get(join, ANY_JOIN))
-        accepted.append([numeral] if source.startswith(output) else [])  # the span kept the source's spelling
+        accepted.append([numeral] if is_kept else [])
         if name == NUMBER and not parts["clock"]:
             accepted[-1] += _spellings(numeral, languages, may_group=bool(parts["currency"] or parts["unit"]))
     sign = SIGNS.get(parts["sign"], r"[\-−–]")

@@ -54,7 +54,7 @@ class Attention:
         weights = writes.T @ self._weights @ reads / np.maximum(writes.sum(axis=0), 1)[:, None]
         # Heads rest on a few source words when they have nothing to look for, which says little.
         weights /= np.sqrt(np.maximum(weights.sum(axis=0), 1))
-        left, right = _unrepeated(source), _unrepeated(target)
+        left, right = _unique_words(source), _unique_words(target)
         for word in left.keys() & right.keys():
             weights[right[word], left[word]] += SAME_SPELLING
         return weights
@@ -114,7 +114,7 @@ def _membership(spelled: list[str], belongs: np.ndarray, words: list[str]) -> np
     return np.minimum(belongs @ same, 1)
 
 
-def _unrepeated(words: list[str]) -> dict[str, int]:
+def _unique_words(words: list[str]) -> dict[str, int]:
     """The place of each word that occurs once. Not of short ones: two languages' "on" is seldom one word."""
     folded = [fold(word) for word in words]
     counts = Counter(folded)

@@ -6,6 +6,8 @@ import os
 import queue
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from crossdec.direction import Direction, taught_pairs
@@ -20,7 +22,7 @@ from crossdec.translation.attempts import Searcher
 from crossdec.translation.checks import excerpt
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 from crossdec.translation.results import SegmentTranslation, Translation
-from crossdec.translation.texts import TextTranslator
+from crossdec.translation.texts import Choices, TextTranslator
 
 if TYPE_CHECKING:
     from transformers import PreTrainedModel, PreTrainedTokenizerBase
@@ -36,6 +38,7 @@ Text = TypeVar("Text", bound=str | Segment)
 WINDOW_LINES = 4096
 WINDOW_CHARACTERS = 400_000
 PATIENCE = 0.01  # seconds that a window waits for its next line
+SHARES, MIN_SHARE = 4, 100  # the most parts that a window is translated in, and the fewest texts in one
 
 
 class Translator:
@@ -179,9 +182,27 @@ class Translator:
     def _run(self, texts: Iterable[str | Segment], options: SearchOptions) -> Iterator[list[Translation]]:
         for window in windows(texts):
             segments = [Segment.of([text]) if isinstance(text, str) else text for text in window]
-            for text, choices in zip(window, self._texts.translate(segments, options), strict=True):
+            for text, choices in zip(window, self._translate_window(segments, options), strict=True):
                 plain = (Translation(one.text, one.score, one.alignment, one.warnings) for one in choices)
                 yield list(plain if isinstance(text, str) else choices)
+
+    def _translate_window(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
+        """Translate a large window in shares, two at a time and the longest texts first.
+
+        Checks and retries use one core, so meanwhile the other share's search keeps the rest busy.
+        """
+        count = min(SHARES, len(texts) // MIN_SHARE)
+        if count < 2:
+            return self._texts.translate(texts, options)
+        order = sorted(range(len(texts)), key=lambda row: -len(texts[row].text))
+        shares = [order[len(order) * at // count : len(order) * (at + 1) // count] for at in range(count)]
+        pool = ThreadPoolExecutor(2, "crossdec")
+        try:
+            found = pool.map(lambda rows: self._texts.translate([texts[r] for r in rows], options), shares)
+            by_row = dict(zip(order, chain.from_iterable(found), strict=True))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the shares
+        return [by_row[row] for row in range(len(texts))]
 
 
 def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_lang: str | None) -> Direction:
@@ -192,9 +213,9 @@ def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_l
             "This is a text2text model, which has no languages; leave out `source_lang` and `target_lang`."
         )
     tags = list(config.language_token_ids)
-    source = _own_code(source_lang, [source for source, _ in pairs if source] or tags)
+    source = _matching_code(source_lang, [source for source, _ in pairs if source] or tags)
     targets = [target for taught, target in pairs if target and (not taught or source in (None, taught))]
-    target = _own_code(target_lang, targets or tags)
+    target = _matching_code(target_lang, targets or tags)
     if config.name_or_path in STARTERS.values() and not (targets and target in (None, *targets)):
         taught = ", ".join("→".join(pair) for pair in pairs)
         raise InputError(
@@ -209,7 +230,7 @@ def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_l
     return direction
 
 
-def _own_code(wanted: str | None, codes: list[str]) -> str | None:
+def _matching_code(wanted: str | None, codes: list[str]) -> str | None:
     return (find_language(wanted, codes) or wanted) if wanted else None
 
 
