@@ -26,6 +26,15 @@ WORD_CHARACTER = regex.compile(r"\w")
 WIDE_CHARACTER = regex.compile(WIDE)
 SPACED_WORD = regex.compile(SPACED, regex.V1)
 ENTITY = re.compile(r"&(?:[a-zA-Z]\w{1,30}|#\d{1,7}|#[xX][\da-fA-F]{1,6});")
+PRONOUN = r"(?i:s?he|hi[ms]|hers?|(?:him|her)self)\b"
+COUNT = r"(?i:one|two|three|four|five|six|seven|eight|nine|ten)\b"
+# What only spells a word, and need not come out: an entity, the escape of "can\'t", the gender mark of
+# "Lehrer*innen", and the signs in "his/her" and "one-two-three".
+SPELLING = regex.compile(
+    rf"{ENTITY.pattern}|\\(?<=\p{{L}}.)(?='\p{{L}})|(?:\*(?=in\b)|[*:](?=innen))(?<=\b\p{{Lu}}\p{{Ll}}+.)"
+    rf"|/(?<=\b{PRONOUN}/)(?={PRONOUN})|-(?<=\b{COUNT}-)(?={COUNT}-{COUNT}|(?<={COUNT}-{COUNT}-){COUNT})"
+)
+READINGS = {"\\": "", "*": "", ":": "", "/": " or ", "-": ", "}
 
 PLAIN_CHARACTERS = str.maketrans(
     {
@@ -59,19 +68,25 @@ OPEN_ENDING = re.compile(r"(?:\.\.\.|[:;,])$")
 
 
 def plain(text: str) -> str:
-    """The text with straight quotes, ordinary spaces, and no ligatures or invisible characters."""
+    """Return the text with straight quotes, ordinary spaces, and no ligatures or invisible characters."""
     if text.isascii():
         return text
     text = ZERO_WIDTH.sub("", unicodedata.normalize("NFC", text).translate(PLAIN_CHARACTERS))
     return text if NEEDS_CURLY_QUOTES.search(text) else text.replace("“", '"').replace("”", '"')
 
 
-def without_entities(text: str) -> str:
-    return ENTITY.sub(lambda match: html.unescape(match[0]), text)
+def spelled_out(text: str) -> str:
+    """Return the text in plain typography, with what each piece of SPELLING stands for."""
+    return plain(SPELLING.sub(lambda match: READINGS.get(match[0], html.unescape(match[0])), text))
+
+
+def scripts_of(text: str) -> set[str]:
+    """Return the names of the scripts that the text's letters and combining marks belong to."""
+    return {unicodedata.name(letter, "?").split()[0] for letter in set(regex.findall(r"[\p{L}\p{M}]", text))}
 
 
 def fold(atom: str) -> str:
-    """The form in which words are compared."""
+    """Return the form in which words are compared."""
     return " " if atom.isspace() else plain(atom).casefold()
 
 
@@ -85,13 +100,11 @@ class Case(Enum):
 
 
 def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
-    """The text as an ordinary sentence, and the case that it had. Names keep their capitals."""
+    """Return the text as an ordinary sentence, and the case that it had. Names keep their capitals."""
     if CAPITALS.fullmatch(text):
-        calm = _respelled(text, lambda word: [word.lower(), word.capitalize(), word], cost)
-        letters = sum(map(str.isalpha, text))
-        return (
-            (calm, Case.CAPITALS) if letters >= MIN_SHOUTED or cost(calm) < cost(text) else (text, Case.PLAIN)
-        )
+        calm = _in_cheapest(text, lambda word: [word.lower(), word.capitalize(), word], cost)
+        is_shouted = sum(map(str.isalpha, text)) >= MIN_SHOUTED or cost(calm) < cost(text)
+        return (calm, Case.CAPITALS) if is_shouted else (text, Case.PLAIN)
     if any(match[0] not in SMALL_WORDS for match in STARTS_WORD.finditer(text)):
         return text, Case.PLAIN
 
@@ -99,7 +112,7 @@ def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
     common = [word for word in rest if word.istitle() and _is_common(word, cost)]
     if first.islower() or len(common) < 1 + text.rstrip().endswith("."):
         return text, Case.PLAIN  # names, as in "Tom and Mary"
-    calm = _respelled(
+    calm = _in_cheapest(
         text, lambda word: [word.lower(), word] if word[1:] == word[1:].lower() else [word], cost
     )
     small = [word for word in rest if word.lower() in SMALL_WORDS]
@@ -107,17 +120,18 @@ def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
 
 
 def missing_stop(text: str) -> str:
-    """The full stop that would make the text a sentence, if it lacks one and its script has one."""
+    """Return the full stop that would make the text a sentence, if it lacks one and its script has one."""
     if PUNCTUATED.match(text):
         return ""
     return "。" if WIDE_CHARACTER.search(text) else "." if CASED.search(text) else ""
 
 
 def in_form_of(source: str, translation: str, case: Case, cost: Cost) -> str:
-    """The translation with its source's case, first letter, final punctuation and typography."""
-    source = without_entities(source)
-    text = _starting_like(source, _ending_like(plain(source), translation), cost)
-    return _styled_like(source, _in_case(text, case, source))
+    """Return the translation with its source's case, first letter, final punctuation and typography."""
+    words = spelled_out(source)
+    text = _starting_like(words, _ending_like(words, translation), cost)
+    # A curly apostrophe needs no escape.
+    return _styled_like(html.unescape(source).replace("\\'", "’"), _in_case(text, case, words))
 
 
 def _in_case(text: str, case: Case, source: str) -> str:
@@ -164,12 +178,12 @@ def _styled_like(source: str, translation: str) -> str:
 
 
 def _is_common(word: str, cost: Cost) -> bool:
-    """Whether the model knows the word better in small letters, which it would not if it were a name."""
+    """Return whether the model knows the word better in small letters, which shows that it is no name."""
     return len(word) > 1 and cost(word.lower()) <= max(1, cost(word) - 1)
 
 
-def _respelled(text: str, spellings: Callable[[str], list[str]], cost: Cost) -> str:
-    """Each word in its cheapest spelling, the earlier one winning a tie, and the first with a capital."""
+def _in_cheapest(text: str, spellings: Callable[[str], list[str]], cost: Cost) -> str:
+    """Respell each word in the way that takes the fewest tokens, and capitalise the first word."""
     first = LETTERS.search(text)
     assert first is not None
 

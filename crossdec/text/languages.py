@@ -29,7 +29,7 @@ MODIFIERS = {
 
 
 def find_language(wanted: str, offered: Iterable[str]) -> str | None:
-    """The one of `offered` that means `wanted`, or None. Raises ValueError if several do equally."""
+    """Return the one of `offered` that means `wanted`, or None. Raises ValueError if several do equally."""
     distances = {label: d for label in offered if (d := _distance(wanted, label)) is not None}
     least = min(distances.values(), default=None)
     closest = [label for label, distance in distances.items() if distance == least]
@@ -42,19 +42,19 @@ def find_language(wanted: str, offered: Iterable[str]) -> str | None:
 
 
 def base_language(code: str) -> str | None:
-    """The bare language code: `fr` for `fra_Latn`, `fr-CA` or `French`. None if there is no such language."""
+    """Return the bare code, such as `fr` for `fra_Latn` or `French`. None if it names no language."""
     language = parse_language(code)
     return language.language if language else None
 
 
 def is_variety(code: str, language: str) -> bool:
-    """Whether `code` is `language` or one of its kinds, as `pt-BR` is of `pt` and `nno` of `no`."""
+    """Return whether `code` is `language` or one of its kinds, as `pt-BR` is of `pt` and `nno` of `no`."""
     base = base_language(code)
     return base is not None and base_language(language) in (base, MACROLANGUAGES.get(base, base))
 
 
 def language_tag(named: str | None, own: str | None = None) -> str | None:
-    """The BCP 47 tag of a code or a name, such as `fr-CA` or `sr-Latn`.
+    """Return the BCP 47 tag of a code or a name, such as `fr-CA` or `sr-Latn`.
 
     If it names no region, script or variant, those of the model's `own` code apply.
     A label that names no language is returned as it is.
@@ -62,14 +62,13 @@ def language_tag(named: str | None, own: str | None = None) -> str | None:
     language, own_language = parse_language(named or own or ""), parse_language(own or "")
     if language is None:
         return named or own
-    is_bare = language == Language.make(language.language)
-    return (
-        (own_language.update(language) if own_language and is_bare else language).simplify_script().to_tag()
-    )
+    if own_language and language == Language.make(language.language):
+        language = own_language.update(language)
+    return language.simplify_script().to_tag()
 
 
 def posix_locale(tag: str) -> str:
-    """A tag as gettext spells it: `fr_CA`, `sr_RS@latin`, `ca@valencia`."""
+    """Return a tag as gettext spells it: `fr_CA`, `sr_RS@latin`, `ca@valencia`."""
     language = Language.get(tag)
     subtags = "-".join(filter(None, [language.script, *(language.variants or ())]))
     modifier = next((name for name, own in MODIFIERS.items() if own == subtags), None)
@@ -79,28 +78,28 @@ def posix_locale(tag: str) -> str:
 
 
 def implies(code: str, tag: str) -> bool:
-    """Whether `code` says all that `tag` does: `zh_CN` implies `zh-Hans`, but `fr` does not imply `fr-CA`."""
+    """Return whether `code` says all that `tag` does: `zh_CN` implies `zh-Hans`, but `fr` not `fr-CA`."""
     language, wanted = parse_language(code), parse_language(tag)
     return bool(language and wanted and (likely := language.maximize()) == likely.update(wanted))
 
 
-def are_different(code: str, other: str) -> bool:
-    """Whether two codes surely name different languages, or different scripts of one."""
-    ours, theirs = parse_language(code), parse_language(other)
+def are_different(code: str | None, other: str | None) -> bool:
+    """Return whether two codes surely name different languages, or different scripts of one."""
+    ours, theirs = parse_language(code or ""), parse_language(other or "")
     if ours is None or theirs is None:
         return False
     return ours.language != theirs.language or len({_script(ours), _script(theirs)} - {None}) > 1
 
 
 def language_name(code: str) -> str:
-    """The English name, or the code itself if it names no language."""
+    """Return the English name, or the code itself if it names no language."""
     language = parse_language(code)
     return language.display_name("en") if language else code
 
 
 @lru_cache(maxsize=1024)
 def parse_language(label: str) -> Language | None:
-    """A code or a name as language, script, region and variants. Codes go first: `EN` is a name too."""
+    """Parse a code or a name into language, script, region and variants. Codes are tried first."""
     if len(label) > MAX_LABEL:
         return None
     language = _from_code(OPUS_CODES.get(label, label).strip()) or _from_name(label.strip())
@@ -144,12 +143,10 @@ def _look_up(name: str) -> Language | None:
 
 
 @lru_cache(maxsize=1024)
-def _distance(wanted: str, label: str) -> int | None:
-    """How loosely `label` means `wanted`: 0 for the same spelling, None for another language or variant."""
-    if label == wanted:
-        return 0
+def _distance(wanted: str, label: str) -> tuple[bool, ...] | None:
+    """Return how `label` differs from `wanted`, the weightiest way first. None if it means something else."""
     if label.strip().casefold().replace("_", "-") == wanted.strip().casefold().replace("_", "-"):
-        return 1
+        return False, label != wanted
     ours, theirs = parse_language(wanted), parse_language(label)
     if ours is None or theirs is None:
         return None
@@ -160,17 +157,10 @@ def _distance(wanted: str, label: str) -> int | None:
     our_script, their_script = _script(ours), _script(theirs)
     if our_script and their_script and our_script != their_script:
         return None
-    if ours == theirs:
-        return 2
-    # The language counts for more than the region, and the region for more than the script.
-    return (
-        3
-        + 4 * (ours.language != theirs.language)
-        + 2 * ((ours.territory, ours.variants) != (theirs.territory, theirs.variants))
-        + (our_script != their_script)
-    )
+    is_other_region = (ours.territory, ours.variants) != (theirs.territory, theirs.variants)
+    return True, ours.language != theirs.language, is_other_region, our_script != their_script, ours != theirs
 
 
 def _script(language: Language) -> str | None:
-    """The script that is named, or that the region implies: `zh-TW` is written in Hant."""
+    """Return the script that is named, or that the region implies: `zh-TW` is written in Hant."""
     return language.maximize().script if language.territory else language.script

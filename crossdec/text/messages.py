@@ -13,20 +13,21 @@ from crossdec.text.segment import HOLE, Found, Kind, Segment
 
 NUMBERED = re.compile(r"(?<!\{)\{\d+\s*[,}]")  # an argument of Java's MessageFormat
 ARGUMENT = re.compile(r"(?<!\{)\{\s*\w+\s*[,}]")
+CHOICE = regex.compile(r"[-\d.∞]++\s*[#<≤]((?:[^|{}]|(\{(?:[^{}]|(?2))*+\}))*+)")  # a limit and its branch
 
 MAX_LABEL_CHARACTERS = 300
 MAX_LABEL_WORDS = 8
 # Before a capitalised word an accelerator's marker is certain. Elsewhere it may be "rock&roll" or "_private".
 MARKER = regex.compile(
     r"(?<![\w&*])(?P<certain>&amp;|&(?!\w+;)|_)(?=\p{Lu}(?![\w]*_))"
-    r"|(?<![\w&*])(?:&amp;|&(?!\w+;)|_)(?=\p{Ll})"
+    r"|(?<![\w&*])(?:&amp;|&(?!\w+;)|(?!^)_)(?=\p{Ll})"
     r"|(?<=\p{L})(?:&amp;|&(?!\w+;))(?=\p{Ll})|(?<=\b\p{Lu}\p{Ll}*)_(?=\p{Ll}+\b)"
 )
 KEY = regex.compile(rf"[\p{{L}}&&{SPACED}]", regex.V1)
 
 
 def message_parts(message: Segment, is_shared: Callable[..., bool]) -> list[Segment]:
-    """An ICU message as its syntax, which is hidden, and its branches, in turn.
+    """Split an ICU or a Java message into its syntax, which is hidden, and its branches, in turn.
 
     `one {One file}` shows no count, so it becomes `=1` if the target language also uses `one` for 0 or 21.
     `is_shared` says so, and `has_zero` tells it whether 0 has a branch of its own.
@@ -55,22 +56,26 @@ def message_parts(message: Segment, is_shared: Callable[..., bool]) -> list[Segm
 
 
 def arguments(text: str) -> set[str]:
-    """The names of the arguments of a text that holds ICU messages, at any depth."""
+    """Return the names of the arguments of a text that holds ICU messages, at any depth."""
     branches = {start - 1 for selector in SELECTOR.finditer(text) for start, _ in _branches(text, selector)}
     found = re.finditer(r"\{\s*(\w+)\s*(?=[,}])", text)  # one word in braces may also be a branch
     return {argument[1] for argument in found if argument.start() not in branches}
 
 
 def _branches(text: str, selector: re.Match[str]) -> Iterator[tuple[int, int]]:
-    """Where the text of each branch starts and ends, in the message that starts with `selector`."""
+    """Yield where the text of each branch starts and ends, in the message that starts with `selector`."""
     closing, end = closing_braces(text), selector.end()
+    if selector[2] == "choice":  # Java's: {0,choice,0#no files|1<{0} files}
+        found = CHOICE.finditer(text, end, closing.get(selector.start(), 0))
+        yield from (match.span(1) for match in found)
+        return
     while (start := text.find("{", end, closing.get(selector.start(), 0))) in closing:
         end = closing[start]
         yield start + 1, end
 
 
 def without_quoting(translation: Segment, source: Segment, before: str = "{") -> Segment:
-    """The translation with `’` for each straight apostrophe that a program would take to open a quotation.
+    """Replace each straight apostrophe that a program would take to open a quotation with `’`.
 
     Java's MessageFormat takes any so, which hides the name in `L'utilisateur {0}`. ICU takes one that stands
     directly `before` its syntax, as in `d'{name}`, and a span counts as `<`. One that the source has stays.
@@ -93,7 +98,7 @@ class Accelerator(NamedTuple):
 
 
 def take_accelerator(label: Segment, patterns: Patterns = ()) -> tuple[Segment, Accelerator | None]:
-    """The segment without its accelerator's marker, and that accelerator if it has one."""
+    """Return the segment without its accelerator's marker, and that accelerator if it has one."""
     text = label.text
     if len(text) > MAX_LABEL_CHARACTERS or not ("&" in text or "_" in text):
         return label, None
@@ -111,7 +116,7 @@ def take_accelerator(label: Segment, patterns: Patterns = ()) -> tuple[Segment, 
 
 
 def place_accelerator(translation: Segment, accelerator: Accelerator) -> tuple[int, str]:
-    """Where to insert what. The key stays the same if the translation has that letter."""
+    """Return the offset and the marker to insert. The key is kept if the translation has its letter."""
     prose = _prose(translation.text)
     keys = [match.start() for match in KEY.finditer(prose)]
     keys = [at for at in keys if prose[at].isascii()] or keys
@@ -123,6 +128,6 @@ def place_accelerator(translation: Segment, accelerator: Accelerator) -> tuple[i
 
 
 def _prose(text: str) -> str:
-    """The text with a null character for each one that is not prose."""
+    """Return the text with a null character for each one that is not prose."""
     protected = protect(text)
     return protected.fill("\0" * len(span.text) for span in protected.spans)

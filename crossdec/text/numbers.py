@@ -42,7 +42,7 @@ SCALE = r"(?:m|bn|k|[KMB])\b|(?= (?i:[mb]illi|trilli|thousand|bn\b))"
 # "The 80s" and "1980s" are decades, but "30s" alone is seconds.
 DECADE = r"(?<=\d{3}0|(?:['’]|\b(?i:the|h[ie][sr]|their|my|y?our|early|mid|late|and|or)[ \-])\d0)"
 QUANTITY = (
-    r"(?P<sign>(?<![^\s(\[=])[\-−–+±](?=\p{Sc}?\.?\d))?(?P<currency>\p{Sc})?"
+    r"(?P<sign>(?<![^\s(\[=])[\-−–+±](?=\p{Sc}?\.?\d))?(?:(?P<currency>\p{Sc})|(?P<unit>%))?"
     rf"(?P<digits>(?:(?<![\w.])\.(?=\d))?{NUMERAL.pattern}(?:{JOIN.pattern}{NUMERAL.pattern})*+)"
     rf"(?:(?(currency)(?P<scale>{SCALE})|(?!))|(?P<ending>(?:st|nd|rd|th|{DECADE}s)\b)"
     rf"|{SPACE}?(?:(?P<clock>(?i:[ap]m\b|[ap]\.m\b(?:\.(?=.))?))|(?P<currency>\p{{Sc}})(?!\d)"
@@ -123,7 +123,7 @@ class Value(NamedTuple):
 
 @lru_cache(maxsize=256)
 def locale_of(language: str) -> "Locale | None":
-    """Unicode's data for a language and its region, if there is any."""
+    """Return Unicode's data for a language and its region, if there is any."""
     from babel import Locale, UnknownLocaleError  # it takes a while to import, and few sentences need it
 
     if parsed := parse_language(language):
@@ -135,7 +135,7 @@ def locale_of(language: str) -> "Locale | None":
 
 @lru_cache(maxsize=256)
 def notation(language: str) -> Notation | None:
-    """How the language writes a number. None if that is not known."""
+    """Return how the language writes a number. None if that is not known."""
     if not (locale := locale_of(language)):
         return None
     symbols = locale.number_symbols["latn"]
@@ -143,12 +143,12 @@ def notation(language: str) -> Notation | None:
 
 
 def groups_with_stops(language: str) -> bool:
-    """Whether the language sets thousands apart with a full stop, as German does."""
+    """Return whether the language sets thousands apart with a full stop, as German does."""
     return (marks := notation(language)) is not None and marks.group == "."
 
 
 def currency_pattern(sign: str, language: str) -> str:
-    """A pattern for a currency's sign, and for the stems of its name in this language."""
+    """Return a pattern for a currency's sign, and for the stems of its name in this language."""
     locale = locale_of(language) or locale_of("en")
     name = locale.currencies.get(CURRENCIES.get(sign), "") if locale else ""
     stems = [word[:4] for word in re.findall(r"\w{4,}|[^\0-\u2fff]+", name)]
@@ -160,7 +160,7 @@ def western_digits(text: str) -> str:
 
 
 def read(numeral: str, decimal: str) -> Value | None:
-    """What a reader with this decimal mark takes the numeral for. Any other mark must set thousands apart."""
+    """Parse a numeral that has this decimal mark. None unless all other marks separate thousands."""
     text = plain(western_digits(numeral)).replace("٫", decimal)
     if len(text) > MAX_NUMERAL or IP_ADDRESS.fullmatch(text):
         return None
@@ -173,7 +173,7 @@ def read(numeral: str, decimal: str) -> Value | None:
 
 
 def value_of(numeral: str, language: str) -> Value | None:
-    """The value by the language's decimal mark, or else by the other. A version or a date has none."""
+    """Return the value by the language's decimal mark, or else by the other. A version or a date has none."""
     return read(numeral, _decimal(language)) or read(numeral, ".") or read(numeral, ",")
 
 
@@ -182,7 +182,7 @@ def _decimal(language: str) -> str:
 
 
 def _spellings(numeral: str, languages: Languages, *, may_group: bool = False) -> list[str]:
-    """The right ways to write a numeral of the source in the target language, the best first."""
+    """Return the right ways to write a numeral of the source in the target language, the best first."""
     value, marks = value_of(numeral, languages[0]), notation(languages[1])
     if value is None:
         return [numeral]
@@ -193,7 +193,7 @@ def _spellings(numeral: str, languages: Languages, *, may_group: bool = False) -
 
 
 def hide_literals(sentence: Segment, languages: Languages) -> Segment:
-    """The sentence with a span for each number and code. A number's output is in the target's notation."""
+    """Make a span of each number and code. A number's output is in the target's notation."""
     if not DIGIT.search(sentence.text):
         return sentence
     return sentence.hide(_literal(match, languages) for match in LITERAL.finditer(sentence.text))
@@ -219,7 +219,7 @@ def _literal(match: regex.Match[str], languages: Languages) -> Found:
 
 
 def _may_be_label(numeral: str, languages: Languages) -> bool:
-    """Whether it may be a version, a time or a phone number, and would keep its value if left as it is."""
+    """Return whether it may be a version, a time or a phone number, and is not misread if it stays."""
     value, own = value_of(numeral, languages[0]), read(numeral, _decimal(languages[0]))
     # A French reader takes no full stop for a thousands mark.
     is_readable = "." not in numeral or _decimal(languages[1]) == "." or groups_with_stops(languages[1])
@@ -252,7 +252,7 @@ def _comparable(numeral: str) -> str:
 def _accepted(
     source: str, output: str, name: str, languages: Languages
 ) -> tuple[re.Pattern[str], list[list[str]]]:
-    """A pattern for a literal with a group for each numeral, and each one's right spellings, best first."""
+    """Return a literal's pattern, with a group for each numeral, and each numeral's right spellings."""
     is_kept = source.startswith(output)  # as the source spells it, but for the ending of "3rd" or "the 90s"
     text = western_digits(output if is_kept else source)
     parts = LITERAL.fullmatch(text)
@@ -273,7 +273,7 @@ def _accepted(
 
 
 def _with_unit(number: str, parts: regex.Match[str], language: str) -> str:
-    """The pattern for a number, extended by its clock, unit or currency."""
+    """Return the pattern for a number, extended by its clock, unit or currency."""
     if parts["clock"]:
         evening = r"\s?(?i:p\.?\s?m\b)"
         return number + (evening if parts["clock"][0] in "pP" else f"(?!{evening})")
@@ -297,14 +297,13 @@ def find_rescaled(span: Span, after: str, translation: str, languages: Languages
         digits = {re.sub(r"\D", "", western_digits(text)).strip("0") for text in (span.text, stray[0])}
         units = [(after, translation[stray.end() :]), (translation[stray.end() :], after)]
         is_myriads = any(MILLIONS.match(one) and MYRIADS.match(other) for one, other in units)
-        if len(digits) == 1 and (
-            is_myriads or stray[0] in in_full(span.text + after, translation, languages)
-        ):
+        is_rescaled = is_myriads or stray[0] in in_full(span.text + after, translation, languages)
+        if len(digits) == 1 and is_rescaled:
             yield *stray.span(), stray[0]
 
 
 def in_full(source: str, translation: str, languages: Languages) -> dict[str, str]:
-    """From each numeral that has a scale written out, as "14 000" for "14 thousand", to the source's."""
+    """Map each numeral that writes out a scale, as "14 000" does "14 thousand", to the source's numeral."""
     wanted = {}
     for numeral, word in re.findall(rf"(?<![\d.,])({NUMERAL.pattern}) ({'|'.join(ZEROS)})\b", source):
         if (value := value_of(numeral, languages[0])) and len(value.fraction) <= ZEROS[word]:
@@ -329,14 +328,13 @@ def find_misspelled(span: Span, source: str, translation: str, languages: Langua
     is_scaled = MILLIONS.search(source) and not MILLIONS.search(translation)
     if strays and not is_scaled and not MILLIONS.match(translation, strays[0].end()):
         start, end = strays[0].span()
-        for first, last, text in find_literal(
-            span, translation[:start] + right + translation[end:], languages
-        ):
+        mended = translation[:start] + right + translation[end:]
+        for first, last, text in find_literal(span, mended, languages):
             yield first, last + end - start - len(right), text
 
 
 def is_in_words(numeral: str, source: str, languages: Languages) -> bool:
-    """Whether the source has this numeral of its translation in words, as "nineteenth" for "19e"."""
+    """Return whether the source has this numeral of its translation in words, as "nineteenth" for "19e"."""
     value = value_of(numeral, languages[1])
     if value is None or value.fraction or len(value.whole) > MAX_SPELLED:
         return False
@@ -348,7 +346,7 @@ def is_in_words(numeral: str, source: str, languages: Languages) -> bool:
 
 
 def has_number_words(source: str, language: str) -> bool:
-    """Whether a word of it starts like a number other than one. True if the language's are not known."""
+    """Return whether it has a word for a number above one. True if the language's words are not known."""
     words = sorted(_last_words(language, 10**9) - _last_words(language, 1))  # "one" is also an article
     if base_language(language or "en") == "en":
         return _has_words(rf"(?:{'|'.join(words)}|half|quarter)s?\b", source, language)
@@ -365,13 +363,13 @@ def _has_words(pattern: str, source: str, language: str) -> bool:
 
 @lru_cache(maxsize=64)
 def _last_words(language: str, most: int) -> set[str]:
-    """The words in which the numbers up to `most` end."""
+    """Return the words in which the numbers up to `most` end."""
     numbers = [n for n in (*range(1, 101), 10**3, 10**6, 10**9) if n <= most]
     return {form[-1] for n in numbers for form in _in_words(n, language)}
 
 
 def _in_words(number: int, language: str) -> list[list[str]]:
-    """The words of the number as a cardinal, an ordinal and a year, in each gender and case."""
+    """Return the words of the number as a cardinal, an ordinal and a year, in each gender and case."""
     engine, forms = _speller(language), []
     for name, rules in engine.rulesets.items():
         with suppress(RbnfError):

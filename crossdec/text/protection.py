@@ -13,13 +13,13 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 
 import regex
 
 from crossdec.errors import InputError
-from crossdec.text.form import ATOM, ENTITY, INVISIBLE, LETTER, SMALL_WORDS, UNSPACED, fold, plain
+from crossdec.text.form import ATOM, ENTITY, INVISIBLE, LETTER, SMALL_WORDS, SPELLING, UNSPACED, fold, plain
 from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
 
 logger = logging.getLogger(__name__)
@@ -41,18 +41,21 @@ GOES_ON = rf"""="[^"\n]{{0,200}}"|{IN_RUN}|\({IN_RUN}*+\)|\[{IN_RUN}*+\]"""
 # Chinese puts no space after a link, so its characters count only at the start of a path's part or a value.
 IN_LINK = rf"(?=[{UNSPACED}])(?<=://\S{{1,200}}[/=#{SYMBOL}])[{UNSPACED}]++"
 
+# Words that start a sentence, which tell "so.But" from "fmt.Print".
+OPENER = r"(?:Th(?:e|is|at|ese|ere|ey)|It|We|You|He|She|I[fn]?|But|And|Please|Use|Click|Try)[ ,'’]"
 # A run is prose if it is made of these alone.
 PROSE = [
     r"\b\p{L}(?:\.\p{L}\b)++|Ph\.D",  # an abbreviation
     rf"(?:(?!\p{{Ll}}{{2}}\p{{Lu}})[[\p{{L}}\p{{M}}\p{{Cf}}]--{APART}])++",  # a word, but not camelCase
-    rf"\((?:e?s|e?n|e)\)|{ENTITY.pattern}",  # more of a word: file(s), caf&eacute;
+    rf"\((?:e?s|e?n|e)\)|{SPELLING.pattern}",  # more of a word: file(s), caf&eacute;
     r"\d++(?:[.,:×]\d++)*+|[-−+±](?=\p{Sc}?\.?\d)|\.(?=\d)",  # a number
     r"(?!\$\d(?![.,]?\d|(?i:[mkb]n?\b| [mbt]r?illion)))\p{Sc}(?=\.?\d)",  # its currency; $1 is a variable
     rf"(?<=\d\s?)[%\p{{Sc}}](?![[\w(<{WORD}]--{APART}]|[-+.][\d.]*[a-z]\b)",  # its unit
     r"°|(?<=m)[²³]|(?<=\w)/(?=\w)",
     r"(?<=\d[.,]\d{3})\+(?!\S)",  # "1,200+ users", whose separator may have to change
     rf"[,']|\.{{3}}|\.(?![\w{WORD}])|[:;!?](?!\w)",  # punctuation, which no word follows directly
-    r"(?<=\p{Ll}\.)\.|(?<=\p{Ll})[:!?](?=\p{Lu}\p{Ll})",  # unless a space was forgotten
+    r"(?<=\p{Ll}\.)\.",  # unless it was doubled
+    rf"(?<=\p{{Ll}})(?:[:!?](?=\p{{Lu}}\p{{Ll}})|\.(?={OPENER}))",  # or a space was forgotten
     rf"""(?<=[\w.%')"”{WORD}{CLOSE}])-++|-++(?!\w)|(?<![^\n])-(?=\p{{Lu}})""",  # a hyphen, but no flag
     rf"[{WORD}{SYMBOL}]",
 ]
@@ -63,10 +66,14 @@ PROSE_AFTER = r"(?r)(?:'s)?(?:[.,:!?']|(?<!&#?\w+);)*+"
 
 ELEMENT_TEXT = r"(?:(?!</?(?P=tag)\b).)*+"
 NOT_TRANSLATED = r"""(?=\s[^<>]*(?:translate\s*=\s*["']?no\b|\bnotranslate\b))"""
+FIELD = r"(?:name|user|e?mail|address|date|time|link|url|count|title)"
 CODE = [
     # Placeholders that look like tags or hold spaces: %<name>s, <%= user name %>, %(user name)s
     r"(?P<WORD>(?<![\d%}])%[-+#\d.]{0,9}<\w++>[-+#\d.]*+[a-zA-Z]\b|[<\[]%[=#\-]?\s.{1,200}?%[>\]])",
     r"(?P<WORD>(?<!\d)[%$]\(\w++ [^()\n]{1,100}+\)(?:[-+#\d.]*+[a-z]\b)?)",
+    # Placeholders in square brackets, which otherwise hold prose: [[user name]], [name], but not [laughs]
+    rf"(?P<WORD>\[\[[^\[\]\n]{{1,100}}\]\]|(?<![\w\]])\[(?:[a-z]++ )?[a-z]*{FIELD}\](?![(\[]|.*\[/))",
+    r"""(?P<WORD>\[(?P<quote>['"])\w++(?P=quote)(?:, ?['"]\w++['"])*+\])""",  # a list of strings
     # An element that is kept with all that it holds
     rf"(?s)(?P<WORD><(?P<tag>\w++)(?:(?<=<(?i:code|kbd|samp|var|tt|pre|script|style))|{NOT_TRANSLATED})"
     rf"{ELEMENT_TEXT}(?:<(?P=tag){ELEMENT_TEXT}</(?P=tag)>{ELEMENT_TEXT})*+</(?P=tag)>)",
@@ -77,7 +84,7 @@ CODE = [
     # The counts before each plural form: {0} No books|[1,*] Some books
     r"(?P<BREAK>(?:\||^(?=.*\|[{\[]\d))(?:\{\d+\}|\[\d+,[\d*]+\]))",
 ]
-SELECTOR = re.compile(r"\{\s*(\w+)\s*,\s*(plural|selectordinal|select)\s*,")  # starts an ICU message
+SELECTOR = re.compile(r"\{\s*(\w+)\s*,\s*(plural|selectordinal|select|choice)\s*,")  # starts an ICU message
 
 TAG_NAME = r"(?P<name>[a-zA-Z][\w:.\-]*+|\d++(?=/?>))"
 ATTRIBUTES = r"""(?:\s(?:"[^"<]*"|'[^'<]*'|[^<>])*+)?"""
@@ -110,31 +117,35 @@ MARKUP = [
     rf"(?P<OPEN>\[[^\s\[\]]++\])(?=[\w{WORD}{OPEN}])[^\[\]\n]++(?<=\S)(?P<CLOSE>\[[^\s\[\]]++\])",
     # Markdown's links and emphasis
     rf"(?P<OPEN>!?\[)[^\[\]]*+(?P<CLOSE>\](?:{LINK_TARGET}))",
-    rf"(?P<OPEN>(?=[*_~])(?<!{IN_WORD})(?!__[a-z]++__\b)(?P<name>\*{{1,3}}+|_{{1,3}}+|~~))"
+    rf"(?P<OPEN>(?=[*_~=^])(?<!{IN_WORD})(?!__[a-z]++__\b)(?P<name>\*{{1,3}}+|_{{1,3}}+|~~|==|\^\^))"
     rf"(?=\S).{{1,500}}?(?<!\s|(?P=name))(?P<CLOSE>(?P=name))(?!{IN_WORD})",
     # A call with several arguments, and a name between colons: $t(cats, 2), :smile:
     r"(?P<WORD>(?:[$%@]|\b[a-z_])\w{0,60}+\((?=[^()]*[,=] )[^()\n]{1,200}\)|(?<!\w):[a-z][\w+\-]*+:(?!\w))",
     # A bar between cells or plural forms
     rf"(?P<BREAK>(?<!\S)\|++(?!\S)|\|(?<=(?<!\S):?\p{{L}}{{1,40}}[.!?]?\|)(?=[:{WORD}]|\p{{L}}++(?![^\s.!?])))",
+    # An arrow between the steps of a menu's path, which must keep their order: Tools ▸ Options
+    r"(?P<BREAK>[→▸](?<=\p{L} ?.)(?= ?\p{Lu}\p{L})|-?>(?<=\b\p{Lu}\p{Ll}+ -?>)(?= \p{Lu}\p{Ll}))",
     # A footnote, an accelerator as Chinese writes it, a required field, and the start of a literal block
     r"(?P<SYMBOL>\[(?:\^\w{1,30}|\d[\d,]{0,30})\]|\([&_][A-Z\d]\)|\*(?<=\b\p{Lu}\p{Ll}+\*)(?![^\s:.,])|::$)",
     r"(?m)(?P<SYMBOL>^#(?= \p{Lu})|^\([a-z]\)(?= ))",  # a heading's `#`, which is no count, and "(a)"
 ]
 # Most sentences have no markup, and need not wait for its patterns.
-HAS_MARKUP = re.compile(rf"[<`{{\[(*_~\\|:#]|[%$][sn]|(?:\$\d|{HOLE})[^\W\d]{{3}}")
+HAS_MARKUP = re.compile(rf"[<>→▸`{{\[(*_~\\|:#]|==|\^\^|[%$][sn]|(?:\$\d|{HOLE})[^\W\d]{{3}}")
 
 PICTOGRAPH = r"[[\p{So}\p{Extended_Pictographic}•‣†‡¶]--°][\ufe0e\ufe0f\p{Emoji_Modifier}\p{Cf}]*+"
 EMOJI = rf"(?P<SYMBOL>(?:{PICTOGRAPH}|[#*\d]\ufe0f?\u20e3)++)"
 # An entity, or a sign between words. The slash of "50 km/h" belongs to its number, and "R&D" is a name.
 SIGN = rf"{ENTITY.pattern}|(?:&(?!\p{{Lu}}\b)|/(?<!\d\s?\p{{L}}{{1,4}}/))(?<=\p{{L}}.)(?=\p{{L}})"
+PERCENT_FIRST = regex.compile(r"%\d[\d,\-%]*\d(?:'\p{L}+)?")  # but "%1" is more often a placeholder
 READABLE_SIGN = regex.compile(r"[!-~\p{Sm}\p{Sc}]{1,2}")
 
-# What is spelled like prose and is none: a date's pattern, and a path of more parts than "and/or".
+# What is spelled like prose and is none: a date's pattern, and a path, unless a word in it shows a choice.
 DATE_FIELD = r"(?:y{1,4}|Y{2,4}|M{1,4}|[dD]{1,4}|E{1,4}|[hH]{1,2}|mm|ss)\b"
 SURE_DATE_FIELD = r"(?:yy++|YY++|MM++|dd++|DD++|HH|hh|(?<=:)mm)\b"
+CHOICE = r"(?:and|or|yes|no|on|off|up|down|left|right|cut|copy|paste|read|write|add|remove|s?he|they|days?)\b"
 LOOKALIKES = [
     rf"(?P<WORD>\b(?:{DATE_FIELD}[-/.:,]? ?){{0,6}}{SURE_DATE_FIELD}(?:[-/.:,]? ?{DATE_FIELD})*+(?: a$)?)",
-    r"(?P<WORD>(?<![\w/])[a-z]++(?:/[a-z]++){2,})",
+    rf"(?P<WORD>(?<![\w/])(?=\w++/)(?!(?:\w++/)*{CHOICE})[a-z]++(?:/[a-z]++){{2,}})",
 ]
 # A name such as markdown-it-container. An English compound has a small word or a typical ending.
 LINKING_WORD = rf"(?i:{'|'.join(sorted(SMALL_WORDS))}|than|so|not|year|one|two|three|four|five|six)\b"
@@ -152,14 +163,17 @@ MERGES = [
     rf"(?P<WORD>(?<![\w'])'++{SPANS}'++(?!\w))|(?P<SYMBOL>\({SPANS}\)|\[{SPANS}\])",
 ]
 
+# Compiles a pattern when it is first needed, since a plain sentence needs few of them.
+_compiled = cache(partial(regex.compile, flags=regex.V1))
+
 
 def protect(text: str, patterns: Patterns = ()) -> Segment:
-    """The text with a span for all that is not prose."""
+    """Return the text with a span for all that is not prose."""
     return hide_non_prose(hide_code(Segment.of([text]), patterns))
 
 
 def hide_code(segment: Segment, patterns: Patterns = ()) -> Segment:
-    """The first step of protection: hide what the user's patterns match, code, and all that is in braces."""
+    """Hide what the user's patterns match, code, and all that is in braces. This is the first step."""
     matches = (match for pattern in patterns for match in pattern.finditer(segment.text))
     segment = segment.hide(Found(*match.span(), WORD) for match in matches)
     if not HAS_MARKUP.search(segment.text):
@@ -169,7 +183,7 @@ def hide_code(segment: Segment, patterns: Patterns = ()) -> Segment:
 
 
 def hide_non_prose(segment: Segment, glossary: "Glossary | None" = None, language: str = "") -> Segment:
-    """The second step: hide markup, the glossary's terms, and every run that is not prose."""
+    """Hide markup, the glossary's terms, and every run that is not prose. This is the second step."""
     if HAS_MARKUP.search(segment.text):
         segment = _hide_matches(segment, MARKUP)
         segment = segment.hide(_tags_used_as_words(segment))
@@ -179,21 +193,24 @@ def hide_non_prose(segment: Segment, glossary: "Glossary | None" = None, languag
         segment = segment.hide(term for term in glossary.find(segment.text) if inside.isdisjoint(term[:2]))
     segment = _hide_matches(segment, [*LOOKALIKES, HYPHENATED_NAME] if language == "en" else LOOKALIKES)
     segment = segment.hide(_signs(segment))
-    return segment.hide(_other_runs(segment))
+    runs = _other_runs(segment)
+    if language == "tr":  # which writes its percent sign first
+        runs = (run for run in runs if not PERCENT_FIRST.fullmatch(segment.text, run.start, run.end))
+    return segment.hide(runs)
 
 
 def merge_spans(segment: Segment) -> Segment:
-    """The last step: make one span of those that have nothing to translate between them."""
+    """Make one span of those that have nothing to translate between them. This is the last step."""
     return _hide_matches(segment, MERGES) if segment.spans else segment
 
 
 def is_link(span: Span) -> bool:
-    """Whether it is an address or a file's name, which would take in any character that touched it."""
+    """Return whether it is an address or a file's name, which would take in any character that touched it."""
     return span.kind is WORD and bool(re.match(r"[^`<{]*(?:://|\w\.[a-zA-Z]{2})", span.text))
 
 
 def closing_braces(text: str) -> dict[int, int]:
-    """From the offset of each `{` that is closed to that of its `}`. A brace in single quotes is neither."""
+    """Map the offset of each closed `{` to that of its `}`. A brace in single quotes does not count."""
     closing, unclosed = {}, []
     for match in re.finditer(r"'[{}]'|[{}]", text):
         if match[0] == "{":
@@ -203,14 +220,8 @@ def closing_braces(text: str) -> dict[int, int]:
     return closing
 
 
-@cache
-def _compiled(pattern: str) -> regex.Pattern[str]:
-    """Compile a pattern when it is first needed, since a plain sentence needs few of them."""
-    return regex.compile(pattern, regex.V1)
-
-
 def _hide_matches(segment: Segment, patterns: list[str]) -> Segment:
-    """Apply the patterns in turn, each again for as long as it finds something around its last spans."""
+    """Apply the patterns in turn. Each is repeated while it matches, since syntax may be nested."""
     for pattern in patterns:
         for _ in range(MAX_DEPTH):
             if not (found := list(_matches(pattern, segment))):
@@ -246,11 +257,12 @@ def _tags_used_as_words(segment: Segment) -> Iterator[Found]:
 
 
 def _signs(segment: Segment) -> Iterator[Found]:
-    """Find entities and joining signs. An entity for a letter or an apostrophe in a word stays prose."""
+    """Find entities and joining signs. Those that only spell a word stay prose."""
     for match in _compiled(SIGN).finditer(segment.text):
         (start, end), character = match.span(), html.unescape(match[0])
         is_in_word = LETTER.search(segment.text[max(0, start - 1) : start] + segment.text[end : end + 1])
-        if not (is_in_word and (character.isalpha() or character in f"'’{INVISIBLE}")):
+        is_letter = character.isalpha() or character in f"'’{INVISIBLE}" or match[0] == "/"
+        if not (is_in_word and is_letter and SPELLING.match(segment.text, start)):
             yield _symbol(start, end, character)
 
 
@@ -267,7 +279,7 @@ def _other_runs(segment: Segment) -> Iterator[Found]:
 
 
 def _symbol(start: int, end: int, text: str) -> Found:
-    """The model reads a short sign such as `&` or `<=`, since the sentence needs it."""
+    """Make a symbol of a stretch. The model reads a short one such as `&`, since the sentence needs it."""
     return Found(start, end, SYMBOL, reading=text if READABLE_SIGN.fullmatch(text) else "")
 
 
@@ -303,7 +315,7 @@ class Glossary:
                     yield Found(start, end, WORD, TERM, output=translation)
 
     def _translation(self, key: tuple[str, ...], found: str) -> str | None:
-        """The entry that fits, with most capitals: `apple` matches `Apple`, but `Apple` not `apple`."""
+        """Return the fitting entry with most capitals. `apple` matches `Apple`, but not the reverse."""
         spellings, found = self._entries.get(key, {}), " ".join(plain(found).split())
         fitting = [t for t in spellings if all(a == b for a, b in zip(t, found, strict=False) if a.isupper())]
         return spellings[max(fitting, key=lambda term: sum(map(str.isupper, term)))] if fitting else None

@@ -51,7 +51,7 @@ class Span:
     @property
     def written(self) -> str:
         """The text that comes out for it. That of a glossary term or a number differs from the source's."""
-        return "".join(p if isinstance(p, str) else p.written for p in self.output) or self.text
+        return "".join(p if isinstance(p, str) else p.text for p in outputs([self]))
 
 
 Piece = str | Span
@@ -77,7 +77,7 @@ class Segment:
 
     @staticmethod
     def of(pieces: Iterable[Piece]) -> "Segment":
-        """The segment of these strings and spans. A character that could be taken for a hole gets a span."""
+        """Make a segment of these strings and spans. A character that looks like a hole gets a span."""
         texts, spans = [], []
         for piece in pieces:
             if isinstance(piece, Span):
@@ -89,23 +89,23 @@ class Segment:
         return Segment("".join(texts), tuple(spans))
 
     def __iter__(self) -> Iterator[Piece]:
-        """The strings and the spans, in order. No string is empty."""
+        """Yield the strings and the spans, in order. No string is empty."""
         for text, span in zip(self.text.split(HOLE), [*self.spans, None], strict=True):
             yield from filter(None, [text, span])
 
     def __str__(self) -> str:
-        return self.fill(span.text for span in self.spans)
+        return self.fill(span.text for span in self.spans) if self.spans else self.text
 
     def pieces(self) -> list[Piece]:
-        """The strings and spans that come out, once each span has given way to its `output`."""
+        """Return the strings and spans that come out, with each span replaced by its `output`."""
         pieces: list[Piece] = []
-        for is_text, group in groupby(_outputs(self), key=lambda piece: isinstance(piece, str)):
+        for is_text, group in groupby(outputs(self), key=lambda piece: isinstance(piece, str)):
             run = list(group)
             pieces += ["".join(map(str, run))] if is_text else run
         return pieces
 
     def fill(self, texts: Iterable[str]) -> str:
-        """The text with one of `texts` in each hole."""
+        """Return the text with one of `texts` in each hole."""
         first, *rest = self.text.split(HOLE)
         return first + "".join(text + after for text, after in zip(texts, rest, strict=True))
 
@@ -137,13 +137,13 @@ class Segment:
         return partners
 
     def cut(self, offsets: Iterable[int]) -> list["Segment"]:
-        """The parts before, between and after these offsets."""
+        """Return the parts before, between and after these offsets."""
         spans = iter(self.spans)
         texts = [self.text[start:end] for start, end in pairwise([0, *offsets, len(self.text)])]
         return [Segment(text, tuple(islice(spans, text.count(HOLE)))) for text in texts]
 
     def hide(self, found: Iterable[Found]) -> "Segment":
-        """The segment with a span for each stretch, which takes in any spans that it covers.
+        """Return the segment with a span for each stretch, which takes in any spans that it covers.
 
         Of two that overlap, the earlier wins, and then the longer. None may part a tag from its partner.
         """
@@ -162,6 +162,7 @@ class Segment:
         return Segment("".join(part.text for part in parts), tuple(s for part in parts for s in part.spans))
 
 
-def _outputs(pieces: Iterable[Piece]) -> Iterator[Piece]:
+def outputs(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    """Yield the pieces, with each span replaced by its `output` if it has one."""
     for piece in pieces:
-        yield from _outputs(piece.output) if isinstance(piece, Span) and piece.output else [piece]
+        yield from outputs(piece.output) if isinstance(piece, Span) and piece.output else [piece]

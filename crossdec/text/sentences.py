@@ -20,7 +20,8 @@ CLAUSE_ENDS = ",;:–—.!?，、；：。！？"
 CUTS = [r"\p{Sentence_Terminal}\s|[。！？]", r"[;:,–—]\s|[，、；：]", r"\s", r".(?![\p{M}\u200d])"]
 
 LINE_BREAK = rf"\n\r\v\f\x1c-\x1e\x85\u2028\u2029{Kind.BREAK}"
-BREAKS = {False: regex.compile(rf"[{LINE_BREAK}]+"), True: regex.compile(rf"[{LINE_BREAK}\t]+")}
+BREAKS = {False: regex.compile(rf"[{LINE_BREAK}]+"), True: regex.compile(rf"[{LINE_BREAK}\t]+| {{3,}}")}
+SPAN_RUN = regex.compile(rf"(?<!\s)\s*+{HOLE}[\s{HOLE}]*+")
 ENDS_WIDE = regex.compile(rf"(?r){WIDE}\W*")
 
 # What need not go through the model at a sentence's edges. That includes a word that a colon sets apart.
@@ -64,7 +65,7 @@ ORDINAL = rf"(?<=\b{NUMERIC}{{1,3}})\.(?=\s\p{{Ll}})|(?<=\b{ARTICLE} {NUMERIC}{{
 
 
 def divide(text: Segment, fits: Fits, *, language: str, split: bool) -> list[Part]:
-    """The text's parts. Lines and blocks always stand alone, and with `split` so do sentences and cells."""
+    """Divide a text at its lines and blocks, and with `split` also at its sentences and cells."""
     parts: list[Part] = []
     for line in text.cut(offset for match in BREAKS[split].finditer(text.shape) for offset in match.span()):
         ends = sentence_ends(line, language) if split else []
@@ -74,14 +75,9 @@ def divide(text: Segment, fits: Fits, *, language: str, split: bool) -> list[Par
 
 
 def divide_by_length(text: Segment, fits: Fits) -> list[Segment]:
-    """For a text2text model: the text in one part, unless it is too long or has spans, which stand alone."""
-    cuts = [
-        offset
-        for match in regex.finditer(rf"(?<!\s)\s*+{HOLE}[\s{HOLE}]*+", text.text)
-        for offset in match.span()
-    ]
-    if cuts:
-        parts = text.cut(cuts)
+    """Divide a text2text model's input, but only at its spans and where it is too long."""
+    if text.spans:
+        parts = text.cut(offset for match in SPAN_RUN.finditer(text.text) for offset in match.span())
         return [one for part in parts for one in ([part] if part.spans else divide_by_length(part, fits))]
     if len(text.text.strip()) <= 1 or fits(text):
         return [text]
@@ -90,7 +86,7 @@ def divide_by_length(text: Segment, fits: Fits) -> list[Segment]:
 
 
 def gap_between(gap: str, source: str, translation: str) -> str:
-    """The gap after a sentence's translation: Chinese puts no space there, and other scripts one."""
+    """Return the gap after a sentence's translation: Chinese puts no space there, and other scripts one."""
     was_wide, is_wide = (bool(ENDS_WIDE.match(text)) for text in (source, translation))
     if gap not in ("", " ") or was_wide == is_wide:
         return gap
@@ -98,19 +94,16 @@ def gap_between(gap: str, source: str, translation: str) -> str:
 
 
 def halves(sentence: Segment) -> list[Segment]:
-    """Clause, gap and clause, if a clause ends near the middle and no pair of tags crosses there."""
+    """Split a sentence into clause, gap and clause near its middle, or return [] if it cannot be split."""
     left, gap, right = _with_gaps(sentence, [_middle(sentence.text)])
     is_whole = len(left.partners) + len(right.partners) == len(sentence.partners)
     is_clause = len(sentence.text) >= MIN_HALVED and left.text.endswith(tuple(CLAUSE_ENDS))
-    return (
-        [left, gap, right]
-        if is_whole and is_clause and all(LETTER.search(h.text) for h in (left, right))
-        else []
-    )
+    has_words = LETTER.search(left.text) and LETTER.search(right.text)
+    return [left, gap, right] if is_whole and is_clause and has_words else []
 
 
 def sentence_ends(line: Segment, language: str) -> list[int]:
-    """The offsets at which a sentence ends and another is still to come."""
+    """Return the offsets at which a sentence ends and another is still to come."""
     if not INNER_STOP.match(line.shape):
         return []
     shown = line.shape.replace(Kind.WORD, NEUTRAL)  # it stays as long as the line
@@ -130,7 +123,7 @@ def sentence_ends(line: Segment, language: str) -> list[int]:
 
 
 def _middle(text: str) -> int:
-    """The best place near the middle to cut: after a sentence, or else a clause, a word or a character."""
+    """Return where to cut near the middle: after a sentence, or else a clause, a word or a character."""
     low, high = len(text) // 4, len(text) - max(1, len(text) // 4)
     for pattern in CUTS:
         ends = [match.end() for match in regex.finditer(pattern, text, pos=low, endpos=high + 1)]
@@ -140,7 +133,7 @@ def _middle(text: str) -> int:
 
 
 def _with_gaps(text: Segment, ends: list[int]) -> list[Segment]:
-    """The text cut at each end and after the white space that follows it: sentence, gap, sentence, ..."""
+    """Cut the text into sentence, gap, sentence and so on. A gap is the white space after an end."""
     offsets: list[int] = []
     for end, limit in pairwise([*ends, len(text.text)]):
         offsets += [end, limit - len(text.text[end:limit].lstrip())]
@@ -148,7 +141,7 @@ def _with_gaps(text: Segment, ends: list[int]) -> list[Segment]:
 
 
 def _fitted(text: Segment, fits: Fits) -> list[Part]:
-    """The sentence between its edges, and in several parts if it is too long."""
+    """Return the sentence between its edges, and in several parts if it is too long."""
     if not LETTER.search(text.text):
         return [text] if text.text else []
     if len(text.spans) <= MAX_SPANS:
@@ -160,7 +153,7 @@ def _fitted(text: Segment, fits: Fits) -> list[Part]:
 
 
 def _peel(text: Segment) -> list[Segment]:
-    """What comes before a sentence, the sentence and what comes after.
+    """Return what comes before a sentence, the sentence and what comes after.
 
     White space, bullets, emoji and enclosing tags or brackets are safest out of the model's sight. So is a
     quotation mark whose partner is in another sentence.

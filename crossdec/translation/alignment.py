@@ -9,20 +9,17 @@ from collections import Counter
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import accumulate, chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from crossdec.direction import Direction, taught_pairs
+from crossdec.engines import Heads
+from crossdec.engines.loaded_model import LoadedModel
 from crossdec.text.form import ATOM, WORD_CHARACTER, fold
 from crossdec.text.languages import base_language
 from crossdec.text.segment import Piece, Segment, Span
 from crossdec.translation.results import Link
 from crossdec.translation.vocabulary import Codec, Vocabulary
-
-if TYPE_CHECKING:
-    from crossdec.engines import Heads
-    from crossdec.engines.loaded_model import LoadedModel
 
 SAME_SPELLING = 0.5  # added for a word that each side has once, such as a name or a comma
 MIN_WEIGHT = 0.1  # of a link
@@ -33,10 +30,9 @@ MIN_LINKS = 10  # fewer say nothing, as with a model that does not translate
 
 
 def items_of(segment: Segment) -> list[Piece]:
-    """The segment's words, spaces, punctuation marks and spans, which are what is aligned."""
-    return [
-        item for piece in segment for item in (ATOM.findall(piece) if isinstance(piece, str) else [piece])
-    ]
+    """Return the segment's words, spaces, punctuation marks and spans, which are what is aligned."""
+    groups = (ATOM.findall(piece) if isinstance(piece, str) else [piece] for piece in segment)
+    return list(chain.from_iterable(groups))
 
 
 class Attention:
@@ -49,7 +45,7 @@ class Attention:
         self._weights = weights[: len(target), own]  # (tgt_len, src_len)
 
     def between(self, source: list[str], target: list[str]) -> np.ndarray:
-        """Weights (target words, source words). The words need only resemble those that the model saw."""
+        """Return weights (target words, source words). The words need only resemble the model's own."""
         reads, writes = _membership(*self._source, source), _membership(*self._target, target)
         weights = writes.T @ self._weights @ reads / np.maximum(writes.sum(axis=0), 1)[:, None]
         # Heads rest on a few source words when they have nothing to look for, which says little.
@@ -63,7 +59,7 @@ class Attention:
 def character_links(
     source: list[Piece], target: list[Piece], pairs: list[tuple[int, int]], written: Callable[[Span], str]
 ) -> list[Link]:
-    """The offsets of these pairs of items, and of each span in the source and in the target."""
+    """Return the offsets of these pairs of items, and of each span in the source and in the target."""
     spans = {item: i for i, item in enumerate(source) if isinstance(item, Span)}
     pairs = pairs + [(spans[item], j) for j, item in enumerate(target) if isinstance(item, Span)]
     reads = [0, *accumulate(len(item if isinstance(item, str) else item.text) for item in source)]
@@ -72,7 +68,7 @@ def character_links(
 
 
 def word_pairs(weights: np.ndarray, source: list[Piece], target: list[Piece]) -> list[tuple[int, int]]:
-    """Each target word with its likeliest source word, and each source word left over with its own."""
+    """Return each target word with its likeliest source word, and each source word left over with its own."""
 
     def classes(items: list[Piece], span: int) -> np.ndarray:
         return np.array([bool(WORD_CHARACTER.search(i)) if isinstance(i, str) else span for i in items], int)
@@ -88,7 +84,7 @@ def word_pairs(weights: np.ndarray, source: list[Piece], target: list[Piece]) ->
 
 
 def _token_words(codec: Codec, ids: list[int]) -> tuple[list[str], np.ndarray]:
-    """The words that the tokens spell, and which token is part of which, (tokens, words)."""
+    """Return the words that the tokens spell, and which token is part of which, (tokens, words)."""
     pieces = codec.pieces(ids)
     ends = list(accumulate(len(text) for text, _ in pieces))
     words = [match for match in ATOM.finditer("".join(text for text, _ in pieces)) if not match[0].isspace()]
@@ -101,7 +97,7 @@ def _token_words(codec: Codec, ids: list[int]) -> tuple[list[str], np.ndarray]:
 
 
 def _membership(spelled: list[str], belongs: np.ndarray, words: list[str]) -> np.ndarray:
-    """Which token is part of which of `words`, (tokens, words). One of them may be several of `spelled`."""
+    """Return which token is part of which of `words`, (tokens, words), given that for `spelled`."""
     parts = [(fold(atom), at) for at, word in enumerate(words) for atom in ATOM.findall(word) if atom.strip()]
     same = np.zeros((len(spelled), len(words)), np.float32)
     matcher = SequenceMatcher(None, spelled, [atom for atom, _ in parts], autojunk=False)
@@ -115,17 +111,14 @@ def _membership(spelled: list[str], belongs: np.ndarray, words: list[str]) -> np
 
 
 def _unique_words(words: list[str]) -> dict[str, int]:
-    """The place of each word that occurs once. Not of short ones: two languages' "on" is seldom one word."""
+    """Map each word that occurs once to its place. Short ones are left out, as they match by chance."""
     folded = [fold(word) for word in words]
     counts = Counter(folded)
-    return {
-        word: at
-        for at, word in enumerate(folded)
-        if counts[word] == 1 and word.strip("'- ") and (len(word) > 3 or not word.isalpha())
-    }
+    once = {word: at for at, word in enumerate(folded) if counts[word] == 1 and word.strip("'- ")}
+    return {word: at for word, at in once.items() if len(word) > 3 or not word.isalpha()}
 
 
-def choose_heads(model: "LoadedModel") -> "Heads":
+def choose_heads(model: LoadedModel) -> Heads:
     """Choose the heads that align words, without a corpus. They are of one layer, as CTranslate2 needs.
 
     The model translates random strings of its own common words. Each word occurs in several of them, so a
@@ -160,8 +153,11 @@ def choose_heads(model: "LoadedModel") -> "Heads":
 
 
 def links_by_cooccurrence(sources: list[list[int]], targets: list[list[int]]) -> list[tuple[int, int, int]]:
-    """(row, source position, target position), for each target token that goes with one source token."""
-    reads, writes = _rows_by_token(sources), _rows_by_token(targets)
+    """Return (row, source position, target position) for tokens that mostly occur in the same rows."""
+    reads, writes = (
+        {token: {row for row, ids in enumerate(side) if token in ids} for token in chain(*side)}
+        for side in (sources, targets)
+    )
     links = []
     for row, (source, target) in enumerate(zip(sources, targets, strict=True)):
         for j, token in enumerate(target):
@@ -172,16 +168,8 @@ def links_by_cooccurrence(sources: list[list[int]], targets: list[list[int]]) ->
     return links
 
 
-def _rows_by_token(rows: list[list[int]]) -> dict[int, set[int]]:
-    found: dict[int, set[int]] = {}
-    for row, ids in enumerate(rows):
-        for token in ids:
-            found.setdefault(token, set()).add(row)
-    return found
-
-
-def _some_direction(model: "LoadedModel") -> Direction:
-    """The model's first direction. One that takes any language goes from English to French if it can."""
+def _some_direction(model: LoadedModel) -> Direction:
+    """Return the model's first direction, or English to French if it takes any language."""
     config = model.config
     tags = {base_language(tag): tag for tag in config.language_token_ids}
     usual = [tags.get("en"), tags.get("fr") or next(iter(tags.values()), None)]

@@ -1,32 +1,30 @@
 """One attempt at a sentence: the search, and the finished and checked translation that comes of it."""
 
 import re
-from collections import Counter, defaultdict
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import regex
 
-from crossdec.engines import Hypothesis
-from crossdec.text.form import LETTER, WIDE_CHARACTER, WORD_CHARACTER, in_form_of
+from crossdec.direction import Direction
+from crossdec.engines import Hypothesis, Rows
+from crossdec.engines.loaded_model import LoadedModel
+from crossdec.text.form import LETTER, LETTERS, WIDE_CHARACTER, WORD_CHARACTER, in_form_of
 from crossdec.text.languages import base_language
 from crossdec.text.numbers import CODE, NUMBER
-from crossdec.text.segment import Segment, Span
+from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention
 from crossdec.translation.checks import Fault
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.placement import place
-from crossdec.translation.prompt import Draft, Mark, Prompt, choose_marks, read_draft
+from crossdec.translation.prompt import Draft, Mark, Prompt, Settings, choose_marks, read_draft
 from crossdec.translation.vocabulary import BROKEN, Codec, Vocabulary
 
-if TYPE_CHECKING:
-    from crossdec.direction import Direction
-    from crossdec.engines.loaded_model import LoadedModel
-
-Rows = list[list[int]]
 Hypotheses = list[Hypothesis]
 
 GROWTH, SLACK = 3, 5  # a translation has at most GROWTH * its source's tokens + SLACK
@@ -46,27 +44,22 @@ LIKE_A_NAME = regex.compile(
 )
 CONTROL = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ufffc]")
 MANGLED = re.compile(r"[a-z]\?[a-z]")  # T5 learnt "c?ur" from badly decoded text
-FIRST_WORD_UNKNOWN = regex.compile(rf'{BROKEN}(?<=^["«(\s]*.)(?= \w)')
-ACCENTED_FIRST_WORDS = {"fr": "À", "it": "È"}  # each language has only this one of a single letter
+# The letters that a vocabulary often lacks, and where each language's spelling allows them.
+RARE_LETTERS = {
+    "fr": {
+        "À": r'(?<=^["«( ]*).(?= \w)',
+        "Ê": r"(?<!\w).(?=t(?:re|es)s?\b)",
+        "Ç": r"(?<!\w).(?=a\b)",
+        "œ": r"(?<=(?<!\w)(?:[cnbmsv]|ch|man)?).(?=u[fdrvx]|il)",
+        "ë": r"(?<=[ao]|gu).(?=l|[ns]?(?!\w))",
+        "ï": r"(?<=[aou]|we).",
+    },
+    "it": {"È": r'(?<=^["«( ]*).(?= \w)'},
+}
 PLAIN_LETTERS = ["a", "e", "i", "o", "u", "oe"]
 MAX_RESPELLED = 4  # characters in a sentence
 
 CHRF_ORDER, CHRF_BETA = 6, 2  # its longest character n-gram, and the weight of recall
-
-
-class Settings(NamedTuple):
-    """How a search differs from the usual one."""
-
-    checked: int = 1  # how many of its hypotheses are checked
-    banned: str = ""  # characters that it may not write
-    no_repeat: int = 0  # the length of the n-grams that it may not repeat
-
-
-class Request(NamedTuple):
-    """A prompt to translate, and how to search for its translation."""
-
-    prompt: Prompt
-    settings: Settings = Settings()
 
 
 @dataclass(eq=False)
@@ -101,16 +94,14 @@ class Attempt:
         return [span for span in self.missing if span.is_word]
 
     def written(self, span: Span) -> str:
-        """The text that comes out for a span."""
+        """Return the text that comes out for a span."""
         return self.draft.written.get(span) or span.written
 
 
 class Searcher:
     """Makes attempts in one direction of a model. It holds nothing about a call, so threads may share it."""
 
-    def __init__(
-        self, model: "LoadedModel", direction: "Direction", tags: tuple[str | None, str | None]
-    ) -> None:
+    def __init__(self, model: LoadedModel, direction: Direction, tags: tuple[str | None, str | None]) -> None:
         """`tags` holds the languages as the user named them, whose regions decide a number's form."""
         self.model, self.direction = model, direction
         self.codec = Codec(model.tokenizer, direction)
@@ -122,7 +113,7 @@ class Searcher:
         self.longest = model.config.max_position_embeddings - 3
 
     def fits(self, sentence: Segment) -> bool:
-        """Whether the model can take it in one piece. A translation needs room to grow."""
+        """Return whether the model can take it in one piece. A translation needs room to grow."""
         positions = self.model.config.max_position_embeddings
         if self.direction.translates:
             positions = min(positions // 2, MAX_SENTENCE)
@@ -133,30 +124,28 @@ class Searcher:
         return len(text) <= LONGEST_TOKEN * room and len(self.codec.sources([text])[0]) <= room
 
     def marks(self, sentence: Segment, lost: Collection[Span] = ()) -> dict[Span, Mark]:
-        """The usual marks for this model, also for the literals that it has `lost`."""
+        """Choose this model's marks for the sentence's spans, and for the literals that it has `lost`."""
         return choose_marks(sentence, self.model.config.placeholder_token_ids, self.languages[0], lost=lost)
 
-    def attempts(self, requests: list[Request], options: SearchOptions) -> list[Attempt]:
-        """For each request, the least faulty of the hypotheses that it checks. Of equals, the first."""
-        sources = self.codec.encode([(prompt.text, prompt.placeholders) for prompt, _ in requests])
-        found = self.search(sources, [settings for _, settings in requests], options)
+    def attempts(self, prompts: list[Prompt], options: SearchOptions) -> list[Attempt]:
+        """Return each prompt's least faulty attempt. The earlier hypothesis wins a tie."""
+        sources = self.codec.encode([(prompt.text, prompt.placeholders) for prompt in prompts])
+        found = self.search(sources, [prompt.settings for prompt in prompts], options)
         best = []
-        for (prompt, settings), source, hypotheses in zip(requests, sources, found, strict=True):
+        for prompt, source, hypotheses in zip(prompts, sources, found, strict=True):
             # Only the first few are checked, so that asking for alternatives does not change the translation.
-            checked = hypotheses if options.mbr else hypotheses[: settings.checked]
+            checked = hypotheses if options.mbr else hypotheses[: prompt.settings.checked]
             attempts = [self.attempt(prompt, source, hypothesis) for hypothesis in checked]
             best.append(min(attempts, key=lambda attempt: attempt.cost))
             best[-1].others = hypotheses[attempts.index(best[-1]) + 1 :]
         return best
 
     def search(self, sources: Rows, settings: list[Settings], options: SearchOptions) -> list[Hypotheses]:
-        """Each source's hypotheses, best first by score or by consensus. Equal sources are searched once."""
+        """Return each source's hypotheses, best first. Equal sources are searched once."""
         keys = list(zip(settings, map(tuple, sources), strict=True))
-        groups: dict[Settings, Rows] = defaultdict(list)
-        for own, source in dict.fromkeys(keys):
-            groups[own].append(list(source))
         found: dict[tuple[Settings, tuple[int, ...]], Hypotheses] = {}
-        for own, rows in groups.items():
+        for own in dict.fromkeys(settings):
+            rows = [list(source) for wanted, source in dict.fromkeys(keys) if wanted == own]
             keywords: dict[str, Any] = {"beams": options.beams, "n_best": max(own.checked, options.n_best)}
             if own.no_repeat:
                 keywords["no_repeat_ngram_size"] = own.no_repeat
@@ -171,11 +160,11 @@ class Searcher:
         return [found[key] for key in keys]
 
     def limit(self, source: list[int]) -> int:
-        """The most tokens that the model may write for a source."""
+        """Return the most tokens that the model may write for a source."""
         return min(self.longest, GROWTH * len(source) + SLACK) if self.direction.translates else self.longest
 
     def attention(self, attempts: list[Attempt]) -> dict[Attempt, Attention]:
-        """The attention of each attempt, which costs another pass through the model."""
+        """Return the attention of each attempt, which costs another pass through the model."""
         sources, targets = [one.source for one in attempts], [one.hypothesis.ids for one in attempts]
         found = self.model.attention(sources, targets, self.direction) if attempts else []
         # Heads that a config names are read at the step that writes a token, for which they were chosen.
@@ -192,10 +181,9 @@ class Searcher:
         if len(target) < len(hypothesis.ids) < limit and self._without_loops(own, limit) != own:
             target = hypothesis.ids  # the source repeats itself too
         answer, placeholders = self.codec.decode(target)
-        if prompt.text.lstrip('"«( ')[:1].isalpha():  # so the answer does not start with a sign either
-            answer = FIRST_WORD_UNKNOWN.sub(ACCENTED_FIRST_WORDS.get(self.languages[1], BROKEN), answer)
-        has_gaps = self.codec.unknown in target and not placeholders
-        text = self._respelled(prompt, source, answer) if has_gaps else answer
+        text, is_spelled = answer, True
+        if self.codec.unknown in target:
+            text, is_spelled = self._respelled(prompt, source, answer)
         draft = read_draft(prompt, text, placeholders, self.locales)
         attempt = Attempt(prompt, source, Hypothesis(target, hypothesis.score), draft, prompt.sentence)
         if not LETTER.search(draft.text):
@@ -213,7 +201,7 @@ class Searcher:
             faults.append(checks.TOO_LONG)
         if MANGLED.search(text) and not MANGLED.search(prompt.text):
             faults.append(checks.UNWRITABLE._replace(cost=1))
-        elif BROKEN not in prompt.text and text != answer.replace(BROKEN, "oe"):  # which is right for "œ"
+        elif not is_spelled and BROKEN not in prompt.text:
             faults.append(checks.UNWRITABLE)
         if hypothesis.score < MIN_SCORE:
             faults.append(checks.UNSURE)
@@ -221,7 +209,7 @@ class Searcher:
         return attempt
 
     def unchecked_attempt(self, text: Segment, source: list[int], hypothesis: Hypothesis) -> Attempt:
-        """A text2text model's own output, on one line. Only what it could not read or write is a fault."""
+        """Read a text2text model's output as one line. Its only faults are a cut and unknown characters."""
         output = Segment(CONTROL.sub(" ", self.codec.text(hypothesis.ids)).strip())
         is_found = {
             checks.CUT_SHORT: len(hypothesis.ids) >= self.longest,
@@ -252,15 +240,21 @@ class Searcher:
             return
         words, written = SMALL_WORD.findall(prompt.text), set(SMALL_WORD.findall(text))
         copied = [word for word in words if word in written]
-        if len(words) >= MIN_COPIED_WORDS and len(copied) >= COPIED_SHARE * len(words):
+        is_mostly_copied = len(words) >= MIN_COPIED_WORDS and len(copied) >= COPIED_SHARE * len(words)
+        # A label needs two common words in their old order, since one may be the same in both languages.
+        label = LETTERS.findall(text) if SMALL_WORD.search(prompt.sentence.text) and copied == words else []
+        common = [word for word in label if len(word) > 2 and self.vocabulary.cost(word.lower()) == 1]
+        if is_mostly_copied or (len(common) > 1 and label == LETTERS.findall(prompt.sentence.text)):
             yield checks.COPIED
+        if re.search(rf"{HOLE}['’]s\b", prompt.sentence.text) and re.search(r" ['’]s\b", text):
+            yield checks.COPIED_ENDING
         for name in LIKE_A_NAME.findall(str(prompt.sentence)):
             is_copied = name.lower() in text.lower() and re.search(rf"(?i)\b{name}\b", text)
             if is_copied and (name.islower() or self.vocabulary.cost(name.split()[0].lower()) == 1):
                 yield checks.COPIED_WORDS.of(name)
 
     def _without_loops(self, ids: list[int], limit: int) -> list[int]:
-        """One round of each loop of three or more. Within a word, as in "www", only an endless one counts."""
+        """Cut each loop of three or more rounds to one. Within a word ("www"), only an endless one is cut."""
 
         def first_round(match: re.Match[str]) -> str:
             words = "".join(self.codec.piece(ord(token)) for token in match[1])
@@ -272,20 +266,31 @@ class Searcher:
             tokens = tokens[: endless.end(1)] if endless[1].startswith(endless[2]) else tokens
         return list(map(ord, LOOP.sub(first_round, tokens)))
 
-    def _respelled(self, prompt: Prompt, source: list[int], text: str) -> str:
-        """The text with each <unk> as the plain letter that the source has there, or else the likeliest."""
+    def _respelled(self, prompt: Prompt, source: list[int], text: str) -> tuple[str, bool]:
+        """Replace each <unk> with a letter. Returns the text, and whether its spelling is now right.
+
+        The plain letter is the one that the source has there, or else the one that the model scores highest.
+        If the language's spelling allows a rare letter of that base there, that is what the model meant.
+        """
+        is_spelled = text.count(BROKEN) <= MAX_RESPELLED
         for gap in reversed(list(re.finditer(BROKEN, text))[:MAX_RESPELLED]):
             before, after = text[: gap.start()], text[gap.end() :]
+            rare = {
+                unicodedata.normalize("NFD", letter)[0].replace("œ", "oe"): letter
+                for letter, place in RARE_LETTERS.get(self.languages[1], {}).items()
+                if regex.match(place, text, pos=gap.start())
+                and self.codec.unknown in self.codec.targets([letter])[0]
+            }
             letters = PLAIN_LETTERS if LETTER.search(before) else [each.title() for each in PLAIN_LETTERS]
-            if not re.search("[a-zA-Z]", before[-1:] + after[:1]):  # it may be a sign, or of another script
-                letters = [BROKEN, *letters]
             copied = [each for each in letters if before[-4:] + each + after[:1] in prompt.text]
-            texts = [before + letter + after for letter in copied or letters]
-            if len(texts) > 1:
-                scores = self.model.score([source] * len(texts), self.codec.targets(texts), self.direction)
-                texts = [texts[scores.index(max(scores))]]
-            text = texts[0]
-        return text
+            if not re.search("[a-zA-Z]", before[-1:] + after[:1]):  # it may be a sign, or of another script
+                letters, copied = [BROKEN, *letters], []
+            best, *others = letters = copied or list(rare) or letters
+            if others:
+                targets = self.codec.targets([before + letter + after for letter in letters])
+                best = letters[np.argmax(self.model.score([source] * len(targets), targets, self.direction))]
+            text, is_spelled = before + rare.get(best, best) + after, is_spelled and best in (*rare, "oe")
+        return text, is_spelled
 
 
 def _span_faults(attempt: Attempt) -> Iterator[Fault]:
@@ -293,14 +298,12 @@ def _span_faults(attempt: Attempt) -> Iterator[Fault]:
         fault = checks.LOST_NUMBER if span.name in (NUMBER, CODE) else checks.LOST_PLACEHOLDER
         debris = 0.25 if isinstance(attempt.prompt.marks.get(span), str) else 0  # that a stand-in may leave
         yield fault._replace(detail=span.text, cost=fault.cost + debris)
-    if any(span.reading == "/" for span in attempt.missing):
-        yield checks.LOST_SLASH
     if attempt.draft.removed:
         yield checks.INVENTED_PLACEHOLDER.of(" ".join(attempt.draft.removed))
 
 
 def by_consensus(searched: Hypotheses, samples: Hypotheses, codec: Codec) -> Hypotheses:
-    """Minimum Bayes risk: all of them, by falling mean chrF against the samples other than themselves."""
+    """Sort all hypotheses by their mean chrF against the other samples (minimum Bayes risk)."""
     candidates = searched + samples
     scores = pairwise_chrf([codec.decode(candidate.ids)[0] for candidate in candidates])
     counts = 1 - np.eye(len(candidates))
@@ -310,7 +313,7 @@ def by_consensus(searched: Hypotheses, samples: Hypotheses, codec: Codec) -> Hyp
 
 
 def pairwise_chrf(texts: list[str]) -> np.ndarray:
-    """sacreBLEU's chrF from 0 to 1, (hypotheses, references), with one matmul for each order of n-gram."""
+    """Return sacreBLEU's chrF from 0 to 1 for each pair of texts, with one matmul for each n-gram order."""
     texts = ["".join(text.split()) for text in texts]
     precision, recall, orders = np.zeros((3, len(texts), len(texts)))
     for n in range(1, CHRF_ORDER + 1):

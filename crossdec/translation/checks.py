@@ -4,7 +4,6 @@
 finds what protection missed. The other faults are found in attempts.py, while the model's answer is read.
 """
 
-import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from typing import NamedTuple
 import regex
 
 from crossdec.text import numbers
-from crossdec.text.form import plain, without_entities
+from crossdec.text.form import scripts_of, spelled_out
 from crossdec.text.numbers import Languages
 from crossdec.translation.results import TranslationWarning
 
@@ -26,11 +25,11 @@ class Fault(NamedTuple):
     detail: str = ""
 
     def of(self, detail: str) -> "Fault":
-        """This fault, found in a certain word, number or sign."""
+        """Return this fault with the word, number or sign in which it was found."""
         return self._replace(detail=detail)
 
     def is_a(self, *faults: "Fault") -> bool:
-        """Whether it is one of these faults, whatever its detail and cost."""
+        """Return whether it is one of these faults, whatever its detail and cost."""
         return any((self.kind, self.template) == (fault.kind, fault.template) for fault in faults)
 
     def warning(self, sentence: str) -> TranslationWarning:
@@ -56,6 +55,7 @@ INVENTED_SENTENCE = Fault("length", 2, "The translation of {0} seems to add a se
 EMPTY = Fault("untranslated", 100, "The model gave no translation of {0}, so it is kept as it is.")
 COPIED = Fault("untranslated", 3, "The model copied {0} without translating it.")
 UNREADABLE = Fault("untranslated", 0, "The model does not know the letters of {1} in {0}, so it is kept.")
+COPIED_ENDING = Fault("untranslated", 1, "The translation of {0} keeps an English possessive.")
 LOOPED = Fault("loop", 2, "The translation of {0} ran into a loop, which was removed; it may be incomplete.")
 CUT_SHORT = Fault("length", 3, "The output for {0} reached its length limit and may be cut short.")
 TOO_SHORT = Fault("length", 3, "The translation of {0} is suspiciously short.")
@@ -69,9 +69,8 @@ INVENTED_PLACEHOLDER = Fault("placeholder", 1, "The model invented {1} in transl
 UNWRITABLE = Fault("character", 0, "The translation of {0} needs a character that the model cannot write.")
 UNKNOWN_CHARACTER = Fault("character", 0, "{0} has a character that the model cannot read.")
 UNSURE = Fault("confidence", 0, "The model is unsure of its translation of {0}.")
-# These may be right, or are put right, so they count against an attempt but give no warning.
+# The two languages may share the word, so this counts against an attempt but gives no warning.
 COPIED_WORDS = Fault("untranslated", 0.4, "")
-LOST_SLASH = Fault("sign", 0.1, "")
 
 DIGITS = regex.compile(r"\d{1,3}(?: \d{3})+(?!\d)(?:[.,]\d+)?|(?:(?<!\S)\.)?\d+(?:[.,'٫٬]\d+)*")
 SCALE = regex.compile(r"(?<![Mm]il )[Mm]illion|[Bb]illion|[Mm]illiard|bn\b")
@@ -98,10 +97,8 @@ def excerpt(text: str) -> str:
 
 
 def check(source: str, translation: str, languages: Languages) -> list[Fault]:
-    """What the translation has lost or invented, in numbers, signs, names and sentences."""
-    source, translation = (
-        numbers.western_digits(plain(without_entities(text))) for text in (source, translation)
-    )
+    """Return the faults of the translation: numbers, signs, names and sentences that it lost or invented."""
+    source, translation = (numbers.western_digits(spelled_out(text)) for text in (source, translation))
     return [
         *_number_faults(source, translation, languages),
         *_scale_faults(source, translation),
@@ -113,6 +110,8 @@ def check(source: str, translation: str, languages: Languages) -> list[Fault]:
 
 
 def _number_faults(source: str, translation: str, languages: Languages) -> Iterator[Fault]:
+    if not numbers.DIGIT.search(source + translation):
+        return
     ours, theirs = Counter(DIGITS.findall(source)), Counter(DIGITS.findall(translation))
     for numeral in filter(lambda numeral: not numeral.isdecimal(), ours & theirs):
         before, after = (_values(numeral, language) for language in languages)
@@ -146,7 +145,7 @@ def _digit_groups(numerals: list[str]) -> list[str]:
 
 
 def _values(numeral: str, language: str) -> set[tuple[str, str]]:
-    """What a reader may take the numeral for. If the language is not known, either mark may be decimal."""
+    """Return the values that a reader may see in a numeral. In an unknown language there may be two."""
     if numbers.notation(language):
         found = [numbers.value_of(numeral, language)]
     else:
@@ -156,9 +155,8 @@ def _values(numeral: str, language: str) -> set[tuple[str, str]]:
 
 def _scale_faults(source: str, translation: str) -> Iterator[Fault]:
     """Find that one side speaks only of millions, and the other only of billions."""
-    ours, theirs = (
-        {word.lower() == "million" for word in SCALE.findall(text)} for text in (source, translation)
-    )
+    ours = {word.lower() == "million" for word in SCALE.findall(source)}
+    theirs = {word.lower() == "million" for word in SCALE.findall(translation)}
     if len(ours) == len(theirs) == 1 and ours != theirs:
         yield WRONG_SCALE
 
@@ -173,7 +171,7 @@ def _currency_faults(source: str, translation: str, languages: Languages) -> Ite
 
 def _sign_faults(source: str, translation: str) -> Iterator[Fault]:
     """Find the signs that prose does not use, and that one side has more often than the other."""
-    if _signs(source) == _signs(translation):
+    if not (SIGN.search(source + translation) or MINUS.search(f"{source} {translation}")):
         return
     if lost := _surplus(source, translation):
         yield LOST_SIGN.of(lost)
@@ -182,7 +180,7 @@ def _sign_faults(source: str, translation: str) -> Iterator[Fault]:
 
 
 def _surplus(text: str, other: str) -> str:
-    """The signs that the text has more often, both with and without those that belong to numbers."""
+    """Return the signs that the text has more often, both with and without those that belong to numbers."""
     outside_numbers = _signs(SIGN_OF_A_NUMBER.sub("", text)) - _signs(SIGN_OF_A_NUMBER.sub("", other))
     return "".join((_signs(text) - _signs(other)) & outside_numbers)
 
@@ -194,7 +192,7 @@ def _signs(text: str) -> Counter[str]:
 def _name_faults(source: str, translation: str) -> Iterator[Fault]:
     """Find lost names and acronyms. They are often translated, so only cases beyond doubt count."""
     names, acronyms = TITLED_NAME.findall(source), set(ACRONYM.findall(source))
-    if not (names or acronyms) or source.isupper() or _scripts(source) != _scripts(translation):
+    if not (names or acronyms) or source.isupper() or scripts_of(source) != scripts_of(translation):
         return
     for name in names:
         if not all(word[:3].lower() in translation.lower() for word in name.split()):  # it may be inflected
@@ -208,15 +206,9 @@ def _name_faults(source: str, translation: str) -> Iterator[Fault]:
                 yield LOST_NAME.of(acronym)
 
 
-def _scripts(text: str) -> set[str]:
-    return {unicodedata.name(letter, "?").split()[0] for letter in set(text) if letter.isalpha()}
-
-
 def _sentence_faults(source: str, translation: str) -> Iterator[Fault]:
-    for more, fewer, fault in (
-        (source, translation, LOST_SENTENCE),
-        (translation, source, INVENTED_SENTENCE),
-    ):
+    sides = {LOST_SENTENCE: (source, translation), INVENTED_SENTENCE: (translation, source)}
+    for fault, (more, fewer) in sides.items():
         is_shorter = len(fewer.encode()) < SHORTER * len(more.encode())
         if is_shorter and len(SURE_STOP.findall(more)) > len(ANY_STOP.findall(fewer)):
             yield fault

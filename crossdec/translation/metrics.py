@@ -28,7 +28,7 @@ SIGNIFICANT = 0.05
 
 
 def bleu_for(target_lang: str | None, tokenize: str | None = None) -> BLEU:
-    """BLEU with the named tokenizer, or else with the one that suits the language's script."""
+    """Return BLEU with the named tokenizer, or else with the one that suits the language's script."""
     if tokenize is None:
         language = parse_language(target_lang) if target_lang else None
         script = (language.maximize().script if language else None) or ""
@@ -42,15 +42,13 @@ def bleu_for(target_lang: str | None, tokenize: str | None = None) -> BLEU:
                 )
         tokenize = "char" if script in KOREAN else TOKENIZE_BY_SCRIPT.get(script, "13a")
     if tokenize not in BLEU.TOKENIZERS:
-        raise InputError(
-            f"sacreBLEU has no tokenizer {tokenize}; choose one of {', '.join(BLEU.TOKENIZERS)}."
-        )
+        known = ", ".join(BLEU.TOKENIZERS)
+        raise InputError(f"sacreBLEU has no tokenizer {tokenize}; choose one of {known}.")
     try:
         return BLEU(tokenize=tokenize, force=True)
     except (RuntimeError, ImportError) as error:
-        raise InputError(
-            f"sacreBLEU's {tokenize} tokenizer cannot run: {' '.join(str(error).split())}"
-        ) from error
+        reason = " ".join(str(error).split())
+        raise InputError(f"sacreBLEU's {tokenize} tokenizer cannot run: {reason}") from error
 
 
 class TranslationMetrics(evaluate.Metric):
@@ -77,15 +75,14 @@ class TranslationMetrics(evaluate.Metric):
             description="Corpus BLEU and chrF from sacreBLEU, and the percentage of exact matches.",
             citation="Post (2018), A Call for Clarity in Reporting BLEU Scores",
             features=datasets.Features(
-                {name: datasets.Value("string") for name in ("predictions", "references")}
+                dict.fromkeys(["predictions", "references"], datasets.Value("string"))
             ),
         )
 
     def _compute(self, predictions: list[str], references: list[str]) -> dict[str, Any]:
         predictions, references, chrf = list(predictions), list(references), CHRF()
-        matches = sum(
-            ours.strip() == theirs.strip() for ours, theirs in zip(predictions, references, strict=True)
-        )
+        pairs = zip(predictions, references, strict=True)
+        matches = sum(ours.strip() == theirs.strip() for ours, theirs in pairs)
         return {
             "bleu": self.bleu.corpus_score(predictions, [references]).score,
             "chrf": chrf.corpus_score(predictions, [references]).score,
@@ -112,7 +109,7 @@ class TranslationMetrics(evaluate.Metric):
 def worst_translations(
     sources: Sequence[str], hypotheses: Sequence[str], references: Sequence[str], count: int
 ) -> list[dict[str, Any]]:
-    """The segments with the lowest chrF, worst first. Those that match or lack a reference are left out."""
+    """Return the segments with the lowest chrF, without those that match or have no reference."""
     chrf = CHRF()
     scored = (
         (chrf.sentence_score(hypothesis, [reference]).score, row)
@@ -134,7 +131,7 @@ def worst_translations(
 def paired_bootstrap(
     hypotheses: Sequence[str], baseline: Sequence[str], references: Sequence[str], bleu: BLEU
 ) -> dict[str, float]:
-    """The baseline's `bleu` and `chrf`, and for each the p-value of its difference from `hypotheses`."""
+    """Return the baseline's `bleu` and `chrf`, and the p-values of their differences from `hypotheses`."""
     systems = [("baseline", baseline), ("model", hypotheses)]
     _, results = PairedTest(systems, {"bleu": bleu, "chrf": CHRF()}, [references], test_type="bs")()
     del results["System"]

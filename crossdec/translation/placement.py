@@ -16,7 +16,7 @@ from crossdec.translation.vocabulary import UNKNOWN
 
 CERTAIN = 4.0  # the weight between a span and itself, which outweighs any attention
 MARGIN = 0.15  # by which a word must lean to a span to be replaced by it
-MAX_CONJUNCTION = 3  # letters in a word that "&" or "/" may replace
+CONJUNCTION = regex.compile(r"\p{L}{1,3}|,")  # what a model may write for "&" or "/"
 TAGS = Kind.OPEN + Kind.CLOSE
 JOINERS = ("'", "’", "-")
 # Like `%s`, `{}` and `~A`, a span that has this takes its value by position. A link's `%20` takes none.
@@ -34,12 +34,12 @@ MAY_FOLLOW_LINK = regex.compile(rf"""[.,;:!?']*+(?:$|[\s)\]"»”’{WIDE_PUNCTU
 
 
 def place(prompt: Prompt, draft: Draft, attention: Attention | None) -> Segment:
-    """The translation with every span once. Without `attention`, those that it lacks go to its end."""
+    """Return the translation with every span once. Without `attention`, those that it lacks go to its end."""
     sentence = prompt.sentence
-    missing = [span for span in sentence.spans if span not in draft.items]
-    items = draft.items + missing
     if not sentence.spans:
         return Segment(re.sub(r"(\s)\s+", r"\1", draft.text).strip())
+    missing = [span for span in sentence.spans if span not in draft.items]
+    items = draft.items + missing
     if missing and attention:
         placer = _Placer(prompt, draft, attention)
         # Words go first, since tags go around them.
@@ -78,7 +78,7 @@ class _Placer:
             return False
         gains = self._gains(range(column, column + 1))
         for at, item in enumerate(self.items):
-            if isinstance(item, Span) or (is_sign and not (item.isalpha() and len(item) <= MAX_CONJUNCTION)):
+            if isinstance(item, Span) or (is_sign and not CONJUNCTION.fullmatch(item)):
                 gains[at] = -np.inf
             elif DIGIT.search(item) and DIGIT.search(reading):  # few other digits are the model's to write
                 gains[at] += 2 * MARGIN
@@ -133,7 +133,7 @@ class _Placer:
         return added
 
     def _enclosed(self, opening: Span, closing: Span, within: range, taken: np.ndarray) -> range:
-        """The run of items that is best aligned with what a pair of tags holds."""
+        """Return the run of items that is best aligned with what a pair of tags holds."""
         inside = range(self.source.index(opening) + 1, self.source.index(closing))
         gains = self._gains(inside)
         # An article attends to its noun, but stays out if it is the best match of a word outside only.
@@ -158,7 +158,7 @@ class _Placer:
         return found or range(within.stop, within.stop)
 
     def _gains(self, inside: range) -> np.ndarray:
-        """For each item, how much more it is aligned with these source items than with any other."""
+        """Return how much more each item is aligned with these source items than with any other."""
         outside = [column for column in range(len(self.source)) if column not in inside]
         return self._weight(inside) - 0.99 * self._weight(outside)  # a tie is a tag within a word
 
@@ -174,7 +174,7 @@ class _Placer:
         self.weights = np.vstack(rows)
 
     def _is_gap(self, at: int) -> bool:
-        """Whether a span may go before this item, and would not be inside `l'eau` or `T-shirt`."""
+        """Return whether a span may go before this item, and would not be inside `l'eau` or `T-shirt`."""
         pair = self.items[max(0, at - 1) : at + 1]
         joined = (isinstance(item, str) and (item in JOINERS or SPACED_WORD.match(item)) for item in pair)
         return len(pair) < 2 or not all(joined)
@@ -185,7 +185,7 @@ def _is_word(item: Piece) -> bool:
 
 
 def _is_conjunction(span: Span) -> bool:
-    """Whether it is "&" or "/". A model that does not know the sign reads a word for it."""
+    """Return whether it is "&" or "/". A model that does not know the sign reads a word for it."""
     return span.kind is Kind.SYMBOL and (span.reading in ("&", "/") or span.reading.isalpha())
 
 
@@ -194,7 +194,7 @@ def _is_space(item: Piece) -> bool:
 
 
 def _best_run(gains: np.ndarray) -> range:
-    """The shortest run of items with the largest sum (Kadane's algorithm). Empty if all are ruled out."""
+    """Return the shortest run of items with the largest sum (Kadane's algorithm), which may be empty."""
     best, found, total, start = -np.inf, range(0), 0.0, 0
     for at, gain in enumerate(gains):
         if total <= 0:
@@ -220,7 +220,7 @@ def _has_tags(piece: Piece) -> bool:
 
 
 def _nesting(sentence: Segment, markup: Sequence[Piece]) -> dict[Piece, tuple[int, list[Piece]]]:
-    """For each of these spans, how many lone tags precede it and which pairs are open around it."""
+    """Map each of these spans to the number of lone tags before it and the pairs that enclose it."""
     nesting: dict[Piece, tuple[int, list[Piece]]] = {}
     unclosed: list[Piece] = []
     lone = 0
@@ -235,13 +235,13 @@ def _nesting(sentence: Segment, markup: Sequence[Piece]) -> dict[Piece, tuple[in
 
 
 def _in_order(items: list[Piece], spans: list[Span]) -> list[Piece]:
-    """The items, with these spans in the places that they hold but in the source's order."""
+    """Return the items, with these spans in the places that they hold but in the source's order."""
     order = iter(spans)
     return [next(order) if item in spans else item for item in items]
 
 
 def _spaced(sentence: Segment, items: list[Piece], written: Collection[Piece]) -> Segment:
-    """The items with the right spaces around their spans.
+    """Return the items with the right spaces around their spans.
 
     Tags take no room: a space goes before an opening tag and after a closing one. A literal that the model
     has `written` keeps the spaces that the model gave it. Spans that touched in the source still do.
@@ -273,7 +273,7 @@ def _spaced(sentence: Segment, items: list[Piece], written: Collection[Piece]) -
 def _space_between(
     sentence: Segment, spans: tuple[Span | None, Span | None], texts: tuple[str, str], own: str
 ) -> str:
-    """The space between two items, from those that are spans, the text on each side and the model's own."""
+    """Return the space between two items. `spans` and `texts` hold each side, and `own` is the model's."""
     (left, right), (before, after), shape = spans, texts, sentence.shape
     # A symbol has the spaces that it had in the source.
     if right and right.kind is Kind.SYMBOL:
@@ -300,5 +300,5 @@ def _space_between(
 
 
 def _takes_space(span: Span, edge: str) -> bool:
-    """Whether a span's edge takes a space. Chinese does only as a foreign word."""
+    """Return whether a space goes beside this edge of a span. In Chinese only a foreign word gets one."""
     return span.name == UNKNOWN or not WIDE_CHARACTER.match(edge)

@@ -5,9 +5,10 @@ It reads plain words, numbers as they are, and a mark that it can copy in place 
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, count, islice, takewhile
+from typing import NamedTuple
 
 import regex
 
@@ -22,7 +23,7 @@ from crossdec.text.form import (
     missing_stop,
     plain,
     plain_case,
-    without_entities,
+    spelled_out,
 )
 from crossdec.text.protection import TERM
 from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
@@ -45,23 +46,38 @@ SYNTAX = r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|(?![°\ufffd
 TAKEN = "\0"
 
 
+class Settings(NamedTuple):
+    """How a search differs from the usual one."""
+
+    checked: int = 1  # how many of its hypotheses are checked
+    banned: str = ""  # characters that it may not write
+    no_repeat: int = 0  # the length of the n-grams that it may not repeat
+
+
 @dataclass(frozen=True)
 class Prompt:
-    """A sentence as the model reads it."""
+    """A sentence as the model reads it, and how to search for its translation."""
 
     sentence: Segment
     text: str  # with a HOLE for each placeholder
     marks: dict[Span, Mark] = field(default_factory=dict)  # in the sentence's order
     case: Case = Case.PLAIN  # that the sentence had
     stop: str = ""  # the full stop that was added, if any
+    settings: Settings = field(default_factory=Settings)
 
     @property
     def placeholders(self) -> list[int]:
         return [mark for mark in self.marks.values() if isinstance(mark, int)]
 
     def reading(self, item: Piece) -> str:
-        """What the model reads for a word or a span. It reads nothing for a tag or an emoji."""
-        return item if isinstance(item, str) else _reading(item, self.marks)
+        """Return what the model reads for a word or a span. It reads nothing for a tag or an emoji."""
+        if isinstance(item, str):
+            return item
+        if (mark := self.marks.get(item)) is not None:
+            return HOLE if isinstance(mark, int) else mark
+        if item.kind is Kind.LITERAL or item.name == TERM:
+            return plain(item.text)
+        return item.reading if item.kind is Kind.SYMBOL else ""
 
 
 def choose_marks(
@@ -72,7 +88,7 @@ def choose_marks(
     lost: Collection[Span] = (),
     swap: bool = False,
 ) -> dict[Span, Mark]:
-    """A mark for each span that is a word, and for the literals that were `lost`.
+    """Return a mark for each span that is a word, and for the literals that were `lost`.
 
     A quantity gets a number, so that the words around it agree. Anything else, and what was lost, gets a
     placeholder if the model was taught those, or else a letter. `swap` exchanges numbers and letters.
@@ -83,9 +99,8 @@ def choose_marks(
     numerals = (str(number) for number in count(23, 12) if str(number) not in source)
     letters = (letter for letter in "XYZQWKVB" if not re.search(rf"\b{letter}\b", source))
     marks: dict[Span, Mark] = {}
-    for span in islice(
-        (span for span in sentence.spans if span.kind is Kind.WORD or span in lost), MAX_MARKS
-    ):
+    marked = [span for span in sentence.spans if span.kind is Kind.WORD or span in lost]
+    for span in marked[:MAX_MARKS]:
         if _is_quantity(span) and not swap and span not in lost:
             marks[span] = "1" if span is singular else next(numerals)
         else:
@@ -95,31 +110,31 @@ def choose_marks(
 
 
 def _is_quantity(span: Span) -> bool:
-    """Whether it is a count. "$5" and "5 pm" are not, since a model would give their stand-in a unit."""
+    """Return whether it is a bare count. A model would give a unit to a stand-in for "$5" or "5 pm"."""
     pattern = numbers.NUMERAL if span.name == numbers.NUMBER else QUANTITY
     return bool(pattern.fullmatch(span.text)) and "plural" not in span.text
 
 
 def _singular(sentence: Segment, language: str) -> Span | None:
-    """The count that is read as 1: that of an ICU branch for one, or in English that of "%d new book"."""
+    """Return the count to read as 1: that of an ICU branch for one, or that of "%d new book"."""
     if any(span.text == "1" for span in sentence.spans):
         return None
     for span, after in zip(sentence.spans, sentence.text.split(HOLE)[1:], strict=True):
         words = list(takewhile(lambda word: word not in SMALL_WORDS, NEXT_WORDS.findall(after)))
-        is_singular = (
-            language == "en" and words and span.text != "#" and not any(map(PLURAL.fullmatch, words))
-        )
-        if span.kind is Kind.WORD and (span.reading == "1" or (is_singular and _is_quantity(span))):
+        is_count = language == "en" and span.text != "#" and _is_quantity(span)
+        is_singular = is_count and words and not any(map(PLURAL.fullmatch, words))
+        if span.kind is Kind.WORD and (span.reading == "1" or is_singular):
             return span
     return None
 
 
 def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_stop: bool = True) -> Prompt:
-    """The sentence in plain typography and case, with its marks, and with a full stop if it lacks one."""
-    words, case = plain_case(plain(without_entities(sentence.text)), cost)
+    """Write the sentence in plain typography and case, with its marks and a final full stop."""
+    words, case = plain_case(spelled_out(sentence.text), cost)
+    prompt = Prompt(sentence, "", marks, case)
     text, *rest = words.split(HOLE)
     for span, after in zip(sentence.spans, rest, strict=True):
-        reading = _reading(span, marks)
+        reading = prompt.reading(span)
         meets_literal = span in marks and sentence.shape.startswith(Kind.LITERAL, sentence.holes[span] + 1)
         space = " " if SPACED_WORD.match(after) or meets_literal else ""
         if span in marks or span.name == TERM or (span.kind is Kind.SYMBOL and reading.isalpha()):
@@ -131,15 +146,7 @@ def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_s
         text += after
     text = " ".join(text.split())
     stop = missing_stop(text) if add_stop else ""
-    return Prompt(sentence, text + stop, marks, case, stop)
-
-
-def _reading(span: Span, marks: dict[Span, Mark]) -> str:
-    if (mark := marks.get(span)) is not None:
-        return HOLE if isinstance(mark, int) else mark
-    if span.kind is Kind.LITERAL or span.name == TERM:
-        return plain(span.text)
-    return span.reading if span.kind is Kind.SYMBOL else ""
+    return replace(prompt, text=text + stop, stop=stop)
 
 
 @dataclass
@@ -226,7 +233,7 @@ class _Reader:
         return [*items, *self._atoms(free, len(self.rest))]
 
     def _waiting(self) -> list[Span]:
-        """The literals that the model read as they are, and that have not been found. The longest first."""
+        """Return the literals without a mark that have not been found yet, the longest first."""
         literals = (span for span in self.sentence.spans if span.kind is Kind.LITERAL)
         left = (span for span in literals if span not in self.marks and span not in self.places)
         return sorted(left, key=lambda span: -len(span.text))
@@ -242,5 +249,5 @@ class _Reader:
             self._take(span, start, end)
 
     def _atoms(self, start: int, end: int) -> list[str]:
-        """The words, spaces and punctuation of a stretch. What was dropped between words leaves a space."""
+        """Return the words, spaces and punctuation of a stretch. Dropped text between words is a space."""
         return ATOM.findall(re.sub(rf"(?<=\w){TAKEN}+(?=\w)", " ", self.rest[start:end]).replace(TAKEN, ""))

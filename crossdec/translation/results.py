@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from crossdec.text.segment import Piece, Segment
+from crossdec.text.segment import Piece, Segment, outputs
 
 Link = list[int]  # source_start, source_end, target_start, target_end, in characters
 
@@ -42,13 +42,13 @@ class SegmentTranslation(Translation):
 
 
 def translation_of(pieces: Iterable[Piece], **fields: Any) -> SegmentTranslation:
-    """The translation that these pieces make, once each span has given way to its output."""
-    segment = Segment.of(Segment.of(pieces).pieces())
+    """Return the translation that these pieces make, with each span replaced by its output."""
+    segment = Segment.of(outputs(pieces))
     return SegmentTranslation(str(segment), segment=segment, **fields)
 
 
 def joined(sources: Iterable[Segment | str], parts: list[SegmentTranslation]) -> SegmentTranslation:
-    """The translation of the sources end to end, from that of each."""
+    """Join the translations of consecutive sources into one."""
     if len(parts) == 1:
         return parts[0]
     links: list[Link] = []
@@ -62,11 +62,11 @@ def joined(sources: Iterable[Segment | str], parts: list[SegmentTranslation]) ->
 
 
 def moved(links: list[Link], read: int, written: int) -> list[Link]:
-    """The links of a part that starts at these offsets in the source and in the target."""
+    """Shift links by these offsets in the source and in the target."""
     return [[a + read, b + read, c + written, d + written] for a, b, c, d in links]
 
 
 def mean_score(parts: Iterable[Translation]) -> float:
-    """The mean score of those that went through the model."""
+    """Return the mean score of those that went through the model."""
     scores = [part.score for part in parts if part.score]
     return sum(scores) / max(1, len(scores))

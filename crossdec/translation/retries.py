@@ -10,10 +10,10 @@ from crossdec.text.numbers import DIGIT, has_number_words
 from crossdec.text.segment import Found, Kind, Segment, Span
 from crossdec.text.sentences import QUOTE, halves
 from crossdec.translation import checks
-from crossdec.translation.attempts import Attempt, Request, Searcher, Settings
+from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.checks import Fault
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.prompt import Mark, choose_marks, make_prompt
+from crossdec.translation.prompt import Mark, Prompt, Settings, choose_marks, make_prompt
 
 Attempts = list[Attempt]
 
@@ -24,28 +24,29 @@ QUOTED = """(?<!\\w)(["“«„‘']\\s?)(?:{})(\\s?["”»“’'])(?!\\w)"""
 
 
 class History:
-    """The attempts at one sentence. Each retry is a method, which returns its requests if it applies."""
+    """The attempts at one sentence. Each retry is a method, which returns its prompts if it applies."""
 
     def __init__(self, searcher: Searcher, beams: int, first: Attempt) -> None:
         self.searcher, self.beams = searcher, beams
-        self.asked = [Request(first.prompt)]
         self.attempts = [first]
         self.best = [first]  # or one for each half
 
-    def add(self, requests: list[Request], attempts: Attempts) -> None:
+    def add(self, attempts: Attempts) -> None:
         """Record a retry, which becomes the best if it does better."""
-        self.asked += requests
         self.attempts += attempts
         self.best = min(self.best, attempts, key=_rank)
 
-    def without_added_stop(self) -> list[Request]:
+    def is_new(self, prompt: Prompt) -> bool:
+        return all(prompt != attempt.prompt for attempt in self.attempts)
+
+    def without_added_stop(self) -> list[Prompt]:
         """Read a label as it is. A model that answers without the added stop may never have seen one."""
         prompt, cost = self.best[0].prompt, self.searcher.vocabulary.cost
         if self.best[0].draft.has_stop or not prompt.stop or len(prompt.text) > MAX_UNSTOPPED:
             return []
-        return [Request(make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False))]
+        return [make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False)]
 
-    def with_plain_words(self) -> list[Request]:
+    def with_plain_words(self) -> list[Prompt]:
         """Read words that were taken for a name and copied without their capital or quotation marks.
 
         Those marks become a pair of tags, and come out as the model first wrote them.
@@ -57,12 +58,12 @@ class History:
         if ours and theirs and len(QUOTE.findall(prompt.text)) <= 2:  # alignment would mix up several pairs
             opening = Found(*ours.span(1), Kind.OPEN, output=theirs[1])
             closing = Found(*ours.span(2), Kind.CLOSE, output=theirs[2])
-            prompt = self._request(prompt.sentence.hide([opening, closing]), prompt.marks).prompt
+            prompt = self._prompt(prompt.sentence.hide([opening, closing]), prompt.marks)
         if prompt.text.startswith(copied[0]):
             prompt = replace(prompt, text=prompt.text[0].lower() + prompt.text[1:])
-        return [Request(prompt)]
+        return [replace(prompt, settings=Settings())]
 
-    def with_marks_for_losses(self) -> list[Request]:
+    def with_marks_for_losses(self) -> list[Prompt]:
         """Give a mark to each number and name that was lost, and rule out what was invented."""
         if not self._needs_whole_retry:
             return []
@@ -70,28 +71,28 @@ class History:
         if names := "|".join(self._details(checks.LOST_NAME)):
             matches = re.finditer(rf"\b(?:{names})\b", sentence.text)
             sentence = sentence.hide(Found(*match.span(), Kind.WORD) for match in matches)
-        return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
+        return [self._prompt(sentence, self.searcher.marks(sentence, self._lost))]
 
-    def with_other_marks(self) -> list[Request]:
+    def with_other_marks(self) -> list[Prompt]:
         """Try a letter for a placeholder or a number that was lost, and a number for a letter."""
         last = self.attempts[-1]
         if not (self._needs_whole_retry and last.lost):
             return []
         sentence = last.prompt.sentence
         if last.prompt.marks.keys().isdisjoint(last.lost):
-            return [self._request(sentence, self.searcher.marks(sentence, self._lost))]
+            return [self._prompt(sentence, self.searcher.marks(sentence, self._lost))]
         language, swap = self.searcher.languages[0], not last.prompt.placeholders
-        return [self._request(sentence, choose_marks(sentence, [], language, lost=self._lost, swap=swap))]
+        return [self._prompt(sentence, choose_marks(sentence, [], language, lost=self._lost, swap=swap))]
 
-    def without_marks(self) -> list[Request]:
+    def without_marks(self) -> list[Prompt]:
         """Read only the sentence's own words, for a model that cannot copy. Alignment places the spans."""
         first = self.attempts[0].prompt
-        return [self._request(first.sentence, {})] if self._needs_whole_retry and first.marks else []
+        return [self._prompt(first.sentence, {})] if self._needs_whole_retry and first.marks else []
 
-    def in_halves(self) -> list[Request]:
+    def in_halves(self) -> list[Prompt]:
         """Read two clauses apart, for a model that loses its way in a long sentence."""
         parts = halves(self.attempts[0].prompt.sentence) if self._is_faulty else []
-        return [self._request(half, self.searcher.marks(half, self._lost)) for half in parts[::2]]
+        return [self._prompt(half, self.searcher.marks(half, self._lost)) for half in parts[::2]]
 
     @property
     def _is_faulty(self) -> bool:
@@ -108,11 +109,11 @@ class History:
         return {span for attempt in self.attempts for span in attempt.lost}
 
     def _details(self, *wanted: Fault) -> list[str]:
-        """The details of these faults in all attempts so far."""
+        """Return the details of these faults in all attempts so far."""
         return [fault.detail for attempt in self.attempts for fault in attempt.faults if fault.is_a(*wanted)]
 
-    def _request(self, sentence: Segment, marks: dict[Span, Mark]) -> Request:
-        """A search that rules out what earlier ones invented: signs, loops, and digits where none are due."""
+    def _prompt(self, sentence: Segment, marks: dict[Span, Mark]) -> Prompt:
+        """Make a prompt whose search rules out the signs, loops and digits that earlier ones invented."""
         add_stop = bool(self.best[0].prompt.stop)
         prompt = make_prompt(sentence, marks, self.searcher.vocabulary.cost, add_stop=add_stop)
         invented = set("".join(self._details(checks.INVENTED_SIGN, checks.INVENTED_PLACEHOLDER)))
@@ -121,10 +122,10 @@ class History:
             banned.update("" if has_number_words(sentence.text, self.searcher.locales[0]) else string.digits)
         checked = self.beams if len(sentence.text) <= MAX_WIDENED else 1
         no_repeat = NO_REPEAT if self._details(checks.LOOPED) else 0
-        return Request(prompt, Settings(checked, "".join(sorted(banned)), no_repeat))
+        return replace(prompt, settings=Settings(checked, "".join(sorted(banned)), no_repeat))
 
 
-RETRIES: list[Callable[[History], list[Request]]] = [
+RETRIES: list[Callable[[History], list[Prompt]]] = [
     History.without_added_stop,
     History.with_plain_words,
     History.with_marks_for_losses,
@@ -135,18 +136,17 @@ RETRIES: list[Callable[[History], list[Request]]] = [
 
 
 def best_attempts(searcher: Searcher, sentences: list[Segment], options: SearchOptions) -> list[Attempts]:
-    """For each sentence, the least faulty attempt, or one for each of its halves."""
-    first = [Request(make_prompt(one, searcher.marks(one), searcher.vocabulary.cost)) for one in sentences]
+    """Return the least faulty attempt at each sentence, or one at each of its halves."""
+    first = [make_prompt(one, searcher.marks(one), searcher.vocabulary.cost) for one in sentences]
     histories = [History(searcher, options.beams, attempt) for attempt in searcher.attempts(first, options)]
     for retry in RETRIES:
-        # A request that was made before would get the same answer.
-        plans = {one: new for one in histories if (new := retry(one)) and new[0] not in one.asked}
+        plans = {one: prompts for one in histories if (prompts := retry(one)) and one.is_new(prompts[0])}
         attempts = iter(searcher.attempts(list(chain.from_iterable(plans.values())), options))
-        for history, requests in plans.items():
-            history.add(requests, list(islice(attempts, len(requests))))
+        for history, prompts in plans.items():
+            history.add(list(islice(attempts, len(prompts))))
     return [history.best for history in histories]
 
 
 def _rank(attempts: Attempts) -> tuple[float, float]:
-    """The faults' cost decides, and then the model's score."""
+    """Return a key that orders attempts by their faults' cost, and then by the model's score."""
     return sum(one.cost for one in attempts), -min(one.hypothesis.score for one in attempts)

@@ -15,8 +15,9 @@ from crossdec.text.segment import Segment, Span
 from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
-from crossdec.translation.attempts import Attempt, Searcher, Settings
+from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.options import SearchOptions
+from crossdec.translation.prompt import Settings
 from crossdec.translation.results import Link, SegmentTranslation, joined, mean_score, moved, translation_of
 from crossdec.translation.retries import best_attempts
 from crossdec.translation.vocabulary import UNKNOWN
@@ -36,7 +37,7 @@ class TextTranslator:
     patterns: Patterns
 
     def translate(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
-        """Each text's translation and its alternatives. `depth` counts the ICU messages around the texts."""
+        """Return each text's translation and alternatives. `depth` counts the ICU messages around it."""
         if not self.searcher.direction.translates:
             return _transform(self.searcher, texts, options)
         labels = [messages.take_accelerator(text, self.patterns) for text in texts]
@@ -77,7 +78,7 @@ class TextTranslator:
 
 
 def _assemble(layout: Sequence[Part], found: Iterator[Choices], n_best: int) -> Choices:
-    """A text's translation from the next of `found` for each of its segments.
+    """Return a text's translation from the next of `found` for each of its segments.
 
     Each alternative changes one sentence, and the smallest loss of score comes first.
     """
@@ -150,7 +151,7 @@ def _translate_sentences(searcher: Searcher, parts: list[Segment], options: Sear
 
 
 def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
-    """An attempt and the others of its search, without those that do worse by a number or a placeholder."""
+    """Return an attempt and the others of its search that do no worse by a number or a placeholder."""
 
     def breaks(attempt: Attempt) -> int:
         return sum(one.kind in ("number", "placeholder") or one == checks.EMPTY for one in attempt.faults)
@@ -175,7 +176,7 @@ def _unreadable_words(sentence: Segment) -> Iterator[str]:
 
 
 def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions) -> list[Choices]:
-    """For a text2text model: its own output for each text, with nothing protected and nothing retried."""
+    """Return a text2text model's own output for each text, with nothing protected and nothing retried."""
     layouts = [divide_by_length(text, searcher.fits) for text in texts]
     parts = [part for layout in layouts for part in layout]
     rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
@@ -197,7 +198,7 @@ def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions)
 def _results(
     searcher: Searcher, parts: list[Segment], chosen: dict[int, list[Attempt]], align: bool
 ) -> list[Choices]:
-    """The translations of each part from its `chosen` attempts. A part without any is kept."""
+    """Return the translations of each part from its `chosen` attempts. A part without any is kept."""
     answered = [one for own in chosen.values() for one in own if checks.EMPTY not in one.faults]
     attention = searcher.attention([attempt for attempt in answered if align or attempt.missing])
 
@@ -216,7 +217,7 @@ def _results(
 
 
 def _links(attempt: Attempt, attention: Attention) -> list[Link]:
-    """The attempt's alignment. Each span is linked to itself, and the words by attention."""
+    """Return the attempt's alignment. Each span is linked to itself, and the words by attention."""
     prompt, written, missing = attempt.prompt, attempt.draft.written, attempt.missing
     source, target = items_of(prompt.sentence), items_of(attempt.finished)
     spelled = ["" if item in missing else written.get(item) or prompt.reading(item) for item in target]
@@ -225,7 +226,7 @@ def _links(attempt: Attempt, attention: Attention) -> list[Link]:
 
 
 def _kept(text: Segment, align: bool) -> SegmentTranslation:
-    """Text that does not go through the model, with each word linked to itself."""
+    """Return text that does not go through the model, with each word linked to itself."""
     items = items_of(text) if align else []
     pairs = [(at, at) for at, item in enumerate(items) if isinstance(item, str) and item.strip()]
     return translation_of(text, alignment=character_links(items, items, pairs, lambda span: span.written))

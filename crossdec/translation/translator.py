@@ -1,12 +1,15 @@
 """`Translator`: text in, checked text out."""
 
+import copy
 import logging
 import math
 import os
 import queue
+import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -70,18 +73,15 @@ class Translator:
         **options: Any,
     ) -> None:
         given = TranslatorOptions.from_keywords(options)
-        self._model = LoadedModel(
-            model, tokenizer=tokenizer, **given.engine_keywords(), choose_heads=choose_heads
-        )
+        keywords = given.engine_keywords()
+        self._model = LoadedModel(model, tokenizer=tokenizer, choose_heads=choose_heads, **keywords)
         direction = self._set_languages(given.source_lang, given.target_lang)
-        for name, value in (("glossary", given.glossary), ("protect", given.protect)):
-            if value is not None and not direction.translates:
-                raise InputError(
-                    f"A text2text model takes no glossary and protects nothing; leave out `{name}`."
-                )
+        if not direction.translates and (given.glossary, given.protect) != (None, None):
+            name = "protect" if given.glossary is None else "glossary"
+            raise InputError(f"A text2text model takes no glossary and protects nothing; leave out `{name}`.")
         self._patterns = given.protect or []
-        self._terms = _glossary_entries(given.glossary, self.source_lang, self.target_lang)
-        self._prepare()
+        terms = _glossary_entries(given.glossary, self.source_lang, self.target_lang)
+        self._glossary = Glossary(terms) if terms else None
 
     @property
     def language_pairs(self) -> list[tuple[str, str]]:
@@ -89,26 +89,23 @@ class Translator:
         return [(source, target) for source, target in self._model.config.language_pairs]
 
     def for_languages(self, source_lang: str | None, target_lang: str | None) -> "Translator":
-        """A translator for another direction, which shares the loaded model."""
-        other = object.__new__(type(self))
-        vars(other).update(vars(self))
+        """Return a translator for another direction, which shares the loaded model."""
+        other = copy.copy(self)
         other._set_languages(source_lang, target_lang)
         is_same = (other.source_lang, other.target_lang) == (self.source_lang, self.target_lang)
         if is_same and other.language_tags == self.language_tags:
             return self
-        if self._terms and not is_same:
+        if self._glossary and not is_same:
             raise InputError("A glossary is for one direction; make a Translator for the other with its own.")
-        other._prepare()
         return other
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
-        """One translation for each text. Warnings go to the `crossdec` logger."""
+        """Return one translation for each text. Warnings go to the `crossdec` logger."""
         return list(self.stream(texts, **options))
 
     def stream(self, texts: Iterable[str], **options: Any) -> Iterator[str]:
-        """As `translate`, but reading `texts` a window at a time, so that memory stays flat."""
-        found = self._run(_checked(texts), SearchOptions.from_keywords(options))
-        return (_logged(choices[0]).text for choices in found)
+        """Yield one translation for each text. It reads a window at a time, so that memory stays flat."""
+        return _logged(self._run(_checked(texts), SearchOptions.from_keywords(options)))
 
     @overload
     def details(self, texts: Iterable[Segment], **options: Any) -> Sequence[SegmentTranslation]: ...
@@ -117,12 +114,12 @@ class Translator:
     def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]: ...
 
     def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]:
-        """For each: `text`, `score`, `alignment` and `warnings`. `align=False` saves the alignment."""
+        """Return each one's `text`, `score`, `alignment` and `warnings`. `align=False` skips aligning."""
         chosen = SearchOptions.from_keywords({"align": True} | options)
         return [best for best, *_ in self._run(_checked(texts), chosen)]
 
     def n_best(self, texts: Iterable[str | Segment], n: int, **options: Any) -> list[list[Translation]]:
-        """For each text, what `details` gives with the same beams, and then up to `n` - 1 alternatives."""
+        """Return each text's translation as `details` does, followed by up to `n` - 1 alternatives."""
         return list(self._run(_checked(texts), SearchOptions.from_keywords(options | {"n_best": n})))
 
     def translate_file(
@@ -144,7 +141,7 @@ class Translator:
         return translate_file(self, source, target, align=False, **options)
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
-        """Each pair's natural log-probability, summed over tokens. NaN if it is too long for the model."""
+        """Return each pair's natural log-probability, summed over tokens, or NaN if it is too long."""
         sources, targets = list(_checked(sources)), list(_checked(targets))
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
@@ -162,10 +159,6 @@ class Translator:
         """Leave out the caches, whose content would change the hash that `datasets` takes of a function."""
         return {name: value for name, value in vars(self).items() if name != "_texts"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._prepare()
-
     def _set_languages(self, source_lang: str | None, target_lang: str | None) -> Direction:
         """Set the model's own codes, and tags that keep any region, script or variant that was named."""
         direction = choose_direction(self._model.config, source_lang, target_lang)
@@ -174,10 +167,11 @@ class Translator:
         self.language_tags = source_tag, language_tag(target_lang, self.target_lang)
         return direction
 
-    def _prepare(self) -> None:
-        direction = choose_direction(self._model.config, self.source_lang, self.target_lang)
+    @cached_property
+    def _texts(self) -> TextTranslator:
+        direction = Direction(self._model.config, self.source_lang, self.target_lang)
         searcher = Searcher(self._model, direction, self.language_tags)
-        self._texts = TextTranslator(searcher, Glossary(self._terms) if self._terms else None, self._patterns)
+        return TextTranslator(searcher, self._glossary, self._patterns)
 
     def _run(self, texts: Iterable[str | Segment], options: SearchOptions) -> Iterator[list[Translation]]:
         for window in windows(texts):
@@ -192,7 +186,7 @@ class Translator:
         Checks and retries use one core, so meanwhile the other share's search keeps the rest busy.
         """
         count = min(SHARES, len(texts) // MIN_SHARE)
-        if count < 2:
+        if count < 2 or self._model._workers.count < 2:  # a GPU does better with whole batches
             return self._texts.translate(texts, options)
         order = sorted(range(len(texts)), key=lambda row: -len(texts[row].text))
         shares = [order[len(order) * at // count : len(order) * (at + 1) // count] for at in range(count)]
@@ -206,16 +200,17 @@ class Translator:
 
 
 def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_lang: str | None) -> Direction:
-    """The direction in the model's own codes: `fr` finds `fra_Latn`. A language left out is its default."""
+    """Return the direction in the model's own codes. A language that is left out is the model's default."""
     pairs = taught_pairs(config, named=True)
     if config.task == "text2text" and not pairs and (source_lang or target_lang):
         raise InputError(
             "This is a text2text model, which has no languages; leave out `source_lang` and `target_lang`."
         )
     tags = list(config.language_token_ids)
-    source = _matching_code(source_lang, [source for source, _ in pairs if source] or tags)
+    sources = [source for source, _ in pairs if source]
+    source = (find_language(source_lang, sources or tags) or source_lang) if source_lang else None
     targets = [target for taught, target in pairs if target and (not taught or source in (None, taught))]
-    target = _matching_code(target_lang, targets or tags)
+    target = (find_language(target_lang, targets or tags) or target_lang) if target_lang else None
     if config.name_or_path in STARTERS.values() and not (targets and target in (None, *targets)):
         taught = ", ".join("→".join(pair) for pair in pairs)
         raise InputError(
@@ -230,12 +225,8 @@ def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_l
     return direction
 
 
-def _matching_code(wanted: str | None, codes: list[str]) -> str | None:
-    return (find_language(wanted, codes) or wanted) if wanted else None
-
-
 def windows(lines: Iterable[Text | None]) -> Iterator[list[Text]]:
-    """Consecutive lines, as many as are worth sorting together. A None ends a window early."""
+    """Yield consecutive lines, as many as are worth sorting together. A None ends a window early."""
     window: list[Text] = []
     size = 0
     for line in lines:
@@ -250,7 +241,7 @@ def windows(lines: Iterable[Text | None]) -> Iterator[list[Text]]:
 
 
 def with_pauses(lines: Iterable[str]) -> Iterator[str | None]:
-    """The lines, and a None whenever the next one keeps us waiting, as on a terminal or a slow pipe."""
+    """Yield the lines, and a None whenever the next one keeps us waiting, as on a terminal or a slow pipe."""
     arrived: queue.Queue[str | Exception] = queue.Queue(maxsize=256)
 
     def read() -> None:
@@ -276,10 +267,11 @@ def with_pauses(lines: Iterable[str]) -> Iterator[str | None]:
         yield item
 
 
-def _logged(translation: Translation) -> Translation:
-    for warning in translation.warnings:
-        logger.warning("%s", warning.message)
-    return translation
+def _logged(found: Iterable[list[Translation]]) -> Iterator[str]:
+    for best, *_ in found:
+        for warning in best.warnings:
+            logger.warning("%s", warning.message)
+        yield best.text
 
 
 def _glossary_entries(
@@ -302,17 +294,15 @@ def _glossary_entries(
 
 
 def _checked(texts: Iterable[Text]) -> Iterator[Text]:
-    """The texts, each refused when its turn comes unless it is a string of Unicode or a segment."""
-
-    def checked(number: int, text: Text) -> Text:
-        if not isinstance(text, str | Segment):
-            raise InputTypeError(f"Text {number} is {excerpt(repr(text))}; give only strings.")
-        try:
-            str(text).encode()
-        except UnicodeEncodeError:
-            raise InputError(f"Text {number} holds bytes that were not decoded; give it as UTF-8.") from None
-        return text
-
+    """Return the texts lazily. Each is refused in its turn unless it is a string of Unicode or a segment."""
     if isinstance(texts, str):
         raise InputTypeError("Give a list of texts, not one string: [text].")
-    return (checked(number, text) for number, text in enumerate(texts, start=1))
+    return (_checked_text(number, text) for number, text in enumerate(texts, start=1))
+
+
+def _checked_text(number: int, text: Text) -> Text:
+    if not isinstance(text, str | Segment):
+        raise InputTypeError(f"Text {number} is {excerpt(repr(text))}; give only strings.")
+    if re.search("[\ud800-\udfff]", str(text)):
+        raise InputError(f"Text {number} holds bytes that were not decoded; give it as UTF-8.")
+    return text

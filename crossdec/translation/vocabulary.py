@@ -1,27 +1,24 @@
 """A model's vocabulary: between text and ids, and what it shows of the text that the model has seen."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import groupby, islice
-from typing import TYPE_CHECKING
+from typing import Any
+from unicodedata import category, normalize
 
 import regex
 
+from crossdec.direction import Direction
+from crossdec.engines import Rows
 from crossdec.engines.workers import ProcessLock
-from crossdec.text.form import ATOM, LETTER, UNSPACED, WORD_CHARACTER, plain
+from crossdec.text.form import ATOM, SPELLING, UNSPACED, WORD_CHARACTER, plain, scripts_of
 from crossdec.text.languages import parse_language
 from crossdec.text.numbers import locale_of
 from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
-
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
-
-    from crossdec.direction import Direction
 
 # A tokenizer treats a text's start apart from the rest, so text after a placeholder is put after this.
 LEAD = "0"
@@ -44,38 +41,32 @@ _TOKENIZING = ProcessLock()  # a call changes some tokenizers' settings
 class Codec:
     """Turns text into ids and back, with placeholders put in and read out by id. Threads may share one."""
 
-    def __init__(self, tokenizer: "PreTrainedTokenizerBase", direction: "Direction") -> None:
+    def __init__(self, tokenizer: Any, direction: Direction) -> None:
         self.tokenizer, self._direction = tokenizer, direction
         self.unknown: int | None = tokenizer.unk_token_id
         self._placeholders = frozenset(direction.config.placeholder_token_ids)
         self._signs = {self.unknown: BROKEN} | dict.fromkeys(self._placeholders, HOLE)
-        self._pieces: dict[int, str] = {}
+        self.piece = cache(self._piece)
         self._lead = self._bare(LEAD)
         whole = self.sources([LEAD])[0]
         at = max(at for at in range(len(whole)) if whole[at : at + len(self._lead)] == self._lead)
         # What every source starts and ends with: language tags, a task's prefix, <eos>.
         self.prefix, self.suffix = whole[:at], whole[at + len(self._lead) :]
 
-    def sources(self, texts: list[str]) -> list[list[int]]:
-        """Each text's ids as a source, with any language tag, prefix and <eos>."""
-        with _TOKENIZING:
-            return (
-                self._direction.encode_sources(self.tokenizer, list(map(_composed, texts))) if texts else []
-            )
+    def sources(self, texts: list[str]) -> Rows:
+        """Return each text's ids as a source, with any language tag, prefix and <eos>."""
+        return self._encoded(self._direction.encode_sources, texts)
 
-    def targets(self, texts: list[str]) -> list[list[int]]:
-        with _TOKENIZING:
-            return (
-                self._direction.encode_targets(self.tokenizer, list(map(_composed, texts))) if texts else []
-            )
+    def targets(self, texts: list[str]) -> Rows:
+        return self._encoded(self._direction.encode_targets, texts)
 
-    def encode(self, prompts: Sequence[tuple[str, Sequence[int]]]) -> list[list[int]]:
-        """Sources from texts that have a HOLE for each of their placeholders' ids."""
+    def encode(self, prompts: Sequence[tuple[str, Sequence[int]]]) -> Rows:
+        """Return sources from texts that have a HOLE for each of their placeholders' ids."""
         plain = iter(self.sources([text for text, placeholders in prompts if not placeholders]))
         return [self._around(text, ids) if ids else next(plain) for text, ids in prompts]
 
     def decode(self, ids: list[int]) -> tuple[str, list[int]]:
-        """The text with a HOLE for each placeholder and BROKEN for <unk>, and those placeholders' ids."""
+        """Return the text, with HOLE for a placeholder and BROKEN for <unk>, and the placeholders' ids."""
         text, placeholders = "", []
         for sign, group in groupby(ids, self._signs.get):
             run = list(group)
@@ -91,27 +82,25 @@ class Codec:
             return str(self.tokenizer.decode(ids, skip_special_tokens=True))
 
     def inner_text(self, ids: list[int]) -> str:
-        """As `text`, for ids from the middle of a sentence: a space at their start is kept."""
+        """Decode ids from the middle of a sentence, so that a space at their start is kept."""
         return self.text([*self._lead, *ids]).removeprefix(LEAD)
 
     def inner_ids(self, text: str) -> list[int]:
-        """The ids that the text has in the middle of a sentence."""
+        """Return the ids that the text has in the middle of a sentence."""
         continued = self._bare(LEAD + text)
         size = len(self._lead)
         return continued[size:] if continued[:size] == self._lead else self._bare(text.lstrip())
 
     def own(self, source: list[int]) -> slice:
-        """The part of a source that its text gave."""
+        """Return the part of a source that its text gave."""
         return slice(len(self.prefix), len(source) - len(self.suffix))
 
-    def piece(self, token: int) -> str:
-        """The text of one token in the middle of a sentence."""
-        if token not in self._pieces:
-            self._pieces[token] = f" {HOLE}" if token in self._placeholders else self.inner_text([token])
-        return self._pieces[token]
+    def _piece(self, token: int) -> str:
+        """Return the text of one token in the middle of a sentence."""
+        return f" {HOLE}" if token in self._placeholders else self.inner_text([token])
 
     def pieces(self, ids: list[int]) -> list[tuple[str, range]]:
-        """The text piece by piece, each with its tokens: one, or the several that make up a character."""
+        """Return each piece of the text with its tokens: one, or the several that make up a character."""
         found, start = [], 0
         for end in range(1, len(ids) + 1):
             text = self.piece(ids[start]) if end - start == 1 else self.inner_text(ids[start:end])
@@ -128,13 +117,14 @@ class Codec:
             ids += [] if placeholder is None else [placeholder]
         return ids + self.suffix
 
+    def _encoded(self, encode: Callable[..., Rows], texts: list[str]) -> Rows:
+        with _TOKENIZING:
+            return encode(self.tokenizer, [normalize("NFC", text) for text in texts]) if texts else []
+
     def _bare(self, text: str) -> list[int]:
         with _TOKENIZING:
-            return self.tokenizer(_composed(text), add_special_tokens=False, verbose=False)["input_ids"]
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text)
+            encoded = self.tokenizer(normalize("NFC", text), add_special_tokens=False, verbose=False)
+        return encoded["input_ids"]
 
 
 class Seen(Enum):
@@ -155,19 +145,17 @@ class Vocabulary:
         self.ids_with = lru_cache(64)(self._ids_with)
 
     def common_words(self, count: int) -> list[int]:
-        """The first tokens that look like words in the source's script. Common tokens have low ids."""
-        pieces = ((token, self._codec.piece(token)) for token in range(len(self._codec.tokenizer)))
-        words = (
-            token for token, text in pieces if WHOLE_WORD.fullmatch(text) and self._is_own_letter(text[-1])
-        )
+        """Return the first tokens that look like words in the source's script. Common tokens have low ids."""
+        pieces = enumerate(map(self._codec.piece, range(len(self._codec.tokenizer))))
+        words = (at for at, text in pieces if WHOLE_WORD.fullmatch(text) and self._is_own_letter(text[-1]))
         return list(islice(words, count))
 
     def hide_unknown(self, sentence: Segment) -> Segment:
-        """The sentence with a span for each run of words and symbols that the model could not read."""
+        """Return the sentence with a span for each run of words and symbols that the model could not read."""
         if not self._unfamiliar(sentence.fill(span.text + span.reading for span in sentence.spans)):
             return sentence
         runs: list[Found] = []
-        for atom in ATOM.finditer(sentence.text):
+        for atom in ATOM.finditer(SPELLING.sub(lambda match: "'" * len(match[0]), sentence.text)):
             if self._is_unreadable(atom[0], is_first=not atom.start()):
                 goes_on = runs and not sentence.text[runs[-1].end : atom.start()].strip(" ")
                 start = runs.pop().start if goes_on else atom.start()
@@ -177,7 +165,7 @@ class Vocabulary:
         return Segment(sentence.text, tuple(map(self._readable, sentence.spans)))
 
     def _readable(self, span: Span) -> Span:
-        """The span, changed if the model could not read what it shows. "&" is then read as "and"."""
+        """Return the span, changed if the model could not read what it shows. "&" is then read as "and"."""
         if span.kind is Kind.LITERAL and self._unfamiliar(span.text):  # such as "₹500" or "20 °C"
             return replace(span, kind=Kind.WORD)
         if span.kind is Kind.SYMBOL and self._unfamiliar(span.reading):
@@ -187,7 +175,7 @@ class Vocabulary:
         return span
 
     def _ids_with(self, characters: str) -> list[int]:
-        """The ids of the ordinary tokens that have any of these ASCII characters."""
+        """Return the ids of the ordinary tokens that have any of these ASCII characters."""
         tokens, wanted = self._codec.tokenizer.get_vocab(), set(characters)
         return sorted(at for token, at in tokens.items() if wanted & set(token) and not SPECIAL.match(token))
 
@@ -195,17 +183,18 @@ class Vocabulary:
         return set(map(self._seen, set(plain(text)))) - {Seen.OFTEN}
 
     def _is_unreadable(self, atom: str, is_first: bool) -> bool:
-        """Whether to hide a word. A rare letter is left to the model, except in a name."""
+        """Return whether to hide a word. A rare letter is left to the model, except in a name."""
         found = self._unfamiliar(atom)
         return Seen.NEVER in found or (bool(found) and atom[0].isupper() and not is_first)
 
     def _look_up(self, character: str) -> Seen:
         if character.isspace() or character == HOLE:
             return Seen.OFTEN
-        if unicodedata.category(character) in ("Cc", "Co", "Cn"):
+        if category(character) in ("Cc", "Co", "Cn"):
             return Seen.NEVER
-        if character in RARE_SIGNS and self._is_byte_level:
-            return Seen.OFTEN if character in self._merged_signs else Seen.NEVER
+        # Byte-level BPE has a token for every ASCII sign, seen or not.
+        if character in RARE_SIGNS and self._is_merged and character not in self._characters:
+            return Seen.NEVER
         ids = self._codec.inner_ids(f" {character}")
         written = self._codec.inner_text(ids).strip()
         # A tokenizer may lower the case, or narrow a Chinese comma. It may not turn "½" into "1⁄2".
@@ -215,29 +204,25 @@ class Vocabulary:
         # Alone, a character may be in bytes though it is part of common tokens.
         if not any(BROKEN in self._codec.piece(token) for token in ids) or character in self._characters:
             return Seen.OFTEN
-        is_merged = len(self._codec.tokenizer) >= MIN_MERGED_VOCABULARY
         if not WORD_CHARACTER.match(character):
-            return Seen.NEVER if is_merged and not PUNCTUATION.match(character) else Seen.OFTEN
-        if self._scripts[_script(character)] >= MIN_SCRIPT_TOKENS or self._is_own_letter(character):
-            return Seen.RARELY if is_merged else Seen.OFTEN
+            return Seen.NEVER if self._is_merged and not PUNCTUATION.match(character) else Seen.OFTEN
+        is_known_script = any(self._scripts[script] >= MIN_SCRIPT_TOKENS for script in scripts_of(character))
+        if is_known_script or self._is_own_letter(character):
+            return Seen.RARELY if self._is_merged else Seen.OFTEN
         return Seen.NEVER
 
     @cached_property
-    def _is_byte_level(self) -> bool:
-        """Whether it is byte-level BPE, which has a token for every ASCII sign, seen or not."""
-        pieces = map(self._codec.piece, self._codec.inner_ids(" \U0001d11e"))
-        return len(self._codec.tokenizer) >= MIN_MERGED_VOCABULARY and BROKEN in "".join(pieces)
-
-    @cached_property
-    def _merged_signs(self) -> set[str]:
-        tokens = self._codec.tokenizer.get_vocab()
-        return set("".join(token for token in tokens if len(token) > 1 and not SPECIAL.fullmatch(token)))
+    def _is_merged(self) -> bool:
+        return len(self._codec.tokenizer) >= MIN_MERGED_VOCABULARY
 
     @cached_property
     def _texts(self) -> list[str]:
-        """The texts of the tokens that are not plain ASCII, apart from the sign for a leading space."""
-        tokens = self._codec.tokenizer.get_vocab()
-        return [self._codec.piece(at) for token, at in tokens.items() if not token.lstrip("Ġ▁").isascii()]
+        """The texts of the ordinary tokens. A lone ASCII character says nothing of what the model saw."""
+        return [
+            text if (text := token.lstrip("Ġ▁")).isascii() else self._codec.piece(at)
+            for token, at in self._codec.tokenizer.get_vocab().items()
+            if not (SPECIAL.fullmatch(token) or (len(token) == 1 and token.isascii()))
+        ]
 
     @cached_property
     def _characters(self) -> set[str]:
@@ -245,10 +230,10 @@ class Vocabulary:
 
     @cached_property
     def _scripts(self) -> Counter[str]:
-        return Counter(_script(letter[0]) for text in self._texts if (letter := LETTER.search(text)))
+        return Counter(script for text in self._texts if not text.isascii() for script in scripts_of(text))
 
     def _is_own_letter(self, character: str) -> bool:
-        """Whether it is of the source language's script. Without a language, any letter may be."""
+        """Return whether it is of the source language's script. Without a language, any letter may be."""
         language = parse_language(self._language) if self._language else None
         script = language.maximize().script if language else None
         if script is None:
@@ -258,7 +243,3 @@ class Vocabulary:
             return any(regex.match(rf"\p{{scx={name}}}", character) for name in names)
         except regex.error:  # a script's variant, which Unicode does not tell apart
             return True
-
-
-def _script(character: str) -> str:
-    return unicodedata.name(character, "?").split()[0]

@@ -49,6 +49,15 @@ def spans(text, *kinds):
         *["<name>", "B<--force>", "L<File::Copy>", r"\fB\-v\fR", "`help desk`_", ":func:`open`", "f(x, y)"],
         *[":smile:", "$1st", "%<name>s", "%<n>5.2f", "%<title>s", "%<size>dpx", "%(user name)s", "%(n)5.2f"],
         *["<%= user name %>", "$(date -u)", "List<String>", "Map<String, Integer>", "R&D", "%sname%s.txt"],
+        *[
+            "[name]",
+            "[user name]",
+            "[[user name]]",
+            "['true', 'false']",
+            "fmt.Println",
+            "about:config",
+            "%50",
+        ],
     ],
 )
 def test_it_is_one_word_of_its_sentence(word):
@@ -84,6 +93,7 @@ def test_a_number_or_a_code_is_taken_whole(literal):
         "Up 5%, to $1,299.50 or 20 € for 3 m² at -18 °C (§ 2, 17:45, 1/2).",
         "« Qu'est-ce que c'est ? » ¿Qué? „Gut“, sagt’s. Col·lecció",
         "有50%的人, 50%가",
+        "I think so.But he can\\'t [laughs], said his/her Lehrer*innen and Schüler:innen.",
         "你好，世界。「こんにちは」、안녕하세요. नमस्ते। مرحبا، كيف؟ צה״ל สวัสดี",
     ],
 )
@@ -109,6 +119,11 @@ def test_prose_has_no_spans(text):
         ("Use %dx%d or {w}px by {h}px.", "Use □ or □ by □."),
         (r"Done.%nSay \"yes\" now", "Done.¶Say ◦yes◦ now"),
         ("A forty-five-minute talk for 1,200+ users", "A forty-five-minute talk for №+ users"),
+        (
+            "Open Settings→Privacy, Tools ▸ Options or File > Save",
+            "Open Settings¶Privacy, Tools ¶ Options or File ¶ Save",
+        ),
+        ("Use copy/cut/paste, ==this== or ^^that one^^", "Use copy◦cut◦paste, ‹this› or ‹that one›"),
         ("{name}님이 打开%s文件", "□님이 打开□文件"),
     ],
 )
@@ -170,10 +185,21 @@ def test_an_accelerator_keeps_its_key_if_it_can(text, translation, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["R&D", "Fish & chips", "_Very_ good", "Set max_length", "a&nbsp;b", "x.com?a=1&b=2"]
+    "text", ["R&D", "Fish & chips", "_Very_ good", "Set max_length", "a&nbsp;b", "x.com?a=1&b=2", "_blank"]
 )
 def test_these_are_no_accelerators(text):
     assert take_accelerator(Segment(text)) == (Segment(text), None)
+
+
+def test_turkish_writes_its_percent_sign_before_the_number():
+    segment = hide_non_prose(Segment("%1 için %50'si, %2,5 indirim"), language="tr")
+    found = hide_literals(segment, ("tr", "en")).spans
+    assert [(span.kind, span.written) for span in found] == [
+        (Kind.WORD, "%1"),
+        (Kind.LITERAL, "%50"),
+        (Kind.LITERAL, "%2.5"),
+    ]
+    assert [text for *_, text in find_literal(found[1], "It is 50% off", ("tr", "en"))] == ["50%"]
 
 
 def test_locale_data_has_a_default_for_a_language_that_it_lacks():

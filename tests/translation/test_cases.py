@@ -60,13 +60,19 @@ def broken(case, found):
             yield "form"
 
 
-def test_t5_loses_no_character_in_silence(caplog):
-    """Its vocabulary has no "ë", "À" or "œ". The last two have a spelling that is right."""
+def test_t5_spells_the_letters_that_its_vocabulary_lacks_or_warns(caplog):
     translator = Translator(T5, source_lang="en", target_lang="fr", device="cpu")
-    (found,) = translator.details(["I go to Israel."], beams=1, align=False)
-    assert "Israel" in found.text and [warning.kind for warning in found.warnings] == ["character"]
-    (found,) = translator.details(["At that time the eggs were small."], beams=1, align=False)
-    assert (found.text[0], "oeufs" in found.text, found.warnings) == ("À", True, [])
+    words = {
+        "I go to Israel.": "Israël",
+        "He lives in Kuwait.": "Koweït",
+        "In the south of Azerbaijan.": "Azerbaïdjan",
+        "At that time the eggs were small.": "^À .*oeufs",
+        "My sister is here.": "sœur",
+    }
+    for word, found in zip(words.values(), translator.details(words, align=False), strict=True):
+        assert re.search(word, found.text) and found.warnings == [], found
+    (found,) = translator.for_languages("en", "de").details(["Austria is small."], align=False)
+    assert "sterreich" in found.text and [warning.kind for warning in found.warnings] == ["character"]
     translator.score(["Israel"], ["Israël"])
     assert "cannot read" in caplog.text
 

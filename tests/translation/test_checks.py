@@ -57,6 +57,8 @@ def test_what_a_retry_mends_gets_no_warning(translator, text, table, expected):
         ("The red car is here.", "The red car is here.", "The red car is here.", "untranslated"),
         ("A dog runs in the park and a cat sleeps.", "Un", "Un", "length"),
         ("The car/red here.", "Voiture rouge.", "Voiture/rouge.", "sign"),
+        ("{a}'s car.", "X's voiture.", "{a}'s voiture.", "untranslated"),
+        ("The car", "The car.", "The car", "untranslated"),
         ("The car.", "Le c?ur.", "Le c?ur.", "character"),
     ],
 )
@@ -99,6 +101,15 @@ def test_the_branches_of_an_icu_message_are_translated_with_their_number(transla
     )
     with pytest.raises(CrossDecError, match="nested more than 8"):
         translator.translate(["{n, select, other {" * 10 + "car" + "}}" * 10])
+
+
+def test_the_branches_of_a_java_choice_are_translated(translator):
+    table = {"See X.": "Vois X.", "no car.": "pas d'auto.", "X cars.": "X voitures."}
+    with_engine(translator, looking_up(table))
+    assert checked(translator, "See {0,choice,0#no car|1<{0} cars}.") == (
+        "Vois {0,choice,0#pas d’auto|1<{0} voitures}.",
+        [],
+    )
 
 
 def test_protect_adds_the_users_own_spans(folder):

@@ -171,6 +171,28 @@ def test_a_name_stays_and_a_word_that_was_taken_for_one_is_translated(translator
     assert (found.text, found.warnings) == (expected, [])
 
 
+@pytest.mark.parametrize(
+    ("text", "prompt", "answer", "expected"),
+    [
+        ("It isn\\'t here.", "It isn't here.", "Ce n'est pas l'eau.", "Ce n’est pas l’eau."),
+        ("Die Lehrer*innen.", "Die Lehrerinnen.", "Les profs.", "Les profs."),
+        ("See his/her car.", "See his or her car.", "Vois sa voiture.", "Vois sa voiture."),
+        (
+            "One-two-three-four.",
+            "One, two, three, four.",
+            "Un, deux, trois, quatre.",
+            "Un, deux, trois, quatre.",
+        ),
+        ("In the late '90s.", "In the late '90s.", "Fin des années 90.", "Fin des années 90."),
+        ("In the 19th century.", "In the 19th century.", "Au XIXe siècle.", "Au 19e siècle."),
+    ],
+)
+def test_a_spelling_need_not_come_out_and_takes_no_retry(translator, text, prompt, answer, expected):
+    engine = with_engine(translator, looking_up({prompt: answer}))
+    (found,) = translator.details([text])
+    assert (found.text, found.warnings, engine.seen) == (expected, [], [prompt])
+
+
 def test_a_retry_rules_out_the_signs_that_were_invented(translator):
     engine = with_engine(translator, looking_up({"The car.": "La voiture[ici]."}))
     translator.translate(["The car."])

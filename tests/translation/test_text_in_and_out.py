@@ -154,6 +154,7 @@ def test_text_without_letters_never_reaches_the_model(either, text):
         ('"Stop!" she said. "Go on. Run. Now."', '["Stop!" she said.] "[Go on.] [Run.] [Now.]"'),
         ("(It rains. We stay.)", "([It rains.] [We stay.])"),
         ("  - One\r\n\r\n\t2. Two\tThree ", "  - [One]\r\n\r\n\t2. [Two]\t[Three] "),
+        ("  --all      show the files", "  --all      [show the files]"),
         ("<p>One<br>Two. <b>Three.</b></p>", "<p>[One]<br>[Two.] <b>[Three.]</b></p>"),
         ("<i>One. Two.</i> 🎉 Three. 😀", "<i>[One.] [Two.]</i> 🎉 [Three.] 😀"),
         ("It is 100% sure, 20%off, if a < b.", "[It is 100% sure, 20%off, if a < b.]"),

@@ -55,6 +55,13 @@ def test_a_translation_does_not_depend_on_its_neighbours_or_on_other_threads(tra
     assert alone == together
 
 
+def test_a_window_that_is_translated_in_shares_keeps_its_order(folder):
+    translator = Translator(folder, threads=2)
+    with_engine(translator, list)
+    texts = [f"{'Hello world, a dog runs'[: 5 + number % 19].strip()}, {number}" for number in range(210)]
+    assert [one.text for one in translator.details(texts, align=False)] == texts
+
+
 @pytest.mark.heavy
 def test_both_engines_give_the_same_text(folder, translator, tmp_path, monkeypatch):
     pytest.importorskip("ctranslate2")
