@@ -13,12 +13,12 @@ from babel import Locale, UnknownLocaleError
 from babel.messages.plurals import PLURALS
 
 from crossdec.errors import InputError
-from crossdec.formats.document import Document, Source, is_other_language
+from crossdec.formats.document import Document, Source
 from crossdec.formats.inline import Passage
 from crossdec.system.outputs import Merge
 from crossdec.system.text_files import BOM
 from crossdec.text import messages
-from crossdec.text.languages import base_language, implies, language_tag, parse_language
+from crossdec.text.languages import are_different, base_language, implies, language_tag, parse_language
 from crossdec.text.protection import SELECTOR
 from crossdec.text.segment import Segment
 
@@ -89,7 +89,7 @@ class Catalogue(Document):
         region that the source or the output names. Otherwise `spell` writes the user's as the format does.
         """
         for code, file in ((earlier, self.previous), (own, self.source)):
-            if file and is_other_language(code, self.languages.target):
+            if file and are_different(code, self.languages.target):
                 raise InputError(
                     f"{file.name} is a catalogue for {code!r}, but the model writes "
                     f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."

@@ -184,7 +184,7 @@ class Document(ABC):
     def check_source(self, declared: str | None, line: int) -> None:
         """Warn if the file declares another language than the model reads."""
         read = self.languages.source
-        if is_other_language(declared, read):
+        if are_different(declared, read):
             message = f"The file says that it is in {declared!r}, but the model reads {read!r}."
             self.warn(line, "language", message)
 
@@ -212,8 +212,3 @@ class Text(Document):
     def parse(self) -> None:
         for number, line in enumerate(self.source.text.split("\n"), 1):
             self.add(number, Segment.of([line]), self.source.line_starts[number - 1]).escape = str
-
-
-def is_other_language(code: str | None, language: str | None) -> bool:
-    """Whether both are known, and surely name different languages or scripts."""
-    return are_different(code or "", language or "")

@@ -12,8 +12,9 @@ from functools import partial
 from langcodes import Language
 
 from crossdec.formats import xml
-from crossdec.formats.document import Document, Edit, is_other_language
+from crossdec.formats.document import Document, Edit
 from crossdec.formats.inline import ESCAPE, WRAP, Escape, Passage, passages, split, words_of
+from crossdec.text.languages import are_different
 from crossdec.text.segment import Kind, Piece, Segment, Span
 
 MAX_NESTING = 200
@@ -223,7 +224,7 @@ class Scanner:
         """Whether the page says that an element is not to be translated, or is in another language."""
         if (wanted := values.get("translate", "").lower()) in ("yes", "no"):
             return wanted == "no"
-        is_foreign = is_other_language(values.get("lang"), self.document.languages.source)
+        is_foreign = are_different(values.get("lang"), self.document.languages.source)
         is_marked = "notranslate" in values.get("class", "").split()
         return self.is_hidden or is_marked or (is_foreign and name not in ("html", "body"))
 

@@ -16,9 +16,9 @@ from itertools import zip_longest
 from crossdec.errors import InputError
 from crossdec.formats.catalogue import EARLIER, Catalogue, PluralForms, variables, with_count, wording
 from crossdec.formats.directives import SYNTAXES, as_format_string
-from crossdec.formats.document import Edit, Source, is_other_language
+from crossdec.formats.document import Edit, Source
 from crossdec.formats.inline import Passage, unwrapped
-from crossdec.text.languages import posix_locale
+from crossdec.text.languages import are_different, posix_locale
 
 MAX_CATALOGUE = 100_000_000  # characters; a catalogue is held in memory
 WIDTH = 79  # as gettext's own tools wrap
@@ -175,7 +175,7 @@ class Po(Catalogue):
         self._earlier = earlier = _read(self.previous) if self.previous else PoFile()
         self.has_translations = any(any(entry.forms) and not entry.is_obsolete for entry in file.entries)
         language = file.metadata.get("Language")
-        lacks_target = not language or is_other_language(language, self.languages.target)
+        lacks_target = not language or are_different(language, self.languages.target)
         takes_earlier = self.previous_wins or (lacks_target and not self.has_translations)
         self._base = earlier if takes_earlier and earlier.header.lines else file  # whose header comes first
         self._metadata = self._new_metadata()
@@ -229,8 +229,8 @@ class Po(Catalogue):
         metadata, earlier, languages = self._file.metadata, self._earlier.metadata, self.languages
         language = metadata.get("Language")
         self.check_source(metadata.get("X-Source-Language"), 1)
-        is_template = not self.has_translations and not is_other_language(language, languages.source)
-        if is_template and is_other_language(language, languages.target):
+        is_template = not self.has_translations and not are_different(language, languages.source)
+        if is_template and are_different(language, languages.target):
             language = None
             metadata.pop("Plural-Forms", None)
         if language := self.target_code(language, earlier.get("Language"), posix_locale):

@@ -12,10 +12,11 @@ from lxml import etree
 
 from crossdec.formats import xliff_units, xml
 from crossdec.formats.catalogue import EARLIER, Catalogue, wording
-from crossdec.formats.document import Edit, Source, is_other_language
+from crossdec.formats.document import Edit, Source
 from crossdec.formats.html import ICON_CLASS, ICON_TAG, VERBATIM
 from crossdec.formats.inline import Part, Passage
 from crossdec.formats.xliff_units import NEEDS_REVIEW, Tree, Unit, is_locked, markup_key, sentence_states
+from crossdec.text.languages import are_different
 from crossdec.text.segment import Found, Kind, Segment
 
 # The attributes in which XLIFF, memoQ, Phrase and Trados approve a translation, and their values for a draft.
@@ -42,7 +43,7 @@ class Xliff(Catalogue):
         for unit in tree.units:
             # Symfony's catalogue of the source language has its texts as targets; its sources may be keys.
             source, target = xliff_units.languages(unit.element)
-            if unit.is_translated and source == target and is_other_language(target, self.languages.target):
+            if unit.is_translated and source == target and are_different(target, self.languages.target):
                 unit.text, unit.is_translated = unit.target, False
         self.has_translations = any(unit.is_translated for unit in tree.units)
         self._heirs: dict[Unit, Unit] = {}  # an earlier unit's heir is the new unit that gets its notes
