@@ -25,6 +25,7 @@ VARIABLE = re.compile(
     r"|[%$]\d|\$[a-zA-Z_]\w*"  # %1, $1, $name
     r"|\{\s*[\w.$]*(?=\s*[,:}])"  # {name}, and the start of {name, number}
 )
+SIGN = re.compile(r"""[^\w\s.,:;!?'"()‘’“”„«»…–—-]|_""")  # every tag and every variable has one
 DIGITS = re.compile(r"\d+")
 GROUP_SEPARATOR = re.compile(r"(?<=\d)[ .,'’\xa0\u202f](?=\d{3}(?!\d))")
 YEARS = re.compile(r"(?<!\d)((\d\d)\d\d[-–/])(?=\d\d(?![-–/]?\d))")  # 2019-20
@@ -58,6 +59,8 @@ def placeholders_differ(source: str, target: str) -> bool:
 
 def _placeholders(text: str) -> list[str]:
     """Return a text's tags and variables. Other spans, such as links and file names, may be localised."""
+    if not SIGN.search(text):  # true of most texts, and `protect` would take a fifth of the audit's time
+        return []
     found = []
     for span in protect(text).spans:
         if span.is_tag:
