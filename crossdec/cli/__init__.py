@@ -4,6 +4,8 @@ Commands import the libraries inside `run`, so that parsing stays instant.
 """
 
 import argparse
+import atexit
+import gc
 import importlib
 import io
 import logging
@@ -31,7 +33,7 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}; see `{self.prog} --help`.\n")
 
     def with_flags(self, message: str) -> str:
-        """The message with `source_lang` as --source-lang and `engine=torch` as --engine torch."""
+        """Return the message with `source_lang` as --source-lang and `engine=torch` as --engine torch."""
         flags = {action.dest: action for action in self._actions if action.option_strings}
 
         def as_flag(match: re.Match[str]) -> str:
@@ -76,6 +78,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # before parsing, since the help is not all ASCII either
         sys.stdout.reconfigure(encoding="utf-8")
     args = build_parser().parse_args(argv)
+    # A full garbage collection walks all that torch and transformers have imported. Without these two lines,
+    # those during the imports and at exit take a quarter of a short command's time.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     # Reports are log records, so that the library is silent in other people's programs.
     logger = logging.getLogger("crossdec")
     logger.handlers = [Reports(args.parser)]
