@@ -2,24 +2,22 @@
 
 import argparse
 import logging
-from pathlib import Path
 
-from crossdec.cli.shared import new_model_folder
+from crossdec.cli.shared import add_folder, new_model_folder
 from crossdec.errors import InputError
 from crossdec.storage.folder import has_tokenizer, read_config
-from crossdec.system.options import LanguageOptions, OverwriteOption
+from crossdec.system.options import LanguageOptions
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a model's folder, or owner/name on the Hub")
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder to write")
+    add_folder(parser)
     parser.add_argument(
         "--shortlist", metavar="CORPUS", help="learn a shortlist from these pairs, in the languages given"
     )
     LanguageOptions.add_flags(parser)
-    OverwriteOption.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:

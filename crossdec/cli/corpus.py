@@ -4,12 +4,13 @@ import argparse
 import logging
 from collections.abc import Iterator
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from crossdec.cli.shared import CORPUS_HELP, json_line
+from crossdec.cli.shared import CORPUS_HELP, add_flag
 from crossdec.errors import InputError
-from crossdec.system.options import LanguageOptions, OverwriteOption, ReadingOptions
+from crossdec.system.options import LanguageOptions, OverwriteOption, ReadingOptions, path
+from crossdec.system.outputs import new_text_output
+from crossdec.system.text_files import json_line
 
 if TYPE_CHECKING:
     from datasets import Dataset
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpus", nargs="+", metavar="CORPUS", help=CORPUS_HELP)
     parser.add_argument("--audit", action="store_true", help="report the suspect pairs, and print the rest")
-    parser.add_argument("--rejects", type=Path, metavar="FILE", help="write the audit's suspect pairs here")
+    add_flag(parser, "rejects", None, path, "write the audit's suspect pairs here", metavar="FILE")
     parser.add_argument("--valid", action="append", metavar="CORPUS", help="audit for overlap with this set")
     for options in (OverwriteOption, LanguageOptions, ReadingOptions):
         options.add_flags(parser)
@@ -41,7 +42,6 @@ def _audit(args: argparse.Namespace) -> None:
     """Print the sound pairs, write the others to --rejects, and log the report."""
     from crossdec.data.audit import Reason, audit
     from crossdec.data.cleaning import Pairs
-    from crossdec.system.outputs import new_text_output
 
     languages = (args.source_lang or "source", args.target_lang or "target")
     output = new_text_output(args.rejects, overwrite=args.overwrite) if args.rejects else nullcontext()

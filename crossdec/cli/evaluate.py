@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossdec.cli import shared
 from crossdec.errors import InputError
-from crossdec.system.options import OverwriteOption, ReadingOptions, Whole
+from crossdec.system.options import OverwriteOption, ReadingOptions, Whole, path, text
 from crossdec.system.outputs import FolderKind, claim_folder
 from crossdec.system.processes import Processes, join_processes
 from crossdec.system.text_files import read_lines
@@ -30,12 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("corpus", metavar="CORPUS", help=shared.CORPUS_HELP)
     parser.add_argument("--tokenize", metavar="NAME", help="sacreBLEU's tokenizer (default: by language)")
     shared.add_flag(parser, "worst", 5, Whole(0), "list the translations with the lowest chrF")
-    parser.add_argument(
-        "--baseline", metavar="MODEL", help="test the difference from this model, or from an earlier --output"
+    shared.add_flag(
+        parser, "baseline", None, text, "a model or earlier --output to test against", metavar="MODEL"
     )
-    parser.add_argument(
-        "--output", type=Path, metavar="DIR", help="save the sources, hypotheses, references and scores here"
-    )
+    shared.add_flag(parser, "output", None, path, "save the texts and the scores here", metavar="DIR")
     OverwriteOption.add_flags(parser)
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     ReadingOptions.add_flags(parser)
@@ -82,7 +80,7 @@ def run(args: argparse.Namespace) -> None:
 def _translate(
     args: argparse.Namespace, translator: "Translator", sources: list[str], processes: Processes, whose: str
 ) -> list[str]:
-    """The translations, each on one line. Their warnings are logged as a count of each kind."""
+    """Return the translations, each on one line. Their warnings are logged as a count of each kind."""
     from tqdm import tqdm
 
     from crossdec.translation.translator import windows
@@ -103,7 +101,7 @@ def _translate(
 def _baseline(
     args: argparse.Namespace, translator: "Translator", sources: list[str], processes: Processes
 ) -> list[str]:
-    """The baseline's translations: those that an earlier run saved, or else new ones with the same flags."""
+    """Return the baseline's translations: an earlier run's saved ones, or new ones with the same flags."""
     from crossdec.translation.metrics import MAX_COMPARED
 
     if len(sources) > MAX_COMPARED:
@@ -123,8 +121,8 @@ def _baseline(
 
 
 def _one_line_each(texts: list[str]) -> list[str]:
-    """The texts without line breaks, so that sacreBLEU's command gives the same scores on the saved files."""
-    return [" ".join(text.splitlines()) for text in texts]
+    """Remove the line breaks, so that sacreBLEU's command gives the same scores on the saved files."""
+    return [" ".join(each.splitlines()) for each in texts]
 
 
 def _report(scores: dict[str, Any], worst: list[dict[str, Any]]) -> str:
@@ -146,6 +144,6 @@ def _report(scores: dict[str, Any], worst: list[dict[str, Any]]) -> str:
     for segment in worst:
         lines.append(f"  pair {segment['line']:,}, chrF {segment['chrf']:.1f}")
         for name in ("source", "hypothesis", "reference"):
-            text = CONTROL.sub(lambda match: ascii(match[0])[1:-1], segment[name])
-            lines.append(f"    {name:<10}  {text}")
+            shown = CONTROL.sub(lambda match: ascii(match[0])[1:-1], segment[name])
+            lines.append(f"    {name:<10}  {shown}")
     return "\n".join(lines)

@@ -16,13 +16,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="one sentence to translate")
     parser.add_argument("--target", metavar="TEXT", help="a translation for the decoder to be scored on")
     shared.add_flag(parser, "output", Path("explanation.html"), path, "write here", metavar="PAGE")
-    shared.add_flag(parser, "layers", None, numbers, "layers to keep, as in 1,6 (default: all that fit)")
+    shared.add_flag(parser, "layers", None, layer_numbers, "those to keep, as in 1,6 (default: all that fit)")
     OverwriteOption.add_flags(parser)
     parser.add_argument("--model", help=shared.MODEL_HELP)
     TraceOptions.add_flags(parser)
 
 
-def numbers(value: str) -> list[int]:
+def layer_numbers(value: str) -> list[int]:
     """Parses whole numbers with commas between them."""
     return list(map(Whole(), items(value)))
 

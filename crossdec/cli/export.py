@@ -2,24 +2,21 @@
 
 import argparse
 import logging
-from pathlib import Path
 
-from crossdec.cli.shared import new_model_folder
-from crossdec.system.options import OverwriteOption
+from crossdec.cli.shared import add_folder, new_model_folder
 
 logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model's folder or Hub name, or `starter`")
-    parser.add_argument("folder", metavar="DIR", type=Path, help="the folder to write")
+    add_folder(parser)
     parser.add_argument(
         "--format",
         choices=["transformers", "ctranslate2"],
         default="transformers",
         help="one of transformers' own architectures (the default), or a CTranslate2 model",
     )
-    OverwriteOption.add_flags(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -1,7 +1,6 @@
-"""What several commands share: flags, the translator and the corpus that those name, and JSON output."""
+"""What several commands share: flags, and the translator, the corpus and the folder that those name."""
 
 import argparse
-import json
 import logging
 import os
 from collections.abc import Iterator
@@ -11,7 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 from crossdec.errors import ExistsError, InputError
 from crossdec.storage.folder import MODEL, local_folder
-from crossdec.system.options import Option, ReadingOptions, flag_arguments
+from crossdec.system.options import (
+    REQUIRED,
+    Option,
+    OverwriteOption,
+    ReadingOptions,
+    Several,
+    flag_arguments,
+    path,
+    text,
+)
 from crossdec.system.outputs import claim_folder
 from crossdec.system.processes import Processes
 from crossdec.translation.options import TranslatorOptions
@@ -25,8 +33,6 @@ logger = logging.getLogger(__name__)
 
 MODEL_HELP = "a model's folder or Hub name (default: starter, for en→fr)"
 CORPUS_HELP = "a file, the common prefix of two aligned files, or hf:owner/name[:config][@split]"
-# JSON allows these unescaped, but many programs would break the line at them.
-LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 
 
 def add_flag(parser: argparse.ArgumentParser, name: str, *declaration: Any, **details: Any) -> None:
@@ -37,11 +43,17 @@ def add_flag(parser: argparse.ArgumentParser, name: str, *declaration: Any, **de
 
 def add_models(parser: argparse.ArgumentParser, purpose: str = "for an ensemble") -> None:
     """Add --model, which may be repeated for this purpose."""
-    parser.add_argument("--model", action="append", help=f"{MODEL_HELP}; repeat {purpose}")
+    add_flag(parser, "model", None, Several(text), f"{MODEL_HELP}; repeat {purpose}")
+
+
+def add_folder(parser: argparse.ArgumentParser) -> None:
+    """Add the argument DIR, which `new_model_folder` writes, and --overwrite."""
+    add_flag(parser, "folder", REQUIRED, path, "the folder to write", flag="folder", metavar="DIR")
+    OverwriteOption.add_flags(parser)
 
 
 def open_translator(args: argparse.Namespace, processes: Processes, **changes: Any) -> "Translator":
-    """The translator that the flags describe. `changes` take the place of the flags of the same names."""
+    """Open the translator that the flags describe. `changes` replace the flags of the same names."""
     from crossdec.translation.translator import Translator
 
     keywords = {"model": args.model, **TranslatorOptions.from_flags(args).keywords(), **changes}
@@ -50,12 +62,12 @@ def open_translator(args: argparse.Namespace, processes: Processes, **changes: A
 
 
 def languages(args: argparse.Namespace, translator: "Translator") -> tuple[str | None, str | None]:
-    """The source and the target language: those that the flags name, or else the model's."""
+    """Return the source and the target language: those that the flags name, or else the model's."""
     return args.source_lang or translator.source_lang, args.target_lang or translator.target_lang
 
 
 def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset":
-    """The corpus as columns "source" and "target"."""
+    """Read the corpus, and return it as columns "source" and "target"."""
     from crossdec.data.audit import refuse_swapped
     from crossdec.data.corpus import load_corpus
 
@@ -84,7 +96,3 @@ def refuse_launcher(reason: str) -> None:
     """Raise an error that gives this reason, if the command runs in several processes."""
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise InputError(f"{reason}; run this command without a launcher.")
-
-
-def json_line(**record: object) -> str:
-    return json.dumps(record, ensure_ascii=False).translate(LINE_BREAKS)

@@ -18,7 +18,7 @@ from crossdec.system.atomic import check_file
 from crossdec.system.options import OverwriteOption, ReadingOptions, path
 from crossdec.system.outputs import check_apart, new_text_output
 from crossdec.system.processes import Processes, join_processes
-from crossdec.system.text_files import read_lines, stream_lines
+from crossdec.system.text_files import json_line, read_lines, stream_lines
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ STANDARD_INPUT = Path("/dev/stdin")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", nargs="*", metavar="TEXT", help="text to translate (default: standard input)")
     shared.add_flag(parser, "input", None, path, "translate this file", metavar="FILE", once=True)
-    parser.add_argument("--output", type=Path, metavar="FILE", help="write here (default: standard output)")
+    shared.add_flag(parser, "output", None, path, "write here (default: standard output)", metavar="FILE")
     OverwriteOption.add_flags(parser)
     parser.add_argument(
         "--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by --input's extension)"
@@ -113,7 +113,7 @@ def _translate_lines(args: argparse.Namespace, search: dict[str, Any]) -> int:
 
 
 def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
-    """The lines, and their number if they come from a regular file."""
+    """Return the lines, and their number if they come from a regular file."""
     from crossdec.translation.translator import with_pauses
 
     if args.text:
@@ -131,14 +131,14 @@ def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
 def _answers(
     lines: list[str], translator: "Translator", args: argparse.Namespace, search: dict[str, Any]
 ) -> list[tuple[str, list[Any]]]:
-    """What to print for each line, and its warnings."""
+    """Return what to print for each line, and its warnings."""
     if not args.n_best:
         found = translator.details(lines, align=args.json, **search)
-        return [(shared.json_line(**asdict(one)) if args.json else one.text, one.warnings) for one in found]
+        return [(json_line(**asdict(one)) if args.json else one.text, one.warnings) for one in found]
     answers = []
     for line, best in zip(lines, translator.n_best(lines, args.n_best, **search), strict=True):
         texts, scores = [one.text for one in best], [one.score for one in best]
-        answers.append((shared.json_line(source=line, texts=texts, scores=scores), best[0].warnings))
+        answers.append((json_line(source=line, texts=texts, scores=scores), best[0].warnings))
     return answers
 
 

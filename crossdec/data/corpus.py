@@ -5,7 +5,7 @@ import os
 import tempfile
 import unicodedata
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,7 @@ import pyarrow as pa
 from crossdec.data.readers import OTHER_LANGUAGES, LanguagesAbsent, Pair, Reading
 from crossdec.data.readers.aligned import aligned_files, find_catalogues, read_aligned, read_catalogues
 from crossdec.data.readers.localisation import read_po, read_tmx, read_xliff
-from crossdec.data.readers.records import read_dataset, read_json, read_parquet
+from crossdec.data.readers.records import read_dataset, read_json_pairs, read_parquet
 from crossdec.data.readers.tables import read_delimited
 from crossdec.data.readers.xlsx import read_xlsx
 from crossdec.errors import InputError
@@ -29,7 +29,7 @@ Location = str | os.PathLike[str]
 
 BATCH = 1000  # pairs that are written at once
 TEXT_READERS = {
-    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json),
+    **dict.fromkeys([".json", ".jsonl", ".ndjson"], read_json_pairs),
     **dict.fromkeys([".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff"], read_xliff),
     **dict.fromkeys([".po", ".pot"], read_po),
     ".tmx": read_tmx,
@@ -100,6 +100,13 @@ def corpus_files(location: str, *, encoding: str | None = None) -> list[Path]:
     return sorted({*files, *_catalogue_files(path, encoding)})
 
 
+def write_table(file: Path, schema: pa.Schema, chunks: Iterable[pa.Table | pa.RecordBatch]) -> None:
+    """Write an Arrow file that `Dataset.from_file` maps into memory, so that it may exceed memory."""
+    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
+        for chunk in chunks:
+            writer.write(chunk)
+
+
 def _catalogue_files(path: Path, encoding: str | None) -> list[Path]:
     return [file for catalogue in find_catalogues(path, encoding) for file in catalogue.values()]
 
@@ -146,10 +153,9 @@ def _store(pairs: Iterator[Pair], keys: tuple[str, str]) -> datasets.Dataset:
     sides = pa.struct([(key, pa.string()) for key in keys])
     schema = pa.schema([("translation", sides)])
     file = Path(_scratch().name) / f"{uuid.uuid4().hex}.arrow"
+    batches = iter(lambda: list(islice(pairs, BATCH)), [])
     try:
-        with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
-            while batch := list(islice(pairs, BATCH)):
-                writer.write_table(pa.table([pa.array(batch, sides)], schema=schema))
+        write_table(file, schema, (pa.table([pa.array(batch, sides)], schema=schema) for batch in batches))
     except BaseException:
         file.unlink(missing_ok=True)
         raise

@@ -49,7 +49,7 @@ class Word(NamedTuple):
         return range(self.start, last.end)
 
 
-class Edit(NamedTuple):
+class PairEdit(NamedTuple):
     """The same phrase on both sides, as token ranges. An empty one is a place to insert."""
 
     source: range
@@ -102,12 +102,12 @@ class PlaceholderTeacher:
             _apply(target_ids, [(edit.target, mark) for edit, mark in marks]),
         )
 
-    def _choose_edits(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> list[Edit]:
+    def _choose_edits(self, source_ids: Ids, target_ids: Ids, rng: np.random.Generator) -> list[PairEdit]:
         """Choose a few words that translate each other, or else a place to insert a placeholder."""
         source, target = self._words(source_ids), self._words(target_ids)
         links = self._align(source, target)
         things = [i for i in links if self._is_thing(source[i]) and self._is_thing(target[links[i]])]
-        edits: list[Edit] = []
+        edits: list[PairEdit] = []
         things = rng.permutation(things).tolist()
         if rng.random() < 0.5:  # a number that a model garbles is tried again as a placeholder
             things.sort(key=lambda i: not source[i].text.isdigit())
@@ -115,7 +115,7 @@ class PlaceholderTeacher:
             j = links[i]  # at times the articles before the two words go too
             article = i and j and rng.random() < 0.4
             back = 1 if article and (source[i - 1].text, target[j - 1].text) in self.lexicon else 0
-            edit = Edit(source[i - back].through(source[i]), target[j - back].through(target[j]))
+            edit = PairEdit(source[i - back].through(source[i]), target[j - back].through(target[j]))
             firsts = source_ids[edit.source.start], target_ids[edit.target.start]
             if not all(STARTS_WORD.match(self.pieces[token]) for token in firsts):
                 continue  # the second half of "l'eau" or "T-shirt"
@@ -125,14 +125,14 @@ class PlaceholderTeacher:
             starts = [int(not self.pieces[ids[0]]) for ids in (source_ids, target_ids)]  # after a tag
             ends = [len(source_ids) - 1, len(target_ids) - 1]
             i, j = (starts, ends, [source[-1].end, target[-1].end])[rng.integers(3)]
-            edits.append(Edit(range(i, i), range(j, j)))
+            edits.append(PairEdit(range(i, i), range(j, j)))
         return edits
 
     def _align(self, source: list[Word], target: list[Word]) -> dict[int, int]:
         """Link words one to one, the likeliest link first (competitive linking; Melamed, 2000)."""
         candidates = [
             (2.0 if a == b else self.lexicon.get((a, b), 0.0), i, j)
-            for (a, i), (b, j) in product(_unrepeated(source), _unrepeated(target))
+            for (a, i), (b, j) in product(_single_words(source), _single_words(target))
         ]
         links: dict[int, int] = {}
         for _, i, j in sorted((one for one in candidates if one[0]), reverse=True):
@@ -178,7 +178,8 @@ class PlaceholderTeacher:
         return word.text not in self.common and bool(NAMES_A_THING.match(word.text))
 
 
-def _unrepeated(words: list[Word]) -> list[tuple[str, int]]:
+def _single_words(words: list[Word]) -> list[tuple[str, int]]:
+    """Return the text and the index of each word that occurs only once."""
     counts = Counter(word.text for word in words)
     return [(word.text, index) for index, word in enumerate(words) if counts[word.text] == 1]
 

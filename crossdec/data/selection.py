@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import datasets
 import numpy as np
 
+from crossdec.data.batches import SIDES
 from crossdec.data.cleaning import repeats
 
-SIDES = ("input_ids", "labels")
 CHUNK = 20_000  # pairs
 # Three hash functions: sources whose trigrams overlap by J (Jaccard) share a signature with probability J³.
 MULTIPLIERS = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)

@@ -1,7 +1,6 @@
 """Word alignment by IBM Model 1 (Brown et al., 1993), on token ids."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,16 +10,11 @@ ITERATIONS = 3
 Ids = Sequence[int] | np.ndarray
 
 
-class Alignment(NamedTuple):
-    """A translation table with one entry for each source and target token that occur in the same pair."""
-
-    sources: np.ndarray  # (entries,)
-    targets: np.ndarray  # (entries,)
-    counts: np.ndarray  # (entries,): how often the source token is expected to have produced the target token
-
-
 class Links:
-    """Every pairing of a source token with a target token, in as many pairs as MAX_LINKS allows."""
+    """Every pairing of a source token with a target token, in as many pairs as MAX_LINKS allows.
+
+    `sources` and `targets` have an entry for each two tokens that occur in one pair. Ids are below `size`.
+    """
 
     def __init__(self, pairs: Iterable[tuple[Ids, Ids]], size: int) -> None:
         links, shapes, total = [], [], 0
@@ -34,8 +28,11 @@ class Links:
         source_lengths, self.target_lengths = np.transpose(shapes)
         self.widths = source_lengths.repeat(self.target_lengths)  # each target token's links lie together
 
-    def align(self, chosen: np.ndarray | None = None) -> Alignment:
-        """Run EM on all the pairs, or on those that the boolean `chosen` selects."""
+    def counts(self, chosen: np.ndarray | None = None) -> np.ndarray:
+        """Return, for each entry, how often its source token is expected to have produced its target token.
+
+        EM runs on all the pairs, or on those that the boolean `chosen` selects.
+        """
         entries, widths = self.entries, self.widths
         if chosen is not None:
             tokens = chosen.repeat(self.target_lengths)
@@ -47,9 +44,4 @@ class Links:
             posteriors /= np.add.reduceat(posteriors, starts).repeat(widths)
             counts = np.bincount(entries, posteriors, minlength=len(probabilities))
             probabilities = counts / np.bincount(self.sources, counts).clip(min=1e-30)[self.sources]
-        return Alignment(self.sources, self.targets, counts)
-
-
-def align(pairs: Iterable[tuple[Ids, Ids]], size: int) -> Alignment:
-    """Return the translation table of (source, target) pairs whose token ids are below `size`."""
-    return Links(pairs, size).align()
+        return counts

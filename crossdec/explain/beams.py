@@ -115,7 +115,7 @@ def trace_search(
 
 
 def likeliest(log_probabilities: Tensor, prefix: Sequence[int], spell: Spell) -> list[Choice]:
-    """The likeliest tokens to follow `prefix`, without those that are forbidden."""
+    """Return the likeliest tokens to follow `prefix`, without those that are forbidden."""
     values, ids = log_probabilities.topk(min(LIKELIEST, len(log_probabilities)))
     pairs = zip(ids.tolist(), values.tolist(), strict=True)
     return [Choice(token, spell(prefix, token), value) for token, value in pairs if value > -math.inf]
@@ -144,7 +144,7 @@ def _replay(sentence: Sentence, scores: Tensor, spell: Spell, text: Callable[[An
 
 
 def _fate(tokens: tuple[int, ...], rank: int, considered: int, sentence: Sentence) -> Fate:
-    """What became of a candidate, once `sentence` has advanced past the first `considered` of them."""
+    """Return what became of a candidate, once `sentence` has advanced past the first `considered` of them."""
 
     def among(hypotheses: list[Hypothesis]) -> bool:
         return any(hypothesis.tokens == tokens for hypothesis in hypotheses)

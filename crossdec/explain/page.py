@@ -29,7 +29,7 @@ CONFIG_WORDS = ("activation_function", "norm_type", "position_embedding_type", "
 
 
 def render(trace: dict[str, Any], layers: Iterable[int] | None) -> str:
-    """The page for the fields of a `Trace`, with these layers, or else with as many as fit."""
+    """Return the page for the fields of a `Trace`, with these layers, or else with as many as fit."""
     decoder_depth = len(trace["decoder"].layers)
     depth = max(len(trace["encoder"].layers), decoder_depth)
     if layers is None:
@@ -73,7 +73,7 @@ def _page(trace: dict[str, Any], layers: list[int]) -> str:
 
 
 def _data(trace: dict[str, Any], layers: list[int]) -> dict[str, Any]:
-    """What the page's scripts read, as plain values. A layer that is left out is None."""
+    """Return what the page's scripts read, as plain values. A layer that is left out is None."""
     shown, config = dict(trace), trace["config"]
     shown["log_sums"] = shown.pop("logits").logsumexp(dim=-1).tolist()  # a logit less its log-probability
     numbers = [name for name, value in vars(config).items() if isinstance(value, int | float | None)]
@@ -100,7 +100,7 @@ def _data(trace: dict[str, Any], layers: list[int]) -> dict[str, Any]:
 
 
 def _half_precision(tensor: Tensor) -> tuple[str, float]:
-    """Base64 of float16 values, and the power of two that restores them, so that no value overflows."""
+    """Return base64 of float16 values, scaled so that none overflows, and the factor that restores them."""
     largest = float(tensor.nan_to_num(0, 0, 0).abs().max())
     scale = 2.0 ** (math.frexp(largest)[1] - 15)
     return base64.b64encode((tensor.double() / scale).numpy().astype("<f2").tobytes()).decode(), scale

@@ -32,7 +32,7 @@ class Spelling:
         self._latin_1 = isinstance(tokenizer, ByT5Tokenizer)
 
     def __call__(self, ids: Sequence[int]) -> list[str]:
-        """One string a token. A word's first piece keeps its space, and invisible characters are escaped."""
+        """Spell each token. A word's first piece keeps its space, and invisible characters are escaped."""
         pieces = [self._bytes(token_id) for token_id in ids]
         owners = [index for index, piece in enumerate(pieces) for _ in piece]
         spelled, start = [""] * len(pieces), 0
@@ -45,7 +45,7 @@ class Spelling:
         return spelled
 
     def next_token(self, prefix: Sequence[int], token_id: int, sequence: Sequence[int]) -> str:
-        """The token after `prefix`. If `sequence` begins with both, it can complete a character."""
+        """Return the token after `prefix`. If `sequence` begins with both, it can complete a character."""
         ids = [*prefix, token_id]
         after = sequence[len(ids) : len(ids) + CONTEXT] if list(sequence[: len(ids)]) == ids else []
         window = ids[-1 - CONTEXT :]
@@ -73,7 +73,7 @@ def _visible(character: str) -> str:
 
 
 def _share(holders: list[int], token: int) -> str:
-    """Which of a character's bytes a token holds, unless it has them all. `holders` has each byte's token."""
+    """Return a label like `[1/3]` for a token with part of a character. `holders` has each byte's token."""
     first, count = holders.index(token) + 1, holders.count(token)
     if count == len(holders):
         return ""

@@ -121,7 +121,7 @@ class Trace:
         return torch.tensor([-each.label.log_probability for each in self.predictions])
 
     def to_html(self, *, layers: Iterable[int] | None = None) -> str:
-        """The page, with these layers of each stack, counted from 1. By default, as many as fit in 5 MB."""
+        """Return the page with these layers, counted from 1, or by default as many as fit in 5 MB."""
         return page.render(vars(self), layers)
 
     def save(
@@ -256,7 +256,7 @@ class ForwardPass:
         self.logits = _unbatched(output.logits)
 
     def stack(self, stack: Any, ids: list[int], tokens: list[str]) -> StackTrace:
-        """The stages of the encoder or the decoder, which read these tokens."""
+        """Return the stages of the encoder or the decoder, which read these tokens."""
         return StackTrace(
             ids=ids,
             tokens=tokens,

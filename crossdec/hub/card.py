@@ -47,8 +47,8 @@ class Card:
 
     @classmethod
     def of(cls, model: Any, origin: Name | None, *, license: str | None = None, **facts: Any) -> "Card":
-        """The card of a model that was made from `origin`, whose licence it has unless `license` is given."""
-        base_model, base_license = inherited(origin) if origin else (None, None)
+        """Return the card of a model made from `origin`, whose licence it has unless `license` is given."""
+        base_model, base_license = base_and_license(origin) if origin else (None, None)
         facts |= {"base_model": base_model, "license": license or base_license}
         return cls(model.config, parameters=model.num_parameters(), **facts)
 
@@ -60,7 +60,7 @@ class Card:
             (scratch / CARD).write_bytes(self.text().encode())
 
     def text(self) -> str:
-        """The whole of README.md."""
+        """Return the whole of README.md."""
         front_matter = yaml.safe_dump(self._metadata(), sort_keys=False)
         sections = [
             f"---\n{front_matter}---",
@@ -150,8 +150,8 @@ class Card:
         return "\n".join(lines)
 
 
-def inherited(origin: Name) -> tuple[str | None, str | None]:
-    """The base model and the licence of a model made from `origin`. The base model is never a local path."""
+def base_and_license(origin: Name) -> tuple[str | None, str | None]:
+    """Return the base model, which is never a local path, and the licence of a model made from `origin`."""
     card = find_file(origin, CARD)
     try:
         metadata = (metadata_load(card) if card else None) or {}
@@ -176,7 +176,7 @@ def is_unedited(card: bytes) -> bool:
 
 
 def for_repository(card: bytes, repo: str) -> bytes:
-    """The card with the repository's name in its example. An edited card stays as it is."""
+    """Return the card with the repository's name in its example. An edited card stays as it is."""
     if not is_unedited(card):
         return card
     return _seal(_unseal(card.decode()).replace(f"\n{HERE}\n", f"\nname = {json.dumps(repo)}\n")).encode()
@@ -236,5 +236,5 @@ def _example_direction(config: CrossDecConfig) -> Direction:
 
 
 def _escaped(text: str) -> str:
-    """Users' text on one line, with nothing that Markdown or HTML would act on."""
+    """Return users' text on one line, with nothing that Markdown or HTML would act on."""
     return re.sub(r"[\\`*\[\]<>&|#~$:@]|\b_|_\b", lambda m: f"&#{ord(m[0])};", " ".join(text.split()))

@@ -46,7 +46,7 @@ def push(name: stored.Name, repo: str, *, private: bool = False) -> str:
 
 
 def files_to_push(folder: Path) -> Files:
-    """The files that the model needs. Each is named, so that nothing else in a training folder can leak."""
+    """Return the files that the model needs, chosen by name so that nothing else in the folder can leak."""
     model, tokenizer = load_model(folder, device="cpu")  # which also shows that the model is whole
     is_stock = stored.read_config(folder)["model_type"] != model.config.model_type
     if not (weights := stored.safetensors_files(folder)):
@@ -68,7 +68,7 @@ def files_to_push(folder: Path) -> Files:
 
 
 def _code_to_push(folder: Path) -> Files:
-    """The folder's copy of the core, or else the package's, with a config that points to it."""
+    """Return the folder's copy of the core, or else the package's, with a config that points to it."""
     own = [path for path in folder.glob("*.py") if path.read_bytes().startswith(CORE_MARK)]
     if folder / "modeling.py" in own:
         return {path.name: path for path in own}
@@ -79,7 +79,7 @@ def _code_to_push(folder: Path) -> Files:
 
 
 def _without_paths(config: dict[str, Any]) -> bytes:
-    """The config as JSON, less the fields in which transformers records where its files were read from."""
+    """Return the config as JSON, without the fields in which transformers records local paths."""
 
     def is_path(key: str, value: object) -> bool:
         if not isinstance(value, str) or key.endswith("token"):
@@ -92,7 +92,7 @@ def _without_paths(config: dict[str, Any]) -> bytes:
 
 
 def _read_card(folder: Path) -> bytes | None:
-    """The folder's card, if it has one. One that names a local path, as Trainer's does, is refused."""
+    """Return the folder's card, if it has one. One that names a local path, as Trainer's does, is refused."""
     if not (folder / CARD).is_file():
         return None
     card = (folder / CARD).read_bytes()
@@ -131,7 +131,7 @@ def _is_someones_card(card: bytes) -> bool:
 
 
 def _users_error(error: BaseException, repo: str) -> OSError:
-    """What to raise for an error of the Hub's client: its cause and the remedy, in one sentence."""
+    """Return what to raise for an error of the Hub's client: its cause and the remedy, in one sentence."""
     cause: BaseException | None = error
     while cause is not None and not isinstance(cause, HfHubHTTPError):
         cause = cause.__cause__

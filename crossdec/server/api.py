@@ -107,7 +107,7 @@ class TranslateFile(BaseModel):
     file: InstanceOf[UploadFile]
 
     def answer(self, service: Service) -> tuple[str, bytes, Reply]:
-        """The translation's file name and content, and the rest of the reply."""
+        """Return the translation's file name and content, and the rest of the reply."""
         # The name only chooses the format, and is offered back to the client. It never becomes a path.
         name = PurePosixPath((self.file.filename or "").replace("\\", "/"))
         if (extension := name.suffix.lower()) not in EXTENSIONS:
@@ -130,7 +130,7 @@ class TranslateFile(BaseModel):
 
 
 def _detect_source(service: Service, text: str, target: str) -> tuple[str, Reply]:
-    """The language to translate the text from, and the fields of the reply that say so."""
+    """Return the language to translate the text from, and the fields of the reply that say so."""
     source, probability = service.detect_source(text, target)
     message = f"This does not look like a language that goes into {target}; it was translated as {source}."
     warnings = [{"kind": "language", "message": message}] if probability < DOUBTFUL else []

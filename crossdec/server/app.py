@@ -27,7 +27,7 @@ from crossdec.errors import CrossDecError, NetworkError
 from crossdec.formats import EXTENSIONS
 from crossdec.server import api
 from crossdec.server.service import Service
-from crossdec.text.languages import parse_language
+from crossdec.text.languages import language_name
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _too_busy() -> HTTPException:
 
 
 def _limited(request: Request, max_bytes: int) -> Request:
-    """The request with a limit on its body. Starlette's own limit does not answer in JSON."""
+    """Return the request with a limit on its body. Starlette's own limit does not answer in JSON."""
     refusal = HTTPException(413, f"This request may take at most {max_bytes // 2**20} MB; split it.")
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise refusal
@@ -121,7 +121,7 @@ async def _read_fields(request: Request, max_bytes: int) -> AsyncIterator[dict[s
 
 
 def create_server(service: Service, api_key: str | None = None) -> uvicorn.Server:
-    """A server with LibreTranslate's routes and the page. `run([listener])` starts it."""
+    """Return a server with LibreTranslate's routes and the page. `run([listener])` starts it."""
     app = FastAPI(openapi_url=None)  # its documentation pages would load scripts from elsewhere
     texts = Entrance(service, api_key, MAX_TEXT_REQUESTS, MAX_TEXT_BODY)
     files = Entrance(service, api_key, MAX_FILE_REQUESTS, MAX_FILE_BODY)
@@ -190,12 +190,11 @@ def create_server(service: Service, api_key: str | None = None) -> uvicorn.Serve
 
 
 def _described(code: str) -> dict[str, str]:
-    language = parse_language(code)
-    return {"code": code, "name": language.display_name() if language else code}
+    return {"code": code, "name": language_name(code)}
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """A socket that listens on the port. Clients wait there until a server runs on it."""
+    """Return a socket that listens on the port. Clients wait there until a server runs on it."""
     try:
         family, *_ = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server((host, port), family=family)

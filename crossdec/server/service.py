@@ -144,7 +144,7 @@ class Service:
         self.codes = list(dict.fromkeys(code for pair in self.pairs for code in pair))
 
     def direction(self, source: str, target: str) -> QueuedTranslator:
-        """The translator between two languages, each given by any code or name."""
+        """Return the translator between two languages, each given by any code or name."""
         own_source = find_language(source, dict.fromkeys(code for code, _ in self.pairs))
         own_target = find_language(target, self.targets(own_source))
         if own_source is None or own_target is None:
@@ -155,7 +155,7 @@ class Service:
         return [target for own, target in self.pairs if own == source]
 
     def detect_source(self, text: str, target: str) -> tuple[str, float]:
-        """The likeliest language that goes into `target`, and its probability among all that are served."""
+        """Return the likeliest language that goes into `target`, and its probability among those served."""
         own_target = find_language(target, dict.fromkeys(code for _, code in self.pairs))
         if own_target is None:
             raise InputError(f"{target} is not supported as a target; this server has {_listed(self.pairs)}.")
@@ -190,7 +190,7 @@ def _listed(pairs: list[tuple[str, str]], most: int = 12) -> str:
 
 
 def detect(text: str, languages: Sequence[str]) -> list[tuple[str, float]]:
-    """Each language with the probability that the text is in it, the likeliest first.
+    """Return each language with the probability that the text is in it, the likeliest first.
 
     A language that the identifier does not know gets the probability of the likeliest one that is not served.
     """

@@ -39,11 +39,11 @@ def language_fields(
 
     prompted = [] if tags else config.get("source_prefixes", [])
     sources = list(tags) if tags_source else [own_source] if own_source else [row[0] for row in prompted]
-    pair = [_own_code(source, sources) if source or target or not prompted else None]
+    pair = [_offered_code(source, sources) if source or target or not prompted else None]
     targets = list(tags) or (
         [own_target] if own_target else [row[1] for row in prompted if row[0] == pair[0]]
     )
-    pair.append(_own_code(target, targets))
+    pair.append(_offered_code(target, targets))
     if (source or target) and not all(pair):
         raise InputError("This model does not fix the other language: give `source_lang` and `target_lang`.")
 
@@ -112,7 +112,7 @@ def _group_codes() -> set[str]:
     return {entry["Subtag"] for entry in parse_registry() if entry.get("Scope") in ("collection", "special")}
 
 
-def _own_code(wanted: str | None, offered: list[str]) -> str | None:
+def _offered_code(wanted: str | None, offered: list[str]) -> str | None:
     """Return the model's own code for the `wanted` language, or its only language if none is wanted."""
     offered = list(dict.fromkeys(offered))
     if wanted is None or not offered:

@@ -92,7 +92,7 @@ def _extend_tokenizer_json(tokenizer: Any, place: Path, characters: list[str]) -
 
 
 def _extend_sentencepiece(tokenizer: Any, place: Path, characters: list[str]) -> tuple[int, int]:
-    """The same for Marian and M2M100, which cut text with SentencePiece and number it by vocab.json."""
+    """Add the characters to Marian's or M2M100's saved files. Return the first new id and their number."""
     from sentencepiece import SentencePieceProcessor
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 

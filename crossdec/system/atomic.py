@@ -14,7 +14,7 @@ import xxhash
 
 from crossdec.errors import AccessError, ExistsError, NotAFileError
 
-MAX_LINKS = 40  # symbolic links in a chain, as on Linux
+MAX_SYMLINKS = 40  # symbolic links in a chain, as on Linux
 
 
 @contextmanager
@@ -175,7 +175,7 @@ def is_stream(path: Path) -> bool:
 
 def _descriptor(path: Path) -> int | None:
     """Return the descriptor that a name such as /dev/stdout or /dev/fd/3 stands for."""
-    for _ in range(MAX_LINKS):
+    for _ in range(MAX_SYMLINKS):
         if path.name.isdecimal() and real_path(path.parent) == real_path(Path("/dev/fd")):
             return int(path.name)
         if not path.is_symlink():

@@ -1,8 +1,9 @@
-"""Reading text files: finding their encoding, decoding them strictly, and splitting them into lines."""
+"""TextStream files: finding their encoding, decoding them strictly, and what counts as a line."""
 
 import codecs
 import gzip
 import io
+import json
 import os
 import re
 import shutil
@@ -24,6 +25,8 @@ BYTE_ORDER_MARKS = {
     BOM.encode(name): name for name in ("utf-32-le", "utf-32-be", "utf-8", "utf-16-le", "utf-16-be")
 }
 LINE_END = re.compile(r"\r\n?|\n")
+# JSON allows these unescaped, but many programs would break the line at them.
+LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 GZIP_ERRORS = (EOFError, zlib.error, gzip.BadGzipFile)
 FILE_ERRORS: dict[type[OSError], type[FileError]] = {
     FileNotFoundError: MissingError,
@@ -53,7 +56,7 @@ OTHER_SCORE, OTHER_LEAD = 0.15, 1.5  # any other answer needs this score, and th
 WESTERN_SIZE, WESTERN_SHARE = 256, 0.75  # from so many bytes on, it needs only this share of the best score
 
 
-class Text:
+class TextStream:
     """A stream of strictly decoded text, whose errors name the file, the line and the remedy."""
 
     def __init__(self, binary: IO[bytes], encoding: str, name: str) -> None:
@@ -137,7 +140,7 @@ class Text:
 @contextmanager
 def open_text(
     path: str | os.PathLike[str], *, encoding: str | None = None, declaration: re.Pattern[bytes] | None = None
-) -> Iterator[Text]:
+) -> Iterator[TextStream]:
     """Open a file, gzipped or not, in the given encoding, that of its byte-order mark or the detected one.
 
     `declaration` captures the encoding that a file of this format names in its own text.
@@ -163,7 +166,7 @@ def open_text(
         if not encoding or encoding.lower().startswith("utf"):
             marked = (codec for mark, codec in BYTE_ORDER_MARKS.items() if head.startswith(mark))
             encoding = next(marked, encoding) or _find_encoding(head, declaration)
-        yield Text(binary, encoding, name)
+        yield TextStream(binary, encoding, name)
 
 
 def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> Iterator[str]:
@@ -174,12 +177,17 @@ def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
 
 def stream_lines(stdin: IO[bytes], *, encoding: str | None = None) -> Iterator[str]:
     """Yield each line of standard input as soon as it arrives, which leaves no time to detect an encoding."""
-    text = Text(stdin, encoding or "utf-8", "standard input")
+    text = TextStream(stdin, encoding or "utf-8", "standard input")
     try:
         yield from text.bare_lines()
     finally:
         if not stdin.closed:
             text.stream.detach()  # whoever opened the bytes closes them
+
+
+def json_line(**record: object) -> str:
+    """Return the record as one line of JSON Lines."""
+    return json.dumps(record, ensure_ascii=False).translate(LINE_BREAKS)
 
 
 def _damaged(name: str, error: Exception) -> InputError:

@@ -175,6 +175,8 @@ def test_a_text_agrees_with_itself(text):
         ("Hello {name}", "Bonjour {nom}", True),
         ("%s of %s", "%s", True),
         ("<b>Stop</b> now", "Arrêtez", True),
+        ("Do _not_ stop", "Ne vous arrêtez pas", True),
+        ("Read [the guide](a.md)", "Lisez le guide", True),
     ],
 )
 def test_placeholders_may_move_but_not_change(source, target, differ):
@@ -226,7 +228,8 @@ def test_word_alignment_equals_the_textbook_loop():
         probability = {
             (s, t): n / sum(counts[s, other] for other in range(9)) for (s, t), n in counts.items()
         }
-    found = Links(pairs, 9).align(chosen)
+    links = Links(pairs, 9)
+    found = links.sources, links.targets, links.counts(chosen)
     assert {(s, t): n for s, t, n in zip(*found, strict=True) if n} == pytest.approx(dict(counts))
 
 

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from packaging.specifiers import SpecifierSet
 
 from crossdec import CrossDecConfig, TranslationMetrics
-from crossdec.hub.card import Card, inherited
+from crossdec.hub.card import Card, base_and_license
 
 
 def write_card(folder, config=None, **facts):
@@ -37,7 +37,7 @@ def test_the_hub_client_reads_back_the_facts(tmp_path):
         round(scores[name], 2) for name in ("bleu", "chrf")
     ]
     assert all(text in card.text for text in (scores["signature"], "2,358", "256 tokens"))
-    assert inherited(tmp_path) == ("lab/base", "cc-by-4.0")
+    assert base_and_license(tmp_path) == ("lab/base", "cc-by-4.0")
 
 
 def test_a_text_to_text_model_is_not_filed_under_text_generation():
@@ -54,16 +54,16 @@ def test_the_card_names_releases_of_transformers_that_include_this_one(stock):
 def test_a_licence_that_the_hub_does_not_list_is_filed_under_other(tmp_path):
     write_card(tmp_path, license="Acme Internal 2")
     assert ModelCard.load(tmp_path / "README.md").data.license == "other"
-    assert inherited(tmp_path) == (None, "acme-internal-2")
+    assert base_and_license(tmp_path) == (None, "acme-internal-2")
 
 
 @pytest.mark.parametrize("base", ["/srv/models/base", "../base", "base", "models/base"])
-def test_a_local_path_is_never_inherited(base, tmp_path, monkeypatch):
+def test_a_local_path_is_never_base_and_license(base, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "models").mkdir()
     (tmp_path / "README.md").write_text(f"---\nbase_model: {base}\nlicense: [mit]\n---\n")
-    assert inherited(tmp_path) == (None, "mit")
-    assert inherited("models") == (None, None)
+    assert base_and_license(tmp_path) == (None, "mit")
+    assert base_and_license("models") == (None, None)
 
 
 def test_only_an_untouched_card_is_replaced(tmp_path):

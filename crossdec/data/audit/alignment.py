@@ -42,7 +42,7 @@ class TranslationTable:
 
     def __init__(self, sources: Sentences, targets: Sentences, folds: np.ndarray, size: int) -> None:
         links = Links(zip(sources, targets, strict=True), size)
-        counts = np.array([links.align(folds != fold).counts for fold in range(FOLDS)], np.float32)
+        counts = np.array([links.counts(folds != fold) for fold in range(FOLDS)], np.float32)
         # Each table drops its own small counts, since an entry kept for another table's sake would leak.
         largest = counts.max(0)
         cutoff = np.sort(largest)[-MAX_ENTRIES] if len(largest) > MAX_ENTRIES else 0

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crossdec.errors import InputError
-from crossdec.system.text_files import Text, open_text
+from crossdec.system.text_files import TextStream, open_text
 from crossdec.text.languages import find_language
 
 Pair = tuple[str, str]
@@ -39,7 +39,7 @@ class Reading:
     def path(self) -> Path:
         return Path(self.name).expanduser()
 
-    def open(self, declaration: re.Pattern[bytes] | None = None) -> AbstractContextManager[Text]:
+    def open(self, declaration: re.Pattern[bytes] | None = None) -> AbstractContextManager[TextStream]:
         return open_text(self.path, encoding=self.encoding, declaration=declaration)
 
     def note(self, *facts: str) -> None:

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from crossdec.data.readers import Pair, Reading, columns, errors_at, library_errors, listed
-from crossdec.data.readers.tables import MAX_COLUMNS, SAMPLE_ROWS, pairs_in_columns, read_rows
+from crossdec.data.readers.tables import MAX_COLUMNS, SAMPLE_ROWS, pairs_in_columns, read_table
 from crossdec.errors import InputError
 from crossdec.formats import json as json_format
-from crossdec.system.text_files import MAX_SEGMENT, Text, open_text
+from crossdec.system.text_files import MAX_SEGMENT, TextStream, open_text
 
 Record = tuple[str, Any]  # where it is ("a.jsonl, line 3"), and its content
 
@@ -23,7 +23,7 @@ MAX_DOCUMENT = 250_000_000  # characters; a JSON document is held in memory
 HUB_DATASET = re.compile(r"hf:(?P<name>[^:@]*/[^:@]+)(:(?P<config>[^@]+))?(@(?P<split>.+))?")
 
 
-def read_json(reading: Reading) -> Iterator[Pair]:
+def read_json_pairs(reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of a JSON or JSON Lines file. The content tells which, since both are called .json."""
     with reading.open() as text:
         if _is_json_lines(text):
@@ -39,7 +39,7 @@ def read_json(reading: Reading) -> Iterator[Pair]:
         first = list(islice(records, 1))
         if first and isinstance(first[0][1], list):
             rows = (_cells(row, place) for place, row in chain(first, records))
-            yield from read_rows(enumerate(rows, 1), reading)
+            yield from read_table(enumerate(rows, 1), reading)
         else:
             yield from _read_records(chain(first, records), reading)
 
@@ -151,7 +151,7 @@ def _as_text(value: object, place: str) -> str:
     return value
 
 
-def _is_json_lines(text: Text) -> bool:
+def _is_json_lines(text: TextStream) -> bool:
     """Whether the first line is a whole value, and more follows."""
     head = text.head(MAX_SEGMENT + 2**16).strip()  # the longest line, and the start of the next
     try:
@@ -161,7 +161,7 @@ def _is_json_lines(text: Text) -> bool:
     return end < len(head) and "\n" not in head[:end]
 
 
-def _parse_whole(text: Text) -> Any:
+def _parse_whole(text: TextStream) -> Any:
     if len(content := text.head(MAX_DOCUMENT + 1)) > MAX_DOCUMENT:
         raise InputError(f"{text.name} is over {MAX_DOCUMENT:,} characters; save it as JSON Lines.")
     return json_format.parse(content, text.name)

@@ -9,7 +9,7 @@ from statistics import mode
 
 from crossdec.data.readers import Pair, Reading, columns, errors_at, listed
 from crossdec.errors import InputError
-from crossdec.system.text_files import MAX_SEGMENT, Text
+from crossdec.system.text_files import MAX_SEGMENT, TextStream
 from crossdec.text.languages import find_language
 
 Row = tuple[int, list[str]]  # its line, and its cells
@@ -23,7 +23,7 @@ DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 EXCEL_HINT = re.compile(r"sep=.\r?\n?")
 
 
-def read_rows(rows: Iterable[Row], reading: Reading) -> Iterator[Pair]:
+def read_table(rows: Iterable[Row], reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of a table that may have a title, a header, empty rows and more than two columns."""
     filled = _filled(rows, reading)
     sample = list(islice(filled, SAMPLE_ROWS))
@@ -158,7 +158,7 @@ def read_delimited(reading: Reading) -> Iterator[Pair]:
         delimiter, quoted = _find_dialect(text, sample, reading.path.suffixes)
         quotes = "quoted cells" if quoted else "literal quotes"
         reading.note(f"table with {DELIMITERS[delimiter]} and {quotes}", text.encoding)
-        yield from read_rows(_split(_lines(text), delimiter, quoted, reading.name), reading)
+        yield from read_table(_split(_lines(text), delimiter, quoted, reading.name), reading)
 
 
 def _split(lines: Iterable[str], delimiter: str, quoted: bool, name: str) -> Iterator[Row]:
@@ -179,14 +179,14 @@ def _split(lines: Iterable[str], delimiter: str, quoted: bool, name: str) -> Ite
         ) from None
 
 
-def _lines(text: Text) -> Iterator[str]:
+def _lines(text: TextStream) -> Iterator[str]:
     """Yield the lines from the start, with Excel's `sep=;` as an empty one."""
     text.rewind()
     for number, line in enumerate(text.lines(), 1):
         yield "\n" if number == 1 and EXCEL_HINT.fullmatch(line) else line
 
 
-def _find_dialect(text: Text, sample: list[str], endings: list[str]) -> tuple[str, bool]:
+def _find_dialect(text: TextStream, sample: list[str], endings: list[str]) -> tuple[str, bool]:
     """Return the delimiter that gives the steadiest columns, and whether cells are quoted.
 
     Sentences mislead `csv.Sniffer`, which counts characters.

@@ -11,7 +11,7 @@ from lxml import etree
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from crossdec.data.readers import Pair, Reading, library_errors, listed
-from crossdec.data.readers.tables import SAMPLE_ROWS, find_header, read_rows
+from crossdec.data.readers.tables import SAMPLE_ROWS, find_header, read_table
 from crossdec.errors import InputError
 
 # A workbook is held in memory, each sheet as a full grid from A1 to its furthest cell.
@@ -56,7 +56,7 @@ def read_xlsx(reading: Reading) -> Iterator[Pair]:
             reading.note(f"sheet {name!r} left out")
             continue
         reading.note(f"sheet {name!r}")
-        for pair in read_rows(enumerate(rows, 1), reading):
+        for pair in read_table(enumerate(rows, 1), reading):
             if cell := next((cell for cell in pair if isinstance(cell, Unshown)), None):
                 raise InputError(
                     f"{path}, sheet {name!r}, {cell.place}: the text that its format makes of {cell} "

@@ -1,6 +1,5 @@
 """Keeping the results of preparation, so that a second run on the same text starts at once."""
 
-import hashlib
 import json
 import logging
 import os
@@ -16,14 +15,13 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from filelock import FileLock
 from huggingface_hub import constants
 from xxhash import xxh3_128
 
 from crossdec.errors import FileError
 from crossdec.system.atomic import new_folder
-from crossdec.system.outputs import private_cache
+from crossdec.system.outputs import checksum, private_cache
 
 logger = logging.getLogger(__name__)
 
@@ -84,6 +82,7 @@ def protect_shared_folder() -> None:
 
 
 def remove_unused(root: Path) -> None:
+    """Deletes the entries, and the folders of other versions, that no run has used for UNUSED_DAYS."""
     for entry in [*root.iterdir(), *root.parent.glob("version-*")]:
         if entry.is_dir() and entry.stat().st_mtime < time.time() - UNUSED_DAYS * 86_400:
             shutil.rmtree(entry, ignore_errors=True)
@@ -95,23 +94,12 @@ def digest(value: Any) -> str:
 
 def file_digests(files: Iterable[Path]) -> list[tuple[str, str]]:
     """Returns each file's name and a hash of its content."""
-    found = []
-    for path in sorted(files):
-        with path.open("rb") as file:
-            found.append((path.name, hashlib.file_digest(file, xxh3_128).hexdigest()))
-    return found
-
-
-def write_table(file: Path, schema: pa.Schema, chunks: Iterable[pa.Table | pa.RecordBatch]) -> None:
-    """Writes an Arrow file that `Dataset.from_file` maps into memory, so that it may exceed memory."""
-    with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
-        for chunk in chunks:
-            writer.write(chunk)
+    return [(file.name, checksum(file)) for file in sorted(files)]
 
 
 @contextmanager
 def recording() -> Iterator[list[logging.LogRecord]]:
-    """Holds back the package's messages until the end. It keeps all, for a later run that shows more."""
+    """Collects the package's messages, of every level from INFO, and logs them when the block ends."""
     package, recorder = logging.getLogger("crossdec"), BufferingHandler(sys.maxsize)
     level, handlers, propagate = package.level, package.handlers, package.propagate
     package.setLevel(logging.INFO)

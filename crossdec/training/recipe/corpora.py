@@ -16,12 +16,12 @@ from xxhash import xxh3_64
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.audit import refuse_swapped, warn_if_suspect
 from crossdec.data.cleaning import Measures, Pairs, clean, drop_overlap, hold_out
-from crossdec.data.corpus import corpus_files, distinct_corpora, load_corpus
+from crossdec.data.corpus import corpus_files, distinct_corpora, load_corpus, write_table
 from crossdec.data.readers import LanguagesAbsent
 from crossdec.errors import InputError
 from crossdec.system.options import ReadingOptions
 from crossdec.text.languages import find_language
-from crossdec.training.recipe.cache import Cache, file_digests, write_table
+from crossdec.training.recipe.cache import Cache, file_digests
 from crossdec.training.recipe.options import Options
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class Corpora:
 
     @property
     def size(self) -> int:
-        """Bytes on one side of the training pairs."""
+        """The number of bytes on one side of the training pairs."""
         return sum(pairs.size for pairs in self.train) // 2
 
     @property
@@ -120,7 +120,7 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
     for origin, location in enumerate(options.corpora):
         if location not in distinct:  # fr.json after en.json, which stands for both
             continue
-        found = read(location, directions, options, cache)
+        found = read_corpus(location, directions, options, cache)
         as_read.append(found[0])
         for pairs in found:
             train.append(clean(pairs, check_ratio=translating) if options.clean else pairs)
@@ -130,10 +130,10 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
     if translating:
         for pairs in sorted(as_read, key=lambda pairs: -pairs.size)[:AUDITED]:
-            audit(pairs, cache)
+            warn_if_dirty(pairs, cache)
 
     named = distinct_corpora(options.valid or [], encoding=options.encoding)
-    valid = [pairs for location in named for pairs in read(location, directions, options, cache)]
+    valid = [pairs for location in named for pairs in read_corpus(location, directions, options, cache)]
     given_valid = len(valid)
     for direction in directions:
         places = [index for index, pairs in enumerate(train) if pairs.languages == direction]
@@ -148,12 +148,12 @@ def prepare_corpora(options: Options, directions: list[Languages], cache: Cache)
     return Corpora(directions, train, origins, valid, given_valid, cache)
 
 
-def audit(pairs: Pairs, cache: Cache) -> None:
-    """Warns if a sample of a corpus looks misaligned or dirty."""
+def warn_if_dirty(pairs: Pairs, cache: Cache) -> None:
+    """Warns if a sample of a corpus looks misaligned or dirty, or repeats an earlier run's warning."""
     cache.entry("audit", [pairs.name, pairs.key], pairs.size, lambda _: warn_if_suspect(pairs))
 
 
-def read(location: str, directions: list[Languages], options: Options, cache: Cache) -> list[Pairs]:
+def read_corpus(location: str, directions: list[Languages], options: Options, cache: Cache) -> list[Pairs]:
     """Reads a corpus in each direction that it has."""
     found: dict[Languages, Pairs] = {}
     absent = {}

@@ -13,14 +13,16 @@ import pyarrow as pa
 from datasets import Dataset, concatenate_datasets
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.data.batches import WEIGHTS
 from crossdec.data.cleaning import Pairs
+from crossdec.data.corpus import write_table
 from crossdec.data.placeholders import Frame, MaskedVariables, invents_variables, may_have_variables
 from crossdec.data.selection import usefulness
 from crossdec.data.word_encoder import IDS, WordEncoder
 from crossdec.direction import Direction
 from crossdec.errors import InputError
 from crossdec.text.form import plain
-from crossdec.training.recipe.cache import digest, file_digests, write_table
+from crossdec.training.recipe.cache import digest, file_digests
 from crossdec.training.recipe.corpora import Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Stage
@@ -38,7 +40,6 @@ FREE_PASSES = 4  # up to here a repeated pair is worth nearly as much as a new o
 BOOSTS = (2, 16)  # bounds on how much more often a small corpus's pairs are drawn than a large one's
 SLACK = 2  # a stage chooses this many times the pairs that it should reach, since its speed is a guess
 NARROWEST = 0.1  # and at least this share of a corpus
-WEIGHT_COLUMNS = ("weight", "final_weight")  # one for each stage
 
 
 @dataclass(frozen=True)
@@ -232,7 +233,7 @@ def mix(corpora: Corpora, ids: Encoded, stages: list[Stage], vocab_size: int) ->
         choosing = any(stage.chosen[index] < 1 and stage.weights[index] for stage in stages)
         places = ranks(corpora, ids, index, vocab_size) if choosing else np.zeros(len(rows), np.float32)
         columns = [(places < stage.chosen[index]) * stage.weights[index] for stage in stages]
-        weights = pa.table(columns, WEIGHT_COLUMNS[: len(stages)])
+        weights = pa.table(columns, WEIGHTS[: len(stages)])
         write_table(file := corpora.cache.scratch / f"weights-{index}.arrow", weights.schema, [weights])
         parts.append(concatenate_datasets([rows, Dataset.from_file(str(file))], axis=1))
     return concatenate_datasets(parts)

@@ -59,7 +59,7 @@ def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, Pr
     if options.tokenizer:
         tokenizer = tokens.adopt_tokenizer(read_tokenizer(options.tokenizer))
         if unknown := lost_characters(tokenizer, corpora):
-            logger.warning(f"{LOST} Leave out `tokenizer` to keep them.", listed(unknown))
+            logger.warning(f"{LOST} Leave out `tokenizer` to keep them.", commonest(unknown))
     else:
         tokenizer = learn_tokenizer(corpora, plan)
         if options.vocab_size and len(tokenizer) < options.vocab_size:
@@ -110,11 +110,11 @@ def adapt_model(
 
     if unknown := lost_characters(tokenizer, corpora):
         if options.extend_vocabulary or (plan.add_characters and vocabulary.can_add_characters(tokenizer)):
-            logger.info("Adding to the vocabulary: %s.", listed(unknown))
+            logger.info("Adding to the vocabulary: %s.", commonest(unknown))
             return vocabulary.add_characters(model, tokenizer, list(unknown))
         advice = " Without `lora` they are added." if options.lora else ""
         advice += " `extend_vocabulary` adds them." if plan.only_decoder else ""
-        logger.warning(LOST + advice, listed(unknown))
+        logger.warning(LOST + advice, commonest(unknown))
     return tokenizer
 
 
@@ -161,7 +161,7 @@ def change_task(model: Model, task: str) -> None:
     generation.max_length = config.max_position_embeddings
 
 
-def listed(characters: Counter[str], most: int = 20) -> str:
+def commonest(characters: Counter[str], most: int = 20) -> str:
     shown = ", ".join(f"{character!r} ({count:,})" for character, count in characters.most_common(most))
     return f"{shown} and {len(characters) - most:,} more" if len(characters) > most else shown
 

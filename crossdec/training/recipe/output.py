@@ -85,7 +85,7 @@ class OutputFolder:
         return read_settings(self.run)
 
     def finished(self) -> bool:
-        return bool(read_json(self.run / RESULTS).get("finished"))
+        return bool(read_run_file(self.run / RESULTS).get("finished"))
 
     @contextmanager
     def writing(self, name: str) -> Iterator[BinaryIO]:
@@ -223,12 +223,13 @@ def run_files(run: Path) -> list[Path]:
 def read_settings(run: Path) -> dict[str, Any]:
     """Returns the settings of the run in this folder, if any. Other programs write a settings.json too."""
     with suppress(ValueError, TypeError):
-        if {"recipe", "plan"} <= set(settings := read_json(run / SETTINGS)):
+        if {"recipe", "plan"} <= set(settings := read_run_file(run / SETTINGS)):
             return settings
     return {}
 
 
-def read_json(file: Path) -> dict[str, Any]:
+def read_run_file(file: Path) -> dict[str, Any]:
+    """Returns the content of a JSON file, which is empty if the file is absent."""
     return json.loads(file.read_text(encoding="utf-8")) if file.is_file() else {}
 
 

@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.batches import shuffled_pairs
 from crossdec.data.corpus import load_corpus
-from crossdec.data.word_alignment import align
+from crossdec.data.word_alignment import Links
 from crossdec.errors import InputError
 from crossdec.storage.shortlist import Shortlist
 from crossdec.training.recipe.corpora import Corpora
@@ -68,8 +68,8 @@ def learn_shortlist(
 
     The most common tokens are always allowed, up to those that make up the share `coverage` of the labels.
     """
-    found = align(shuffled_pairs(pairs), size)
-    sources, targets, counts = found.sources, found.targets, found.counts
+    links = Links(shuffled_pairs(pairs), size)
+    sources, targets, counts = links.sources, links.targets, links.counts()
     likely = counts >= LIKELY * np.bincount(sources, counts)[sources]
     explains = counts >= EXPLAINS * np.bincount(targets, counts)[targets]
     sources, targets = sources[likely | explains], targets[likely | explains]

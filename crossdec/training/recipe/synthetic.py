@@ -36,7 +36,7 @@ from crossdec.errors import InputError, MissingError
 from crossdec.storage.folder import read_config
 from crossdec.storage.loading import load_model, read_tokenizer
 from crossdec.system.outputs import SCRATCH
-from crossdec.system.text_files import read_lines
+from crossdec.system.text_files import json_line, read_lines
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.objective import Distillation
 from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages, language_codes
@@ -99,8 +99,7 @@ def write_pairs(file: Path, languages: Languages, pairs: Iterable[tuple[str, str
     """Writes pairs in the form that `crossdec corpus` prints."""
     with file.open("w", encoding="utf-8", newline="\n") as lines:
         for pair in pairs:
-            row = {"translation": dict(zip(languages, pair, strict=True))}
-            print(json.dumps(row, ensure_ascii=False), file=lines)
+            print(json_line(translation=dict(zip(languages, pair, strict=True))), file=lines)
 
 
 def with_pairs(corpora: Corpora, file: Path, name: str, languages: Languages, option: str) -> Corpora:

@@ -159,6 +159,12 @@ def test_two_processes_share_the_translating(files, tmp_path):
     assert sorted(targets) == sorted([*(target for _, target in OTHERS), VALID[0][1]])
 
 
+def test_each_synthetic_pair_is_one_line_to_any_program(tmp_path):
+    synthetic.write_pairs(tmp_path / "pairs.jsonl", ("en", "fr"), [("a\u2028b", "c\x85d")])
+    (line,) = (tmp_path / "pairs.jsonl").read_text("utf-8").splitlines()
+    assert json.loads(line) == {"translation": {"en": "a\u2028b", "fr": "c\x85d"}}
+
+
 @pytest.mark.parametrize(("seconds", "count"), [(0, 16), (10, 1000), (100, 5000)])
 def test_translating_uses_its_time_and_no_more(seconds, count, monkeypatch):
     done = []  # at 100 texts a second

@@ -38,7 +38,8 @@ def test_alignment_equals_model_1_written_as_loops(pairs):
                     counts[s, t] += share
                     totals[s] += share
         probability = {(s, t): count / totals[s] for (s, t), count in counts.items()}
-    found = {(s, t): count for s, t, count in zip(*word_alignment.align(pairs, 6), strict=True)}
+    links = word_alignment.Links(pairs, 6)
+    found = {(s, t): n for s, t, n in zip(links.sources, links.targets, links.counts(), strict=True)}
     assert found == pytest.approx(dict(counts))
 
 
