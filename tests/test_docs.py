@@ -49,15 +49,22 @@ def commands(page):
 def readers_folder(tmp_path_factory):
     """The files that the examples take for granted."""
     folder, pairs = tmp_path_factory.mktemp("reader"), demo_pairs()[:60]
-    english, french = ("".join(f"{text}\n" for text in side) for side in zip(*pairs, strict=True))
     table = "".join(f"{source}\t{target}\n" for source, target in pairs)
     unit = '<tu><tuv xml:lang="en"><seg>{}</seg></tuv><tuv xml:lang="fr"><seg>{}</seg></tuv></tu>'
     memory = f'<tmx version="1.4"><body>{"".join(unit.format(*pair) for pair in pairs)}</body></tmx>'
-    files = {"letter.txt": english, "real.tsv": table, "medical.tmx": memory, "memory.tmx": memory}
+    files = {"real.tsv": table, "medical.tmx": memory, "memory.tmx": memory}
     files["text.fr"] = "Il pleut.\nLe train est parti.\n"
     files["numbers.tsv"] = "number\twords\n1\tone\n2\ttwo\n"
-    for prefix in ("data/train", "data/valid", "data/test", "synthetic"):
+    few = demo_pairs("valid")[:5]  # for what is translated, since an untrained model writes at length
+    for prefix, part in {
+        "data/train": pairs,
+        "synthetic": pairs,
+        "data/valid": few,
+        "data/test": few,
+    }.items():
+        english, french = ("".join(f"{text}\n" for text in side) for side in zip(*part, strict=True))
         files |= {f"{prefix}.en": english, f"{prefix}.fr": french, f"{prefix}.de": french.upper()}
+    files["letter.txt"] = files["data/test.en"]
     (folder / "data").mkdir()
     for name, text in files.items():
         (folder / name).write_text(text, "utf-8")

@@ -1,5 +1,6 @@
 """The package as it is installed."""
 
+import json
 import os
 import re
 import shutil
@@ -8,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from running import EN_FR, SMALL, python, run
+from running import EN_FR, QUICKLY, SMALL, python, run
 
 import crossdec
 from crossdec.cli import COMMANDS
@@ -40,7 +41,7 @@ def test_help_is_written_whatever_the_consoles_encoding(command):
 
 @pytest.mark.heavy
 def test_importing_the_package_loads_no_training_or_data_library():
-    _, modules = imported("-c", "import crossdec")
+    _, modules = imported("-c", f"{QUICKLY}import crossdec")
     assert "crossdec.modeling" in modules
     assert not modules & {"datasets", "evaluate", "sacrebleu", "peft", "transformers.trainer", "crossdec.cli"}
 
@@ -66,6 +67,21 @@ def test_flags_cannot_be_abbreviated(capsys):
     assert "--min" in capsys.readouterr().err
 
 
+# Runs an installed script several times. The first run, a training, must load all that it needs by itself.
+RUNS = """
+import json, runpy, sys
+
+script, runs = sys.argv[1:]
+for arguments in json.loads(runs):
+    sys.argv = [script, *arguments]
+    try:
+        runpy.run_path(script, run_name="__main__")
+    except SystemExit as stop:
+        assert not stop.code, arguments
+    print("---")
+"""
+
+
 @pytest.mark.heavy
 def test_the_built_wheel_trains_and_translates_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
@@ -80,29 +96,17 @@ def test_the_built_wheel_trains_and_translates_outside_the_checkout(tmp_path):
         file.relative_to(source) for file in (source / "crossdec").rglob("*") if file.is_file()
     } <= shipped
 
-    command = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site)}}
+    outside = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}}
     where = python(
-        "-c", "import importlib.util; print(importlib.util.find_spec('crossdec').origin)", **command
+        "-c", "from importlib.util import find_spec; print(find_spec('crossdec').origin)", **outside
     )
     assert Path(where.strip()).is_relative_to(site)
-    offline = {"cwd": tmp_path, "env": {"PYTHONPATH": str(site), "HF_HUB_OFFLINE": "1"}}
-    assert python(site / "bin" / "crossdec", "translate", "I am tired.", **offline) == "Je suis fatigué.\n"
-    corpus = site / "crossdec" / "demo" / "train.tsv"
-    python(
-        site / "bin" / "crossdec",
-        "train",
-        corpus,
-        *EN_FR,
-        *SMALL,
-        "--max-steps",
-        2,
-        "--output",
-        "model",
-        **command,
-    )
-    assert (
-        python(site / "bin" / "crossdec", "translate", "--model", "model", "I am", "good", **command).count(
-            "\n"
-        )
-        == 2
-    )
+    corpus = str(site / "crossdec" / "demo" / "train.tsv")
+    runs = [
+        ["train", corpus, *EN_FR, *SMALL, "--max-steps", "2", "--output", "model"],
+        ["translate", "--model", "model", "I am", "good"],
+        ["translate", "I am tired."],
+    ]
+    output = python("-c", RUNS, site / "bin" / "crossdec", json.dumps(runs), **outside)
+    _, trained, starter, _ = output.split("---\n")
+    assert (trained.count("\n"), starter) == (2, "Je suis fatigué.\n")

@@ -2,14 +2,12 @@
 
 import io
 import json
-import os
-import socket
-import subprocess
 import sys
 from dataclasses import asdict
 
 import pytest
 from fake_models import SENTENCES
+from forks import piped, two_ranks
 
 from crossdec import Translator
 from crossdec.cli import main
@@ -25,6 +23,16 @@ def test_arguments_files_and_standard_input_give_the_same_lines(run, answering, 
     (tmp_path / "in").write_bytes("\r\n".join(LINES).encode("utf-16"))
     assert run("translate", "--input", tmp_path / "in", "--output", tmp_path / "out") == ""
     assert (tmp_path / "out").read_bytes() == ANSWERS.encode()
+
+
+def test_a_tilde_that_the_shell_left_is_the_home_folder(run, answering, corpus, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    run("translate", "--input=~/test.en", "--output=~/out")
+    run("evaluate", corpus, "--output=~/scores")
+    assert (tmp_path / "out").is_file() and (tmp_path / "scores" / "scores.json").is_file()
 
 
 def test_no_split_n_best_and_glossary(run, answering, tmp_path):
@@ -113,6 +121,10 @@ def test_a_mistake_is_refused_before_the_model_is_opened(arguments, words, tmp_p
     [
         (["translate", "--protect", "("], "--protect takes regular expressions"),
         (["translate", "--beam-threshold", "nan"], "--beam-threshold must be at least 0"),
+        (["translate", "dog", "--model", ""], "--model is empty"),  # as an unset variable gives
+        (["evaluate", "corpus", "--baseline", ""], "--baseline is empty"),
+        (["evaluate", "corpus", "--output", ""], "--output is empty"),
+        (["export", "starter", ""], "DIR is empty"),
         (["serve", "--beams", "257"], "--beams must be at least 1 and at most 256"),
         (["serve", "--port", "65536"], "at most 65,535"),
         (["explain", "dog", "--beams", "17"], "--beams must be at least 1 and at most 16"),
@@ -133,45 +145,21 @@ def test_score_prints_a_number_for_each_pair(run, model, corpus):
 
 
 @pytest.mark.heavy
+@pytest.mark.skipif(sys.platform == "win32", reason="the pipes of multiprocessing have no descriptors there")
 def test_two_processes_answer_a_pipe_line_by_line_as_one_would(model):
-    """With the variables that `accelerate launch` sets."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    shared = {
-        "WORLD_SIZE": "2",
-        "LOCAL_WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
-    }
-    first, second = processes = [
-        subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "crossdec",
-                "translate",
-                "--model",
-                model,
-                "--beams",
-                "1",
-                "--device",
-                "cpu",
-            ],
-            env=os.environ | shared | {"RANK": rank, "LOCAL_RANK": rank},
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            encoding="utf-8",
-        )
-        for rank in "01"
-    ]
-    try:
-        expected = Translator(model).translate(["Hello", *SENTENCES, "", "dog", "cat"], beams=1)
-        print("Hello", file=first.stdin, flush=True)
-        assert first.stdout.readline() == expected[0] + "\n"
-        rest, _ = first.communicate("\n".join([*SENTENCES, "", "dog", "cat"]), timeout=120)
-        assert rest.splitlines() == expected[1:]
-        assert second.communicate(timeout=120)[0] == ""
-        assert (first.returncode, second.returncode) == (0, 0)
-    finally:
-        for process in processes:
-            process.kill()
+    command = ["crossdec", "translate", "--model", model, "--beams", 1, "--device", "cpu"]
+    expected = Translator(model).translate(["Hello", *SENTENCES, "", "dog", "cat"], beams=1)
+    ranks = two_ranks()
+    with (
+        piped(*command, env=ranks[0]) as (first, stdin, stdout),
+        piped(*command, env=ranks[1]) as (second, _, second_stdout),
+    ):
+        print("Hello", file=stdin, flush=True)
+        assert stdout.readline() == expected[0] + "\n"
+        with stdin:
+            stdin.write("\n".join([*SENTENCES, "", "dog", "cat"]))
+        assert stdout.read().splitlines() == expected[1:]
+        assert second_stdout.read() == ""
+        for process in (first, second):
+            process.join(120)
+        assert (first.exitcode, second.exitcode) == (0, 0)

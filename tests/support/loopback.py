@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 import yaml
+from running import QUICKLY
 
 TOKEN = "hf_dummy"
 
@@ -34,7 +35,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.requests = {}, {}, []
         self.drop = None  # hang up on requests whose path holds this
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -178,7 +179,7 @@ class Python:
         env |= {"HF_HUB_DISABLE_TELEMETRY": "1", "DISABLE_SAFETENSORS_CONVERSION": "1"}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen(
-            [sys.executable, "-c", INTERPRETER], env=env, cwd=home, text=True, **pipes
+            [sys.executable, "-c", QUICKLY + INTERPRETER], env=env, cwd=home, text=True, **pipes
         )
 
     def run(self, code):

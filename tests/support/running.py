@@ -22,6 +22,8 @@ SMALL = [
     "--heads",
     "2",
 ]
+# Begins a program that imports torch and transformers, and saves it a third of that time.
+QUICKLY = "import atexit, gc; gc.set_threshold(100_000); atexit.register(gc.freeze)\n"
 
 
 def demo_pairs(name="train"):

@@ -9,7 +9,7 @@ import time
 
 import pytest
 from forks import in_two_processes, started
-from running import DEMO, EN_FR, SMALL, python, run
+from running import DEMO, EN_FR, QUICKLY, SMALL, run
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
@@ -17,7 +17,7 @@ from crossdec import Translator
 
 pytestmark = pytest.mark.heavy
 
-COMMAND = ["train", DEMO / "train.tsv", *EN_FR, *SMALL, "--dropout", 0.1, "--max-steps", 60, "--threads", 1]
+COMMAND = ["train", DEMO / "train.tsv", *EN_FR, *SMALL, "--dropout", 0.1, "--max-steps", 30, "--threads", 1]
 
 
 def weights(folder):
@@ -42,7 +42,7 @@ def start_and_signal(folder, number, when):
 
 
 def test_a_run_killed_while_saving_resumes_to_the_same_weights(unbroken, tmp_path, capsys):
-    status, _ = start_and_signal(tmp_path, signal.SIGKILL, when=".checkpoint-[23]?-*")
+    status, _ = start_and_signal(tmp_path, signal.SIGKILL, when=".checkpoint-[12]?-*")
     assert status == -signal.SIGKILL
 
     assert run(*COMMAND, "--output", tmp_path) == 1
@@ -100,7 +100,7 @@ def on_optimizer_step(self, args, state, control, model, optimizer, **kwargs):
     for tensor in (weight, weight.grad, optimizer.state[weight]["momentum"]):
         assert (tensor.shape, tensor.to_local().shape) == ((64, 32), (32, 32))
     assert len(model.lm_head.weight.to_local()) < model.config.vocab_size
-    sys.stdout.write("sharded\\n")
+    sys.stdout.write("It is sharded.\\n")
 
 Monitor.on_optimizer_step = on_optimizer_step
 sys.exit(main(sys.argv[1:]))
@@ -109,18 +109,19 @@ sys.exit(main(sys.argv[1:]))
 
 def test_two_shards_equal_one_process_and_resume(unbroken, tmp_path):
     script, folder = tmp_path / "sharded.py", tmp_path / "model"
-    script.write_text(SHARDED)
+    script.write_text(QUICKLY + SHARDED)
     with socket.create_server(("127.0.0.1", 0)) as unused:
         address = ["--main_process_ip", "127.0.0.1", "--main_process_port", unused.getsockname()[1]]
-    launch = ["-m", "accelerate.commands.launch", "--use_fsdp", "--num_processes", 2, *address]
-    command = [script, *COMMAND, "--device", "cpu", "--save-steps", 50, "--output", folder]
-    assert python(*launch, *command).count("sharded") == 2 * 60
+    launch = ["accelerate.commands.launch", "--use_fsdp", "--num_processes", 2, *address]
+    command = [script, *COMMAND, "--device", "cpu", "--save-steps", 20, "--output", folder]
+    with started(*launch, *command) as (launcher, report):
+        written = report()
+        assert (launcher.exitcode, written.count("is sharded")) == (0, 2 * 30), written[-4000:]
     assert_equal_within_rounding(folder, unbroken)
 
     finished = {name: value.clone() for name, value in weights(folder).items()}
-    shutil.rmtree(folder / "checkpoint-60")
+    shutil.rmtree(folder / "checkpoint-30")
     (folder / "train_results.json").unlink()
-    assert (
-        in_two_processes(*command, "--resume", env={"ACCELERATE_USE_FSDP": "true"}).count("sharded") == 2 * 10
-    )
+    written = in_two_processes(*command, "--resume", env={"ACCELERATE_USE_FSDP": "true"})
+    assert written.count("is sharded") == 2 * 10
     assert_close(weights(folder), finished, atol=0, rtol=0)
