@@ -127,7 +127,8 @@ MARKUP = [
     r"(?P<BREAK>[→▸](?<=\p{L} ?.)(?= ?\p{Lu}\p{L})|-?>(?<=\b\p{Lu}\p{Ll}+ -?>)(?= \p{Lu}\p{Ll}))",
     # A footnote, an accelerator as Chinese writes it, a required field, and the start of a literal block
     r"(?P<SYMBOL>\[(?:\^\w{1,30}|\d[\d,]{0,30})\]|\([&_][A-Z\d]\)|\*(?<=\b\p{Lu}\p{Ll}+\*)(?![^\s:.,])|::$)",
-    r"(?m)(?P<SYMBOL>^#(?= \p{Lu})|^\([a-z]\)(?= ))",  # a heading's `#`, which is no count, and "(a)"
+    # A heading's `#`, which is no count, an item's "(a)", and a field's unit: Width (mm)
+    r"(?m)(?P<SYMBOL>^#(?= \p{Lu})|^\([a-z]\)(?= )|(?<= )\((?:[kcm]m|[km]g|ms|px|k?Hz|dB)\))",
 ]
 # Most sentences have no markup, and need not wait for its patterns.
 HAS_MARKUP = re.compile(rf"[<>→▸`{{\[(*_~\\|:#]|==|\^\^|[%$][sn]|(?:\$\d|{HOLE})[^\W\d]{{3}}")

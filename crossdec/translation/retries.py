@@ -19,6 +19,7 @@ Attempts = list[Attempt]
 
 MAX_UNSTOPPED = 40  # characters; a longer text without a full stop is seldom a label
 MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
+MAX_WHOLE = 300  # characters; a longer sentence is halved at once
 NO_REPEAT = 4  # tokens, after a loop
 QUOTED = """(?<!\\w)(["“«„‘']\\s?)(?:{})(\\s?["”»“’'])(?!\\w)"""
 
@@ -100,9 +101,10 @@ class History:
 
     @property
     def _needs_whole_retry(self) -> bool:
-        """Whether it has a fault, other than a loop in a sentence that can be halved, which costs less."""
-        first = self.attempts[0]
-        return self._is_faulty and not (checks.LOOPED in first.faults and halves(first.prompt.sentence))
+        """Whether it has a fault, unless it is long or looped and can be halved, which costs less."""
+        first, sentence = self.attempts[0], self.attempts[0].prompt.sentence
+        is_too_much = len(sentence.text) > MAX_WHOLE or checks.LOOPED in first.faults
+        return self._is_faulty and not (is_too_much and halves(sentence))
 
     @property
     def _lost(self) -> set[Span]:

@@ -144,9 +144,8 @@ def _translate_sentences(searcher: Searcher, parts: list[Segment], options: Sear
         left, right = found[row]
         found[row] = [joined(clauses, [left, translation_of(clauses[1]), right])]
     for part, choices in zip(parts, found, strict=True):
-        for words in _unreadable_words(part):
-            for choice in choices:
-                choice.warnings.append(checks.UNREADABLE.of(words).warning(str(part)))
+        for choice in choices:
+            choice.warnings.extend(fault.warning(str(part)) for fault in _unreadable_words(part))
     return found
 
 
@@ -166,13 +165,13 @@ def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
     return kept
 
 
-def _unreadable_words(sentence: Segment) -> Iterator[str]:
+def _unreadable_words(sentence: Segment) -> Iterator[checks.Fault]:
     """Find the unread words that deserve a warning. A name or a quotation in another script does not."""
     for span in sentence.spans:
         if span.name == UNKNOWN and LETTER.search(span.text):
             is_common = span.text.islower() and re.search("[a-z].|.[a-z]", span.text)
             if is_common or not LETTER.search(sentence.text):
-                yield span.text
+                yield checks.UNREADABLE.of(span.text)
 
 
 def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions) -> list[Choices]:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from itertools import chain
+from itertools import accumulate, chain, groupby
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from crossdec.direction import Direction, taught_pairs
@@ -41,7 +41,7 @@ Text = TypeVar("Text", bound=str | Segment)
 WINDOW_LINES = 4096
 WINDOW_CHARACTERS = 400_000
 PATIENCE = 0.01  # seconds that a window waits for its next line
-SHARES, MIN_SHARE = 4, 100  # the most parts that a window is translated in, and the fewest texts in one
+SHARES, MIN_SHARE = 6, 40  # the most shares of a window, and the fewest texts a share has for each worker
 
 
 class Translator:
@@ -185,11 +185,14 @@ class Translator:
 
         Checks and retries use one core, so meanwhile the other share's search keeps the rest busy.
         """
-        count = min(SHARES, len(texts) // MIN_SHARE)
-        if count < 2 or self._model._workers.count < 2:  # a GPU does better with whole batches
+        workers = self._model._workers.count  # a GPU has one, and does better with whole batches
+        count = min(SHARES, len(texts) // (MIN_SHARE * workers))
+        if count < 2 or workers < 2:
             return self._texts.translate(texts, options)
         order = sorted(range(len(texts)), key=lambda row: -len(texts[row].text))
-        shares = [order[len(order) * at // count : len(order) * (at + 1) // count] for at in range(count)]
+        ends = dict(zip(order, accumulate(len(texts[row].text) for row in order), strict=True))
+        size = ends[order[-1]] // count + 1  # in characters, so that each takes about as long
+        shares = [list(rows) for _, rows in groupby(order, key=lambda row: ends[row] // size)]
         pool = ThreadPoolExecutor(2, "crossdec")
         try:
             found = pool.map(lambda rows: self._texts.translate([texts[r] for r in rows], options), shares)
@@ -219,9 +222,7 @@ def choose_direction(config: "CrossDecConfig", source_lang: str | None, target_l
         )
     direction = Direction.choose(config, source, target)
     if pairs and not direction.translates and not config.language_pairs:
-        logger.info(
-            "No task prefix is added to the text; to translate, give `source_lang` and `target_lang`."
-        )
+        logger.info("No task prefix is added; to translate, give `source_lang` and `target_lang`.")
     return direction
 
 

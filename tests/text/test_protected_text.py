@@ -116,6 +116,7 @@ def test_prose_has_no_spans(text):
         ("# Title\n# of files", "◦ Title\n□ of files"),
         ("Note:This is it..or not!Go on", "Note:This is it..or not!Go on"),
         ("See $2here$3, %1$sthe guide%2$s or {a}this one{b}.", "See ‹here›, ‹the guide› or ‹this one›."),
+        ("Width (mm):", "Width ◦:"),
         ("Use %dx%d or {w}px by {h}px.", "Use □ or □ by □."),
         (r"Done.%nSay \"yes\" now", "Done.¶Say ◦yes◦ now"),
         ("A forty-five-minute talk for 1,200+ users", "A forty-five-minute talk for №+ users"),
