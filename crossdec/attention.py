@@ -146,10 +146,13 @@ def padding_mask(real: Tensor | None) -> Tensor | None:
 def causal_mask(
     real: Tensor | None, past_len: int, tgt_len: int, key_len: int, device: torch.device
 ) -> Tensor:
-    """Hide later positions and padding: (batch, past_len + tgt_len) -> (batch, 1, tgt_len, key_len)."""
+    """Hide later positions and padding: (batch, past_len + tgt_len) -> (batch, 1, tgt_len, key_len).
+
+    Without padding the mask is (tgt_len, key_len), by which a kernel knows that it is only causal.
+    """
     queries = torch.arange(tgt_len, device=device)[:, None] + past_len
     keys = torch.arange(key_len, device=device)
-    visible = (keys <= queries)[None, None]
+    visible = keys <= queries
     if real is None:
         return visible
     # A cache of fixed size has more keys than there are tokens yet.

@@ -78,6 +78,8 @@ def sdpa(
         mask = mask.float() if mask is not None and mask.is_floating_point() else mask
         with torch.autocast("cpu", enabled=False):
             return sdpa(query.float(), key.float(), value.float(), mask, dropout, scale).to(query.dtype)
+    if mask is not None and mask.ndim == 2 and query.shape[2] == key.shape[2]:  # flash takes no mask
+        return F.scaled_dot_product_attention(query, key, value, None, dropout, is_causal=True, scale=scale)
     return F.scaled_dot_product_attention(query, key, value, mask, dropout, scale=scale)
 
 

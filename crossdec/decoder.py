@@ -28,7 +28,7 @@ class DecoderLayer(Layer):
     def forward(
         self,
         x: Tensor,  # (batch, tgt_len, d_model)
-        mask: Tensor,  # (batch, 1, tgt_len, tgt_len): hides the later positions
+        mask: Tensor,  # (tgt_len, tgt_len), or one for each sentence: hides the later positions
         source: Tensor | None,  # (batch, src_len, d_model): the encoder's output
         source_mask: Tensor | None,  # (batch, 1, 1, src_len): hides the source's padding
         bias: Tensor | None = None,  # (1, heads, tgt_len, tgt_len)

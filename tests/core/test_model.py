@@ -191,6 +191,25 @@ def test_left_padding_changes_nothing(model):
     assert_close(padded.logits[:, 2:], model(source, decoder_input_ids=target).logits)
 
 
+def test_a_mask_that_is_only_causal_is_not_given_to_the_kernel(monkeypatch):
+    """With a mask, SDPA never chooses flash attention."""
+    model, batch, kernel, causal = (
+        small_model(),
+        random_batch(),
+        nn.functional.scaled_dot_product_attention,
+        [],
+    )
+
+    def noting(query, key, value, mask, *others, **options):
+        causal.append(mask is None and options["is_causal"])
+        return kernel(query, key, value, mask, *others, **options)
+
+    with_mask = model(**batch, decoder_attention_mask=torch.ones_like(batch["labels"])).logits
+    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", noting)
+    assert_close(model(**batch).logits, with_mask)
+    assert sum(causal) == model.config.decoder_layers
+
+
 def test_eager_equals_sdpa_and_both_return_attentions(model):
     batch = random_batch()
     assert model.config._attn_implementation == "sdpa"
