@@ -1,5 +1,6 @@
 """The device and number format that a model runs on."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +8,8 @@ import torch
 
 from crossdec.errors import InputError
 
-LARGEST_SCALE = 16  # still larger batches were no faster on a GPU
+MATMUL_SIZE = 8192
+LARGEST_SCALE = 16  # a batch of this size holds about a thousand sentences
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -34,6 +36,16 @@ def has_bfloat16(device: torch.device) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     is_mkldnn = device.type == "cpu" and torch.backends.mkldnn.is_available()
     return is_mkldnn and torch.cpu._is_avx512_bf16_supported()
+
+
+def matmul_rate(device: torch.device, dtype: torch.dtype) -> float:
+    """Measure the floating-point operations a second of a large matmul."""
+    x, seconds = torch.full((MATMUL_SIZE, MATMUL_SIZE), 1 / 3, device=device, dtype=dtype), []
+    for _ in range(5):  # the first few load the kernel and raise the clock
+        start = time.perf_counter()
+        (x @ x)[0, 0].item()
+        seconds.append(time.perf_counter() - start)
+    return 2 * MATMUL_SIZE**3 / min(seconds)
 
 
 def batch_scale(device: torch.device, batch_bytes: float) -> int:

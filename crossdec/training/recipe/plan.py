@@ -54,8 +54,8 @@ DEEP_ENCODERS = [
 ]
 
 # Rough rates, used only to guess how many tokens a time budget will buy.
-FLOPS_PER_CORE, FLOPS_PER_GPU = 80e9, 10e12
-BFLOAT16_GAIN = 3.5
+FLOPS_PER_CORE, BFLOAT16_GAIN = 80e9, 3.5
+GPU_USE = 0.2  # the share of its matmuls' rate that a GPU reaches in a whole step
 ACTIVATIONS_PER_CORE = 5e6  # a second, through norms, attention and sums; they bound a narrow model
 STEPS_PER_SECOND_PER_GPU = 12  # launching a step's kernels takes this long, however small they are
 BYTES_PER_TOKEN = 4.2
@@ -91,6 +91,7 @@ class Hardware:
     processes: int
     bfloat16: bool = False  # whether it is fast
     memory: float = math.inf  # bytes on the device
+    flops: float = 0.0  # of a GPU's large matmuls as measured, in half precision if it has that
 
     @property
     def gpu(self) -> bool:
@@ -306,15 +307,15 @@ class Planner:
     def expected_tokens(self, shape: Shape, vocab_size: int, batch_tokens: int) -> float:
         """Returns the target tokens that the budget should buy."""
         options, hardware = self.options, self.hardware
-        flops = FLOPS_PER_GPU if hardware.gpu else FLOPS_PER_CORE
-        if number_format(options, shape, hardware) != "float32" and (hardware.bfloat16 or hardware.gpu):
-            flops *= BFLOAT16_GAIN
-        matmuls = 6 * (shape.weights + shape.d_model * vocab_size) / flops  # seconds for a token
+        operations = 6 * (shape.weights + shape.d_model * vocab_size)  # for a token
+        half = number_format(options, shape, hardware) != "float32"
         if hardware.gpu:
-            speed = min(hardware.processes / matmuls, STEPS_PER_SECOND_PER_GPU * batch_tokens)
+            flops = GPU_USE * hardware.flops / (2 if hardware.bfloat16 and not half else 1)  # TF32
+            speed = min(hardware.processes * flops / operations, STEPS_PER_SECOND_PER_GPU * batch_tokens)
         else:
+            flops = FLOPS_PER_CORE * (BFLOAT16_GAIN if hardware.bfloat16 and half else 1)
             the_rest = shape.depth * shape.d_model / ACTIVATIONS_PER_CORE
-            speed = hardware.processes * hardware.cores / (matmuls + the_rest)
+            speed = hardware.processes * hardware.cores / (operations / flops + the_rest)
         return min(
             math.inf if options.time_limit is None else 60 * options.time_limit * speed,
             options.max_steps * batch_tokens if options.max_steps else math.inf,

@@ -15,14 +15,14 @@ from typing import Any
 import psutil
 import torch
 from accelerate import PartialState
-from accelerate.utils import patch_environment
+from accelerate.utils import broadcast_object_list, patch_environment
 
 from crossdec.data.augmentation import Augmenter
 from crossdec.errors import InputError
 from crossdec.hub.card import Card
 from crossdec.storage.loading import load_model, read_tokenizer, save_model
 from crossdec.storage.shortlist import Shortlist
-from crossdec.system.devices import choose_device, has_bfloat16
+from crossdec.system.devices import choose_device, has_bfloat16, matmul_rate
 from crossdec.system.processes import allowed_cores
 from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
@@ -296,7 +296,13 @@ def take_hardware(options: Options, stack: ExitStack) -> Hardware:
     torch.set_num_threads(cores)
     if options.threads:  # the tokenizers' own threads
         stack.enter_context(patch_environment(RAYON_NUM_THREADS=cores))
-    return Hardware(device.type, cores, processes.num_processes, has_bfloat16(device), memory)
+    hardware = Hardware(device.type, cores, processes.num_processes, has_bfloat16(device), memory)
+    if not hardware.gpu:
+        return hardware
+    half = hardware.bfloat16 or options.dtype == "float16"
+    rate = matmul_rate(processes.device, torch.float16 if half else torch.float32)
+    # Every process must make the same plan, so all take the first one's figures.
+    return broadcast_object_list([replace(hardware, flops=rate)])[0]
 
 
 def first_visible(device: str | None) -> str | None:

@@ -20,8 +20,8 @@ NUMERIC = [
 ]
 
 
-def gpu(gigabytes=80, processes=1):
-    return Hardware("cuda", 8, processes, True, gigabytes * 1e9)
+def gpu(gigabytes=80, processes=1, teraflops=200):
+    return Hardware("cuda", 8, processes, True, gigabytes * 1e9, teraflops * 1e12)
 
 
 def parse(**options):
@@ -108,6 +108,11 @@ def test_a_gpu_gets_the_model_and_the_batches_that_it_can_hold():
     assert plan(2000, gpu()).batch_tokens <= 1024  # or an epoch would be a few updates
     with pytest.raises(CrossDecError, match="needs over 3 GB, and the device has 2"):
         plan(2000, gpu(2), preset="big")
+
+
+def test_a_faster_gpu_gets_a_larger_model_in_the_same_time():
+    slow, fast = (plan(50_000_000, gpu(teraflops=rate), minutes=20) for rate in (20, 800))
+    assert slow.shape.weights < fast.shape.weights
 
 
 def test_a_shape_counts_the_weights_of_its_layers():
