@@ -20,7 +20,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from transformers import BartConfig, BartForConditionalGeneration
 
-from crossdec import CrossDecError, Translator
+from crossdec import STARTER_MODEL, CrossDecError, Translator
 from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.engines.workers import Workers, batches, use_torch_threads
@@ -350,3 +350,9 @@ def test_a_short_call_does_not_wait_for_the_whole_of_a_long_one():
         short_done.set()
         assert long_call.result() == list(range(200))
     assert order.index("short") < 100
+
+
+def test_an_empty_name_does_not_open_the_current_folder(monkeypatch):
+    monkeypatch.chdir(STARTER_MODEL)
+    with pytest.raises(CrossDecError, match="name is empty"):
+        LoadedModel("")
