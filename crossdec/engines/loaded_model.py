@@ -100,6 +100,11 @@ class LoadedModel:
         return _attend(workers, partial(engine.cross_attention, direction=direction), sources, targets)
 
     @property
+    def parallel_batches(self) -> int:
+        """How many batches run at once."""
+        return self._workers.count
+
+    @property
     def alignment_heads(self) -> Heads:
         """The heads that the config names, or that `choose_heads` finds, or else the last layer but one's."""
         if self._heads is None:

@@ -185,7 +185,7 @@ class Translator:
 
         Checks and retries use one core, so meanwhile the other share's search keeps the rest busy.
         """
-        workers = self._model._workers.count  # a GPU has one, and does better with whole batches
+        workers = self._model.parallel_batches  # a GPU has one, and does better with whole batches
         count = min(SHARES, len(texts) // (MIN_SHARE * workers))
         if count < 2 or workers < 2:
             return self._texts.translate(texts, options)
