@@ -143,7 +143,10 @@ class Opener:
         The folder's name is IDENTITY-STATE, two hashes. A copy replaces those that have the same identity,
         so that must be made alike in every release.
         """
-        options, name = self.options, os.path.realpath(name) if Path(name).is_dir() else os.fspath(name)
+        options, name = (
+            self.options,
+            os.path.realpath(name) if name and Path(name).is_dir() else os.fspath(name),
+        )
         chooser = self.choose_heads and "crossdec.translation.alignment_heads.choose_heads"  # a stored name
         identity = [name, [options.int8, options.shortlist, options.dtype or "float32"], chooser]
         state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), self.file_stamps()]
@@ -159,7 +162,7 @@ def is_name(model: Any) -> bool:
 def _lasting_name(name: Any) -> Any:
     """A Hub name, or a folder's absolute path, so that a later chdir does not change what it opens."""
     name = resolve_starter(name)
-    return Path(name).absolute() if Path(name).is_dir() else name
+    return Path(name).absolute() if name and Path(name).is_dir() else name
 
 
 def _own_copy(model: Any, tokenizer: Any, options: EngineOptions) -> Any:

@@ -74,8 +74,6 @@ def resolve_starter(name: Name | None) -> Name:
     """
     if name is None:
         return STARTER_MODEL
-    if name == "":  # as from a variable that is not set; a path would take it for the current folder
-        raise InputError("The model's name is empty; give a folder, a Hub name or a starter.")
     return STARTERS[name] if isinstance(name, str) and name in STARTERS and not Path(name).is_dir() else name
 
 

@@ -352,7 +352,8 @@ def test_a_short_call_does_not_wait_for_the_whole_of_a_long_one():
     assert order.index("short") < 100
 
 
-def test_an_empty_name_does_not_open_the_current_folder(monkeypatch):
+@pytest.mark.parametrize("name", ["torch", "ctranslate2"])
+def test_an_empty_name_does_not_open_the_current_folder(name, monkeypatch):
     monkeypatch.chdir(STARTER_MODEL)
-    with pytest.raises(CrossDecError, match="name is empty"):
-        LoadedModel("")
+    with pytest.raises(CrossDecError, match="There is no folder"):
+        LoadedModel("", engine=name)
