@@ -20,6 +20,12 @@ SOURCES, TARGETS = map(list, zip(*demo_pairs("valid")[:24], strict=True))
 MARKED = ["Click <b>Save</b> to keep %s files.", "The small dog ate 1,500 biscuits."]
 
 
+@pytest.fixture(autouse=True)
+def full_precision():
+    """The command switches on TF32 for its whole process."""
+    torch.backends.fp32_precision = "ieee"
+
+
 def gradient(model, batch):
     loss = model(**{name: rows.to(model.device) for name, rows in batch.items()}).loss
     return torch.cat([each.flatten() for each in torch.autograd.grad(loss, list(model.parameters()))]).cpu()
@@ -27,8 +33,7 @@ def gradient(model, batch):
 
 @VARIANTS
 @pytest.mark.parametrize(("half", "tolerance"), [(None, 1e-4), (torch.float16, 0.03), (torch.bfloat16, 0.15)])
-def test_the_gradient_is_that_of_the_cpu(fields, half, tolerance, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "ieee")
+def test_the_gradient_is_that_of_the_cpu(fields, half, tolerance):
     model, batch = small_model(**fields | {"head_dim": 16}), random_batch()
     expected = gradient(model.double(), batch)
     with torch.autocast("cuda", half, enabled=half is not None):

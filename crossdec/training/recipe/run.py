@@ -283,6 +283,7 @@ def budget_growth(was: Options, now: Options) -> float | None:
 def take_hardware(options: Options, stack: ExitStack) -> Hardware:
     """Sets up the device, the processes and the threads for a run. Closing `stack` restores the threads."""
     device = choose_device(first_visible(options.device))
+    PartialState._reset_state()  # as Trainer's arguments do, or an earlier run's device would stay
     processes = PartialState(cpu=device.type == "cpu")
     if not processes.is_main_process:
         logging.getLogger("crossdec").setLevel(logging.ERROR)

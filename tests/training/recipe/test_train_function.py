@@ -3,11 +3,14 @@
 import argparse
 import json
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 import torch
 import transformers
+from accelerate import PartialState
 from originals import ENGLISH, FRENCH, save_original, train_pieces
 from running import DEMO, EN_FR, SMALL, demo_pairs, run
 from safetensors.torch import load_file
@@ -19,7 +22,7 @@ from crossdec.system.options import Whole, option
 from crossdec.training.recipe import fitting
 from crossdec.training.recipe.fitting import Monitor
 from crossdec.training.recipe.options import STEPS, Options
-from crossdec.training.recipe.run import run_training
+from crossdec.training.recipe.run import run_training, take_hardware
 
 pytestmark = pytest.mark.heavy
 
@@ -278,3 +281,10 @@ def test_a_t5_is_tuned_with_its_prefix_and_gains_the_characters_that_it_lacks(tm
     tuned = crossdec.CrossDecConfig.from_pretrained(folder)
     assert (tuned.language_pairs[0], tuned.source_prefixes) == (["en", "fr"], [["en", "fr", prefix]])
     assert tokenizer.unk_token_id not in transformers.AutoTokenizer.from_pretrained(folder)("Ÿ")["input_ids"]
+
+
+def test_a_run_does_not_inherit_the_device_of_an_earlier_one(monkeypatch):
+    monkeypatch.setattr(PartialState(cpu=True), "device", torch.device("meta"))
+    with ExitStack() as stack:
+        take_hardware(Options(corpora=["c"], output=Path("o"), device="cpu"), stack)
+    assert PartialState().device.type == "cpu"
