@@ -19,6 +19,9 @@ import harness
 import torch
 from benchmark_training import Task, stock
 
+from crossdec.system.devices import has_bfloat16
+from crossdec.training.recipe.fitting import BATCH_WORKERS
+
 DEMO = harness.CHECKOUT / "crossdec" / "demo"
 EN_FR = ["--source-lang", "en", "--target-lang", "fr"]
 # For each device: the minutes and the flags of each run of `crossdec train`, and the decoding benchmark's.
@@ -46,8 +49,8 @@ def compare_training(task: Task, device: str, minutes: float, flags: list[str]) 
         per_step = results["target_tokens"] // results["steps"]
         settings = ["--device", device, "--score", "--batch-labels", str(per_step)]
         if device == "cuda":
-            settings += ["--bfloat16"] if torch.cuda.is_bf16_supported(including_emulation=False) else []
-            settings += ["--workers", str(min(harness.CORES - 1, 6))]
+            settings += ["--bfloat16"] if has_bfloat16(torch.device(device)) else []
+            settings += ["--workers", str(min(harness.CORES - 1, BATCH_WORKERS))]
         (theirs,) = stock(task, model, results["train_runtime"] / 60, settings)
     speed = round(results["target_tokens"] / results["train_runtime"])
     return {

@@ -130,7 +130,7 @@ class Opener:
         export.check_settings(opened.engine)
         if not is_name(source):
             folder = self._cache_folder(export.content_hash(opened))
-        elif not Path(source).is_dir():  # a Hub model may have been downloaded or updated just now
+        elif not _is_folder(source):  # a Hub model may have been downloaded or updated just now
             folder = self._cache_folder(source)
         if not folder.is_dir():
             logger.info("Converting the model for CTranslate2, into %s", folder)
@@ -143,10 +143,8 @@ class Opener:
         The folder's name is IDENTITY-STATE, two hashes. A copy replaces those that have the same identity,
         so that must be made alike in every release.
         """
-        options, name = (
-            self.options,
-            os.path.realpath(name) if name and Path(name).is_dir() else os.fspath(name),
-        )
+        options = self.options
+        name = os.path.realpath(name) if _is_folder(name) else os.fspath(name)
         chooser = self.choose_heads and "crossdec.translation.alignment_heads.choose_heads"  # a stored name
         identity = [name, [options.int8, options.shortlist, options.dtype or "float32"], chooser]
         state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), self.file_stamps()]
@@ -159,10 +157,15 @@ def is_name(model: Any) -> bool:
     return isinstance(model, str | os.PathLike)
 
 
+def _is_folder(name: Any) -> bool:
+    """Whether a name is a folder's. An empty one is not, though `Path` takes it for the current folder."""
+    return bool(name) and Path(name).is_dir()
+
+
 def _lasting_name(name: Any) -> Any:
     """A Hub name, or a folder's absolute path, so that a later chdir does not change what it opens."""
     name = resolve_starter(name)
-    return Path(name).absolute() if name and Path(name).is_dir() else name
+    return Path(name).absolute() if _is_folder(name) else name
 
 
 def _own_copy(model: Any, tokenizer: Any, options: EngineOptions) -> Any:
