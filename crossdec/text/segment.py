@@ -74,6 +74,7 @@ class Segment:
 
     text: str = ""
     spans: tuple[Span, ...] = ()
+    context: str = ""  # tells equal texts apart in a translation memory, as gettext's `msgctxt` does
 
     @staticmethod
     def of(pieces: Iterable[Piece]) -> "Segment":

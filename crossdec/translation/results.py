@@ -25,6 +25,15 @@ class TranslationWarning(Record):
 
 
 @dataclass(frozen=True)
+class Match(Record):
+    """The pair of a translation memory whose source is closest to a text."""
+
+    source: str
+    target: str
+    similarity: float  # from 0 to 1, which only an identical source has
+
+
+@dataclass(frozen=True)
 class Translation(Record):
     """The translation of a text."""
 
@@ -32,6 +41,9 @@ class Translation(Record):
     score: float = 0.0  # log-probability per token
     alignment: list[Link] = field(default_factory=list)
     warnings: list[TranslationWarning] = field(default_factory=list)
+    origin: str = "model"  # or "memory" for a stored translation
+    match: Match | None = None  # None if nothing in the memory is like the text
+    risk: float = 0.0  # from 0 to 1: how much it needs a reviewer
 
 
 @dataclass(frozen=True)
