@@ -1,4 +1,7 @@
-"""`load_corpus`: choosing the reader for each corpus, and storing its pairs as a `datasets.Dataset`."""
+"""Choosing the reader for each corpus. `read_pairs` yields its pairs, and `load_corpus` stores them.
+
+`datasets` and pyarrow take a second to import, so only the functions that need them do.
+"""
 
 import logging
 import os
@@ -9,9 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
-
-import datasets
-import pyarrow as pa
+from typing import TYPE_CHECKING
 
 from crossdec.data.readers import OTHER_LANGUAGES, LanguagesAbsent, Pair, Reading
 from crossdec.data.readers.aligned import aligned_files, find_catalogues, read_aligned, read_catalogues
@@ -22,6 +23,10 @@ from crossdec.data.readers.xlsx import read_xlsx
 from crossdec.errors import InputError
 from crossdec.system.text_files import MAX_SEGMENT
 from crossdec.text.languages import parse_language
+
+if TYPE_CHECKING:
+    import datasets
+    import pyarrow as pa
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +51,7 @@ def load_corpus(
     encoding: str | None = None,
     source_column: str | int | None = None,
     target_column: str | int | None = None,
-) -> datasets.Dataset:
+) -> "datasets.Dataset":
     """Read one corpus, or several in a row, without cleaning.
 
     Args:
@@ -60,21 +65,25 @@ def load_corpus(
         A dataset with the column "translation": `{source_lang: text, target_lang: text}` in NFC, or
         `{"source": text, "target": text}` without languages. Its file lasts as long as the process.
     """
-    if bool(source_lang) != bool(target_lang):
-        raise InputError("Only one language was given; give both `source_lang` and `target_lang`.")
-    languages = (source_lang, target_lang) if source_lang and target_lang else None
-    if languages and len({parse_language(code) or code.casefold() for code in languages}) == 1:
-        raise InputError(
-            f"The source and target language are both {source_lang!r}; give two different ones, "
-            "or none and choose the sides with `source_column` and `target_column`."
-        )
+    languages = _languages(source_lang, target_lang)
     source, target = ("" if column is None else str(column) for column in (source_column, target_column))
     given = [os.fspath(one) for one in ([path] if isinstance(path, str | os.PathLike) else path)]
     locations = given if source or target else distinct_corpora(given, encoding=encoding)
     if not locations:
         raise InputError("No corpus was given; name at least one.")
     readings = [Reading(location, languages, encoding, (source, target)) for location in locations]
-    return _store((pair for one in readings for pair in _read(one)), keys=languages or ("source", "target"))
+    pairs = (pair[:2] for one in readings for pair in _read(one))
+    return _store(pairs, keys=languages or ("source", "target"))
+
+
+def read_pairs(
+    location: Location, *, source_lang: str | None, target_lang: str | None
+) -> Iterator[tuple[str, str, str]]:
+    """Yield the source, target and context of each pair that `load_corpus` would read.
+
+    The context is that of `Segment.context`, and is empty in a format that has none.
+    """
+    return _read(Reading(os.fspath(location), _languages(source_lang, target_lang)))
 
 
 def distinct_corpora(locations: Sequence[str], *, encoding: str | None = None) -> list[str]:
@@ -100,11 +109,25 @@ def corpus_files(location: str, *, encoding: str | None = None) -> list[Path]:
     return sorted({*files, *_catalogue_files(path, encoding)})
 
 
-def write_table(file: Path, schema: pa.Schema, chunks: Iterable[pa.Table | pa.RecordBatch]) -> None:
+def write_table(file: Path, schema: "pa.Schema", chunks: "Iterable[pa.Table | pa.RecordBatch]") -> None:
     """Write an Arrow file that `Dataset.from_file` maps into memory, so that it may exceed memory."""
+    import pyarrow as pa
+
     with pa.OSFile(str(file), "wb") as sink, pa.ipc.new_stream(sink, schema) as writer:
         for chunk in chunks:
             writer.write(chunk)
+
+
+def _languages(source: str | None, target: str | None) -> tuple[str, str] | None:
+    if bool(source) != bool(target):
+        raise InputError("Only one language was given; give both `source_lang` and `target_lang`.")
+    languages = (source, target) if source and target else None
+    if languages and len({parse_language(code) or code.casefold() for code in languages}) == 1:
+        raise InputError(
+            f"The source and target language are both {source!r}; give two different ones, "
+            "or none and choose the sides with `source_column` and `target_column`."
+        )
+    return languages
 
 
 def _catalogue_files(path: Path, encoding: str | None) -> list[Path]:
@@ -134,13 +157,13 @@ def _start_reader(reading: Reading) -> Iterator[Pair]:
     return TEXT_READERS.get(suffix, read_delimited)(reading)
 
 
-def _read(reading: Reading) -> Iterator[Pair]:
-    """Yield one corpus's pairs in NFC, and then log its report."""
+def _read(reading: Reading) -> Iterator[tuple[str, str, str]]:
+    """Yield one corpus's pairs in NFC with their contexts, and then log its report."""
     name, count = reading.name, 0
-    for count, (source, target) in enumerate(_start_reader(reading), 1):
+    for count, (source, target, *context) in enumerate(_start_reader(reading), 1):
         if max(len(source), len(target)) > MAX_SEGMENT:
             raise InputError(f"{name}, pair {count:,}: longer than {MAX_SEGMENT:,} characters; split it.")
-        yield unicodedata.normalize("NFC", source), unicodedata.normalize("NFC", target)
+        yield unicodedata.normalize("NFC", source), unicodedata.normalize("NFC", target), "".join(context)
     if not count:
         problem = f"{name} has no pairs ({reading.details()})"
         if reading.skipped[OTHER_LANGUAGES]:
@@ -149,7 +172,10 @@ def _read(reading: Reading) -> Iterator[Pair]:
     logger.info("%s: %s %s (%s)", name, f"{count:,}", "pair" if count == 1 else "pairs", reading.details())
 
 
-def _store(pairs: Iterator[Pair], keys: tuple[str, str]) -> datasets.Dataset:
+def _store(pairs: Iterator[tuple[str, str]], keys: tuple[str, str]) -> "datasets.Dataset":
+    import datasets
+    import pyarrow as pa
+
     sides = pa.struct([(key, pa.string()) for key in keys])
     schema = pa.schema([("translation", sides)])
     file = Path(_scratch().name) / f"{uuid.uuid4().hex}.arrow"

@@ -112,6 +112,11 @@ def messages(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if not _is_setting(entry)]
 
 
+def path_of(keys: Keys) -> str:
+    """Return a value's name, as in `menu.file.open`. It is a string's context in a translation memory."""
+    return ".".join(map(str, keys))
+
+
 class Json(Catalogue):
     respells_numbers = False  # a string without letters is more likely a setting
 
@@ -282,7 +287,7 @@ def _is_setting(entry: Entry) -> bool:
 
 
 def _name(entry: Entry) -> str:
-    return ".".join(map(str, entry.keys)) or "the file"
+    return path_of(entry.keys) or "the file"
 
 
 def _ids(items: Entry) -> list[str]:

@@ -79,6 +79,11 @@ class Entry:
         keywords = [keyword for keyword in SOURCE_KEYWORDS if keyword in self.texts]
         return [line for keyword in keywords for line in _statement(keyword, self.texts[keyword])]
 
+    def context(self, form: int, sources: list[str]) -> str:
+        """Return a form's context in a translation memory, with its number if other forms have its source."""
+        msgctxt = self.texts.get("msgctxt", "")
+        return f"{msgctxt}[{form}]" if sources.count(sources[form]) > 1 else msgctxt
+
     def with_forms(self, forms: list[str], is_fuzzy: bool) -> "Entry":
         """Return a copy with this translation."""
         texts, flags = self.texts, self.flags

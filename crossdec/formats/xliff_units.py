@@ -13,6 +13,14 @@ from crossdec.text.segment import Kind, Piece, Segment, Span
 
 UNTRANSLATED = ("new", "needs-translation", "initial")
 NEEDS_REVIEW = "needs-review-translation"
+UNCONFIRMED = ("Draft", "RejectedTranslation", "RejectedSignOff")  # Trados's states of a sentence
+# The attributes in which memoQ and Phrase say that nobody has confirmed a translation.
+UNCONFIRMED_UNIT = {
+    "status": ("PreTranslated", "MachineTranslated", "AssembledFromFragments", "PartiallyEdited", "Rejected"),
+    "confirmed": ("0",),
+}
+SUGGESTED = ("mt-suggestion", "leveraged-mt", "tm-suggestion", "fuzzy-match")  # values of `state-qualifier`
+TOOL = "crossdec"  # the author of the notes and matches that describe a filled unit
 # These hold the original document's markup, or nothing. Any other inline element (g, pc, mrk, hi) holds text.
 CODES = {
     **dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN),
@@ -132,7 +140,7 @@ class Tree:
             if source is None or is_header(element):
                 continue
             holder = element.getparent() if xml.name(element) == "segment" else element
-            name = holder.get("resname") or holder.get("name") or holder.get("id")
+            name = context(element) or holder.get("id")
             file = xml.inherited(element, "original") if has_several_files else None
             key = file, name, counts[file, name]
             is_translated = not self.is_missing(element, source, target)
@@ -182,6 +190,30 @@ def state(unit: xml.Element) -> str:
     if unit.get("subState", "").endswith(NEEDS_REVIEW) and unit.get("state") == "translated":
         return NEEDS_REVIEW
     return unit.get("state") or (target is not None and target.get("state")) or ""
+
+
+def is_reviewed(unit: xml.Element, sentence: str = "") -> bool:
+    """Whether a person has written or confirmed a unit's translation, or that of its marked `sentence`."""
+    current, target = state(unit), unit.find("{*}target")
+    if target is None or current in UNTRANSLATED or current.startswith("needs-"):
+        return False
+    for key, one in sentence_states(unit).items():
+        level = one.get("conf") or ("Draft" if one.get("origin") == "mt" else "")
+        if level in UNCONFIRMED and sentence in ("", key):
+            return False
+    if any(value in UNCONFIRMED_UNIT.get(key.rpartition("}")[2], ()) for key, value in unit.items()):
+        return False
+    if target.get("state-qualifier") not in SUGGESTED or unit.get("approved") == "yes":
+        return True
+    # Some tools call their own suggestion "translated". crossdec never does, so there a person has said so.
+    is_ours = unit.find(f"{{*}}note[@from='{TOOL}']") is not None
+    return current in ("signed-off", "final") or (is_ours and current == "translated")
+
+
+def context(unit: xml.Element) -> str:
+    """Return a unit's name, which is its context in a translation memory. Tools number ids anew."""
+    holder = unit.getparent() if xml.name(unit) == "segment" else unit
+    return holder.get("resname") or holder.get("name") or ""
 
 
 def is_locked(element: xml.Element) -> bool:

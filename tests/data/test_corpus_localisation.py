@@ -1,7 +1,12 @@
 """TMX, XLIFF and PO."""
 
+import subprocess
+import sys
+
 import pytest
 from corpus_files import PAIRS, read, save, tmx, tmx_units, xliff1_file, xliff2_file
+
+from crossdec.data.corpus import read_pairs
 
 
 @pytest.fixture(autouse=True)
@@ -243,3 +248,81 @@ def test_sdlxliff_is_read_by_sentence_without_deleted_text(tmp_path, caplog):
     </trans-unit>"""
     assert read(save(tmp_path / "a.sdlxliff", xliff1_file(body))) == [("One.", "Un."), ("Two.", "Deux.")]
     assert "skipped: 1 untranslated, 1 fuzzy" in caplog.text
+
+
+def memory(path, source="en", target="fr"):
+    return list(read_pairs(path, source_lang=source, target_lang=target))
+
+
+def test_a_memorys_pairs_have_their_contexts_and_their_text_as_written(tmp_path):
+    catalogue = r"""msgid ""
+    msgstr "Language: ru\nX-Source-Language: en\nPlural-Forms: nplurals=3; plural=n==1 ? 0 : n<5 ? 1 : 2;\n"
+
+    msgctxt "menu"
+    msgid " _Open %s\nnow\n"
+    msgstr " _Открыть %s\nсейчас\n"
+
+    msgid "%d file"
+    msgid_plural "%d files"
+    msgstr[0] "%d файл"
+    msgstr[1] "%d файла"
+    msgstr[2] "%d файлов"
+    """
+    expected = [
+        (" _Open %s\nnow\n", " _Открыть %s\nсейчас\n", "menu"),
+        ("%d file", "%d файл", ""),
+        ("%d files", "%d файла", "[1]"),
+        ("%d files", "%d файлов", "[2]"),
+    ]
+    assert memory(save(tmp_path / "a.po", catalogue), "en", "ru") == expected
+    assert memory(tmp_path / "a.po", "ru", "en") == [(b, a, context) for a, b, context in expected]
+    sides = "<source>Open</source><target>Ouvrir</target>"
+    save(tmp_path / "1.xlf", xliff1_file(f'<trans-unit id="7" resname="menu.open">{sides}</trans-unit>'))
+    save(tmp_path / "2.xlf", xliff2_file(f'<unit id="7" name="menu.open"><segment>{sides}</segment></unit>'))
+    save(tmp_path / "en.json", '{"menu": {"open": "Open"}}')
+    save(tmp_path / "fr.json", '{"menu": {"open": "Ouvrir"}}')
+    for name in ("1.xlf", "2.xlf", "fr.json"):
+        assert memory(tmp_path / name) == [("Open", "Ouvrir", "menu.open")]
+    assert memory(save(tmp_path / "a.tmx", tmx(PAIRS))) == [(*pair, "") for pair in PAIRS]
+
+
+@pytest.mark.parametrize(
+    ("unit", "target", "note", "is_read"),
+    [
+        ("", 'state-qualifier="mt-suggestion"', "", False),
+        ("", 'state="translated" state-qualifier="leveraged-mt"', "", False),
+        ("", 'state="needs-review-translation" state-qualifier="exact-match"', "crossdec", False),
+        ("", 'state="translated" state-qualifier="mt-suggestion"', "crossdec", True),
+        ("", 'state="final" state-qualifier="mt-suggestion"', "", True),
+        ('approved="yes"', 'state-qualifier="mt-suggestion"', "", True),
+        ('xmlns:mq="MQXliff" mq:status="MachineTranslated"', "", "", False),
+        ('xmlns:mq="MQXliff" mq:status="ManuallyConfirmed"', "", "", True),
+        ('xmlns:m="urn:m" m:confirmed="0"', "", "", False),
+    ],
+)
+def test_a_machine_translation_in_xliff_is_read_only_once_reviewed(unit, target, note, is_read, tmp_path):
+    body = f"""<trans-unit><source>Yes</source><target>Oui</target></trans-unit>
+    <trans-unit {unit}><source>No</source><target {target}>Non</target><note from="{note}"/></trans-unit>"""
+    assert read(save(tmp_path / "a.xlf", xliff1_file(body)))[1:] == ([("No", "Non")] if is_read else [])
+
+
+def test_a_machine_translation_in_tmx_is_read_only_once_a_person_has_changed_it(tmp_path):
+    units = tmx([("a", "1"), ("b", "2"), ("c", "3"), ("d", "4")])
+    for tag in (
+        '<tu creationid="MT!">',
+        '<tu creationid="MT!" changeid="anne">',
+        '<tu ><prop type="x-ConfirmationLevel">Draft</prop>',
+    ):
+        units = units.replace("<tu>", tag, 1)
+    assert read(save(tmp_path / "a.tmx", units)) == [("b", "2"), ("d", "4")]
+
+
+@pytest.mark.heavy
+def test_reading_a_memory_does_not_import_the_libraries_of_datasets(tmp_path):
+    program = """import importlib.util, sys
+sys.modules["crossdec"] = importlib.util.module_from_spec(importlib.util.find_spec("crossdec"))
+from crossdec.data.corpus import read_pairs
+print(len(list(read_pairs(sys.argv[1], source_lang="en", target_lang="fr"))))
+print({"datasets", "pyarrow", "torch"} & set(sys.modules))"""
+    path = save(tmp_path / "a.tmx", tmx(PAIRS))
+    assert subprocess.check_output([sys.executable, "-c", program, path], text=True).split() == ["6", "set()"]

@@ -11,7 +11,7 @@ from crossdec.errors import InputError
 from crossdec.system.text_files import TextStream, open_text
 from crossdec.text.languages import find_language
 
-Pair = tuple[str, str]
+Pair = tuple[str, str] | tuple[str, str, str]  # a source, its target, and in a catalogue their context
 Declared = tuple[str | None, str | None]  # the languages that a file gives for a pair, where it does
 
 MAX_LISTED = 20
@@ -51,7 +51,7 @@ class Reading:
 
     def translated(self, pair: Pair, declared: Declared = (None, None)) -> Iterator[Pair]:
         """Yield an entry of a translation memory or a catalogue, or skip it if a side is empty."""
-        if all(map(str.strip, pair)):
+        if all(map(str.strip, pair[:2])):
             yield from self.oriented(pair, declared)
         else:
             self.skipped["untranslated"] += 1
@@ -62,7 +62,7 @@ class Reading:
         if self.languages is None or not any(declared) or _could_be(declared, self.languages):
             yield pair
         elif _could_be(declared[::-1], self.languages):
-            yield pair[1], pair[0]
+            yield (pair[1], pair[0], "".join(pair[2:]))
         else:
             self.skipped[OTHER_LANGUAGES] += 1
 

@@ -105,7 +105,7 @@ def read_catalogues(reading: Reading, found: list[Files]) -> Iterator[Pair]:
             if sizes[0][keys[:-1]] != sizes[1][keys[:-1]]:
                 reading.skipped["in lists of different lengths"] += 1
             else:
-                yield from reading.translated((source, targets.get(keys, "")))
+                yield from reading.translated((source, targets.get(keys, ""), json_format.path_of(keys)))
         reading.skipped["obsolete"] += len(targets.keys() - sources.keys())
 
 

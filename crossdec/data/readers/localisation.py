@@ -16,7 +16,7 @@ from crossdec.text.languages import find_language
 MAX_UNIT = 20_000_000  # characters from the end of one unit to the end of the next
 CODE = "\uffff"  # marks where a code stood; XML cannot hold this character
 CODES_AND_SPACES = re.compile(f"(?<! ) *{CODE}[ {CODE}]*")
-UNCONFIRMED = ("Draft", "RejectedTranslation", "RejectedSignOff")  # SDLXLIFF's states of a sentence
+MACHINE = "MT!"  # the author that CAT tools give to a machine translation in TMX
 
 
 def read_po(reading: Reading) -> Iterator[Pair]:
@@ -31,9 +31,12 @@ def read_po(reading: Reading) -> Iterator[Pair]:
         if entry.is_obsolete or entry.is_fuzzy:
             reading.skipped["obsolete" if entry.is_obsolete else "fuzzy"] += 1
             continue
-        for form, translation in enumerate(entry.forms, 0 if entry.msgid_plural else singular):
-            message = entry.msgid if form == singular else entry.msgid_plural
-            yield from reading.translated((message or "", translation), languages)
+        sources = [
+            entry.msgid if form == singular or not entry.msgid_plural else entry.msgid_plural
+            for form in range(len(entry.forms))
+        ]
+        for form, pair in enumerate(zip(sources, entry.forms, strict=True)):
+            yield from reading.translated((*pair, entry.context(form, sources)), languages)
 
 
 def read_tmx(reading: Reading) -> Iterator[Pair]:
@@ -46,7 +49,7 @@ def read_tmx(reading: Reading) -> Iterator[Pair]:
         variants: dict[str, list[Element]] = {}  # a unit may offer several translations into one language
         for variant in unit.iterchildren("{*}tuv"):
             code = variant.get(xml.XML + "lang") or variant.get("lang", "")  # `lang` until TMX 1.3
-            variants.setdefault(code.lower(), []).append(variant.find("{*}seg"))
+            variants.setdefault(code.lower(), []).append(variant)
         reading.note_languages(offered := list(variants))
         if len(offered) < 2:
             reading.skipped["untranslated"] += 1
@@ -67,7 +70,18 @@ def read_tmx(reading: Reading) -> Iterator[Pair]:
             if len(sources) > 1 and len(targets) > 1:
                 raise InputError("both languages repeat; give each pair a unit.")
         for sides in product(sources, targets):
-            yield from reading.translated(_pair_text(*sides, reading.name))
+            if any(map(_is_unreviewed, sides)):
+                reading.skipped["fuzzy"] += 1
+            else:
+                source, target = (variant.find("{*}seg") for variant in sides)
+                yield from reading.translated(_pair_text(source, target, reading.name))
+
+
+def _is_unreviewed(variant: Element) -> bool:
+    """Whether a machine was the last to write a TMX variant, or Trados says that it is not confirmed."""
+    level = variant.getparent().findtext("{*}prop[@type='x-ConfirmationLevel']")
+    author = xml.inherited(variant, "changeid", "creationid")
+    return level in xliff_units.UNCONFIRMED or (author == MACHINE and not level)
 
 
 def read_xliff(reading: Reading) -> Iterator[Pair]:
@@ -81,17 +95,16 @@ def read_xliff(reading: Reading) -> Iterator[Pair]:
 
 def _read_xliff_unit(unit: Element, reading: Reading) -> Iterator[Pair]:
     state = xliff_units.state(unit)
-    drafts = {key for key, one in xliff_units.sentence_states(unit).items() if one.get("conf") in UNCONFIRMED}
     for key, source, target in _sentences(unit):
         texts = _pair_text(source, target, reading.name)
         if xml.inherited(unit, "translate") == "no":
             reading.skipped["not to be translated"] += 1
         elif state in xliff_units.UNTRANSLATED or not all(map(str.strip, texts)):
             reading.skipped["untranslated"] += 1
-        elif state.startswith("needs-") or key in drafts:
+        elif not xliff_units.is_reviewed(unit, key):
             reading.skipped["fuzzy"] += 1
         else:
-            yield from reading.oriented(texts, xliff_units.languages(unit))
+            yield from reading.oriented((*texts, xliff_units.context(unit)), xliff_units.languages(unit))
 
 
 def _sentences(unit: Element) -> list[tuple[str, Element | None, Element | None]]:
@@ -124,7 +137,7 @@ def _units(reading: Reading, root: str, tags: list[str]) -> Iterator[Element]:
         xml.check_root(parser.close(), root, name)
 
 
-def _pair_text(source: Element | None, target: Element | None, name: str) -> Pair:
+def _pair_text(source: Element | None, target: Element | None, name: str) -> tuple[str, str]:
     """Return both sides' text, with its variables and without its formatting.
 
     A variable that the file does not spell is written `{id}`, provided that both sides have it.

@@ -4,17 +4,16 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
-
-import datasets
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING, Any
 
 from crossdec.data.readers import Pair, Reading, columns, errors_at, library_errors, listed
 from crossdec.data.readers.tables import MAX_COLUMNS, SAMPLE_ROWS, pairs_in_columns, read_table
 from crossdec.errors import InputError
 from crossdec.formats import json as json_format
 from crossdec.system.text_files import MAX_SEGMENT, TextStream, open_text
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Record = tuple[str, Any]  # where it is ("a.jsonl, line 3"), and its content
 
@@ -45,6 +44,8 @@ def read_json_pairs(reading: Reading) -> Iterator[Pair]:
 
 
 def read_parquet(reading: Reading) -> Iterator[Pair]:
+    import pyarrow.parquet as pq
+
     reading.note("Parquet")
     with (
         library_errors(reading.name, "fetch the file again, or save it as Parquet"),
@@ -56,6 +57,8 @@ def read_parquet(reading: Reading) -> Iterator[Pair]:
 
 def read_dataset(reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of a `save_to_disk` folder, or of a dataset on the Hub."""
+    import datasets
+
     hub = HUB_DATASET.fullmatch(reading.name)
     if reading.name.startswith("hf:") and not hub:
         raise InputError(f"{reading.name} is not a dataset's name; write hf:owner/name[:config][@split].")
@@ -92,7 +95,7 @@ def holds_pairs(path: Path, encoding: str | None) -> bool:
     return columns.is_header(names, Reading(text.name), first=True)
 
 
-def _read_batches(batches: Iterable[pa.RecordBatch], reading: Reading) -> Iterator[Pair]:
+def _read_batches(batches: Iterable["pa.RecordBatch"], reading: Reading) -> Iterator[Pair]:
     rows = (row for batch in batches for row in batch.to_pylist())
     return _read_records(_numbered(rows, f"{reading.name}, row"), reading)
 
