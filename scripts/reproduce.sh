@@ -119,13 +119,6 @@ for row in "$@"; do
       crossdec evaluate "$data/tatoeba-en-fr/test.tsv" --model "$out/student" --model "$out/distilled" --threads 1 \
         --json | tee "$out/$row.test.json"
       ;;
-    mbr)
-      sed -n 1~2p "$data/tatoeba-en-fr/valid.tsv" > "$out/tatoeba-half.tsv"
-      for search in --beams=4 --mbr=16; do
-        time crossdec evaluate "$out/tatoeba-half.tsv" --model starter-tatoeba --threads 1 $search --json |
-          tee "$out/$row$search.json"
-      done
-      ;;
     t5-en-fr)
       sample_general
       crossdec convert google-t5/t5-small "$out/$row" "${en_fr[@]}" --shortlist "$out/general"

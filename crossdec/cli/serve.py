@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--api-key", metavar="KEY", help=f"require this key (default: ${KEY_VARIABLE})")
     shared.add_models(parser, "to serve more directions")
     TranslatorOptions.add_flags(parser)
-    SearchOptions.add_flags(parser, skip=["n_best", "mbr", "split"])
+    SearchOptions.add_flags(parser, skip=["n_best", "split"])
 
 
 def run(args: argparse.Namespace) -> None:

@@ -60,18 +60,6 @@ class LoadedModel:
         job = partial(self.engine.search, direction=direction, beams=beams, n_best=n_best, **settings)
         return self._workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
 
-    def sample(
-        self, sources: Rows, limits: list[int], direction: Direction, *, count: int, seed: int = 0
-    ) -> list[list[Hypothesis]]:
-        """`count` independent samples for each source. The same call gives the same samples."""
-        engine, workers = self._in_torch()
-
-        def job(sources: Rows, limits: list[int]) -> list[list[Hypothesis]]:
-            return engine.sample(sources, limits, direction, count, seed)
-
-        budget = SEARCH_TOKENS["torch"] // count
-        return workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
-
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
         """The log-probability of each row of labels, without its tag; NaN for a pair that is too long."""
         lengths = [max(map(len, pair)) for pair in zip(sources, labels, strict=True)]
@@ -140,7 +128,7 @@ class LoadedModel:
         self._torch: Opened | None = None
 
     def _in_torch(self) -> tuple[Any, Workers]:
-        """The torch engine, opened if need be: CTranslate2 cannot seed its sampler or show every head."""
+        """The torch engine, opened if need be: CTranslate2 shows neither its states nor every head."""
         if self.engine_name == "torch":
             return self.engine, self._workers
 

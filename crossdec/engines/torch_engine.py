@@ -4,8 +4,6 @@ import copy
 import dataclasses
 import functools
 import math
-import random
-import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -28,7 +26,6 @@ from crossdec.storage.shortlist import Shortlist
 from crossdec.system.devices import without_cudnn_attention
 
 ENCODER_TOKENS = 512  # at a time on a CPU, so that the activations stay in its cache
-SAMPLING_EPSILON = 0.02  # less likely tokens are never drawn, so that no sample is wasted on nonsense
 # These choose how `generate()` works or what else it returns, and not the tokens.
 IRRELEVANT = (
     "use_cache",
@@ -93,13 +90,6 @@ class TorchEngine:
         pairs = zip(find(beams, 1), find(max(beams, 2 * n_best), 2 * n_best), strict=True)
         return [led_by(best, others, n_best) for (best,), others in pairs]
 
-    def sample(
-        self, sources: Rows, limits: list[int], direction: Direction, count: int, seed: int
-    ) -> list[list[Hypothesis]]:
-        """`count` samples for each source, which depend on it and the seed and not on its batch."""
-        seeds = [zlib.crc32(repr((seed, ids)).encode()) for ids in sources]
-        return self._find(sources, limits, direction, count, count, seeds=seeds)
-
     @torch.inference_mode()
     @without_cudnn_attention()
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
@@ -152,7 +142,6 @@ class TorchEngine:
         n_best: int,
         history: list[Tensor] | None = None,
         allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
-        seeds: list[int] | None = None,  # one for each source, to sample in place of searching
         **changes: Any,  # to the generation config
     ) -> Searched:
         """Encode the sources and run the core's search, whose hypotheses keep their tags and <eos>."""
@@ -165,10 +154,7 @@ class TorchEngine:
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
         limits = [min(limit + forced, self.positions) for limit in limits]
         decoding = self._start(sources, allowed, beams)
-        if seeds:
-            found = sample(decoding, prefix, limits, options, seeds, SAMPLING_EPSILON)
-        else:
-            found = search(decoding, prefix, limits, options, history)
+        found = search(decoding, prefix, limits, options, history)
         if any(hypotheses[0].score == -math.inf for hypotheses in found):
             raise InputError(
                 "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "
@@ -296,59 +282,6 @@ class Ensemble:
 def log_mean(log_probabilities: list[Tensor]) -> Tensor:
     """The logarithm of the mean of the probabilities."""
     return torch.stack(log_probabilities).logsumexp(dim=0) - math.log(len(log_probabilities))
-
-
-def sample(
-    decoding: Decoding,
-    prefix: Tensor,
-    limits: list[int],
-    options: SearchOptions,
-    seeds: Sequence[int],
-    epsilon: float,
-) -> list[list[RawHypothesis]]:
-    """Draw `options.beams` samples for each sentence, best first, by epsilon sampling (Hewitt et al., 2022).
-
-    A token that is less likely than `epsilon` is never drawn, unless it is the likeliest.
-    """
-    generators = [random.Random(seed) for seed in seeds]
-    finished: list[list[RawHypothesis]] = [[] for _ in limits]
-    # Samples that agree so far share one row: (its sentence, the hypothesis, how many samples it stands for).
-    rows, ids = [(sentence, RawHypothesis(0.0), options.beams) for sentence in range(len(limits))], prefix
-
-    while rows:
-        scores = options.constrain(ids, decoding.step(ids[:, -1]).float().log_softmax(dim=-1))
-        before, rows, parents = rows, [], []
-        for row, choices in enumerate(likely_tokens(scores, epsilon)):
-            sentence, hypothesis, count = before[row]
-            if not choices:  # every token is forbidden
-                finished[sentence] += [hypothesis._replace(score=-math.inf)] * count
-                continue
-            best = max(choices.values())
-            weights = [math.exp(score - best) for score in choices.values()]
-            drawn = generators[sentence].choices(list(choices), weights, k=count)
-            for token in dict.fromkeys(drawn):
-                total, grown = hypothesis.score + choices[token], (*hypothesis.tokens, token)
-                if token in options.eos or len(grown) >= limits[sentence]:
-                    ended = RawHypothesis(total / len(grown) ** options.length_penalty, grown)
-                    finished[sentence] += [ended] * drawn.count(token)
-                else:
-                    rows.append((sentence, RawHypothesis(total, grown), drawn.count(token)))
-                    parents.append(row)
-        if rows:
-            decoding.select(parents)
-            ids = options.extend(ids, parents, [hypothesis.tokens[-1] for _, hypothesis, _ in rows])
-    return [sorted(samples, key=lambda each: -each.score) for samples in finished]
-
-
-def likely_tokens(scores: Tensor, epsilon: float) -> list[dict[int, float]]:
-    """For each row, the tokens that may be drawn, with their log-probabilities."""
-    probabilities = scores.softmax(dim=-1)
-    floor = probabilities.amax(dim=-1, keepdim=True).clamp(max=epsilon)
-    rows, tokens = ((probabilities >= floor) & (probabilities > 0)).nonzero().T
-    found: list[dict[int, float]] = [{} for _ in scores]
-    for row, token, score in zip(rows.tolist(), tokens.tolist(), scores[rows, tokens].tolist(), strict=True):
-        found[row][token] = score
-    return found
 
 
 def saved_settings(model: CrossDecForConditionalGeneration) -> GenerationConfig:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,8 +57,6 @@ RARE_LETTERS = {
 }
 PLAIN_LETTERS = ["a", "e", "i", "o", "u", "oe"]
 MAX_RESPELLED = 4  # characters in a sentence
-
-CHRF_ORDER, CHRF_BETA = 6, 2  # its longest character n-gram, and the weight of recall
 
 
 @dataclass(eq=False)
@@ -134,7 +131,7 @@ class Searcher:
         best = []
         for prompt, source, hypotheses in zip(prompts, sources, found, strict=True):
             # Only the first few are checked, so that asking for alternatives does not change the translation.
-            checked = hypotheses if options.mbr else hypotheses[: prompt.settings.checked]
+            checked = hypotheses[: prompt.settings.checked]
             attempts = [self.attempt(prompt, source, hypothesis) for hypothesis in checked]
             best.append(min(attempts, key=lambda attempt: attempt.cost))
             best[-1].others = hypotheses[attempts.index(best[-1]) + 1 :]
@@ -153,9 +150,6 @@ class Searcher:
                 keywords["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
             limits = list(map(self.limit, rows))
             searched = self.model.search(rows, limits, self.direction, **keywords)
-            if options.mbr:
-                samples = self.model.sample(rows, limits, self.direction, count=options.mbr)
-                searched = [by_consensus(*both, self.codec) for both in zip(searched, samples, strict=True)]
             found |= {(own, tuple(row)): hypotheses for row, hypotheses in zip(rows, searched, strict=True)}
         return [found[key] for key in keys]
 
@@ -300,39 +294,3 @@ def _span_faults(attempt: Attempt) -> Iterator[Fault]:
         yield fault._replace(detail=span.text, cost=fault.cost + debris)
     if attempt.draft.removed:
         yield checks.INVENTED_PLACEHOLDER.of(" ".join(attempt.draft.removed))
-
-
-def by_consensus(searched: Hypotheses, samples: Hypotheses, codec: Codec) -> Hypotheses:
-    """Sort all hypotheses by their mean chrF against the other samples (minimum Bayes risk)."""
-    candidates = searched + samples
-    scores = pairwise_chrf([codec.decode(candidate.ids)[0] for candidate in candidates])
-    counts = 1 - np.eye(len(candidates))
-    counts[:, : len(searched)] = 0
-    utility = (scores * counts).sum(axis=1) / counts.sum(axis=1)
-    return [candidates[row] for row in np.argsort(-utility, kind="stable")]
-
-
-def pairwise_chrf(texts: list[str]) -> np.ndarray:
-    """Return sacreBLEU's chrF from 0 to 1 for each pair of texts, with one matmul for each n-gram order."""
-    texts = ["".join(text.split()) for text in texts]
-    precision, recall, orders = np.zeros((3, len(texts), len(texts)))
-    for n in range(1, CHRF_ORDER + 1):
-        # With a column for each occurrence of an n-gram, a dot product is the clipped count of matches.
-        columns: dict[tuple[str, int], int] = {}
-        rows = [
-            [
-                columns.setdefault((gram, occurrence), len(columns))
-                for gram, count in Counter(text[at : at + n] for at in range(len(text) - n + 1)).items()
-                for occurrence in range(count)
-            ]
-            for text in texts
-        ]
-        has = np.zeros((len(texts), len(columns)), np.float32)
-        for row, found in enumerate(rows):
-            has[row, found] = 1
-        matches, sizes = has @ has.T, has.sum(axis=1)
-        precision += matches / np.maximum(sizes[:, None], 1)
-        recall += matches / np.maximum(sizes[None, :], 1)
-        orders += np.outer(sizes > 0, sizes > 0)
-    precision, recall = precision / np.maximum(orders, 1), recall / np.maximum(orders, 1)
-    return (1 + CHRF_BETA**2) * precision * recall / np.maximum(CHRF_BETA**2 * precision + recall, 1e-16)

@@ -58,9 +58,6 @@ class SearchOptions(OptionSet):
     n_best: int = option(
         None, Whole(1, MAX_BEAMS), "print each line's N best translations and their scores, as JSON Lines"
     )
-    mbr: int | None = option(
-        None, Whole(2, 256), "draw N samples, and prefer the translation that is most like them by chrF"
-    )
     split: bool = option(True, switch, "translate each line whole, not by sentence")
     align: bool = False  # whether to find the word alignment; the commands decide that themselves
 
@@ -68,8 +65,6 @@ class SearchOptions(OptionSet):
         super().__post_init__()
         object.__setattr__(self, "n_best", self.n_best or 1)
         object.__setattr__(self, "beams", self.beams or max(DEFAULT_BEAMS, self.n_best))
-        if self.n_best > 1 and self.mbr:
-            raise InputError("`n_best` and `mbr` do not go together; give one.")
         if self.n_best > self.beams:
             raise InputError(
                 f"The {self.n_best} best translations need at least {self.n_best} beams, not {self.beams}; "

@@ -62,7 +62,6 @@ class Translator:
     The methods that translate take these `options`:
         beams: the width of the search; 1 is greedy.
         split: False does not divide a line into sentences.
-        mbr: draw this many samples, and prefer the translation that is most like them by chrF.
     """
 
     def __init__(

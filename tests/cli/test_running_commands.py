@@ -86,7 +86,6 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (["dog", "--output", tmp_path], "is a folder"),
         (["--input", source, "--encoding", "utf-8", "--output", old], "line 2"),
         (["dog", "--previous", old], "take --previous"),
-        (["dog", "--n-best", 2, "--mbr", 4], "do not go together"),
         (["dog", "--format", "po", "--json"], "is for lines of text"),
         (["dog", "--model", "starter"], "ensemble"),
         (["dog", "--target-lang", "de"], "translates en→fr"),

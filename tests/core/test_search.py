@@ -3,7 +3,6 @@
 import itertools
 import math
 import random
-from collections import Counter
 from unittest import mock
 
 import pytest
@@ -11,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from crossdec.engines.torch_engine import Ensemble, sample
+from crossdec.engines.torch_engine import Ensemble
 from crossdec.search import FEW, SearchOptions, best_candidates, search
 
 EOS = 0
@@ -138,26 +137,3 @@ def test_an_ensemble_scores_by_the_mean_of_its_members_probabilities():
         steps = [[fake_logits(each, (9, *tokens[:at])) for at in range(len(tokens))] for each in (0, 1)]
         mean = torch.tensor(steps).softmax(-1).mean(0)
         assert score == pytest.approx(float(mean[range(len(tokens)), tokens].log().sum()), abs=1e-5)
-
-
-def draw(sentences, count, limit, epsilon=0.0):
-    options = SearchOptions(frozenset({EOS}), beams=count, length_penalty=0)
-    prefix = torch.full((len(sentences), 1), 9)
-    return sample(Fake(sentences), prefix, [limit] * len(sentences), options, sentences, epsilon)
-
-
-def test_samples_follow_the_models_distribution():
-    (samples,) = draw([1], 4000, 3)
-    counts = Counter(samples)
-    assert len(samples) == 4000
-    assert len(counts) > 10
-    for (score, tokens, _), count in counts.items():
-        assert score == pytest.approx(log_probability(1, tokens), abs=1e-5)
-        assert count / 4000 == pytest.approx(math.exp(score), abs=0.025)
-
-
-def test_samples_do_not_depend_on_their_batch_and_epsilon_one_is_greedy():
-    assert draw([0, 1, 2], 5, 6) == [draw([sentence], 5, 6)[0] for sentence in range(3)]
-    greedy, _ = run(range(3), [6] * 3)
-    for samples, (best,) in zip(draw([0, 1, 2], 2, 6, epsilon=1), greedy, strict=True):
-        assert [each.tokens for each in samples] == [best.tokens] * 2

@@ -136,21 +136,6 @@ def test_the_best_hypothesis_does_not_depend_on_n_best(name, threshold):
         assert all(each == sorted(each, key=lambda one: -one.score) for each in found)
 
 
-@BOTH
-def test_samples_follow_the_seed_and_the_models_distribution(name):
-    model = ending_model()
-    engine, direction = loaded(name, model), direction_of(model)
-    first, again, other = (ids_of(engine.sample(ROWS, LIMITS, direction, count=5, seed=s)) for s in (1, 1, 2))
-    assert first == again != other
-    assert all(len(ids) <= limit for each, limit in zip(first, LIMITS, strict=True) for ids in each)
-
-    (drawn,) = ids_of(engine.sample(ROWS[:1], [1], direction, count=1000))
-    expected = model(torch.tensor(ROWS[:1]), decoder_input_ids=torch.tensor([[0]])).logits[0, 0].softmax(-1)
-    expected = (expected * (expected >= 0.02)).detach().numpy()
-    shares = np.bincount([(ids or [2])[0] for ids in drawn], minlength=41) / 1000
-    np.testing.assert_allclose(shares, expected / expected.sum(), atol=0.05)
-
-
 @pytest.mark.heavy
 def test_an_ensemble_averages_probabilities(tmp_path):
     models = [ending_model(seed=1), ending_model(seed=2, d_model=16, decoder_layers=1)]

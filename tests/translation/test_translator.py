@@ -10,11 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from fake_models import SENTENCES, encode, save_model, tokenizer, with_engine
-from sacrebleu import sentence_chrf
 
 from crossdec import CrossDecConfig, CrossDecForConditionalGeneration, Translator
-from crossdec.engines import Hypothesis
-from crossdec.translation.attempts import pairwise_chrf
 from crossdec.translation.translator import WINDOW_LINES, choose_direction, windows, with_pauses
 
 TEXTS = [*SENTENCES, "", "Hello <b>{name}</b>, see <i>the files</i> at https://example.com. Now!", "dog"]
@@ -134,23 +131,6 @@ def test_another_direction_shares_the_model_and_leaves_the_first_alone(tmp_path)
     assert french.translate(["Hello."]) == german.translate(["Hello."])
     assert engine.seen == ["car Hello.", "dog Hello."]
     assert (french.language_pairs, french.target_lang, german.target_lang) == (pairs, "fr", "de")
-
-
-def test_pairwise_chrf_is_sacrebleus():
-    texts = [*SENTENCES[:4], "La la la", "ab", ""]
-    expected = [sentence_chrf(one, [other]).score / 100 for one in texts for other in texts]
-    assert pairwise_chrf(texts).ravel().tolist() == pytest.approx(expected, abs=1e-5)
-
-
-def test_mbr_prefers_the_consensus_of_the_samples_unless_it_breaks_a_number(folder):
-    translator = Translator(folder)
-    engine = with_engine(translator, lambda ids: encode("Un chien dort 2."))
-    samples = ["La voiture est ici 3.", "La voiture est ici 3.", "La voiture est là 2.", "Bonjour 2."]
-    engine.sample = lambda sources, *_: [
-        [Hypothesis(encode(text), -1.0) for text in samples] for _ in sources
-    ]
-    assert translator.translate(["The car is here 2."]) == ["Un chien dort 2."]
-    assert translator.translate(["The car is here 2."], mbr=4) == ["La voiture est là 2."]
 
 
 def test_score_is_the_models_loss_times_the_length(folder, translator, caplog):
