@@ -18,6 +18,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ROOT = Path(__file__).parent.parent
+# Naming languages and no model would download one. test_choice.py has a Hub of its own for that.
+os.environ["CROSSDEC_STARTER_ONLY"] = "1"
 
 
 def pytest_collection_finish():

@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"The API key is empty; give one, or leave out `api_key` and {KEY_VARIABLE}.")
     with listen(args.host, args.port) as listener:  # first, since a large model takes long to load
         models = [
-            (model or "starter", shared.open_translator(args, Processes(), model=model))
+            (model or "The model", shared.open_translator(args, Processes(), model=model))
             for model in args.model or [None]
         ]
         one_way = bool(args.source_lang or args.target_lang or args.glossary)

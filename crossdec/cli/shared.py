@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-MODEL_HELP = "a model's folder or Hub name (default: starter, for en→fr)"
+MODEL_HELP = "a model's folder or Hub name (default: the best free one for the languages, or else starter)"
 CORPUS_HELP = "a file, the common prefix of two aligned files, or hf:owner/name[:config][@split]"
 
 
@@ -71,7 +71,7 @@ def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset"
     from crossdec.data.audit import refuse_swapped
     from crossdec.data.corpus import load_corpus
 
-    if args.model is None:  # a score does not show whose it is
+    if not (args.model or args.source_lang or args.target_lang):  # a score does not show whose it is
         logger.info("Using the starter model, since --model names no other.")
     source, target = languages(args, translator)
     reading = ReadingOptions.from_flags(args).keywords()

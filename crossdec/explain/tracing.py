@@ -27,6 +27,7 @@ from crossdec.explain.beams import Choice, SearchTrace, likeliest, trace_search
 from crossdec.explain.tokens import Spelling
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.stack import Stack
+from crossdec.storage.choice import choose_model
 from crossdec.storage.loading import load_model
 from crossdec.system.outputs import new_text_output
 from crossdec.translation.attempts import GROWTH, SLACK
@@ -152,7 +153,8 @@ def trace(
     """Translate one sentence and record every stage. In a notebook the result shows as a page.
 
     Args:
-        model: a folder, a Hub name, or a loaded model together with its `tokenizer`. By default the starter.
+        model: a folder, a Hub name, or a loaded model together with its `tokenizer`. By default the one
+            that `Translator` would take for these languages.
         target: a translation for the decoder to read in place of its own, as it would in training.
         keywords: `source_lang`, `target_lang`, `beams`, `beam_threshold` and `threads`, as for `Translator`,
             and for a model that is named, `device` and `dtype`.
@@ -162,7 +164,8 @@ def trace(
     if target is not None:
         _check_text("target", target)
     if model is None or isinstance(model, str | os.PathLike):
-        model, own_tokenizer = load_model(model, device=options.device, dtype=options.dtype)
+        name = choose_model(model, options.source_lang, options.target_lang)
+        model, own_tokenizer = load_model(name, device=options.device, dtype=options.dtype)
         tokenizer = own_tokenizer if tokenizer is None else tokenizer
     elif not isinstance(model, CrossDecForConditionalGeneration):
         raise InputTypeError(f"A {type(model).__name__} cannot be traced; give a folder, or `convert` it.")

@@ -247,6 +247,15 @@ T5_FIELDS = {
 }
 
 
+def task_prefixes(tasks: dict[str, Any] | None) -> list[list[str]]:
+    """Return the source, the target and the prefix of each translation in a T5's `task_specific_params`."""
+    return [
+        [*match.groups(), options["prefix"]]
+        for task, options in (tasks or {}).items()
+        if (match := TRANSLATION_TASK.fullmatch(task)) and "prefix" in options
+    ]
+
+
 @dataclass(frozen=True, kw_only=True)
 class T5Family(Family):
     """A relative of T5. Its config fields and its weights have other names than ours."""
@@ -285,7 +294,6 @@ class T5Family(Family):
                 weights[f"{ours}.weight"] = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(dtype)
 
         scales = getattr(config, "scale_decoder_outputs", False)  # mT5 never does
-        tasks = getattr(config, "task_specific_params", None) or {}
         fields = {ours: getattr(config, theirs) for theirs, names in T5_FIELDS.items() for ours in names}
         return T5_SETTINGS | fields | {
             "bos_token_id": None,
@@ -295,11 +303,7 @@ class T5Family(Family):
             # transformers reports every T5 as tied. Those that are scale their outputs.
             "tie_word_embeddings": scales and config.tie_word_embeddings,
             "task": "text2text",
-            "source_prefixes": [
-                [*match.groups(), options["prefix"]]
-                for task, options in tasks.items()
-                if (match := TRANSLATION_TASK.fullmatch(task)) and "prefix" in options
-            ],
+            "source_prefixes": task_prefixes(getattr(config, "task_specific_params", None)),
             "original_model_type": config.model_type,
         }, weights
 

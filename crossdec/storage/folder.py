@@ -93,16 +93,21 @@ def cached_folder(name: Name) -> Path | None:
     """Return the model's folder if it is on disk or in the Hub's cache already. It makes no request."""
     if not is_hub_name(name := resolve_starter(name)):
         return Path(name) if Path(name, CONFIG).is_file() else None
+    return cached_snapshot(str(name))
+
+
+def cached_snapshot(repo: str, commit: str | None = None) -> Path | None:
+    """Return the folder in the Hub's cache that has a model's config.json, by default the latest one."""
     from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(str(name), CONFIG)
+    cached = try_to_load_from_cache(repo, CONFIG, None, commit)
     return Path(cached).parent if isinstance(cached, str) else None
 
 
 def find_file(name: Name, file: str) -> Path | None:
     """Return the local copy of one of a model's files, or None if the model has no such file."""
     if is_hub_name(name := resolve_starter(name)):
-        return _download(str(name), file)
+        return download(str(name), file)
     if Path(name).is_file():
         raise NotAFolderError(f"{name} is a file; name the model's folder.")
     if not os.fspath(name) or not Path(name).is_dir():
@@ -110,20 +115,30 @@ def find_file(name: Name, file: str) -> Path | None:
     return Path(name, file) if Path(name, file).is_file() else None
 
 
-def _download(repo: str, file: str, commit: str | None = None) -> Path | None:
+def download(repo: str, file: str, commit: str | None = None) -> Path | None:
     """Fetch a file into the Hub's cache and return its path, or None if the repository lacks it."""
     from huggingface_hub import errors, hf_hub_download
 
+    with downloading(repo, file):
+        try:
+            return Path(hf_hub_download(repo, file, revision=commit))
+        # Offline, the first of these is all that a file outside the cache gives.
+        except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+            if file != CONFIG and isinstance(error, errors.EntryNotFoundError):
+                return None
+            raise MissingError(
+                f"There is no folder {repo}, and the Hub gave no model of that name; check the spelling "
+                "and the connection, and run `hf auth login` if the model is private or gated."
+            ) from error
+
+
+@contextmanager
+def downloading(repo: str, file: str) -> Iterator[None]:
+    """Turn any error of the Hub's client inside the block into one that names the file."""
     try:
-        return Path(hf_hub_download(repo, file, revision=commit))
-    # Offline, the first of these is all that a file outside the cache gives.
-    except (errors.EntryNotFoundError, errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        if file != CONFIG and isinstance(error, errors.EntryNotFoundError):
-            return None
-        raise MissingError(
-            f"There is no folder {repo}, and the Hub gave no model of that name; check the spelling "
-            "and the connection, and run `hf auth login` if the model is private or gated."
-        ) from error
+        yield
+    except CrossDecError:
+        raise
     except Exception as error:  # the client raises its HTTP library's errors
         raise NetworkError(
             f"The download of {repo}'s {file} failed ({first_line(error)}); run the same command again."
@@ -135,11 +150,13 @@ def weights_folder(name: Name) -> Path:
     if not is_hub_name(name := resolve_starter(name)):
         return Path(name)
     repo, snapshot = str(name), local_folder(name)
-    _download(repo, GENERATION_CONFIG, snapshot.name)
+    download(repo, GENERATION_CONFIG, snapshot.name)
+    if not any((snapshot / file).exists() for file in WEIGHTS):
+        download(repo, CARD, snapshot.name)  # so that the licence of a cached model is known offline
     for file in sorted(WEIGHTS, key=lambda file: not (snapshot / file).exists()):
-        if found := _download(repo, file, snapshot.name):
+        if found := download(repo, file, snapshot.name):
             shards = _shard_names(found) if found.suffix == ".json" else []
-            if all(_download(repo, shard, snapshot.name) for shard in shards):
+            if all(download(repo, shard, snapshot.name) for shard in shards):
                 return snapshot
     raise MissingError(
         f"The Hub gave no {WEIGHTS[0]} or {WEIGHTS[2]} for {repo}; check the connection, "

@@ -35,6 +35,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.blobs, self.requests = {}, {}, []
         self.drop = None  # hang up on requests whose path holds this
+        self.statuses = {}  # answer requests whose path holds a key with that status
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
 
@@ -57,6 +58,9 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(path)
         if self.server.drop and self.server.drop in path:
             return None
+        for part, status in self.server.statuses.items():
+            if part in path:
+                return self.reply({}, status)
         if self.command == "POST" and self.headers.get("Authorization") != f"Bearer {TOKEN}":
             return self.reply({"error": "Invalid credentials"}, 401)
         for pattern, method in ROUTES.items():
