@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from crossdec.errors import ExistsError, InputError
-from crossdec.storage.folder import MODEL, local_folder
+from crossdec.storage.folder import MODEL, cached_folders
 from crossdec.system.options import (
     REQUIRED,
     Option,
@@ -86,7 +86,7 @@ def open_corpus(args: argparse.Namespace, translator: "Translator") -> "Dataset"
 @contextmanager
 def new_model_folder(source: str, args: argparse.Namespace) -> Iterator[Path]:
     """Yield a scratch folder for a model made from `source`. Its files move into DIR when the block ends."""
-    if args.folder.exists() and args.folder.samefile(local_folder(source)):
+    if args.folder.exists() and any(map(args.folder.samefile, cached_folders(source))):
         raise ExistsError(f"Writing {args.folder} would replace {source} itself; choose another folder.")
     with claim_folder(args.folder, MODEL, overwrite=args.overwrite) as output, output.replacing() as scratch:
         yield scratch

@@ -21,7 +21,7 @@ from crossdec.engines.ctranslate2_engine import CTranslate2Engine, require_ctran
 from crossdec.engines.options import DEFAULT_BEAM_THRESHOLD, EngineOptions
 from crossdec.engines.workers import WIDE_MODEL, Workers, use_torch_threads
 from crossdec.errors import CrossDecError, InputError, InputTypeError
-from crossdec.storage.folder import cached_folder, resolve_starter
+from crossdec.storage.folder import cached_folders, resolve_starter
 from crossdec.system.outputs import private_cache
 from crossdec.system.processes import allowed_cores
 
@@ -93,7 +93,7 @@ class Opener:
 
     def file_stamps(self) -> list[Any]:
         """The names, sizes and times of the named models' files, as far as these are on this machine."""
-        folders = filter(None, map(cached_folder, filter(is_name, self.sources)))
+        folders = [each for name in filter(is_name, self.sources) for each in cached_folders(name)]
         files = {file: file.stat() for each in folders for file in sorted(each.iterdir()) if file.is_file()}
         # Unlike the modification time, the change time cannot be carried over by a copy.
         return [[file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for file, stat in files.items()]

@@ -14,7 +14,7 @@ from huggingface_hub import metadata_load
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction, taught_pairs
-from crossdec.storage.folder import CARD, Name, find_file, is_hub_name
+from crossdec.storage.folder import ADAPTER_CONFIG, CARD, Name, adapter_base, find_file, is_hub_name
 from crossdec.text.languages import base_language
 
 logger = logging.getLogger(__name__)
@@ -166,6 +166,8 @@ def base_and_license(origin: Name) -> tuple[str | None, str | None]:
 
     base = str(origin) if is_hub_name(origin) else first("base_model")
     license = (first("license_name") or "other") if first("license") == "other" else first("license")
+    if not license and find_file(origin, ADAPTER_CONFIG) and (adapted := adapter_base(origin)):
+        license = base_and_license(adapted)[1]
     return base if base and is_hub_name(base) else None, license
 
 

@@ -247,7 +247,7 @@ def _remembered(tags: tuple[str, str]) -> Choice | None:
         record = json.loads(_record(tags).read_bytes())
         if record["format_version"] != FORMAT_VERSION:
             return None
-        place = folder.cached_snapshot(record["model"], record["commit"])
+        place = folder.cached_snapshot(record["model"], commit=record["commit"])
         if place and all((place / file).exists() for file in record["files"]):
             return Choice(record["model"], record["license"], place, _weights_size(place))
     return None

@@ -7,7 +7,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from pickle import UnpicklingError
 from typing import Any
 
@@ -30,6 +30,7 @@ SHORTLIST, VOCABULARY_MAP = "shortlist.safetensors", "vmap.txt"  # the second is
 SAFETENSORS = ("model.safetensors", "model.safetensors.index.json")  # one file, or the index of its shards
 WEIGHTS = (*SAFETENSORS, "pytorch_model.bin", "pytorch_model.bin.index.json")  # in transformers' order
 CTRANSLATE2_WEIGHTS = "model.bin"
+ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
 
 TOKENIZER, TOKENIZER_CONFIG, PIECE_IDS = "tokenizer.json", "tokenizer_config.json", "vocab.json"
 ADDED_TOKENS = ("added_tokens.json", "special_tokens_map.json")  # from older releases of transformers
@@ -53,7 +54,7 @@ MODEL = FolderKind(
     conflicts=(
         *SAFETENSORS,
         GENERATION_CONFIG,
-        "adapter_config.json",
+        ADAPTER_CONFIG,
         TOKENIZER,
         *ADDED_TOKENS,
         SHORTLIST,
@@ -77,6 +78,13 @@ def resolve_starter(name: Name | None) -> Name:
     return STARTERS[name] if isinstance(name, str) and name in STARTERS and not Path(name).is_dir() else name
 
 
+def moved_starter(name: Name) -> str | None:
+    """Return this installation's starter, if `name` is its folder in an installation that is absent."""
+    ending = PureWindowsPath(name).parts[-2:]  # which splits at either kind of slash
+    found = next((place for place in STARTERS.values() if Path(place).parts[-2:] == ending), None)
+    return found if found and not Path(name).exists() else None
+
+
 def is_hub_name(name: Name) -> bool:
     """Whether `name` is `owner/name` with no folder `owner`: a mistyped path must not become a request."""
     return isinstance(name, str) and bool(HUB_NAME.fullmatch(name)) and not Path(name).parent.exists()
@@ -85,22 +93,56 @@ def is_hub_name(name: Name) -> bool:
 def local_folder(name: Name) -> Path:
     """Return the folder that holds the model's config.json, which for a Hub name is in the Hub's cache."""
     if (file := find_file(name, CONFIG)) is None:
+        if find_file(name, ADAPTER_CONFIG):
+            raise MissingError(f"{name} is an adapter, not a whole model; merge it with `crossdec export`.")
         raise MissingError(f"{name} is not a model, since it has no {CONFIG}; name a model's folder.")
     return file.parent
 
 
-def cached_folder(name: Name) -> Path | None:
-    """Return the model's folder if it is on disk or in the Hub's cache already. It makes no request."""
-    if not is_hub_name(name := resolve_starter(name)):
-        return Path(name) if Path(name, CONFIG).is_file() else None
-    return cached_snapshot(str(name))
+def adapter_base(name: Name) -> Name | None:
+    """Return the model that a PEFT adapter was made on, or None if `name` is no adapter."""
+    try:
+        local_folder(name)
+        return None
+    except MissingError:
+        if (file := find_file(name, ADAPTER_CONFIG)) is None:
+            raise
+    stored = stored_base(file.parent)
+    base = stored and (moved_starter(stored) or resolve_starter(stored))
+    if not base or not (is_hub_name(base) or Path(base).is_dir()):
+        raise MissingError(
+            f"The base of the adapter {name}, {stored or 'which it does not name'}, is not here; "
+            f"give its folder or Hub name as base_model_name_or_path in {ADAPTER_CONFIG}."
+        )
+    return base
 
 
-def cached_snapshot(repo: str, commit: str | None = None) -> Path | None:
-    """Return the folder in the Hub's cache that has a model's config.json, by default the latest one."""
+def stored_base(place: Path) -> str | None:
+    """Return the base as the adapter in a folder spells it. A folder that has a whole model has none."""
+    if not (place / ADAPTER_CONFIG).is_file() or (place / CONFIG).is_file():
+        return None
+    base = read_json(place, ADAPTER_CONFIG).get("base_model_name_or_path")
+    return base if isinstance(base, str) else None
+
+
+def cached_folders(name: Name) -> list[Path]:
+    """Return the model's folder, or an adapter's and its base's, as far as they are here, with no request."""
+
+    def find(name: Name, file: str) -> Path | None:
+        if is_hub_name(name := resolve_starter(name)):
+            return cached_snapshot(str(name), file)
+        return Path(name) if Path(name, file).is_file() else None
+
+    place = find(name, CONFIG) or find(name, ADAPTER_CONFIG)
+    base = stored_base(place) if place else None
+    return [each for each in (place, base and find(moved_starter(base) or base, CONFIG)) if each]
+
+
+def cached_snapshot(repo: str, file: str = CONFIG, commit: str | None = None) -> Path | None:
+    """Return the folder in the Hub's cache that has a repository's file, by default of the latest commit."""
     from huggingface_hub import try_to_load_from_cache
 
-    cached = try_to_load_from_cache(repo, CONFIG, None, commit)
+    cached = try_to_load_from_cache(repo, file, None, commit)
     return Path(cached).parent if isinstance(cached, str) else None
 
 

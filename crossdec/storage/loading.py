@@ -17,6 +17,7 @@ from crossdec.errors import FileError, InputError, InputTypeError, MissingError
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
 from crossdec.pretrained import hub_kernels_wanted
 from crossdec.storage import folder
+from crossdec.storage.adapters import Adapter, follow_moved_starters
 from crossdec.storage.conversion import Pair, check_family, from_stock, some_names
 from crossdec.storage.families import DECODER_TABLE, ENCODER_TABLE, SHARED_TABLE
 from crossdec.storage.folder import Name, quiet
@@ -35,15 +36,23 @@ transformers.AutoConfig.register(CrossDecConfig.model_type, CrossDecConfig, exis
 transformers.AutoModel.register(CrossDecConfig, CrossDecModel, exist_ok=True)
 transformers.AutoModelForSeq2SeqLM.register(CrossDecConfig, CrossDecForConditionalGeneration, exist_ok=True)
 transformers.AutoModelForCausalLM.register(CrossDecConfig, CrossDecForCausalLM, exist_ok=True)
+follow_moved_starters(transformers.AutoModelForSeq2SeqLM)
 
 
 def load_model(
     name: Name | None, *, device: str | torch.device | None = None, dtype: str | torch.dtype | None = None
 ) -> tuple[CrossDecForConditionalGeneration, PreTrainedTokenizerBase]:
-    """Return a model and its tokenizer. Another family's model is converted, and no code in it is run."""
+    """Return a model and its tokenizer. No code in its folder is run.
+
+    Another family's model is converted, and an adapter is merged into its base.
+    """
     name, device, dtype = folder.resolve_starter(name), choose_device(device), choose_dtype(dtype)
-    config = folder.read_config(name)
-    if config["model_type"] == CrossDecConfig.model_type:
+    base = folder.adapter_base(name)
+    config = folder.read_config(base or name)
+    if base:
+        tokenizer = read_tokenizer(name)
+        model = _read_adapted(Adapter(name), base, tokenizer).to(dtype)
+    elif config["model_type"] == CrossDecConfig.model_type:
         model = _read_model(CrossDecForConditionalGeneration, name, dtype)
         tokenizer = read_tokenizer(name)
     else:
@@ -109,6 +118,9 @@ def save_model(
 def read_tokenizer(name: Name) -> PreTrainedTokenizerBase:
     """Return the tokenizer that is saved with a model, mended where transformers misreads it."""
     if not folder.has_tokenizer(name):  # transformers would make up an empty one
+        if folder.find_file(name, folder.ADAPTER_CONFIG) and (base := folder.adapter_base(name)):
+            folder.read_config(base)  # it must be a whole model
+            return read_tokenizer(base)
         folder.find_file(name, folder.CONFIG)  # an unknown Hub name has a message of its own
         raise MissingError(f"{name} has no tokenizer; save the model's tokenizer into that folder.")
     place = os.fspath(folder.resolve_starter(name))
@@ -140,13 +152,34 @@ def _read_converted(
     name: Name, tokenizer: PreTrainedTokenizerBase | None, dtype: torch.dtype, pair: Pair = (None, None)
 ) -> CrossDecForConditionalGeneration:
     """Load another family's saved model as a crossdec model."""
+    original = _read_original(name, dtype)
+    model = from_stock(original, original.state_dict(), tokenizer, pair)
+    model.name_or_path = model.config.name_or_path = original.name_or_path
+    return model
+
+
+def _read_original(name: Name, dtype: torch.dtype) -> PreTrainedModel:
+    """Load another family's saved model in transformers' own class."""
     config = folder.read_config(name)
     with quiet():
         model_class = check_family(config).model_class
     original = _read_model(model_class, name, dtype)
     original.config.tie_word_embeddings = config.get("tie_word_embeddings", True)  # T5's config overrides it
-    model = from_stock(original, original.state_dict(), tokenizer, pair)
-    model.name_or_path = model.config.name_or_path = original.name_or_path
+    return original
+
+
+def _read_adapted(adapter: Adapter, base: Name, tokenizer: PreTrainedTokenizerBase) -> PreTrainedModel:
+    """Load a model with an adapter merged into it, before or after converting it, as the adapter was made."""
+    if folder.read_config(base)["model_type"] == CrossDecConfig.model_type:
+        model = _read_model(CrossDecForConditionalGeneration, base, torch.float32)
+        model = adapter.merge_into(model, len(tokenizer))
+    elif adapter.fits(original := _read_original(base, torch.float32)):
+        original = adapter.merge_into(original, len(tokenizer))
+        model = from_stock(original, original.state_dict(), tokenizer, (None, None))
+    else:
+        model = from_stock(original, original.state_dict(), tokenizer, (None, None))
+        model = adapter.merge_into(model, len(tokenizer))
+    model.name_or_path = model.config.name_or_path = os.fspath(adapter.name)
     return model
 
 

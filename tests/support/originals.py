@@ -169,6 +169,20 @@ def save_original(kind, parent):
     return parent / kind
 
 
+def save_t5(parent):
+    """A T5 that has a task prefix for English→French."""
+    prefix = "translate English to French: "
+    pieces = train_pieces([*ENGLISH, *FRENCH, prefix], parent / "t5.model")
+    special = [("<pad>", 0.0), ("</s>", 0.0), ("<unk>", 0.0)]
+    tokenizer = transformers.T5Tokenizer([*special, *pieces], extra_ids=0)
+    shape = {"vocab_size": len(tokenizer), "d_model": 16, "d_kv": 5, "d_ff": 14, "num_layers": 1}
+    tasks = {"translation_en_to_fr": {"prefix": prefix}}
+    config = transformers.T5Config(**shape, decoder_start_token_id=0, task_specific_params=tasks)
+    transformers.T5ForConditionalGeneration(config).save_pretrained(parent / "t5")
+    tokenizer.save_pretrained(parent / "t5")
+    return parent / "t5"
+
+
 def save_ours(folder, seed=0, **changes):
     """A model like those that `crossdec train` makes."""
     tokenizer = train_tokenizer(ENGLISH + FRENCH, vocab_size=330)
