@@ -23,10 +23,12 @@ from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
 
+from crossdec.configuration import CrossDecConfig
 from crossdec.data.augmentation import Augmenter
 from crossdec.data.batches import SIDES, Inputs, PairCollator, Prefetcher, Sampler, TokenBatches, pair_table
 from crossdec.errors import InputError, InputTypeError, MissingError
 from crossdec.modeling import IGNORED
+from crossdec.storage.families import FAMILIES
 from crossdec.system.devices import without_cudnn_attention
 from crossdec.training import batching, checkpoint, cpu
 from crossdec.training.arguments import LOADER_FIELDS, CrossDecTrainingArguments
@@ -87,6 +89,13 @@ class CrossDecTrainer(Seq2SeqTrainer):
             self.add_callback(Progress(self.budget))
 
     def _refuse_conflicts(self) -> None:
+        kind = getattr(getattr(self.model, "config", None), "model_type", None)
+        if kind != CrossDecConfig.model_type:
+            remedy = "use transformers' Seq2SeqTrainer"
+            if kind in FAMILIES:
+                remedy = "convert it first, with crossdec.convert(model, tokenizer=tokenizer)"
+            name = type(self.model).__name__
+            raise InputTypeError(f"CrossDecTrainer trains crossdec's models, and this is a {name}; {remedy}.")
         if self.is_deepspeed_enabled:
             raise InputError("CrossDecTrainer does not run under DeepSpeed; use `shard` or Seq2SeqTrainer.")
         if self.args.shard and self.optimizer is not None:

@@ -6,6 +6,7 @@ import inspect
 import datasets
 import pytest
 import torch
+import transformers
 from models import small_model
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn import functional as F
@@ -23,7 +24,7 @@ from trainers import (
 )
 from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments, Trainer
 
-from crossdec import CrossDecError, CrossDecTrainer, CrossDecTrainingArguments
+from crossdec import CrossDecError, CrossDecTrainer, CrossDecTrainingArguments, convert
 
 ONE_UPDATE = {"max_steps": 1, "batch_tokens": 64, **PLAIN_SGD}
 WHOLE = DataCollatorForSeq2Seq(TOKENIZER)(list(EVEN))
@@ -386,3 +387,16 @@ def test_a_value_that_cannot_work_is_refused_by_name(options, tmp_path):
 def test_what_would_silently_train_otherwise_is_refused(options, named, tmp_path):
     with pytest.raises(CrossDecError, match=named):
         our_trainer(tmp_path, max_steps=1, **options).train()
+
+
+def test_another_familys_model_is_refused_with_a_remedy_that_works(tmp_path):
+    shape = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "decoder_start_token_id": 0, **VOCABULARY}
+    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(**shape))
+    with pytest.raises(TypeError, match=r"is a T5ForConditionalGeneration; convert it .* crossdec\.convert"):
+        our_trainer(tmp_path, t5)
+    trained = weights(our_trainer(tmp_path, convert(t5, tokenizer=TOKENIZER), max_steps=2))
+    assert not torch.equal(trained["lm_head.weight"], t5.lm_head.weight)
+
+    long_t5 = transformers.LongT5ForConditionalGeneration(transformers.LongT5Config(**shape))
+    with pytest.raises(TypeError, match="use transformers' Seq2SeqTrainer"):
+        our_trainer(tmp_path, long_t5)
