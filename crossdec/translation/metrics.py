@@ -3,7 +3,8 @@
 import heapq
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import datasets
@@ -55,6 +56,7 @@ class TranslationMetrics(evaluate.Metric):
     """An `evaluate` metric that needs no network.
 
     `compute(predictions=texts, references=texts)` gives `bleu`, `chrf`, `exact` and the signatures.
+    `references` may also hold a list for each prediction, or as in sacreBLEU a whole list for each reference.
     Given a tokenizer, it is also a `compute_metrics` for a `Seq2SeqTrainer` with `predict_with_generate`.
     `tokenize` names sacreBLEU's tokenizer, which otherwise follows `target_lang`.
     """
@@ -75,17 +77,29 @@ class TranslationMetrics(evaluate.Metric):
             description="Corpus BLEU and chrF from sacreBLEU, and the percentage of exact matches.",
             citation="Post (2018), A Call for Clarity in Reporting BLEU Scores",
             features=datasets.Features(
-                dict.fromkeys(["predictions", "references"], datasets.Value("string"))
+                {
+                    "predictions": datasets.Value("string"),
+                    "references": datasets.List(datasets.Value("string")),
+                }
             ),
         )
 
-    def _compute(self, predictions: list[str], references: list[str]) -> dict[str, Any]:
-        predictions, references, chrf = list(predictions), list(references), CHRF()
+    def add_batch(self, *, predictions: Any = None, references: Any = None) -> None:
+        """Add predictions and their references, for a later `compute`."""
+        super().add_batch(predictions=predictions, references=_by_prediction(references, len(predictions)))
+
+    def add(self, *, prediction: Any = None, reference: Any = None) -> None:
+        """Add one prediction, with its reference or a list of them."""
+        self.add_batch(predictions=[prediction], references=[reference])
+
+    def _compute(self, predictions: list[str], references: list[list[str]]) -> dict[str, Any]:
+        predictions, chrf = list(predictions), CHRF()
+        streams: Any = list(zip_longest(*references))  # sacreBLEU takes None for a missing reference
         pairs = zip(predictions, references, strict=True)
-        matches = sum(ours.strip() == theirs.strip() for ours, theirs in pairs)
+        matches = sum(ours.strip() in map(str.strip, theirs) for ours, theirs in pairs)
         return {
-            "bleu": self.bleu.corpus_score(predictions, [references]).score,
-            "chrf": chrf.corpus_score(predictions, [references]).score,
+            "bleu": self.bleu.corpus_score(predictions, streams).score,
+            "chrf": chrf.corpus_score(predictions, streams).score,
             "exact": 100 * matches / len(references),
             "signature": str(self.bleu.get_signature()),
             "chrf_signature": str(chrf.get_signature()),
@@ -104,6 +118,24 @@ class TranslationMetrics(evaluate.Metric):
             )
         # Trainer pads both the predictions and the labels with -100.
         return self.tokenizer.batch_decode([row[row >= 0].tolist() for row in ids], skip_special_tokens=True)
+
+
+def _by_prediction(references: Any, count: int) -> list[list[str]]:
+    """Return the references of each of `count` predictions. Where both layouts fit, it is `evaluate`'s."""
+    given = list(references if isinstance(references, Iterable) and not isinstance(references, str) else ())
+    is_nested = [isinstance(each, Iterable) and not isinstance(each, str) for each in given]
+    rows: list[Any] = [
+        list(each) if nested else [each] for each, nested in zip(given, is_nested, strict=True)
+    ]
+    if len(rows) != count and all(is_nested) and all(len(row) == count for row in rows):
+        rows = list(zip(*rows, strict=True))
+    rows = [[text for text in row if text is not None] for row in rows]
+    if len(rows) != count or not all(row and all(isinstance(text, str) for text in row) for row in rows):
+        raise InputError(
+            f"`references` does not match the {count:,} predictions; give a string or a list of strings for "
+            f"each, or lists of {count:,} strings."
+        )
+    return rows
 
 
 def worst_translations(

@@ -220,3 +220,24 @@ def test_the_metrics_equal_sacrebleus(language, tokenize):
     assert scores["chrf"] == sacrebleu.corpus_chrf(hypotheses, [references]).score
     assert scores["exact"] == pytest.approx(100 / 3)
     assert f"tok:{tokenize}|" in scores["signature"]
+
+
+def test_several_references_score_as_in_sacrebleu_in_either_layout():
+    hypotheses = ["Le chat dort sur le lit.", "Il pleut très fort ce soir.", "Oui"]
+    first, second = (
+        ["Le chat dort sur le tapis.", "Il pleut fort.", "Si"],
+        ["Un chat sur le lit.", None, "Oui"],
+    )
+    metrics = TranslationMetrics()
+    for streams, exact in (([first], 0), ([first, second], 100 / 3)):
+        rows = [[text for text in row if text] for row in zip(*streams, strict=True)]
+        results = [metrics.compute(predictions=hypotheses, references=each) for each in (streams, rows)]
+        for hypothesis, row in zip(hypotheses, rows, strict=True):
+            metrics.add(prediction=hypothesis, reference=row)
+        for scores in (*results, metrics.compute()):
+            assert scores["bleu"] == sacrebleu.corpus_bleu(hypotheses, streams).score
+            assert scores["chrf"] == sacrebleu.corpus_chrf(hypotheses, streams).score
+            assert scores["exact"] == pytest.approx(exact)
+    for references in (first[:2], [first[:2]], [["a"], [], ["b"]], [1, 2, 3], "abc", None):
+        with pytest.raises(ValueError, match="does not match the 3 predictions"):
+            metrics.compute(predictions=hypotheses, references=references)
