@@ -44,6 +44,7 @@ CORPORA = {
 
 # About 33 passes over captions or interface, so that every default for many epochs is in use.
 SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on,subwords=0.25"}
+SHORT = {"max_steps": 500, "batch_tokens": 1024}
 TUNED = {"base": "starter", "max_steps": 200, "retain": 0}
 
 
@@ -59,6 +60,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-subwords": without("subwords"),
     "no-copying": without("names", "unknown", "numbers"),
     "no-form": without("typos", "stop", "typography", "title", "capitals"),
+    "short": SHORT,
+    "short-starter": SHORT | {"base": "starter"},
+    "short-old-vocabulary": SHORT | {"base": "starter", "new_vocabulary": False},
     **{f"rate-{rate}": TUNED | {"learning_rate": rate} for rate in (0.0025, 0.0008, 0.00025)},
 }
 
@@ -97,7 +101,9 @@ def run(data: Path, out: Path, row: str) -> dict[str, float]:
     corpus, options, folder = CORPORA[name], dict(VARIANTS[variant]), out / row
     folder.parent.mkdir(parents=True, exist_ok=True)
     languages = corpus.languages
-    train, valid = (harness.read_pairs(data / corpus.folder / part, *languages) for part in ("train", "valid"))
+    train, valid = (
+        harness.read_pairs(data / corpus.folder / part, *languages) for part in ("train", "valid")
+    )
     kept = len(train) - corpus.more_valid
     train, valid = train[:kept], valid + train[kept:]
     scored = [pair for number, pair in enumerate(valid) if number % 5]

@@ -195,13 +195,13 @@ class Monitor(TrainerCallback):
             control.should_training_stop = True
 
 
-def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str, Any]:
+def fit(trainer: CrossDecTrainer, options: Options, plan: Plan, started: float) -> dict[str, Any]:
     """Trains, and returns the content of train_results.json."""
     results: dict[str, Any] = {"finished": True, "steps": 0, "target_tokens": 0, "train_runtime": 0.0}
     if options.max_steps == 0:
         return results
     args, head_start = trainer.args, trainer.budget.head_start
-    if options.base:
+    if options.base and not plan.new_vocabulary:
         logger.info("Before fine-tuning:")
         before = trainer.evaluate()
         head_start.pause = before["eval_runtime"]
@@ -242,7 +242,7 @@ def fit(trainer: CrossDecTrainer, options: Options, started: float) -> dict[str,
     best = next(entry for entry in log if "eval_bleu" in entry and entry["step"] == step)
     results |= {"best_step": step} | {name: value for name, value in best.items() if name.startswith("eval_")}
     logger.info("Kept step %d of %d, with validation BLEU %.2f.", step, output.global_step, best["eval_bleu"])
-    if options.base:
+    if "before" in results:
         report_change(before, best, args.metric_for_best_model, trainer.compute_metrics.parts)
     return results
 

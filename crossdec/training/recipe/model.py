@@ -23,6 +23,7 @@ from crossdec.text.languages import find_language
 from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Plan
+from crossdec.training.recipe.vocabulary import with_vocabulary
 from crossdec.translation.translator import choose_direction
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,11 @@ def initial_model(
 ) -> tuple[Model, PreTrainedTokenizerBase, dict[Languages, Direction]]:
     """Returns the model to train, its tokenizer, and how it is told each direction."""
     set_seed(options.seed)
+    if base and plan.new_vocabulary:
+        tokenizer = learn_tokenizer(corpora, plan)
+        base = with_vocabulary(*base, tokenizer), tokenizer
+        if not plan.augment["placeholders"]:
+            base[0].config.placeholder_token_ids = []
     if base:
         model, tokenizer = base[0], adapt_model(*base, options, plan, corpora)
     else:

@@ -205,6 +205,17 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     extend_vocabulary: bool = option(
         False, switch, "add the characters and language codes that MODEL lacks", needs=ADAPTS, tags=[REVERSE]
     )
+    new_vocabulary: bool | None = option(
+        None,
+        switch,
+        "keep MODEL's layers and learn a new vocabulary (default: for a language that it spells badly)",
+        needs=ADAPTS,
+        excludes={
+            "lora": "the adapter would not fit its model",
+            "extend_vocabulary": "that keeps the old one",
+        },
+        tags=[REVERSE],
+    )
 
     preset: str | None = shape_option(
         None,

@@ -20,6 +20,11 @@ class Shape:
     ffn_dim: int
     heads: int
 
+    @classmethod
+    def of(cls, config: CrossDecConfig) -> "Shape":
+        layers = config.encoder_layers, config.decoder_layers
+        return cls(config.d_model, *layers, config.decoder_ffn_dim, config.decoder_attention_heads)
+
     @property
     def weights(self) -> int:
         """The number of weights in the layers' matrices."""
@@ -128,6 +133,7 @@ class Plan:
     add_characters: bool = False
     retain: float = 0.0  # the original's share of the finished weights
     only_decoder: bool = False  # whether the encoder and the embeddings are frozen
+    new_vocabulary: bool = False  # under a trained model's layers
     valid_stride: int = 1  # validation scores one pair in this many
     tokenizer_sample: int = TOKENIZER_SAMPLES[1]
 
@@ -152,6 +158,8 @@ class Plan:
             parts.append(f"retaining {self.retain:.0%} of the original weights")
         if self.only_decoder:
             parts.append("training only the decoder's layers")
+        if self.new_vocabulary:
+            parts.append("with the original's layers under a new vocabulary")
         return ", ".join(parts)
 
 
@@ -197,10 +205,7 @@ class Planner:
         tokens_per_weight = 8 if large else 4
         for shape in shapes:
             shape = replace(shape, **overrides)
-            # More text supports more pieces, but the output layer must not outweigh the rest of the model.
-            most = min(62.5 * shape.d_model, max(8000, 31.25 * shape.d_model) if large else math.inf, 32000)
-            suited = min(max(round(8 * math.sqrt(corpus_tokens), -3), 1000), most)
-            plan = self.for_shape(shape, tokenizer_size or options.vocab_size or int(suited))
+            plan = self.for_shape(shape, tokenizer_size or options.vocab_size or self.vocab_size(shape))
             trained = plan.epochs * corpus_tokens >= tokens_per_weight * shape.weights
             needed = BYTES_PER_WEIGHT * (shape.weights + shape.d_model * plan.vocab_size)
             if trained and corpus_tokens >= shape.weights / 5 and needed <= hardware.memory / 3:
@@ -212,15 +217,26 @@ class Planner:
             )
         return plan
 
+    def vocab_size(self, shape: Shape) -> int:
+        """Returns the tokens to learn. More text supports more, but they must not outweigh the layers."""
+        large = self.translating and self.corpus_tokens >= LARGE_CORPUS
+        most = min(62.5 * shape.d_model, max(8000, 31.25 * shape.d_model) if large else math.inf, 32000)
+        return int(min(max(round(8 * math.sqrt(self.corpus_tokens), -3), 1000), most))
+
+    def with_new_vocabulary(self, base: CrossDecConfig) -> Plan:
+        """Plans a run that keeps only a trained model's layers. It has as much to learn as a new model."""
+        options, shape = self.options, Shape.of(base)
+        as_new = replace(self, options=replace(options, base=None, retain=None, new_vocabulary=None))
+        plan = as_new.for_shape(shape, self.vocab_size(shape))
+        return replace(plan, new_vocabulary=True, retain=options.retain or 0.0)
+
     def fine_tuning(self, base: CrossDecConfig, *, knows_directions: bool) -> Plan:
         """Plans a run that starts from a trained model, and how much of that model it keeps.
 
         A new domain keeps a share of the original's weights, and a cut decoder all that is around it. A new
         task or language needs the whole of its update, and a large corpus is a training in its own right.
         """
-        options, layers = self.options, (base.encoder_layers, base.decoder_layers)
-        shape = Shape(base.d_model, *layers, base.decoder_ffn_dim, base.decoder_attention_heads)
-        plan = self.for_shape(shape, base.vocab_size)
+        options, plan = self.options, self.for_shape(Shape.of(base), base.vocab_size)
         adapting = knows_directions and not options.decoder_layers and self.corpus_tokens < LARGE_CORPUS
         healing = knows_directions and bool(options.decoder_layers) and not options.extend_vocabulary
         retain = given(options.retain, RETAIN if adapting else 0.0)

@@ -35,6 +35,7 @@ from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import OutputFolder
 from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
 from crossdec.training.recipe.shortlist import learn_from_run
+from crossdec.training.recipe.vocabulary import needs_new_vocabulary
 from crossdec.training.trainer import CrossDecTrainer
 
 logger = logging.getLogger(__name__)
@@ -116,7 +117,9 @@ class Run:
         options, corpora = replace(self.options, **changes), self.corpora
         training = replace(options, minutes=options.minutes_for(1 - synthetic.time_share(options)))
         planner = Planner(training, self.hardware, corpora.size, corpora.translating)
-        if self.base:
+        if self.base and needs_new_vocabulary(options, self.base[0].config, self.base[1], corpora):
+            plan = planner.with_new_vocabulary(self.base[0].config)
+        elif self.base:
             config = self.base[0].config
             plan = planner.fine_tuning(config, knows_directions=translates(config, corpora))
         else:
@@ -200,7 +203,8 @@ class Run:
         ids = dataset.encode_corpora(corpora, encodings)
         self.real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
         # A tuned model knows words that its new pairs lack, so by default it gets no list to hide them.
-        wanted = corpora.translating and not self.base if options.shortlist is None else options.shortlist
+        is_new = plan.new_vocabulary or not self.base
+        wanted = corpora.translating and is_new if options.shortlist is None else options.shortlist
         if wanted and PartialState().is_main_process:
             self.shortlist = learn_from_run(corpora, ids, tokenizer, size)
         if corpora.synthetic and corpora.train[-1].name == synthetic.BACK_TRANSLATIONS:
@@ -242,7 +246,7 @@ class Run:
             if processes.is_main_process:
                 folder.begin(place, settings, self.corpora.cache.scratch, longer=self.longer)
         with fitting.one_progress_bar():
-            results = fitting.fit(trainer, options, started)
+            results = fitting.fit(trainer, options, self.plan, started)
         processes.wait_for_everyone()  # the others may still be reading the best checkpoint
 
         keep_earlier = (folder.is_staged or settings["replaces_a_model"]) and not results["finished"]
