@@ -2,8 +2,9 @@
 
     python scripts/benchmark_recipe.py $DATA runs captions/all captions/no-subwords interface/all
 
-A row is CORPUS/VARIANT. It leaves its model in OUT/ROW and its scores in OUT/ROW.json, and is not run again
-while they are there. A run validates on every fifth validation pair, and is scored on the other four.
+A row is CORPUS/VARIANT, or CORPUS/VARIANT+VARIANT for an ensemble. It leaves its model in OUT/ROW and its
+scores in OUT/ROW.json, and is not run again while they are there. A run validates on every fifth validation
+pair, and is scored on the other four.
 """
 
 import json
@@ -23,28 +24,46 @@ from crossdec.data.augmentation import REWRITES, Context
 Pairs = list[tuple[str, str]]
 PROBED = 250  # pairs for each kind of noise, at most
 FEWEST_PROBED = 30
+MONOLINGUAL = 5000  # lines to back-translate, at most
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The first `pairs` of a training set. Its other targets are the text for back-translation."""
+    """The first `pairs` of a training set, with up to 1,200 validation pairs."""
 
-    folder: str
+    train: str
+    valid: str
     languages: tuple[str, str]
     pairs: int
     more_valid: int = 0  # pairs from the end of the training set, where the validation set is small
 
+    def read(self, data: Path) -> tuple[Pairs, Pairs, Pairs]:
+        """Return the training pairs, the validation pairs, and the pairs that are left over."""
+        train, valid = (harness.read_pairs(data / part, *self.languages) for part in (self.train, self.valid))
+        kept = len(train) - self.more_valid
+        return train[: self.pairs], harness.spread(valid + train[kept:], 1200), train[self.pairs : kept]
 
+
+CAPTIONS = Corpus("multi30k/raw/train", "multi30k/raw/valid", ("en", "de"), 2500)
+INTERFACE = Corpus("gimp-en-fr/train", "gimp-en-fr/valid", ("en", "fr"), 4000, more_valid=900)
+MEDICAL = Corpus("tico19/train", "tico19/valid", ("en", "fr"), 2358)
+GUARANI = Corpus("guarani-es-gn/train", "guarani-es-gn/valid", ("es", "gn"), 26_032)
+TATOEBA = Corpus("tatoeba-en-fr/train.tsv", "tatoeba-en-fr/valid.tsv", ("en", "fr"), 162_164)
+PARLIAMENT = Corpus("general-en-fr/europarl", "news-en-fr/valid", ("en", "fr"), 100_000)
 CORPORA = {
-    "captions": Corpus("multi30k/raw", ("en", "de"), 2500),
-    "interface": Corpus("gimp-en-fr", ("en", "fr"), 4000, more_valid=900),
-    "medical": Corpus("tico19", ("en", "fr"), 2358),
-    "guarani": Corpus("guarani-es-gn", ("es", "gn"), 26032),
+    "captions": [CAPTIONS],
+    "interface": [INTERFACE],
+    "medical": [MEDICAL],
+    "guarani": [GUARANI],
+    "tatoeba+interface": [TATOEBA, INTERFACE],
+    "parliament+medical": [PARLIAMENT, MEDICAL],
 }
 
-# About 33 passes over captions or interface, so that every default for many epochs is in use.
+COMMON = {"threads": 1, "shortlist": False, "tune_decoding": False}
+# About 30 passes over captions or interface, so that every default for many epochs is in use.
 SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on,subwords=0.25"}
 SHORT = {"max_steps": 500, "batch_tokens": 1024}
+MIXED = {"preset": "fast", "vocab_size": 3000, "max_steps": 600, "batch_tokens": 1024}
 TUNED = {"base": "starter", "max_steps": 200, "retain": 0}
 
 
@@ -60,9 +79,19 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-subwords": without("subwords"),
     "no-copying": without("names", "unknown", "numbers"),
     "no-form": without("typos", "stop", "typography", "title", "capitals"),
+    "no-placeholders": without("placeholders"),
+    "back-translated": SMALL | {"monolingual": True},
+    "distilled": SMALL | {"teacher": "google-t5/t5-small"},
+    "mixed": MIXED,
+    "mixed-seed-1": MIXED | {"seed": 1},
+    "by-size": MIXED | {"temperature": 1},
+    "no-select": MIXED | {"select": False},
     "short": SHORT,
+    "longer": SHORT | {"max_steps": 1250},  # about the arithmetic of the starter's 500 steps
     "short-starter": SHORT | {"base": "starter"},
     "short-old-vocabulary": SHORT | {"base": "starter", "new_vocabulary": False},
+    "tuned": {"base": "starter", "max_steps": 200},
+    "cut": {"base": "starter", "max_steps": 200, "decoder_layers": 1},
     **{f"rate-{rate}": TUNED | {"learning_rate": rate} for rate in (0.0025, 0.0008, 0.00025)},
 }
 
@@ -96,26 +125,35 @@ def score_on_noise(folder: Path, pairs: Pairs) -> dict[str, float]:
     return scores
 
 
+def train(data: Path, out: Path, name: str, variant: str) -> tuple[Path, list[Pairs]]:
+    """Train a row's model, unless it is there. Return its folder, and the pairs to score for each corpus."""
+    options, folder, scored = dict(VARIANTS[variant]), out / name, []
+    folder.mkdir(parents=True, exist_ok=True)
+    files: dict[str, list[Path]] = {"train": [], "valid": []}
+    for number, corpus in enumerate(CORPORA[name]):
+        pairs, valid, others = corpus.read(data)
+        for part, rows in {"train": pairs, "valid": valid[::5]}.items():
+            files[part].append(write_pairs(folder / f"{part}-{number}.jsonl", rows, corpus.languages))
+        scored.append([pair for row, pair in enumerate(valid) if row % 5])
+    if options.get("monolingual"):
+        options["monolingual"] = folder / "monolingual.txt"
+        options["monolingual"].write_text("".join(f"{text}\n" for _, text in others[:MONOLINGUAL]), "utf-8")
+    if not (folder / variant / "train_results.json").exists():
+        options |= dict(zip(("source_lang", "target_lang"), corpus.languages, strict=True))
+        options |= {"output": folder / variant, "valid": files["valid"], "overwrite": True}
+        crossdec.train(files["train"], **COMMON | options)
+    return folder / variant, scored
+
+
 def run(data: Path, out: Path, row: str) -> dict[str, float]:
-    name, variant = row.split("/")
-    corpus, options, folder = CORPORA[name], dict(VARIANTS[variant]), out / row
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    languages = corpus.languages
-    train, valid = (
-        harness.read_pairs(data / corpus.folder / part, *languages) for part in ("train", "valid")
-    )
-    kept = len(train) - corpus.more_valid
-    train, valid = train[:kept], valid + train[kept:]
-    scored = [pair for number, pair in enumerate(valid) if number % 5]
-    crossdec.train(
-        write_pairs(out / name / "train.jsonl", train[: corpus.pairs], languages),
-        valid=write_pairs(out / name / "valid.jsonl", valid[::5], languages),
-        output=folder,
-        **{"source_lang": languages[0], "target_lang": languages[1], "metric": "chrf"},
-        **{"threads": 1, "shortlist": False, "resume": True},
-        **options,
-    )
-    return score([folder], scored) | ({} if "base" in options else score_on_noise(folder, scored))
+    name, variants = row.split("/")
+    models, (scored, *_) = zip(*(train(data, out, name, each) for each in variants.split("+")), strict=True)
+    scores = {}
+    for number, pairs in enumerate(scored, start=1):
+        ending = f" on corpus {number}" if len(scored) > 1 else ""
+        scores |= {metric + ending: value for metric, value in score(list(models), pairs).items()}
+    is_ablation = variants in VARIANTS and "augment" in VARIANTS[variants]
+    return scores | (score_on_noise(models[0], scored[0]) if is_ablation else {})
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import argparse
 import sys
 import time
+from contextlib import nullcontext
 
 from crossdec.training.recipe.options import Options
 
@@ -15,9 +16,11 @@ def run(args: argparse.Namespace) -> None:
     started = time.monotonic() - seconds_before_parsing()
     options = Options.from_flags(args)
 
+    from crossdec.training.recipe.report import short_report
     from crossdec.training.recipe.run import run_training
 
-    run_training(options, started)
+    with nullcontext() if options.dry_run else short_report() as transcript:
+        run_training(options, started, transcript)
 
 
 def seconds_before_parsing() -> float:

@@ -1,6 +1,8 @@
 """Choosing the pairs of a corpus that are worth training on, with a report of the rest."""
 
 import logging
+import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -140,18 +142,31 @@ def repeats(hashes: np.ndarray) -> np.ndarray:
     return repeated
 
 
-def hold_out(pairs: Pairs) -> tuple[Pairs, Pairs]:
-    """Return training and validation pairs. The choice follows the text, not the seed or the direction."""
-    if len(pairs) < FEWEST_TO_HOLD_OUT:
-        logger.warning(
-            "%s: too few pairs to hold any out, so validation scores the training pairs.", pairs.name
-        )
-        return pairs, pairs
-    held = np.zeros(len(pairs), bool)
-    order = np.argsort(pairs.hashes.sum(axis=1), kind="stable")
-    held[order[: min(MAX_HELD_OUT, len(pairs) // 20)]] = True
-    logger.info("%s: held out %s pairs for validation.", pairs.name, f"{held.sum():,}")
-    return pairs[~held], pairs[held]
+def hold_out(corpora: list[Pairs]) -> tuple[list[Pairs], list[Pairs]]:
+    """Return what is left of each corpus, and the validation pairs of those that gave any.
+
+    The corpora take turns, each until it has given a twentieth of its pairs. The choice follows the text, not
+    the seed or the direction.
+    """
+    sizes = [len(pairs) for pairs in corpora]
+    turns = sorted(
+        (turn, index)
+        for index, size in enumerate(sizes)
+        for turn in range(min(math.ceil(size / 20), size - 1, MAX_HELD_OUT))
+    )
+    if sum(sizes) < FEWEST_TO_HOLD_OUT or not turns:
+        names = ", ".join(pairs.name for pairs in corpora)
+        logger.warning("%s: too few pairs to hold any out, so validation scores the training pairs.", names)
+        return corpora, corpora
+    counts = Counter(index for _, index in turns[: min(MAX_HELD_OUT, sum(sizes) // 20)])
+    train, valid = list(corpora), []
+    for index, count in sorted(counts.items()):
+        pairs, held = corpora[index], np.zeros(sizes[index], bool)
+        held[np.argsort(pairs.hashes.sum(axis=1), kind="stable")[:count]] = True
+        logger.info("%s: held out %s pairs for validation.", pairs.name, f"{count:,}")
+        train[index] = pairs[~held]
+        valid.append(pairs[held])
+    return train, valid
 
 
 def drop_overlap(pairs: Pairs, validation: list[Pairs], *, either_side: bool) -> Pairs:

@@ -11,7 +11,7 @@ from crossdec.errors import InputError
 
 Stored = dict[str, Any]  # parsed JSON
 
-SETTINGS_VERSION = 2
+SETTINGS_VERSION = 3
 
 
 def migrate_checkpoint(state: Stored) -> Stored:

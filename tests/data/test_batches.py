@@ -213,7 +213,20 @@ def test_the_ratio_rule_suits_chinese(data_dir):
 
 def test_held_out_pairs_are_the_same_in_both_directions():
     pairs = measure([(f"a{number}", f"b{number}") for number in range(200)])
-    train, valid = hold_out(pairs)
+    (train,), (valid,) = hold_out([pairs])
     assert (len(train), len(valid)) == (190, 10)
     assert sorted(listed(train) + listed(valid)) == sorted(listed(pairs))
-    assert listed(hold_out(pairs.reversed())[1].reversed()) == listed(valid)
+    assert listed(hold_out([pairs.reversed()])[1][0].reversed()) == listed(valid)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "held"),
+    [([180, 8520], [9, 426]), ([12_000, 400, 8000], [240, 20, 240]), ([30, 30, 1], [2, 1]), ([9, 9], [9, 9])],
+)
+def test_every_corpus_gives_pairs_to_validate_on(sizes, held):
+    corpora = [measure([(f"{size} a{row}", f"b{row}") for row in range(size)]) for size in sizes]
+    train, valid = hold_out(corpora)
+    assert list(map(len, valid)) == held
+    if sum(sizes) >= 50:
+        for whole, left, taken in zip(corpora, train, valid, strict=False):
+            assert sorted(listed(left) + listed(taken)) == sorted(listed(whole))

@@ -34,7 +34,7 @@ def test_a_stored_model_translates_as_it_did(version):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    "runs", [{".": 1}, {".": 2}, {".": 1, ".crossdec-run-1": 2}], ids=["1", "2", "staged"]
+    "runs", [{".": 1}, {".": 2}, {".": 3}, {".": 1, ".crossdec-run-1": 2}], ids=["1", "2", "3", "staged"]
 )
 def test_a_stored_run_resumes(runs, tmp_path):
     folder = tmp_path / "run"

@@ -11,6 +11,8 @@ import crossdec
 from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.errors import InputError
 from crossdec.training.migrations import SETTINGS_VERSION, migrate_checkpoint, migrate_recipe
+from crossdec.training.recipe import run
+from crossdec.training.recipe.corpora import prepare_corpora
 from crossdec.training.recipe.fitting import Monitor
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -47,6 +49,7 @@ def test_the_first_format_drew_from_all_pairs_and_taught_only_placeholders(weigh
     for file, count in zip(corpora, (30, 10), strict=True):
         file.write_text("".join(f"{file.stem} {number:02}\tphrase {number:02}\n" for number in range(count)))
     options = {"output": folder, "weights": weights, "max_steps": 1, "batch_tokens": 16, **RUN}
+    options["valid"] = STORED / "pairs.tsv"
     crossdec.train(corpora, **options)
     settings = json.loads((folder / "settings.json").read_text())
     settings["plan"] = json.loads((STORED / "version-1" / "settings.json").read_text())["plan"]
@@ -60,6 +63,27 @@ def test_the_first_format_drew_from_all_pairs_and_taught_only_placeholders(weigh
         assert f"{share} of the text" in line
         assert "best" not in line
     assert augmented == f"Batches to augment: placeholders {DEFAULT_SHARES['placeholders']:.1%}."
+
+
+@pytest.mark.heavy
+def test_a_run_of_the_second_format_goes_on_validating_on_its_first_corpus_by_bleu(tmp_path, monkeypatch):
+    corpora, folder = [tmp_path / "first.tsv", tmp_path / "second.tsv"], tmp_path / "run"
+    for file in corpora:
+        file.write_text("".join(f"{file.stem} {number}\t{number} {file.stem}\n" for number in range(60)))
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            run, "prepare_corpora", lambda *given, **_: prepare_corpora(*given, valid_from_all=False)
+        )
+        crossdec.train(corpora, output=folder, max_steps=4, **RUN)
+    settings = json.loads((folder / "settings.json").read_text()) | {"format_version": 2}
+    for name in ("metric", "valid_from_all", "new_vocabulary"):
+        del settings["plan"][name]
+    (folder / "settings.json").write_text(json.dumps(settings))
+
+    crossdec.train(corpora, output=folder, max_steps=5, resume=True, **RUN)
+    settings = json.loads((folder / "settings.json").read_text())
+    assert settings["recipe"]["the validation data"].startswith("3 pairs")
+    assert (settings["plan"]["metric"], settings["plan"]["valid_from_all"]) == ("bleu", False)
 
 
 @pytest.mark.heavy

@@ -2,10 +2,12 @@
 
 import logging
 import math
+import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,23 @@ from xxhash import xxh3_64
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.audit import refuse_swapped, warn_if_suspect
 from crossdec.data.cleaning import Measures, Pairs, clean, drop_overlap, hold_out
-from crossdec.data.corpus import corpus_files, distinct_corpora, load_corpus, write_table
-from crossdec.data.readers import LanguagesAbsent
+from crossdec.data.corpus import (
+    BINARY_READERS,
+    TEXT_READERS,
+    corpus_files,
+    distinct_corpora,
+    load_corpus,
+    write_table,
+)
+from crossdec.data.readers import LanguagesAbsent, find_both, listed
+from crossdec.data.readers.columns import role
 from crossdec.errors import InputError
+from crossdec.storage.folder import CONFIG
 from crossdec.system.options import ReadingOptions
 from crossdec.text.languages import find_language
 from crossdec.training.recipe.cache import Cache, file_digests
 from crossdec.training.recipe.options import Options
+from crossdec.training.recipe.report import counted, headline
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +42,16 @@ Languages = tuple[str, str]
 NO_LANGUAGES: Languages = ("source", "target")
 TEXT = "text.arrow"
 AUDITED = 3  # of the largest corpora, since each takes some seconds
+
+# In a folder of corpora.
+CORPUS_SUFFIXES = {*TEXT_READERS, *BINARY_READERS, ".tsv", ".csv"} - {".pot"}
+ALIGNED = re.compile(
+    r"(?P<prefix>.+?)[._-](?P<ending>[a-z]+(?:[_-](?:[A-Z]{2}|[A-Z][a-z]{3}))?)(\.txt)?(\.gz)?"
+)
+SPLIT = re.compile(
+    r"(?<![a-z])(?:(?P<valid>valid|validation|val|dev)|(?P<test>test|devtest|newstest|tst))(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +64,7 @@ class Corpora:
     valid: list[Pairs]
     given_valid: int  # how many of those the user named; the rest were held out
     cache: Cache
+    offered: int  # training pairs before any was dropped
     synthetic: int = 0  # how many entries at the end of `train` a model wrote
 
     def characters(self) -> Counter[str]:
@@ -112,40 +135,139 @@ def choose_languages(options: Options, base: CrossDecConfig | None) -> list[Lang
     raise InputError("Name the languages with `source_lang` and `target_lang`, or use `task=text2text`.")
 
 
-def prepare_corpora(options: Options, directions: list[Languages], cache: Cache) -> Corpora:
+def prepare_corpora(
+    options: Options, directions: list[Languages], cache: Cache, *, valid_from_all: bool = True
+) -> Corpora:
     """Reads and cleans the corpora, and holds out pairs for each direction that has no validation set."""
     translating = directions != [NO_LANGUAGES]
-    train, origins, as_read = [], [], []
+    train, origins, as_read, read = [], [], [], 0
+    valid: list[Pairs] = []
     distinct = distinct_corpora(options.corpora, encoding=options.encoding)
     for origin, location in enumerate(options.corpora):
         if location not in distinct:  # fr.json after en.json, which stands for both
             continue
-        found = read_corpus(location, directions, options, cache)
-        as_read.append(found[0])
-        for pairs in found:
-            train.append(clean(pairs, check_ratio=translating) if options.clean else pairs)
-            origins.append(origin)
+        parts = Folder.find(location, directions, options)
+        for found in read_corpora(parts.train if parts else [location], directions, options, cache):
+            as_read.append(found[0])
+            read += sum(map(len, found))
+            train += [clean(pairs, check_ratio=translating) if options.clean else pairs for pairs in found]
+            origins += [origin] * len(found)
+        if parts and parts.valid and not options.valid:
+            valid += chain(*read_corpora(parts.valid, directions, options, cache))
     for pairs in train:
         if not len(pairs):
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
+    headline.info(f"Read {counted(read, 'pair', 'pairs')} from {counted(len(as_read), 'corpus', 'corpora')}.")
     if translating:
         for pairs in sorted(as_read, key=lambda pairs: -pairs.size)[:AUDITED]:
             warn_if_dirty(pairs, cache)
 
-    named = distinct_corpora(options.valid or [], encoding=options.encoding)
-    valid = [pairs for location in named for pairs in read_corpus(location, directions, options, cache)]
+    for location in distinct_corpora(options.valid or [], encoding=options.encoding):
+        parts = Folder.find(location, directions, options, validating=True)
+        valid += chain(*read_corpora(parts.valid if parts else [location], directions, options, cache))
     given_valid = len(valid)
     for direction in directions:
         places = [index for index, pairs in enumerate(train) if pairs.languages == direction]
         if not places:
             raise InputError(f"No corpus has {'-'.join(direction)}; add one or take that pair out.")
         if not any(pairs.languages == direction for pairs in valid):
-            # From the first corpus, which is the trusted one when later ones are synthetic.
-            train[places[0]], held = hold_out(train[places[0]])
-            valid.append(held)
+            places = places if valid_from_all else places[:1]
+            left, held = hold_out([train[place] for place in places])
+            for place, pairs in zip(places, left, strict=True):
+                read -= len(train[place]) - len(pairs)
+                train[place] = pairs
+            valid += held
     if options.clean:
         train = [drop_overlap(pairs, valid, either_side=translating) for pairs in train]
-    return Corpora(directions, train, origins, valid, given_valid, cache)
+    return Corpora(directions, train, origins, valid, given_valid, cache, read)
+
+
+@dataclass(frozen=True)
+class Folder:
+    """The corpora in a folder and below it. Those named as test sets are in neither list."""
+
+    train: list[str]
+    valid: list[str]
+
+    @classmethod
+    def find(
+        cls, location: str, directions: list[Languages], options: Options, *, validating: bool = False
+    ) -> "Folder | None":
+        """Returns the folder at `location`, or None if that is a single corpus."""
+        root = Path(location).expanduser()
+        if not root.is_dir() or is_one_corpus(root, options):
+            return None
+        corpora, others = corpora_in(root, directions, options)
+        parts: dict[str, list[str]] = {"train": [], "valid": [], "test": []}
+        for name in distinct_corpora(list(map(str, corpora)), encoding=options.encoding):
+            split = SPLIT.search(Path(name).relative_to(root).as_posix())
+            parts[split.lastgroup or "train" if split else "train"].append(name)
+        if validating:
+            parts = {"train": [], "valid": parts["valid"] or parts["train"], "test": parts["test"]}
+        if not parts["valid" if validating else "train"]:
+            raise InputError(
+                f"{location} holds no corpus to {'validate' if validating else 'train'} on; "
+                "name a file in it or the prefix of two aligned files."
+            )
+        fates = {
+            "Not training on %s, named as validation pairs.": [] if validating else parts["valid"],
+            "Leaving out %s, named as test pairs.": parts["test"],
+            "Leaving out %s, not known as a corpus in these languages.": list(map(str, others)),
+        }
+        for fate, names in fates.items():
+            if names:
+                headline.info(fate, listed(str(Path(name).relative_to(root)) for name in names))
+        return cls(parts["train"], parts["valid"])
+
+
+def is_one_corpus(folder: Path, options: Options) -> bool:
+    """Whether a folder is a saved dataset or catalogues, or shares its name with two aligned files."""
+    return len(corpus_files(str(folder.absolute()), encoding=options.encoding)) > 1
+
+
+def corpora_in(folder: Path, directions: list[Languages], options: Options) -> tuple[list[Path], list[Path]]:
+    """Returns the corpora in a folder and below it, and the other files. It skips models and hidden files."""
+    corpora, others = [], []
+    aligned: dict[str, dict[str, Path]] = defaultdict(dict)  # by their prefix and their ending
+    for path in sorted(folder.glob("[!.]*")):
+        if not path.is_dir():
+            if Path(path.name.lower().removesuffix(".gz")).suffix in CORPUS_SUFFIXES:
+                corpora.append(path)
+            elif match := ALIGNED.fullmatch(path.name):
+                aligned[match["prefix"]][match["ending"]] = path
+            else:
+                others.append(path)
+        elif (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+            corpora.append(path)
+        elif not (
+            path.is_symlink() or path.resolve() == options.output.resolve() or (path / CONFIG).exists()
+        ):
+            below = corpora_in(path, directions, options)
+            corpora, others = corpora + below[0], others + below[1]
+    for prefix, files in aligned.items():
+        has_sides = {"source", "target"} <= set(map(role, files))
+        if has_sides or any(find_both(each, list(files)) for each in directions if each != NO_LANGUAGES):
+            corpora.append(folder / prefix)
+        else:
+            others += files.values()
+    return sorted(corpora), others
+
+
+def read_corpora(
+    locations: list[str], directions: list[Languages], options: Options, cache: Cache
+) -> list[list[Pairs]]:
+    """Reads each of a folder's corpora in its directions. Some may be in other languages, but not all."""
+    found, absent = [], {}
+    for location in locations:
+        try:
+            found.append(read_corpus(location, directions, options, cache))
+        except LanguagesAbsent as error:
+            absent[Path(location).name] = error
+    if absent and not found:
+        raise next(iter(absent.values()))
+    if absent:
+        headline.info("Leaving out %s, in other languages.", listed(absent))
+    return found
 
 
 def warn_if_dirty(pairs: Pairs, cache: Cache) -> None:

@@ -26,6 +26,7 @@ from crossdec.training.recipe.cache import digest, file_digests
 from crossdec.training.recipe.corpora import Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Stage
+from crossdec.training.recipe.report import passes
 
 logger = logging.getLogger(__name__)
 
@@ -190,7 +191,7 @@ def plan_stages(options: Options, corpora: Corpora, epochs: float) -> list[Stage
 
     final = options.final_share
     if final is None:
-        choosing = options.valid and min(stage(1, options.weights).chosen) < 1
+        choosing = corpora.given_valid and min(stage(1, options.weights).chosen) < 1
         final = FINAL_SHARE if options.final_weights or choosing else 0.0
     first = stage(1 - final, options.weights)
     return [first, stage(final, options.final_weights or options.weights)] if final else [first]
@@ -255,9 +256,6 @@ def ranks(corpora: Corpora, ids: Encoded, index: int, vocab_size: int) -> np.nda
 def describe_mix(corpora: Corpora, stages: list[Stage], epochs: float) -> list[str]:
     """Returns the lines of the report that say how many passes the run will make, and over which corpus."""
     sizes = np.array([pairs.size for pairs in corpora.train])
-
-    def passes(count: float) -> str:
-        return f"{count:,.0f} passes" if count >= 10 else f"{count:.2g} passes"
 
     def part(stage: Stage, index: int) -> str:
         count, chosen = stage.passes[index], stage.chosen[index]

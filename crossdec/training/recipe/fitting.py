@@ -15,7 +15,7 @@ import numpy as np
 from accelerate import PartialState
 from accelerate.utils.memory import should_reduce_batch_size
 from datasets import Dataset
-from tqdm.contrib.logging import logging_redirect_tqdm
+from tqdm import tqdm
 from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback, TrainerState
 from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
@@ -33,6 +33,7 @@ from crossdec.training.recipe.corpora import NO_LANGUAGES
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.output import OutputFolder
 from crossdec.training.recipe.plan import MANY_EPOCHS, Hardware, Plan, number_format, retention_slowdown
+from crossdec.training.recipe.report import advise, headline, report_scores
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.translation.metrics import TranslationMetrics
 
@@ -46,6 +47,7 @@ EVALUATION_LOGITS = 2**27  # the most in a CPU's validation batch, which holds a
 BYTES_PER_LOGIT = 32  # with the loss's copies of it, and room for the weights and the optimizer's state
 BATCH_WORKERS = 6  # processes that prepare one GPU's batches
 UNTRAINED_CHRF = 15.0  # a model below this has nothing to retain
+FEWEST_JUDGED = 20  # pairs: the score of a smaller validation set goes up and down by chance
 METRICS = ("bleu", "chrf", "exact")
 
 
@@ -69,11 +71,28 @@ def validation_interval(options: Options, plan: Plan) -> float:
     return (1 / 8 if options.patience else 1 / 2) if minutes < 2.5 else min(1 / times, 10 / minutes)
 
 
+def step_arguments(options: Options, plan: Plan, hardware: Hardware) -> dict[str, Any]:
+    """Returns those of the trainer's arguments that decide what a step costs."""
+    dtype, batch_tokens = (
+        number_format(options, plan.shape, hardware),
+        options.batch_tokens or plan.batch_tokens,
+    )
+    return {
+        "batch_tokens": max(batch_tokens // hardware.processes, plan.batch_parts),
+        "batch_parts": plan.batch_parts,
+        "muon": plan.muon,
+        "use_cpu": not hardware.gpu,
+        "bf16": dtype == "bfloat16",
+        "fp16": dtype == "float16",
+        "tf32": is_torch_tf32_available() or None,
+    }
+
+
 def training_arguments(
     options: Options, plan: Plan, hardware: Hardware, config: CrossDecConfig, valid: Dataset, place: Path
 ) -> CrossDecTrainingArguments:
     """Returns the trainer's arguments, for a run that writes its checkpoints into `place`."""
-    dtype, every = number_format(options, plan.shape, hardware), validation_interval(options, plan)
+    every = validation_interval(options, plan)
     logits = max(map(len, valid["labels"])) * max(config.vocab_size, config.target_vocab_size)
     rows = min(max(EVALUATION_LOGITS // logits, 1), 64)
     rows *= batch_scale(PartialState().device, BYTES_PER_LOGIT * rows * logits)
@@ -83,9 +102,6 @@ def training_arguments(
         max_minutes=options.time_limit,
         max_steps=options.max_steps or -1,
         seed=options.seed,
-        batch_tokens=max((options.batch_tokens or plan.batch_tokens) // hardware.processes, plan.batch_parts),
-        batch_parts=plan.batch_parts,
-        muon=plan.muon,
         learning_rate=plan.learning_rate,
         warmup_steps=options.warmup_steps,
         decay_share=options.decay_share,
@@ -97,10 +113,6 @@ def training_arguments(
         average_last=options.average_last,
         retain=plan.retain,
         dataloader_num_workers=min(allowed_cores() - 1, BATCH_WORKERS) if forks else 0,
-        use_cpu=not hardware.gpu,
-        bf16=dtype == "bfloat16",
-        fp16=dtype == "float16",
-        tf32=is_torch_tf32_available() or None,
         eval_strategy="steps",
         eval_steps=every,
         save_steps=every,
@@ -110,10 +122,11 @@ def training_arguments(
         predict_with_generate=True,
         generation_num_beams=1,
         load_best_model_at_end=True,
-        metric_for_best_model=options.metric or ("chrf" if config.task == "text2text" else "bleu"),
+        metric_for_best_model=options.metric or ("chrf" if config.task == "text2text" else plan.metric),
         ddp_find_unused_parameters=bool(config.encoder_layerdrop or config.decoder_layerdrop),
         disable_tqdm=False,
         report_to=options.report_to or "none",
+        **step_arguments(options, plan, hardware),
     )
 
 
@@ -130,6 +143,7 @@ class Validation:
         self.rows: dict[str, dict[str, list[int]]] = {}  # for each direction, the rows of each of its scores
         self.metrics: dict[str, TranslationMetrics] = {}  # for each direction
         self.parts: dict[str, str] = {}  # the finest scores' keys, and their names for the user
+        self.examples: dict[float, list[tuple[str, str]]] = {}  # of each validation, by its chrF
         for number, pairs in enumerate(sets, start=1):
             direction = "-".join(pairs.languages) if pairs.languages != NO_LANGUAGES else "text2text"
             rows = list(range(len(self.sources), len(self.sources) + len(pairs)))
@@ -143,9 +157,14 @@ class Validation:
             for sources, targets in pairs.texts():
                 self.sources += sources
                 self.references += targets
+        sizes = {key: len(rows) for keys in self.rows.values() for key, rows in keys.items()}
+        several = len(self.parts) > 1
+        self.judged = {
+            key: name for key, name in self.parts.items() if several and sizes[key] >= FEWEST_JUDGED
+        }
 
     def __call__(self, prediction: EvalPrediction) -> dict[str, float]:
-        scores = {}
+        scores, examples = {}, []
         for direction, metrics in self.metrics.items():
             rows = self.rows[direction][direction]
             hypotheses = dict(zip(rows, metrics.decode(prediction.predictions[rows]), strict=True))
@@ -154,15 +173,22 @@ class Validation:
                     predictions=[hypotheses[row] for row in scored],
                     references=[self.references[row] for row in scored],
                 )
-                name, shown = self.parts.get(key, key), [scores[key][metric] for metric in METRICS]
-                logger.info("Validation %s: BLEU %.2f, chrF %.2f, %.1f%% exact", name, *shown)
             for row in sorted({rows[len(rows) // 4], rows[3 * len(rows) // 4]}):
-                logger.info("  %r → %r", self.sources[row][:100], hypotheses[row][:100])
+                examples.append((shorten(self.sources[row]), shorten(hypotheses[row])))
+        with tqdm.external_write_mode(file=sys.stderr):  # above the progress bar
+            for key, score in scores.items():
+                shown = [score[metric] for metric in METRICS]
+                logger.info(
+                    "Validation %s: BLEU %.2f, chrF %.2f, %.1f%% exact", self.parts.get(key, key), *shown
+                )
+            for example in examples:
+                logger.info("  %r → %r", *example)
 
         figures = {}
         for metric in METRICS:
             figures[metric] = float(np.mean([scores[direction][metric] for direction in self.rows]))
             figures |= {f"{metric}_{key}": score[metric] for key, score in scores.items()}
+        self.examples[figures["chrf"]] = examples[:2]
         return figures
 
     def by_direction(self, figures: Figures) -> dict[str, dict[str, Any]]:
@@ -172,6 +198,10 @@ class Validation:
             signatures = metrics.compute(predictions=[""], references=[""])  # they do not depend on the text
             scores[direction] = signatures | {key: figures[f"eval_{key}_{direction}"] for key in METRICS}
         return scores
+
+
+def shorten(text: str) -> str:
+    return text if len(text) <= 100 else text[:99] + "…"
 
 
 class Monitor(TrainerCallback):
@@ -191,12 +221,14 @@ class Monitor(TrainerCallback):
         best = state.best_global_step or state.global_step
         worse = sum("eval_loss" in entry and entry["step"] > best for entry in state.log_history)
         if worse >= (self.options.patience or math.inf) and not control.should_training_stop:
-            logger.info("Stopping, since the last %d validations found no better model.", worse)
+            headline.info("Stopping, since the last %d validations found no better model.", worse)
             control.should_training_stop = True
 
 
-def fit(trainer: CrossDecTrainer, options: Options, plan: Plan, started: float) -> dict[str, Any]:
-    """Trains, and returns the content of train_results.json."""
+def fit(
+    trainer: CrossDecTrainer, options: Options, plan: Plan, started: float, reserve: float
+) -> dict[str, Any]:
+    """Trains, leaving `reserve` seconds of a time budget, and returns the content of train_results.json."""
     results: dict[str, Any] = {"finished": True, "steps": 0, "target_tokens": 0, "train_runtime": 0.0}
     if options.max_steps == 0:
         return results
@@ -208,14 +240,14 @@ def fit(trainer: CrossDecTrainer, options: Options, plan: Plan, started: float) 
         if args.retain and options.retain is None and before["eval_chrf"] < UNTRAINED_CHRF:
             args.learning_rate /= retention_slowdown(options, args.retain, muon=bool(args.muon))
             args.retain = 0.0
-            logger.info(
+            headline.info(
                 "The model does not translate this text yet, so nothing is retained and the rate is %.2g.",
                 args.learning_rate,
             )
         results |= {"before": before, "retain": args.retain}
 
     head_start.seconds = time.monotonic() - started
-    head_start.closing = CLOSING_SECONDS + trainer.model.num_parameters() / SAVED_WEIGHTS_PER_SECOND
+    head_start.closing = reserve + CLOSING_SECONDS + trainer.model.num_parameters() / SAVED_WEIGHTS_PER_SECOND
     overhead = head_start.seconds + head_start.pause + head_start.closing
     if options.time_limit and overhead > 60 * options.time_limit / 2:
         logger.warning(
@@ -241,21 +273,22 @@ def fit(trainer: CrossDecTrainer, options: Options, plan: Plan, started: float) 
     step, log = trainer.state.best_global_step, trainer.state.log_history
     best = next(entry for entry in log if "eval_bleu" in entry and entry["step"] == step)
     results |= {"best_step": step} | {name: value for name, value in best.items() if name.startswith("eval_")}
-    logger.info("Kept step %d of %d, with validation BLEU %.2f.", step, output.global_step, best["eval_bleu"])
+    validation = trainer.compute_metrics
+    report_scores(results, validation.examples.get(best["eval_chrf"], []))
     if "before" in results:
-        report_change(before, best, args.metric_for_best_model, trainer.compute_metrics.parts)
+        report_change(before, best, args.metric_for_best_model, validation.judged)
+    advise(options, plan, results)
     return results
 
 
 def report_change(before: Figures, after: Figures, metric: str, parts: dict[str, str]) -> None:
-    """Logs BLEU before and after fine-tuning, and warns of each score that got worse."""
-    logger.info("Validation BLEU was %.2f before and is %.2f after.", before["eval_bleu"], after["eval_bleu"])
-    scores = dict.fromkeys([metric, "bleu"], "all validation pairs")
-    if len(parts) > 1:
-        for key, name in parts.items():
-            old, new = before[f"eval_bleu_{key}"], after[f"eval_bleu_{key}"]
-            logger.info("  %s: %.2f before and %.2f after.", name, old, new)
-            scores[f"bleu_{key}"] = name
+    """Says what fine-tuning did on each of the `parts` of the validation, and warns where it did harm."""
+    for key, name in parts.items():
+        change = before[f"eval_chrf_{key}"], after[f"eval_chrf_{key}"]
+        (headline if len(parts) <= 3 else logger).info(
+            "  %s: chrF %.1f before and %.1f after.", name, *change
+        )
+    scores = {metric: "all validation pairs"} | {f"chrf_{key}": name for key, name in parts.items()}
     for score, name in scores.items():
         old, new = before[f"eval_{score}"], after[f"eval_{score}"]
         if new > old if score == "loss" else new < old:
@@ -268,11 +301,10 @@ def report_change(before: Figures, after: Figures, metric: str, parts: dict[str,
 
 @contextmanager
 def one_progress_bar() -> Iterator[None]:
-    """Prints reports above the run's bar, and keeps transformers from drawing one for each checkpoint."""
+    """Keeps transformers from drawing a bar for each checkpoint."""
     hook = set_tqdm_hook(lambda _, args, kwargs: EmptyTqdm(*args, **kwargs))
     try:
-        with logging_redirect_tqdm([logging.getLogger("crossdec")]):
-            yield
+        yield
     finally:
         set_tqdm_hook(hook)
 

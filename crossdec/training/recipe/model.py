@@ -54,10 +54,15 @@ def initial_model(
     else:
         model, tokenizer = new_model(options, plan, corpora)
     tokenizer, directions = teach_languages(model, tokenizer, corpora.directions, options)
-    if plan.only_decoder:  # what the cut left whole needs no gradients, and then cannot forget
-        for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
-            module.requires_grad_(False)
+    if plan.only_decoder:
+        freeze_all_but_decoder(model)
     return model, tokenizer, directions
+
+
+def freeze_all_but_decoder(model: Model) -> None:
+    """Freezes what a cut left whole, which then needs no gradients and cannot forget."""
+    for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
+        module.requires_grad_(False)
 
 
 def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, PreTrainedTokenizerBase]:
@@ -70,20 +75,11 @@ def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, Pr
         tokenizer = learn_tokenizer(corpora, plan)
         if options.vocab_size and len(tokenizer) < options.vocab_size:
             logger.warning(f"The corpus gives only {len(tokenizer):,} tokens, fewer than `vocab_size`.")
-    shape = plan.shape
     taught = plan.augment["placeholders"] and options.max_steps != 0
     start = tokenizer.pad_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-    config = CrossDecConfig(
+    config = new_config(
+        plan,
         vocab_size=max(tokenizer.get_vocab().values()) + 1,
-        d_model=shape.d_model,
-        encoder_layers=shape.encoder_layers,
-        decoder_layers=shape.decoder_layers,
-        encoder_attention_heads=shape.heads,
-        decoder_attention_heads=shape.heads,
-        encoder_ffn_dim=shape.ffn_dim,
-        decoder_ffn_dim=shape.ffn_dim,
-        normalize_before=True,  # trains at high rates without a long warm-up
-        dropout=plan.dropout,
         max_position_embeddings=max(POSITIONS, (options.max_length or 0) + SPARE_POSITIONS),
         bos_token_id=tokenizer.bos_token_id,
         pad_token_id=tokenizer.pad_token_id,
@@ -97,6 +93,22 @@ def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, Pr
         if parameter.ndim == 2:
             parameter.data *= INITIAL_SCALE
     return model, tokenizer
+
+
+def new_config(plan: Plan, **fields: Any) -> CrossDecConfig:
+    shape = plan.shape
+    return CrossDecConfig(
+        d_model=shape.d_model,
+        encoder_layers=shape.encoder_layers,
+        decoder_layers=shape.decoder_layers,
+        encoder_attention_heads=shape.heads,
+        decoder_attention_heads=shape.heads,
+        encoder_ffn_dim=shape.ffn_dim,
+        decoder_ffn_dim=shape.ffn_dim,
+        normalize_before=True,  # trains at high rates without a long warm-up
+        dropout=plan.dropout,
+        **fields,
+    )
 
 
 def adapt_model(

@@ -86,7 +86,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     corpora: list[str] = option(
         shared.REQUIRED,
         CORPORA,
-        "a file, the prefix of two aligned files, or hf:owner/name",
+        "a file, the prefix of two aligned files, a folder of those, or hf:owner/name",
         flag="corpora",
         stored=False,
     )
@@ -153,9 +153,12 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         None, Whole(0, MOST_STEPS), "number of updates; 0 saves an untrained model", tags=[REVERSE]
     )
     metric: str | None = step_option(
-        None, Choice("bleu", "chrf", "exact", "loss"), "picks the best model (default: bleu; text2text: chrf)"
+        None, Choice("bleu", "chrf", "exact", "loss"), "picks the best model (default: chrf)"
     )
     patience: int | None = step_option(None, Whole(1, MOST_STEPS), "stop after N validations with no gain")
+    tune_decoding: bool = step_option(
+        True, switch, "choose no length penalty and no ban on repeats at the end", stored=False
+    )
     average_last: float = step_option(
         AVERAGE_LAST, SHARE, "end on the mean of the weights over this last share of the budget"
     )

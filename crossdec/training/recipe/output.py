@@ -24,11 +24,13 @@ from crossdec.system.atomic import file_names, move_into_place, new_file, scratc
 from crossdec.system.outputs import OWN_PREFIX, ClaimedFolder, claim_folder
 from crossdec.training import checkpoint
 from crossdec.training.checkpoint import BEFORE_DECAY, checkpoints
+from crossdec.training.recipe.report import Transcript
 
 SETTINGS, RESULTS, LOG, CURVES = "settings.json", "train_results.json", "log.jsonl", "curves.svg"
+MESSAGES = "training-log.txt"
 BACK_TRANSLATED, DISTILLED = "back-translated.jsonl", "distilled*.jsonl"
 PEAK = f"{BEFORE_DECAY}.zip"  # a finished run's last checkpoint at the peak rate
-RUN_FILES = (LOG, CURVES, BACK_TRANSLATED, DISTILLED, PEAK)
+RUN_FILES = (LOG, MESSAGES, CURVES, BACK_TRANSLATED, DISTILLED, PEAK)
 STAGE = f"{OWN_PREFIX}run-"  # and a number from 1
 STAGED = re.compile(rf"{re.escape(STAGE)}\d+")
 CHECKPOINT = re.compile(rf"checkpoint-\d+|{BEFORE_DECAY}")
@@ -45,8 +47,8 @@ class OutputFolder:
 
     output: ClaimedFolder
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, transcript: Transcript | None = None) -> None:
+        self.path, self.transcript = path, transcript
         begun = [stage for stage in subfolders(path, STAGED) if (stage / SETTINGS).exists()]
         self.run = max(begun, key=stage_number, default=path)  # holds the latest run's files
 
@@ -103,7 +105,9 @@ class OutputFolder:
         self.write_text(name, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
     def write_log(self, history: list[dict[str, float]]) -> None:
-        """Writes Trainer's `log_history`, and after a validation its picture too."""
+        """Writes the run's messages and Trainer's `log_history`, and after a validation its picture too."""
+        if self.transcript:
+            self.write_text(MESSAGES, self.transcript.text)
         self.write_text(LOG, "".join(json.dumps(entry) + "\n" for entry in history))
         if history and "eval_loss" in history[-1]:
             self.write_text(CURVES, draw_curves(history))
@@ -134,6 +138,8 @@ class OutputFolder:
         for source in files:
             with source.open("rb") as content, self.writing(source.name) as file:
                 shutil.copyfileobj(content, file)
+        if self.transcript and (place / MESSAGES).is_file():  # of the run that goes on
+            self.transcript.text = (place / MESSAGES).read_text("utf-8", "replace") + self.transcript.text
         self.write_json(SETTINGS, settings)
 
     def can_go_longer(self) -> bool:

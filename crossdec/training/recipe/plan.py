@@ -58,7 +58,7 @@ DEEP_ENCODERS = [
     Shape(128, 4, 2, 512, 4),
 ]
 
-# Rough rates, used only to guess how many tokens a time budget will buy.
+# Rough rates. On a CPU they only compare shapes, once real steps have been timed.
 FLOPS_PER_CORE, BFLOAT16_GAIN = 80e9, 3.5
 GPU_USE = 0.2  # the share of its matmuls' rate that a GPU reaches in a whole step
 ACTIVATIONS_PER_CORE = 5e6  # a second, through norms, attention and sums; they bound a narrow model
@@ -97,6 +97,7 @@ class Hardware:
     bfloat16: bool = False  # whether it is fast
     memory: float = math.inf  # bytes on the device
     flops: float = 0.0  # of a GPU's large matmuls as measured, in half precision if it has that
+    pace: float = 1.0  # the speed of timed steps, over that which the rough rates predict
 
     @property
     def gpu(self) -> bool:
@@ -134,6 +135,8 @@ class Plan:
     retain: float = 0.0  # the original's share of the finished weights
     only_decoder: bool = False  # whether the encoder and the embeddings are frozen
     new_vocabulary: bool = False  # under a trained model's layers
+    metric: str = "bleu"  # picks a translator's best weights, unless the options name another
+    valid_from_all: bool = False  # whether all corpora give pairs to validate on, or only the first
     valid_stride: int = 1  # validation scores one pair in this many
     tokenizer_sample: int = TOKENIZER_SAMPLES[1]
 
@@ -322,6 +325,14 @@ class Planner:
 
     def expected_tokens(self, shape: Shape, vocab_size: int, batch_tokens: int) -> float:
         """Returns the target tokens that the budget should buy."""
+        minutes, steps = self.options.time_limit, self.options.max_steps
+        return min(
+            math.inf if minutes is None else 60 * minutes * self.speed(shape, vocab_size, batch_tokens),
+            steps * batch_tokens if steps else math.inf,
+        )
+
+    def speed(self, shape: Shape, vocab_size: int, batch_tokens: int) -> float:
+        """Returns the target tokens that a second of training should take."""
         options, hardware = self.options, self.hardware
         operations = 6 * (shape.weights + shape.d_model * vocab_size)  # for a token
         half = number_format(options, shape, hardware) != "float32"
@@ -332,10 +343,7 @@ class Planner:
             flops = FLOPS_PER_CORE * (BFLOAT16_GAIN if hardware.bfloat16 and half else 1)
             the_rest = shape.depth * shape.d_model / ACTIVATIONS_PER_CORE
             speed = hardware.processes * hardware.cores / (operations / flops + the_rest)
-        return min(
-            math.inf if options.time_limit is None else 60 * options.time_limit * speed,
-            options.max_steps * batch_tokens if options.max_steps else math.inf,
-        )
+        return hardware.pace * speed
 
 
 def given(value: float | None, default: float) -> float:

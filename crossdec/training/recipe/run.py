@@ -3,8 +3,10 @@
 import logging
 import math
 import os
+import shlex
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from functools import partial
@@ -18,6 +20,7 @@ from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, patch_environment
 
 from crossdec.data.augmentation import Augmenter
+from crossdec.direction import Direction
 from crossdec.errors import InputError
 from crossdec.hub.card import Card
 from crossdec.storage.loading import load_model, read_tokenizer, save_model
@@ -26,14 +29,16 @@ from crossdec.system.devices import choose_device, has_bfloat16, matmul_rate
 from crossdec.system.processes import allowed_cores
 from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
+from crossdec.training.distributed import unprepare
 from crossdec.training.migrations import SETTINGS_VERSION, migrate_plan, migrate_recipe
-from crossdec.training.recipe import dataset, fitting, synthetic
+from crossdec.training.recipe import dataset, decoding, fitting, synthetic, timing
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
-from crossdec.training.recipe.corpora import choose_languages, prepare_corpora
+from crossdec.training.recipe.corpora import Languages, choose_languages, prepare_corpora
 from crossdec.training.recipe.model import cut_decoder, initial_model, length_limit, translates, with_lora
 from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
-from crossdec.training.recipe.output import OutputFolder
+from crossdec.training.recipe.output import MESSAGES, OutputFolder
 from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
+from crossdec.training.recipe.report import Transcript, counted, headline, report_model
 from crossdec.training.recipe.shortlist import learn_from_run
 from crossdec.training.recipe.vocabulary import needs_new_vocabulary
 from crossdec.training.trainer import CrossDecTrainer
@@ -43,6 +48,7 @@ logger = logging.getLogger(__name__)
 Location = str | os.PathLike[str]
 
 VALID_SHARE = 0.01  # a large validation set is thinned to this share of the text that the run trains on
+LEAST_PLANNED = 0.1  # of a time budget, however long the preparation took
 
 
 def train(corpus: Location | Sequence[Location], *, output: Location, **options: Any) -> Path:
@@ -64,69 +70,79 @@ def train(corpus: Location | Sequence[Location], *, output: Location, **options:
     return run_training(Options.from_keywords(keywords), started)
 
 
-def run_training(options: Options, started: float) -> Path:
+def run_training(options: Options, started: float, transcript: Transcript | None = None) -> Path:
     """Carries out a run, whose minutes count from the `time.monotonic()` in `started`."""
     fitting.check_loggers(options.report_to or [])
     protect_shared_folder()
-    folder = OutputFolder(options.output)
+    folder = OutputFolder(options.output, transcript)
     with ExitStack() as stack:
         hardware = take_hardware(options, stack)
         if PartialState().is_main_process and not options.dry_run:
             stack.enter_context(folder.claimed(overwrite=options.overwrite, resume=options.resume))
         scratch = stack.enter_context(TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True))
-        run = Run(options, hardware, folder, Cache(Path(scratch), options.cache))
+        run = Run(options, hardware, folder, Cache(Path(scratch), options.cache), started)
         if run.stored and folder.finished() and not run.longer:
             advice = "a larger `minutes` or `max_steps` would train it further"
-            logger.info(f"%s is finished already; {advice}.", folder.path)
+            headline.info(f"%s is finished already; {advice}.", folder.path)
         elif options.dry_run:
             PartialState().print(run.describe())
         else:
             logger.info("%s", run.describe())
-            run.train(started)
+            run.train()
     return folder.path
 
 
 class Run:
     """A run's corpora and plan, and the steps that train and save its model. Every process has one."""
 
-    # Both are known once the pairs are encoded.
+    # These are known once the pairs are encoded.
     shortlist: Shortlist | None = None
+    directions: dict[Languages, Direction]
     real_pairs = 0  # training pairs that no model wrote
 
-    def __init__(self, options: Options, hardware: Hardware, folder: OutputFolder, cache: Cache) -> None:
+    def __init__(
+        self, options: Options, hardware: Hardware, folder: OutputFolder, cache: Cache, started: float
+    ) -> None:
         self.base = load_model(options.base, device="cpu") if options.base else None
         if self.base and options.decoder_layers:
             cut_decoder(self.base[0], options.decoder_layers)
         self.options = options = synthetic.with_teachers_tokenizer(options)
-        self.hardware, self.folder = hardware, folder
+        self.hardware, self.folder, self.started = hardware, folder, started
         directions = choose_languages(options, self.base[0].config if self.base else None)
-        self.corpora = prepare_corpora(options, directions, cache)
+        self.stored = folder.settings() if options.resume else {}  # the settings of the run that goes on
+        from_all = self.stored["plan"].get("valid_from_all", Plan.valid_from_all) if self.stored else True
+        self.corpora = prepare_corpora(options, directions, cache, valid_from_all=from_all)
         if options.max_steps != 0:
             self.corpora = synthetic.add_synthetic_pairs(options, self.corpora, folder, run_training)
 
         self.recipe = options.recipe() | self.corpora.fingerprints()  # what a resumed run must repeat
-        self.stored = folder.settings() if options.resume else {}  # the settings of the run that goes on
         self.longer = False  # whether its budget has grown
         self.plan = self.resumed_plan() if self.stored else self.new_plan()
         if options.resume and not self.stored:
-            logger.info("%s holds no run to resume, so a new one starts.", folder.path)
+            headline.info("%s holds no run to resume, so a new one starts.", folder.path)
         self.warn_of_idle_options()
 
     def new_plan(self, **changes: Any) -> Plan:
-        """Plans the training for the time that the synthetic pairs leave, with any `changes` of options."""
+        """Plans the training for the time that is left, with any `changes` of options."""
         options, corpora = replace(self.options, **changes), self.corpora
-        training = replace(options, minutes=options.minutes_for(1 - synthetic.time_share(options)))
-        planner = Planner(training, self.hardware, corpora.size, corpora.translating)
-        if self.base and needs_new_vocabulary(options, self.base[0].config, self.base[1], corpora):
-            plan = planner.with_new_vocabulary(self.base[0].config)
-        elif self.base:
-            config = self.base[0].config
-            plan = planner.fine_tuning(config, knows_directions=translates(config, corpora))
+        used = (time.monotonic() - self.started) / (60 * (options.time_limit or math.inf))
+        used += synthetic.time_share(options) if options.dry_run else 0  # a real run has made them by now
+        left = broadcast_object_list([max(1 - used, LEAST_PLANNED)])[0]  # all processes plan alike
+        training = replace(options, minutes=options.minutes_for(left))
+        make: Callable[[Planner], Plan]
+        if not self.base:
+            size = len(read_tokenizer(options.tokenizer)) if options.tokenizer else None
+            make = partial(Planner.from_scratch, tokenizer_size=size)
+        elif needs_new_vocabulary(options, config := self.base[0].config, self.base[1], corpora):
+            make = partial(Planner.with_new_vocabulary, base=config)
         else:
-            plan = planner.from_scratch(len(read_tokenizer(options.tokenizer)) if options.tokenizer else None)
+            make = partial(Planner.fine_tuning, base=config, knows_directions=translates(config, corpora))
+        planner = Planner(training, self.hardware, corpora.size, corpora.translating)
+        plan = timing.timed_plan(planner, make, corpora, self.base[0] if self.base else None)
         valid_size = sum(pairs.size for pairs in corpora.valid) // 2
         stride = math.ceil(valid_size / max(VALID_SHARE * (plan.epochs * corpora.size), 1)) or 1
-        return replace(plan, stages=dataset.plan_stages(options, corpora, plan.epochs), valid_stride=stride)
+        stages = dataset.plan_stages(options, corpora, plan.epochs)
+        return replace(plan, stages=stages, valid_stride=stride, metric="chrf", valid_from_all=True)
 
     def resumed_plan(self) -> Plan:
         """Checks this run against the stored one and takes its plan, since machines plan differently."""
@@ -155,6 +171,7 @@ class Run:
         """Says which of the given options can change nothing in this run."""
         options, plan, train = self.options, self.plan, self.corpora.train
         one_corpus, one_direction = len(options.corpora) == 1, len(self.corpora.directions) == 1
+        one_corpus &= len(train) - self.corpora.synthetic <= len(self.corpora.directions)  # and no folder
         validations = math.ceil((options.max_steps or 1) / fitting.validation_interval(options, plan))
         same_pairs = options.final_share and not options.final_weights and min(plan.stages[-1].chosen) == 1
         rules = [
@@ -187,10 +204,10 @@ class Run:
         """Makes the model, its dataset and its shortlist, and returns the model's trainer."""
         options, plan, corpora = self.options, self.plan, self.corpora
         model, tokenizer, directions = initial_model(self.base, options, plan, corpora)
+        self.directions = directions
         config, limit = model.config, length_limit(options, model.config)
         size = max(config.vocab_size, config.target_vocab_size)
-        weights = model.num_parameters()
-        logger.info(f"The model has {size:,} tokens in its vocabulary and {weights:,} parameters.")
+        logger.info(f"The model has {size:,} tokens in its vocabulary.")
 
         placeholders = bool(plan.augment["placeholders"])
         encoding = partial(
@@ -211,6 +228,15 @@ class Run:
             ids.train[-1] = synthetic.with_source_tags(ids.train[-1], tokenizer, config, limit)
 
         valid_sets, valid = ids.validation(plan.valid_stride)
+        made = sum(map(len, ids.train)) - self.real_pairs
+        dropped = corpora.offered - self.real_pairs
+        headline.info(
+            f"Training on {counted(self.real_pairs, 'pair', 'pairs')}"
+            + (f" and {made:,} synthetic ones" if made else "")
+            + (f", after dropping {dropped:,} as duplicates or unfit," if dropped else "")
+            + f" and validating on {len(valid):,}."
+        )
+        report_model(options, plan, model.num_parameters(), self.hardware.device)
         place = self.folder.place_for_run(resuming=bool(self.stored))
         empty = [direction.encode_sources(tokenizer, [""])[0] for direction in directions.values()]
         trainer = CrossDecTrainer(
@@ -228,7 +254,7 @@ class Run:
             trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
         return trainer
 
-    def train(self, started: float) -> None:
+    def train(self) -> None:
         """Trains the model and saves it. An interrupted run saves only where it replaces nothing."""
         options, folder, processes = self.options, self.folder, PartialState()
         trainer = self.make_trainer()
@@ -245,36 +271,51 @@ class Run:
         with processes.main_process_first():
             if processes.is_main_process:
                 folder.begin(place, settings, self.corpora.cache.scratch, longer=self.longer)
+        tunes = options.tune_decoding and self.corpora.translating
+        tunes &= len(trainer.eval_dataset) >= decoding.FEWEST_PAIRS
+        tuning = decoding.seconds_for_tuning(options.time_limit) if tunes else 0.0
         with fitting.one_progress_bar():
-            results = fitting.fit(trainer, options, self.plan, started)
+            results = fitting.fit(
+                trainer, options, self.plan, self.started, tuning if options.time_limit else 0.0
+            )
         processes.wait_for_everyone()  # the others may still be reading the best checkpoint
 
         keep_earlier = (folder.is_staged or settings["replaces_a_model"]) and not results["finished"]
         if processes.is_main_process and not keep_earlier:
-            self.save(trainer, results)
+            self.save(trainer, results, tuning)
         if not results["finished"]:
             held = "the earlier output" if keep_earlier else "the latest weights, which are not validated"
             latest = latest_checkpoint(place)
             logger.warning("Stopped early. %s holds %s; `resume` goes on from %s.", folder.path, held, latest)
             raise KeyboardInterrupt
 
-    def save(self, trainer: CrossDecTrainer, results: dict[str, Any]) -> None:
-        """Writes the model, its card and the results into the output folder."""
-        options, folder, model = self.options, self.folder, trainer.accelerator.unwrap_model(trainer.model)
+    def save(self, trainer: CrossDecTrainer, results: dict[str, Any], tuning: float) -> None:
+        """Tunes decoding for up to `tuning` seconds, and writes the model, its card and the results."""
+        options, folder, tokenizer = self.options, self.folder, trainer.processing_class
+        model = trainer.accelerator.unwrap_model(trainer.model)
+        unprepare(model)  # accelerate's autocast would rule out the fast search
         facts: dict[str, Any] = {"max_tokens": length_limit(options, model.config)}
         if results["steps"]:
             facts["train_pairs"] = self.real_pairs
         if "eval_bleu" in results:
             facts["valid_pairs"] = len(trainer.eval_dataset)
             facts["scores"] = trainer.compute_metrics.by_direction(results)
+        adapter = self.corpora.cache.scratch / "adapter"
+        if options.lora:  # apart from the merged model, or loading would apply it a second time
+            save_model(adapter, model, None)
+            model = model.merge_and_unload()
+        if tuning and "eval_bleu" in results:
+            valid = self.corpora.valid
+            results["decoding"] = decoding.tune_decoding(model, tokenizer, self.directions, valid, tuning)
         folder.write_log(trainer.state.log_history)
         with folder.new_model(results, keep_checkpoints=bool(options.save_steps)) as scratch:
-            if options.lora:  # apart from the merged model, or loading would apply it a second time
-                save_model(scratch / "adapter", model, None)
-                model = model.merge_and_unload()
-            save_model(scratch, model, trainer.processing_class, self.shortlist)
+            if options.lora:
+                shutil.copytree(adapter, scratch / "adapter")
+            save_model(scratch, model, tokenizer, self.shortlist)
             Card.of(model, options.base, license=options.license, **facts).write(scratch, folder.path)
-        logger.info("Saved the model in %s.", folder.path)
+        details = f", and this run's details in its {MESSAGES}" if folder.transcript else ""
+        headline.info(f"Saved the model in %s{details}.", folder.path)
+        headline.info("Try it with: crossdec translate --model %s TEXT", shlex.quote(str(folder.path)))
 
 
 def budget_growth(was: Options, now: Options) -> float | None:

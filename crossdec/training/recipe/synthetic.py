@@ -44,6 +44,7 @@ from crossdec.training.recipe.dataset import Encoding, probe_ids
 from crossdec.training.recipe.model import SPARE_POSITIONS
 from crossdec.training.recipe.options import REVERSE, Options
 from crossdec.training.recipe.output import BACK_TRANSLATED, DISTILLED, RESULTS, OutputFolder
+from crossdec.training.recipe.report import headline
 from crossdec.translation.translator import Translator, choose_direction
 
 logger = logging.getLogger(__name__)
@@ -182,10 +183,10 @@ def distil(options: Options, corpora: Corpora, languages: Languages, share: floa
     stride = math.ceil(count / SPREAD)
     samples = (pairs[offset::stride] for offset in range(stride) for pairs in parts)
     sources = (source for sample in samples for chunk, _ in sample.texts() for source in chunk)
-    logger.info("The teacher is translating the sources.")
+    headline.info("The teacher is translating the sources.")
     minutes = options.minutes_for(share)
     found = translate_within(minutes, str(options.teacher), languages, sources, beams=TEACHER_BEAMS)
-    logger.info(f"The teacher translated {len(found):,} of {count:,} sources.")
+    headline.info(f"The teacher translated {len(found):,} of {count:,} sources.")
     return found
 
 
@@ -210,11 +211,11 @@ def teacher_loss(
     elif config.max_position_embeddings < min(first.limit + SPARE_POSITIONS, student.max_position_embeddings):
         obstacle = "takes fewer tokens than `max_length`"
     else:
-        logger.info("The model also learns the teacher's distribution over each token.")
+        headline.info("The model also learns the teacher's distribution over each token.")
         size = config.decoder_vocab_size or max(known.values()) + 1
         unknown = config.pad_token_id if tokenizer.unk_token_id is None else tokenizer.unk_token_id
         return Distillation(teacher.to(args.device), tokens=size, unknown=unknown)
-    logger.info(f"The teacher {obstacle}, so the model learns only from its translations.")
+    headline.info(f"The teacher {obstacle}, so the model learns only from its translations.")
     return None
 
 
@@ -248,7 +249,7 @@ def back_translate(
     backwards = corpora.train[0].languages[::-1] if corpora.translating else NO_LANGUAGES
     started, main = time.monotonic(), PartialState().is_main_process
     reverse = reverse_options(options, corpora, backwards)
-    logger.info("Training a model in the reverse direction, for back-translation.")
+    headline.info("Training a model in the reverse direction, for back-translation.")
     try:
         with only_errors():
             train(reverse, started)
@@ -264,7 +265,7 @@ def back_translate(
             shutil.rmtree(reverse.output, ignore_errors=True)
 
     if next(lines, None) is None:
-        logger.info(f"Back-translated {len(translated):,} lines.")
+        headline.info(f"Back-translated {len(translated):,} lines.")
     else:
         logger.warning(
             f"There was time to back-translate only the first {len(translated):,} lines; "
@@ -294,7 +295,7 @@ def reverse_options(options: Options, corpora: Corpora, backwards: Languages) ->
         target_lang=target,
         encoding="utf-8",
         minutes=options.minutes_for(REVERSE_SHARE),
-        metric="chrf",
+        tune_decoding=False,
         retain=0.0 if options.base else None,
         decoder_layers=None if options.base else options.decoder_layers,
         clean=False,

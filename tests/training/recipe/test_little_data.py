@@ -209,11 +209,13 @@ def test_healing_a_cut_decoder_changes_nothing_else(files, tmp_path):
 
 @pytest.mark.heavy
 def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_path, capsys):
-    command = [*files.command, "--valid", DEMO / "unseen.tsv", "--from", "starter-tatoeba"]
+    others = write_lines(tmp_path / "others.tsv", map("\t".join, OTHERS))
+    command = ["train", files.train, "--valid", DEMO / "valid.tsv", "--valid", others, *QUICK]
+    command += ["--from", "starter-tatoeba"]
     command += ["--max-steps", 1, "--batch-tokens", 64]
     assert run(*command, "--output", tmp_path / "default") == 0
     report = capsys.readouterr().err
-    assert all(f"{name}.tsv: " in report.partition("Validation BLEU was")[2] for name in ("valid", "unseen"))
+    assert all(f"{name}.tsv: chrF" in report.partition("Kept step")[2] for name in ("valid", "others"))
     rate = json.loads((tmp_path / "default" / "settings.json").read_text())["plan"]["learning_rate"]
     assert run(*command, "--retain", 0, "--learning-rate", rate, "--output", tmp_path / "plain") == 0
 

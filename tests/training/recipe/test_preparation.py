@@ -174,3 +174,45 @@ def test_a_large_validation_set_is_thinned_with_its_ids(prepare, tokenizer, monk
             == texts(rows, tokenizer)
             == numbered(30, "b")[::step]
         )
+
+
+def read_folder(folder, tmp_path, **flags):
+    options = Options(corpora=[folder], output=folder / "model", **flags)
+    (scratch := tmp_path / f"run-{len(flags)}").mkdir()
+    found = prepare_corpora(options, [EN_FR], Cache(scratch, enabled=False))
+    names = [[os.path.relpath(pairs.name, folder) for pairs in part] for part in (found.train, found.valid)]
+    return *names, found.origins
+
+
+def test_a_folder_stands_for_its_corpora_but_not_for_its_test_sets(tmp_path, caplog):
+    files = {
+        "news.en": "One",
+        "news.fr": "Un",
+        "greatest_en.txt": "Two",
+        "greatest_fr.txt": "Deux",
+        "app/fr.po": 'msgid ""\nmsgstr "Language: fr\\n"\n\nmsgid "Dog"\nmsgstr "Chien"',
+        "app/de.po": 'msgid ""\nmsgstr "Language: de\\n"\n\nmsgid "Dog"\nmsgstr "Hund"',
+        "dev.tsv": "Three\tTrois",
+        "test/a.tsv": "Four\tQuatre",
+        "newstest2014.tsv": "Five\tCinq",
+        "README.md": "Read me",
+        ".hidden.tsv": "Six\tSix",
+        "model/log.jsonl": '{"step": 1}',
+    }
+    for name, text in files.items():
+        (file := tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{text}\n")
+    with caplog.at_level(logging.INFO, "crossdec"):
+        found = read_folder(tmp_path / "data", tmp_path)
+    assert found == (["app/fr.po", "greatest", "news"], ["dev.tsv"], [0, 0, 0])
+    left_out = " ".join(message for message in caplog.messages if message.startswith("Leaving out"))
+    assert all(name in left_out for name in ("de.po", "test/a.tsv", "newstest2014.tsv", "README.md"))
+    assert read_folder(tmp_path / "data", tmp_path, valid=tmp_path / "data/test")[1] == ["test/a.tsv"]
+
+
+@pytest.mark.parametrize("name", ["notes.md", "valid.tsv", "test.tsv"])
+def test_a_folder_with_nothing_to_train_on_is_refused(name, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data" / name).write_text("One\tUn\n")
+    with pytest.raises(CrossDecError, match="holds no corpus to train on"):
+        read_folder(tmp_path / "data", tmp_path)

@@ -120,9 +120,12 @@ def test_a_time_budget_ends_the_run_and_reports(tmp_path, capsys):
     output = capsys.readouterr()
     assert output.out == ""
     assert "Writing model shards" not in output.err
-    assert all(
-        words in output.err for words in ("held out 43 pairs", "Plan: 1+1 layers", "tokens/s", "BLEU", "→")
-    )
+    assert all(words in output.err for words in ("validating on 43", "1+1 layers", "tokens/s", "chrF", "→"))
+    assert len(output.err.splitlines()) <= 12
+    details = (tmp_path / "training-log.txt").read_text("utf-8")
+    for words in ("held out 43 pairs", "Plan: 1+1 layers", "Validation en-fr"):
+        assert words in details
+        assert words not in output.err
     assert results(tmp_path)["finished"]
 
 
@@ -234,7 +237,7 @@ def test_each_corpus_may_hold_some_of_the_pairs_and_a_new_task_forgets_them(tmp_
     assert (model.config.language_token_ids, model.generation_config.forced_bos_token_id) == ({}, None)
 
 
-def test_back_translated_text_mixes_with_real_pairs(trained, tmp_path, capsys):
+def test_back_translated_text_mixes_with_real_pairs(trained, tmp_path):
     """The en→fr model is the reverse model for a run from French to English."""
     english = tmp_path / "synthetic.en"
     english.write_text("".join(f"{source}\n" for source, _ in demo_pairs("valid")), "utf-8")
@@ -245,8 +248,10 @@ def test_back_translated_text_mixes_with_real_pairs(trained, tmp_path, capsys):
     options = ["--source-lang", "fr", "--target-lang", "en", "--weights", "1,0.5", "--max-steps", 2]
     assert run("train", real, tmp_path / "synthetic", *options, *SMALL, "--output", tmp_path / "model") == 0
     recipe = json.loads((tmp_path / "model/settings.json").read_text())["recipe"]
-    assert recipe["the training data"].startswith(f"{len(demo_pairs()) - 43 + 40} pairs")
-    assert f"{real}: held out 43 pairs" in capsys.readouterr().err
+    assert recipe["the training data"].startswith(f"{len(demo_pairs()) + 40 - 45} pairs")
+    details = (tmp_path / "model/training-log.txt").read_text("utf-8")
+    assert f"{real}: held out 43 pairs" in details
+    assert "synthetic: held out 2 pairs" in details
 
 
 @pytest.fixture
@@ -264,9 +269,9 @@ def test_fine_tuning_adapts_the_model_and_keeps_its_tokenizer(trained, domain, l
     assert run("train", domain, "--from", trained, *lora, *options) == 0
     assert plain_generate(folder, "She sees a black cat") == "Elle voit un chapeau noir"
     assert (folder / "tokenizer.json").read_text() == (trained / "tokenizer.json").read_text()
-    before, after = results(folder)["before"]["eval_bleu"], results(folder)["eval_bleu"]
+    before, after = results(folder)["before"], results(folder)
     report = capsys.readouterr().err
-    assert f"was {before:.2f} before and is {after:.2f} after" in report
+    assert f"BLEU {after['eval_bleu']:.1f}, from {before['eval_chrf']:.1f} and" in report
     assert "worse" not in report
     assert str(trained) not in (folder / "README.md").read_text()
 
