@@ -170,6 +170,9 @@ def test_a_text_agrees_with_itself(text):
         ("Layer_s of %s_copy", "_Calques de %s_copie", False),
         ("50% off, {n, number} left", "50 % de moins, il en reste {n}", False),
         ("%(count)d of $total", "%(count)d sur $somme", True),
+        ("Line %d of “%s”", "“%2$s”の %1$d 行目", False),
+        ("Line %d of “%s”", "“%1$s”の %2$d 行目", True),
+        ("%s of %s", "%1$s sur %1$s", True),
         ("%1 of %2", "%1", True),
         ("$1 of $2", "$1 sur $1", True),
         ("Hello {name}", "Bonjour {nom}", True),
@@ -246,6 +249,12 @@ def files(tmp_path, monkeypatch):
     Path("train.tsv").write_text("\n".join(pairs), "utf-8")
     Path("valid.tsv").write_text("thank you\tJe vous remercie.\n", "utf-8")
     return ["corpus", "train.tsv", *EN_FR, "--encoding", "utf-8"]
+
+
+@pytest.mark.heavy
+def test_a_reviewed_catalogue_has_few_suspect_pairs(data_dir, capsys):
+    assert run("corpus", data_dir / "gimp-en-fr" / "gimp.fr.po", *EN_FR, "--audit") == 0
+    assert len(capsys.readouterr().out.splitlines()) > 0.98 * 5598
 
 
 def test_the_command_splits_a_corpus_into_sound_pairs_and_rejects(files, capsys):

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import product
+from itertools import count, product
 
 import regex
 
@@ -25,6 +25,7 @@ VARIABLE = re.compile(
     r"|[%$]\d|\$[a-zA-Z_]\w*"  # %1, $1, $name
     r"|\{\s*[\w.$]*(?=\s*[,:}])"  # {name}, and the start of {name, number}
 )
+NUMBERED, UNNUMBERED = re.compile(r"%\d+\$"), re.compile(r"%[-+#\d.]*[a-zA-Z@]")
 SIGN = re.compile(r"""[^\w\s.,:;!?'"()‘’“”„«»…–—-]|_""")  # every tag and every variable has one
 DIGITS = re.compile(r"\d+")
 GROUP_SEPARATOR = re.compile(r"(?<=\d)[ .,'’\xa0\u202f](?=\d{3}(?!\d))")
@@ -54,7 +55,17 @@ def is_copy(source: list[str], target: list[str]) -> bool:
 
 
 def placeholders_differ(source: str, target: str) -> bool:
-    return _placeholders(source) != _placeholders(target)
+    """Whether the tags or the variables differ. A translation may number printf's to reorder them."""
+    ours, theirs = _placeholders(source), _placeholders(target)
+    if any(map(NUMBERED.match, ours + theirs)):
+        ours, theirs = _numbered(ours), _numbered(theirs)
+    return sorted(ours) != sorted(theirs)
+
+
+def _numbered(placeholders: list[str]) -> list[str]:
+    """Return the placeholders with `%s` and `%d` written as `%1$s` and `%2$d`."""
+    numbers = count(1)
+    return [f"%{next(numbers)}${each[1:]}" if UNNUMBERED.fullmatch(each) else each for each in placeholders]
 
 
 def _placeholders(text: str) -> list[str]:
@@ -67,7 +78,7 @@ def _placeholders(text: str) -> list[str]:
             found.append(f"<{span.name}>")
         elif "://" not in span.text:  # where %20 is no variable
             found += VARIABLE.findall(span.text)
-    return sorted(found)
+    return found
 
 
 def numbers_differ(source: str, target: str) -> bool:
