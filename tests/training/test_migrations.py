@@ -76,7 +76,7 @@ def test_a_run_of_the_second_format_goes_on_validating_on_its_first_corpus_by_bl
         )
         crossdec.train(corpora, output=folder, max_steps=4, **RUN)
     settings = json.loads((folder / "settings.json").read_text()) | {"format_version": 2}
-    for name in ("metric", "valid_from_all", "new_vocabulary"):
+    for name in ("metric", "valid_from_all", "new_vocabulary", "adapting"):
         del settings["plan"][name]
     (folder / "settings.json").write_text(json.dumps(settings))
 

@@ -32,7 +32,7 @@ from crossdec.training.checkpoint import latest_checkpoint
 from crossdec.training.recipe.corpora import NO_LANGUAGES
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import MANY_EPOCHS, Hardware, Plan, number_format, retention_slowdown
+from crossdec.training.recipe.plan import MANY_EPOCHS, Hardware, Plan, number_format, slowdown
 from crossdec.training.recipe.report import advise, headline, report_scores
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.translation.metrics import TranslationMetrics
@@ -237,8 +237,8 @@ def fit(
         logger.info("Before fine-tuning:")
         before = trainer.evaluate()
         head_start.pause = before["eval_runtime"]
-        if args.retain and options.retain is None and before["eval_chrf"] < UNTRAINED_CHRF:
-            args.learning_rate /= retention_slowdown(options, args.retain, muon=bool(args.muon))
+        if (plan.adapting or plan.retain) and not options.retain and before["eval_chrf"] < UNTRAINED_CHRF:
+            args.learning_rate /= slowdown(options, plan)
             args.retain = 0.0
             headline.info(
                 "The model does not translate this text yet, so nothing is retained and the rate is %.2g.",

@@ -74,6 +74,7 @@ ENOUGH_UPDATES = 5000  # a larger batch is taken only if it leaves this many
 BYTES_PER_WEIGHT = 16  # with its gradient and the optimizer's state
 
 RETAIN = 0.5  # the original's share of the weights, after fine-tuning for a new domain
+ADAPTING_RATE = 1 / 3  # of the rate from scratch: the most for a new domain, however little is retained
 
 # A short run from scratch needs all its steps to learn to translate. So augmentation grows from nothing to
 # its full shares between these numbers of trained tokens, but for the kinds that ordinary input depends on.
@@ -132,6 +133,7 @@ class Plan:
     consistency_after: float | None = None
     stages: list[Stage] = field(default_factory=list)
     add_characters: bool = False
+    adapting: bool = False  # whether a model that has the directions learns a new domain
     retain: float = 0.0  # the original's share of the finished weights
     only_decoder: bool = False  # whether the encoder and the embeddings are frozen
     new_vocabulary: bool = False  # under a trained model's layers
@@ -174,12 +176,14 @@ def number_format(options: Options, shape: Shape, hardware: Hardware) -> str:
     return options.dtype or ("bfloat16" if hardware.bfloat16 and repays else "float32")
 
 
-def retention_slowdown(options: Options, retain: float, *, muon: bool) -> float:
-    """Returns the factor by which retention lowers the planned rate, since smaller steps forget less.
+def slowdown(options: Options, plan: Plan) -> float:
+    """Returns the factor by which fine-tuning lowers the planned rate, since smaller steps forget less.
 
     Muon's planned rate is that from scratch. AdamW's is a rate for fine-tuning already.
     """
-    return (1 - retain) ** 2 if muon and not options.learning_rate else 1.0
+    if options.learning_rate or not plan.muon:
+        return 1.0
+    return min((1 - plan.retain) ** 2, ADAPTING_RATE if plan.adapting else 1.0)
 
 
 @dataclass(frozen=True)
@@ -242,11 +246,10 @@ class Planner:
         options, plan = self.options, self.for_shape(Shape.of(base), base.vocab_size)
         adapting = knows_directions and not options.decoder_layers and self.corpus_tokens < LARGE_CORPUS
         healing = knows_directions and bool(options.decoder_layers) and not options.extend_vocabulary
-        retain = given(options.retain, RETAIN if adapting else 0.0)
+        plan = replace(plan, adapting=adapting, retain=given(options.retain, RETAIN if adapting else 0.0))
         return replace(
             plan,
-            retain=retain,
-            learning_rate=plan.learning_rate * retention_slowdown(options, retain, muon=plan.muon),
+            learning_rate=plan.learning_rate * slowdown(options, plan),
             only_decoder=healing,
             add_characters=not (options.lora or healing),  # frozen embeddings could not learn them
         )

@@ -230,7 +230,11 @@ def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path, trai
     assert run(*files.command, "--from", files.random, "--max-steps", 1, "--output", tmp_path) == 0
     assert json.loads((tmp_path / "settings.json").read_text())["plan"]["retain"] == RETAIN
     assert json.loads((tmp_path / "train_results.json").read_text())["retain"] == 0
-    assert trainers[0].args.learning_rate == 0.005  # as from scratch
+    plain = ["--retain", 0, "--max-steps", 1, "--output", tmp_path / "plain"]
+    assert run(*files.command, "--from", files.random, *plain) == 0
+    assert [trainer.args.learning_rate for trainer in trainers] == pytest.approx(
+        [0.005] * 2
+    )  # as from scratch
 
 
 @pytest.mark.heavy
@@ -244,7 +248,8 @@ def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path, trai
             "only the decoder",
         ),
         ([], "Muon at 0.0013", "only the decoder"),
-        (["--retain", 0], "Muon at 0.005", "retaining"),
+        (["--retain", 0], "Muon at 0.0017", "retaining"),
+        (["--source-lang", "fr", "--target-lang", "en", "--retain", 0], "Muon at 0.005", "retaining"),
         (["--decoder-layers", 1], "only the decoder", "retaining"),
         (["--decoder-layers", 1, "--target-lang", "de"], "3+1 layers", "only the decoder"),
     ],
