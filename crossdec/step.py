@@ -147,7 +147,7 @@ class StepDecoding:
                 else:
                     x = normalize(sublayer(x, layer, index).add_(x))
         self.position += 1
-        x = weights.last_norm(x)
+        self.states = x = weights.last_norm(x)
         return weights.lm_head(x if weights.output_scale == 1 else x * weights.output_scale)
 
     def self_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:

@@ -36,5 +36,5 @@ def run(args: argparse.Namespace) -> None:
             (model or "The model", shared.open_translator(args, Processes(), model=model))
             for model in args.model or [None]
         ]
-        one_way = bool(args.source_lang or args.target_lang or args.glossary)
+        one_way = bool(args.source_lang or args.target_lang or args.glossary or args.memory)
         serve(Service(models, beams=SearchOptions.from_flags(args).beams, one_way=one_way), api_key, listener)

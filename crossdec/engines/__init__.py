@@ -6,7 +6,7 @@ An engine has `search`, `score` and `attention`, each for one batch, and several
 
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from crossdec.engines.workers import Workers
 
@@ -22,6 +22,15 @@ class Hypothesis:
 
     ids: list[int]  # the text's tokens: no start token, language tag or <eos>
     score: float  # log-probability over length**length_penalty, as in transformers' beam search
+
+
+class Example(NamedTuple):
+    """A translated sentence that a source is decoded with."""
+
+    source: tuple[int, ...]
+    labels: tuple[int, ...]  # all that the decoder writes, down to <eos>
+    similarity: float  # of the two sources, from 0 to 1
+    may_be_kept: bool = True  # whether what the model makes of it may go into the cache
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Opened, Rows
 from crossdec.engines.opening import Opener
 from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import ProcessLock, Workers
+
+if TYPE_CHECKING:
+    from crossdec.engines.datastore import Datastore
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +62,12 @@ class LoadedModel:
             budget //= 2  # fewer sentences make a shorter list
         job = partial(self.engine.search, direction=direction, beams=beams, n_best=n_best, **settings)
         return self._workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
+
+    def datastore(self, direction: Direction, probes: Rows) -> "Datastore":
+        """What searches with examples, in torch whichever the engine."""
+        from crossdec.engines.datastore import Datastore
+
+        return Datastore(*self._in_torch(), direction, probes)
 
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
         """The log-probability of each row of labels, without its tag; NaN for a pair that is too long."""

@@ -15,6 +15,7 @@ from transformers import GenerationConfig
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
 from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Rows, led_by
+from crossdec.engines.neighbours import ShowsStates
 from crossdec.engines.workers import batches
 from crossdec.errors import InputError
 from crossdec.generation import id_list, merge_settings, model_obstacle, search_options, setting_obstacle
@@ -102,6 +103,14 @@ class TorchEngine:
         given = len(direction.tag("first_target"))
         return log_mean(scores).masked_fill(~counted, 0)[:, given:].sum(dim=1).tolist()
 
+    @torch.inference_mode()
+    @without_cudnn_attention()
+    def states(self, sources: Rows, labels: Rows, direction: Direction) -> list[Tensor]:
+        """The first model's last state before it writes each label, (len(labels), d_model) for each pair."""
+        inputs, _ = self._padded([[direction.start_token_id, *ids[:-1]] for ids in labels])
+        output = self.model.model(*self._padded(sources), decoder_input_ids=inputs, use_cache=False)
+        return [each[: len(ids)] for each, ids in zip(output.last_hidden_state, labels, strict=True)]
+
     def attention(self, sources: Rows, targets: Rows, direction: Direction, heads: Heads) -> list[np.ndarray]:
         chosen = tuple(zip(*heads, strict=True))
         return [each[chosen].mean(axis=0) for each in self.cross_attention(sources, targets, direction)]
@@ -142,6 +151,7 @@ class TorchEngine:
         n_best: int,
         history: list[Tensor] | None = None,
         allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
+        wrap: Callable[[ShowsStates], Decoding] = lambda decoding: decoding,
         **changes: Any,  # to the generation config
     ) -> Searched:
         """Encode the sources and run the core's search, whose hypotheses keep their tags and <eos>."""
@@ -153,8 +163,7 @@ class TorchEngine:
         forced = int(settings.forced_bos_token_id is not None)
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
         limits = [min(limit + forced, self.positions) for limit in limits]
-        decoding = self._start(sources, allowed, beams)
-        found = search(decoding, prefix, limits, options, history)
+        found = search(wrap(self._start(sources, allowed, beams)), prefix, limits, options, history)
         if any(hypotheses[0].score == -math.inf for hypotheses in found):
             raise InputError(
                 "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "
@@ -166,7 +175,7 @@ class TorchEngine:
         self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **options: Any
     ) -> list[list[Hypothesis]]:
         """As `run`, but within the shortlist if there is one, and giving only the ids of the text."""
-        allowed = self.shortlist.allowed(sources) if self.shortlist else None
+        allowed = self.shortlist.allowed(sources) if self.shortlist and "wrap" not in options else None
         if allowed and options.get("suppress_tokens"):  # a token that is off the list has no number
             options["suppress_tokens"] = sorted({*options["suppress_tokens"]} & {*allowed})
         done = self.run(sources, limits, direction, beams, n_best, allowed=allowed, **options)
@@ -178,10 +187,10 @@ class TorchEngine:
 
         return [list(map(text_of, hypotheses)) for hypotheses in done.found]
 
-    def _start(self, sources: Rows, allowed: list[int] | None, beams: int) -> Decoding:
+    def _start(self, sources: Rows, allowed: list[int] | None, beams: int) -> ShowsStates:
         """Run each model's encoder, and return the decoder before its first step."""
         ids, real = self._padded(sources)
-        decodings: list[Decoding] = []
+        decodings: list[ShowsStates] = []
         for model, step in zip(self.models, self.steps, strict=True):
             source = encode(model, ids, real)
             if step is None:
@@ -255,9 +264,10 @@ class ForwardDecoding:
             decoder_input_ids=tokens[:, None],
             cache=self.cache,
             use_cache=True,
+            output_hidden_states=True,
             return_dict=True,
         )
-        self.cache = output.cache
+        self.cache, self.states = output.cache, output.decoder_hidden_states[-1][:, -1].to(tokens.device)
         return output.logits[:, -1].to(tokens.device)
 
     def select(self, parents: list[int]) -> None:
@@ -268,8 +278,12 @@ class ForwardDecoding:
 class Ensemble:
     """Several decodings as one, which averages their probabilities. They must share a target vocabulary."""
 
-    def __init__(self, members: Sequence[Decoding]) -> None:
+    def __init__(self, members: Sequence[ShowsStates]) -> None:
         self.members = members
+
+    @property
+    def states(self) -> Tensor:
+        return self.members[0].states
 
     def step(self, tokens: Tensor) -> Tensor:
         return log_mean([member.step(tokens).float().log_softmax(dim=-1) for member in self.members])

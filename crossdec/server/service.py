@@ -5,10 +5,10 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -103,9 +103,16 @@ def _size(texts: Texts) -> int:
     return sum(len(str(text)) + 1 for text in texts)
 
 
-@lru_cache(MAX_OPEN)  # so that equal searches are one object, and can share a batch
-def _search(translator: Translator, n: int, beams: int, align: bool) -> Work:
-    return lambda texts: translator.n_best(texts, n, beams=max(beams, n), align=align)
+class Search(NamedTuple):
+    """The work of translating. Equal searches can share a batch."""
+
+    translator: Translator
+    n: int
+    beams: int
+    align: bool
+
+    def __call__(self, texts: Texts) -> list[list[Translation]]:
+        return self.translator.n_best(texts, self.n, beams=max(self.beams, self.n), align=self.align)
 
 
 @dataclass(frozen=True)
@@ -117,8 +124,12 @@ class QueuedTranslator:
     batcher: Batcher
     language_tags: tuple[str, str]
 
+    def with_memory(self, sources: Texts, targets: Texts) -> "QueuedTranslator":
+        """Return it with a file's own translations, which serve no other request and stay off the disk."""
+        return replace(self, translator=self.translator.with_memory(sources, targets, cache=False))
+
     def n_best(self, texts: Texts, n: int, *, align: bool) -> list[list[Translation]]:
-        return self.batcher.run(_search(self.translator, n, self.beams, align), texts)
+        return self.batcher.run(Search(self.translator, n, self.beams, align), texts)
 
     def details(self, texts: Texts, *, align: bool = False) -> list[Translation]:
         return [best for (best,) in self.n_best(texts, 1, align=align)]

@@ -115,6 +115,19 @@ def take_accelerator(label: Segment, patterns: Patterns = ()) -> tuple[Segment, 
     return label, None
 
 
+def without_marker(translation: str, accelerator: Accelerator | None) -> tuple[str, str]:
+    """Return a label's translation without the marker that its source has, and the key that it marked."""
+    if accelerator is None:
+        return translation, ""
+    marker = re.escape(accelerator.marker)
+    found = re.search(rf" ?\({marker}(\w)\)|{marker}(?=(\w)(?!\w*;))", translation)
+    return (
+        (translation[: found.start()] + translation[found.end() :], found[1] or found[2])
+        if found
+        else (translation, "")
+    )
+
+
 def place_accelerator(translation: Segment, accelerator: Accelerator) -> tuple[int, str]:
     """Return the offset and the marker to insert. The key is kept if the translation has its letter."""
     prose = _prose(translation.text)

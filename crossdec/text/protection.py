@@ -160,9 +160,9 @@ MERGES = [
     rf"(?P<WORD>{OPEN}{WORD}{CLOSE})|(?P<SYMBOL>{OPEN}{SYMBOL}?{CLOSE})",
     rf"(?P<WORD>{WORD}(?:[x\-:,{SYMBOL}]?{WORD})++|\b[a-z]{WORD}|{WORD}[a-z]{{1,3}}\b)",  # v{n}, {width}px
     rf"""(?<=["“«„] ?)(?P<WORD>{SYMBOL})(?= ?["”»“])""",  # a sign that the sentence speaks of
-    # Single quotes may be an escape, as in '{'. In brackets, a placeholder has no part in the grammar.
-    rf"(?P<WORD>(?<![\w'])'++{SPANS}'++(?!\w))|(?P<SYMBOL>\({SPANS}\)|\[{SPANS}\])",
+    rf"(?P<SYMBOL>\({SPANS}\)|\[{SPANS}\])",  # in brackets, a placeholder has no part in the grammar
 ]
+ESCAPED = rf"(?P<WORD>(?<![\w'])'++{SPANS}'++(?!\w))"  # around ICU's syntax, single quotes are an escape
 
 # Compiles a pattern when it is first needed, since a plain sentence needs few of them.
 _compiled = cache(partial(regex.compile, flags=regex.V1))
@@ -202,7 +202,11 @@ def hide_non_prose(segment: Segment, glossary: "Glossary | None" = None, languag
 
 def merge_spans(segment: Segment) -> Segment:
     """Make one span of those that have nothing to translate between them. This is the last step."""
-    return _hide_matches(segment, MERGES) if segment.spans else segment
+    if not segment.spans:
+        return segment
+    segment = _hide_matches(segment, MERGES)
+    quoted = _matches(ESCAPED, segment)
+    return segment.hide(one for one in quoted if re.search("[{}#<]|''", str(segment.cut(one[:2])[1])))
 
 
 def is_link(span: Span) -> bool:

@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from random import Random
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import regex
@@ -12,17 +15,29 @@ import regex
 from crossdec.direction import Direction
 from crossdec.engines import Hypothesis, Rows
 from crossdec.engines.loaded_model import LoadedModel
-from crossdec.text.form import LETTER, LETTERS, WIDE_CHARACTER, WORD_CHARACTER, in_form_of
+from crossdec.text.form import LETTER, LETTERS, WIDE_CHARACTER, WORD_CHARACTER, Case, in_form_of
 from crossdec.text.languages import base_language
-from crossdec.text.numbers import CODE, NUMBER
+from crossdec.text.numbers import CODE, NUMBER, hide_literals
 from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention
 from crossdec.translation.checks import Fault
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.placement import place
-from crossdec.translation.prompt import Draft, Mark, Prompt, Settings, choose_marks, read_draft
+from crossdec.translation.prompt import (
+    Draft,
+    Mark,
+    Prompt,
+    Recalled,
+    choose_marks,
+    make_prompt,
+    read_draft,
+    wording,
+)
 from crossdec.translation.vocabulary import BROKEN, Codec, Vocabulary
+
+if TYPE_CHECKING:
+    from crossdec.engines.datastore import Datastore
 
 Hypotheses = list[Hypothesis]
 
@@ -30,6 +45,7 @@ GROWTH, SLACK = 3, 5  # a translation has at most GROWTH * its source's tokens +
 MAX_SENTENCE = 512  # tokens; relative positions allow more than a model was trained on
 LONGEST_TOKEN = 16  # characters, on average; a text that is far too long need not be tokenized to tell
 TOKENS_PER_SPAN = 6  # at most, for a stand-in and its spaces
+PROBES, PROBE_LENGTH, PROBE_WORDS = 64, 8, 500
 
 LOOP = re.compile(r"(.{1,24}?)\1{2,}", re.DOTALL)  # over token ids, one character each
 MIN_RATIO, MAX_RATIO, LENGTH_SLACK = 0.5, 2.5, 4  # of a translation's tokens to its source's, give or take
@@ -124,10 +140,18 @@ class Searcher:
         """Choose this model's marks for the sentence's spans, and for the literals that it has `lost`."""
         return choose_marks(sentence, self.model.config.placeholder_token_ids, self.languages[0], lost=lost)
 
+    def with_literals(self, part: Segment) -> Segment:
+        """Return it with the last of its spans: numbers, codes and what this model cannot read."""
+        return self.vocabulary.hide_unknown(hide_literals(part, self.locales))
+
+    def prompt(self, sentence: Segment) -> Prompt:
+        """Return the prompt of a sentence's first attempt."""
+        return make_prompt(sentence, self.marks(sentence), self.vocabulary.cost)
+
     def attempts(self, prompts: list[Prompt], options: SearchOptions) -> list[Attempt]:
         """Return each prompt's least faulty attempt. The earlier hypothesis wins a tie."""
         sources = self.codec.encode([(prompt.text, prompt.placeholders) for prompt in prompts])
-        found = self.search(sources, [prompt.settings for prompt in prompts], options)
+        found = self.search(sources, prompts, options)
         best = []
         for prompt, source, hypotheses in zip(prompts, sources, found, strict=True):
             # Only the first few are checked, so that asking for alternatives does not change the translation.
@@ -137,21 +161,36 @@ class Searcher:
             best[-1].others = hypotheses[attempts.index(best[-1]) + 1 :]
         return best
 
-    def search(self, sources: Rows, settings: list[Settings], options: SearchOptions) -> list[Hypotheses]:
-        """Return each source's hypotheses, best first. Equal sources are searched once."""
-        keys = list(zip(settings, map(tuple, sources), strict=True))
-        found: dict[tuple[Settings, tuple[int, ...]], Hypotheses] = {}
-        for own in dict.fromkeys(settings):
-            rows = [list(source) for wanted, source in dict.fromkeys(keys) if wanted == own]
+    def search(self, sources: Rows, prompts: list[Prompt], options: SearchOptions) -> list[Hypotheses]:
+        """Return each source's hypotheses, best first. Equal searches are made once."""
+        keys = [(one.settings, one.examples, tuple(ids)) for one, ids in zip(prompts, sources, strict=True)]
+        groups = defaultdict(list)
+        for key in dict.fromkeys(keys):
+            groups[key[0], bool(key[1])].append(key)
+        found = {}
+        for (own, has_examples), group in groups.items():
+            rows = [list(source) for *_, source in group]
             keywords: dict[str, Any] = {"beams": options.beams, "n_best": max(own.checked, options.n_best)}
             if own.no_repeat:
                 keywords["no_repeat_ngram_size"] = own.no_repeat
             if own.banned:
                 keywords["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
             limits = list(map(self.limit, rows))
-            searched = self.model.search(rows, limits, self.direction, **keywords)
-            found |= {(own, tuple(row)): hypotheses for row, hypotheses in zip(rows, searched, strict=True)}
+            if has_examples:
+                searched = self._datastore.search(rows, limits, [key[1] for key in group], **keywords)
+            else:
+                searched = self.model.search(rows, limits, self.direction, **keywords)
+            found |= dict(zip(group, searched, strict=True))
         return [found[key] for key in keys]
+
+    @cached_property
+    def _datastore(self) -> "Datastore":
+        """What searches with examples. It probes the model with strings of common words."""
+        words, draw = self.vocabulary.common_words(PROBE_WORDS) or range(len(self.codec.tokenizer)), Random(0)
+        probes = [draw.choices(words, k=min(PROBE_LENGTH, self.longest // 2)) for _ in range(PROBES)]
+        return self.model.datastore(
+            self.direction, [self.codec.prefix + ids + self.codec.suffix for ids in probes]
+        )
 
     def limit(self, source: list[int]) -> int:
         """Return the most tokens that the model may write for a source."""
@@ -185,6 +224,8 @@ class Searcher:
             return attempt
 
         faults = attempt.answer_faults = [*_span_faults(attempt), *self._copy_faults(prompt, draft.text)]
+        if prompt.recalled:
+            faults += _borrowings(prompt.recalled, wording(prompt.text), wording(text))
         if target != hypothesis.ids:
             faults.append(checks.LOOPED)
         elif len(target) >= limit:
@@ -202,7 +243,7 @@ class Searcher:
         self.finish(attempt, None)
         return attempt
 
-    def unchecked_attempt(self, text: Segment, source: list[int], hypothesis: Hypothesis) -> Attempt:
+    def unchecked_attempt(self, prompt: Prompt, source: list[int], hypothesis: Hypothesis) -> Attempt:
         """Read a text2text model's output as one line. Its only faults are a cut and unknown characters."""
         output = Segment(CONTROL.sub(" ", self.codec.text(hypothesis.ids)).strip())
         is_found = {
@@ -211,13 +252,16 @@ class Searcher:
             checks.UNWRITABLE: self.codec.unknown in hypothesis.ids,
         }
         faults = [fault for fault in is_found if is_found[fault]]
-        return Attempt(Prompt(text, text.text), source, hypothesis, Draft([]), output, faults)
+        return Attempt(prompt, source, hypothesis, Draft([]), output, faults)
 
     def finish(self, attempt: Attempt, attention: Attention | None) -> None:
         """Give an attempt its spans and its source's form, and check the result."""
         prompt, sentence = attempt.prompt, attempt.prompt.sentence
         placed = place(prompt, attempt.draft, attention)
-        text = in_form_of(sentence.text, placed.text, prompt.case, self.vocabulary.cost)
+        # Title Case is English, and a memory's examples show what the target's capitals should be.
+        case = Case.PLAIN if prompt.recalled and prompt.case is not Case.CAPITALS else prompt.case
+        text = in_form_of(sentence.text, placed.text, case, self.vocabulary.cost)
+        text = prompt.recalled.typography.apply(text) if prompt.recalled else text
         attempt.finished = Segment(text, placed.spans)
 
         # The check is shown a glossary's terms on both sides, since they are as the user wants them.
@@ -285,6 +329,12 @@ class Searcher:
                 best = letters[np.argmax(self.model.score([source] * len(targets), targets, self.direction))]
             text, is_spelled = before + rare.get(best, best) + after, is_spelled and best in (*rare, "oe")
         return text, is_spelled
+
+
+def _borrowings(recalled: Recalled, read: str, written: str) -> list[Fault]:
+    """Find that the answer is an example's translation, though no example has it for these words."""
+    sources = [source for source, target in recalled.wordings if target == written]
+    return [checks.BORROWED.of(sources[0])] if sources and read not in sources else []
 
 
 def _span_faults(attempt: Attempt) -> Iterator[Fault]:

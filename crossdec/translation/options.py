@@ -41,6 +41,12 @@ class TranslatorOptions(EngineOptions, LanguageOptions):
     glossary: Mapping[str, str] | str | None = option(
         None, terms, "terms and their translations, read as a corpus", metavar="FILE", once=True
     )
+    memory: list[str] | None = option(
+        None,
+        AnyNumber(text),
+        "reviewed translations to reuse and to follow; may be repeated",
+        metavar="CORPUS",
+    )
     protect: list[re.Pattern[str]] | None = option(
         None, AnyNumber(pattern), "keep what this matches as it is; may be repeated", metavar="REGEX"
     )

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import regex
 
+from crossdec.engines import Example
 from crossdec.text import numbers
 from crossdec.text.form import (
     ATOM,
@@ -27,6 +28,8 @@ from crossdec.text.form import (
 )
 from crossdec.text.protection import TERM
 from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
+from crossdec.text.typography import Typography
+from crossdec.translation.results import Match
 
 Mark = int | str  # a placeholder's id, or a stand-in
 
@@ -43,6 +46,7 @@ BLANK = re.compile(r"(?:[^\S\xa0\u202f]|[\0-\x1f\x7f-\x9f\ufdd0-\ufdef])+")
 QUOTATION_MARK = r'["“”„]|«\s?|\s?»'  # what a model may write for `&quot;`
 # What a program would act on. The source's own syntax is hidden, so the model can only have invented it.
 SYNTAX = r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|(?![°\ufffd])\p{So}"
+WORDS = regex.compile(rf"[\w{HOLE}]+")
 TAKEN = "\0"
 
 
@@ -52,6 +56,20 @@ class Settings(NamedTuple):
     checked: int = 1  # how many of its hypotheses are checked
     banned: str = ""  # characters that it may not write
     no_repeat: int = 0  # the length of the n-grams that it may not repeat
+
+
+class Recalled(NamedTuple):
+    """What a translation memory gives to a sentence."""
+
+    examples: tuple[Example, ...]
+    wordings: tuple[tuple[str, str], ...]  # of each example's source and target
+    typography: Typography
+    match: Match  # the closest pair
+
+
+def wording(text: str) -> str:
+    """Return the words of a prompt or an answer, without their case and punctuation."""
+    return " ".join(WORDS.findall(text.casefold()))
 
 
 @dataclass(frozen=True)
@@ -64,6 +82,11 @@ class Prompt:
     case: Case = Case.PLAIN  # that the sentence had
     stop: str = ""  # the full stop that was added, if any
     settings: Settings = field(default_factory=Settings)
+    recalled: Recalled | None = None  # if a translation memory has anything like the sentence
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        return self.recalled.examples if self.recalled else ()
 
     @property
     def placeholders(self) -> list[int]:
@@ -132,9 +155,16 @@ def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_s
     """Write the sentence in plain typography and case, with its marks and a final full stop."""
     words, case = plain_case(spelled_out(sentence.text), cost)
     prompt = Prompt(sentence, "", marks, case)
-    text, *rest = words.split(HOLE)
+    text = with_readings(Segment(words, sentence.spans), prompt)
+    stop = missing_stop(text) if add_stop else ""
+    return replace(prompt, text=text + stop, stop=stop)
+
+
+def with_readings(sentence: Segment, prompt: Prompt) -> str:
+    """Return a sentence or its translation with what the prompt has for each span, between single spaces."""
+    text, *rest = sentence.text.split(HOLE)
     for span, after in zip(sentence.spans, rest, strict=True):
-        reading = prompt.reading(span)
+        reading, marks = prompt.reading(span), prompt.marks
         meets_literal = span in marks and sentence.shape.startswith(Kind.LITERAL, sentence.holes[span] + 1)
         space = " " if SPACED_WORD.match(after) or meets_literal else ""
         if span in marks or span.name == TERM or (span.kind is Kind.SYMBOL and reading.isalpha()):
@@ -144,9 +174,7 @@ def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_s
         elif not span.is_tag:
             text = text.rstrip() + space
         text += after
-    text = " ".join(text.split())
-    stop = missing_stop(text) if add_stop else ""
-    return replace(prompt, text=text + stop, stop=stop)
+    return " ".join(text.split())
 
 
 @dataclass

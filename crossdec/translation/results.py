@@ -1,7 +1,7 @@
 """What a `Translator` returns."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from crossdec.text.segment import Piece, Segment, outputs
@@ -59,6 +59,12 @@ def translation_of(pieces: Iterable[Piece], **fields: Any) -> SegmentTranslation
     return SegmentTranslation(str(segment), segment=segment, **fields)
 
 
+def with_pieces(result: SegmentTranslation, pieces: Iterable[Piece], **changes: Any) -> SegmentTranslation:
+    """Return the result with another text, and these other changes."""
+    segment = Segment.of(outputs(pieces))
+    return replace(result, text=str(segment), segment=segment, **changes)
+
+
 def joined(sources: Iterable[Segment | str], parts: list[SegmentTranslation]) -> SegmentTranslation:
     """Join the translations of consecutive sources into one."""
     if len(parts) == 1:
@@ -70,12 +76,19 @@ def joined(sources: Iterable[Segment | str], parts: list[SegmentTranslation]) ->
         read, written = read + len(str(source)), written + len(part.text)
     pieces = (piece for part in parts for piece in part.segment)
     warnings = [warning for part in parts for warning in part.warnings]
-    return translation_of(pieces, score=mean_score(parts), alignment=links, warnings=warnings)
+    return translation_of(
+        pieces, score=mean_score(parts), alignment=links, warnings=warnings, match=closest(parts)
+    )
 
 
 def moved(links: list[Link], read: int, written: int) -> list[Link]:
     """Shift links by these offsets in the source and in the target."""
     return [[a + read, b + read, c + written, d + written] for a, b, c, d in links]
+
+
+def closest(parts: Iterable[Translation]) -> Match | None:
+    """Return the closest of their matches."""
+    return max((part.match for part in parts if part.match), key=lambda one: one.similarity, default=None)
 
 
 def mean_score(parts: Iterable[Translation]) -> float:

@@ -13,10 +13,11 @@ from crossdec.translation import checks
 from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.checks import Fault
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.prompt import Mark, Prompt, Settings, choose_marks, make_prompt
+from crossdec.translation.prompt import Mark, Prompt, Settings, choose_marks, make_prompt, wording
 
 Attempts = list[Attempt]
 
+KEEP = 1
 MAX_UNSTOPPED = 40  # characters; a longer text without a full stop is seldom a label
 MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
 MAX_WHOLE = 300  # characters; a longer sentence is halved at once
@@ -45,7 +46,35 @@ class History:
         prompt, cost = self.best[0].prompt, self.searcher.vocabulary.cost
         if self.best[0].draft.has_stop or not prompt.stop or len(prompt.text) > MAX_UNSTOPPED:
             return []
-        return [make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False)]
+        return [
+            replace(
+                make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False), recalled=prompt.recalled
+            )
+        ]
+
+    def without_lenders(self) -> list[Prompt]:
+        """Leave out the examples whose translation it borrowed, as "Do not save" may that of "Save"."""
+        prompt, recalled = self.best[0].prompt, self.best[0].prompt.recalled
+        if not (recalled and (lenders := self._details(checks.BORROWED))):
+            return []
+        borrowed = {target for source, target in recalled.wordings if source in lenders}
+        kept = [at for at, (_, target) in enumerate(recalled.wordings) if target not in borrowed]
+        examples = tuple(recalled.examples[at] for at in kept)
+        own = len(wording(prompt.text).split())
+        wordings = tuple(
+            one
+            for one in recalled.wordings
+            if one[1] not in borrowed or (KEEP and len(one[0].split()) < own + KEEP - 1)
+        )
+        return [replace(prompt, recalled=recalled._replace(examples=examples, wordings=wordings))]
+
+    def without_examples(self) -> list[Prompt]:
+        """Leave the model to itself. Only the memory's typography stays."""
+        prompt, recalled = self.best[0].prompt, self.best[0].prompt.recalled
+        has_borrowed = any(fault.is_a(checks.BORROWED) for fault in self.best[0].faults)
+        if not (recalled and (self._is_faulty or has_borrowed)):
+            return []
+        return [replace(prompt, recalled=recalled._replace(examples=(), wordings=()))]
 
     def with_plain_words(self) -> list[Prompt]:
         """Read words that were taken for a name and copied without their capital or quotation marks.
@@ -124,22 +153,24 @@ class History:
             banned.update("" if has_number_words(sentence.text, self.searcher.locales[0]) else string.digits)
         checked = self.beams if len(sentence.text) <= MAX_WIDENED else 1
         no_repeat = NO_REPEAT if self._details(checks.LOOPED) else 0
-        return replace(prompt, settings=Settings(checked, "".join(sorted(banned)), no_repeat))
+        settings = Settings(checked, "".join(sorted(banned)), no_repeat)
+        return replace(prompt, settings=settings, recalled=self.best[0].prompt.recalled)
 
 
 RETRIES: list[Callable[[History], list[Prompt]]] = [
     History.without_added_stop,
+    History.without_lenders,
     History.with_plain_words,
     History.with_marks_for_losses,
     History.with_other_marks,
+    History.without_examples,
     History.without_marks,
     History.in_halves,
 ]
 
 
-def best_attempts(searcher: Searcher, sentences: list[Segment], options: SearchOptions) -> list[Attempts]:
-    """Return the least faulty attempt at each sentence, or one at each of its halves."""
-    first = [make_prompt(one, searcher.marks(one), searcher.vocabulary.cost) for one in sentences]
+def best_attempts(searcher: Searcher, first: list[Prompt], options: SearchOptions) -> list[Attempts]:
+    """Return the least faulty attempt at each prompt's sentence, or one at each of its halves."""
     histories = [History(searcher, options.beams, attempt) for attempt in searcher.attempts(first, options)]
     for retry in RETRIES:
         plans = {one: prompts for one in histories if (prompts := retry(one)) and one.is_new(prompts[0])}

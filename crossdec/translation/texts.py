@@ -9,48 +9,88 @@ from itertools import islice
 from crossdec.errors import InputError
 from crossdec.text import messages
 from crossdec.text.form import LETTER
-from crossdec.text.numbers import hide_literals
 from crossdec.text.protection import MESSAGE, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import Segment, Span
 from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
+from crossdec.text.typography import Typography
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
 from crossdec.translation.attempts import Attempt, Searcher
+from crossdec.translation.memory import Memory, similarity
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.prompt import Settings
-from crossdec.translation.results import Link, SegmentTranslation, joined, mean_score, moved, translation_of
+from crossdec.translation.prompt import Prompt
+from crossdec.translation.recall import Recall
+from crossdec.translation.results import (
+    Link,
+    Match,
+    SegmentTranslation,
+    closest,
+    joined,
+    mean_score,
+    moved,
+    translation_of,
+    with_pieces,
+)
 from crossdec.translation.retries import best_attempts
+from crossdec.translation.risk import with_risk
+from crossdec.translation.stored import stored_translation
 from crossdec.translation.vocabulary import UNKNOWN
 
 Choices = list[SegmentTranslation]  # a translation, and then its alternatives
 Messages = dict[Span, SegmentTranslation]  # the translations of ICU messages
 
+SIGNS_AT_END = re.compile(r"(?<=\S) ?[:;!?]\s*$")
 MAX_NESTING = 8  # of ICU messages
 
 
 @dataclass(frozen=True)
 class TextTranslator:
-    """Translates segments in one direction, with the user's glossary and patterns."""
+    """Translates segments in one direction, with the user's glossary, patterns and memory."""
 
     searcher: Searcher
     glossary: Glossary | None
     patterns: Patterns
+    recall: Recall
+    memory: Memory
 
-    def translate(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
-        """Return each text's translation and alternatives. `depth` counts the ICU messages around it."""
-        if not self.searcher.direction.translates:
-            return _transform(self.searcher, texts, options)
+    def translate(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
+        """Return each text's translation and alternatives. One that the memory has stored has none."""
+        stored = [stored_translation(text, self.memory, self.recall) for text in texts]
+        rest = [text for text, known in zip(texts, stored, strict=True) if not known]
+        decode = self._decode if self.searcher.direction.translates else self._transform
+        decoded = iter(decode(rest, options))
+        results = []
+        for text, known in zip(texts, stored, strict=True):
+            if known:
+                results.append([known])
+            else:
+                choices = next(decoded)
+                match = self._match(text, choices[0])
+                results.append([with_risk(text, replace(one, match=match)) for one in choices])
+        return results
+
+    def _match(self, text: Segment, result: SegmentTranslation) -> Match | None:
+        """Return the closest pair, if the memory had a part in the result."""
+        if result.match is None:
+            return None
+        known = [(result.match.source, result.match.target)]
+        known += [(str(pair.source), pair.target) for pair in self.memory.near(str(text))[:1]]
+        matches = (Match(source, target, similarity(source, str(text))) for source, target in known)
+        return max(matches, key=lambda match: match.similarity)
+
+    def _decode(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
+        """Return the model's translations. `depth` counts the ICU messages around the texts."""
         labels = [messages.take_accelerator(text, self.patterns) for text in texts]
         hidden = [hide_code(source, self.patterns) for source, _ in labels]
         inner = self._translate_messages(hidden, options, depth)
         layouts = [self._lay_out(text, inner, options.split) for text in hidden]
         parts = [part for layout in layouts for part in layout if isinstance(part, Segment)]
-        found = iter(_translate_sentences(self.searcher, parts, options))
+        found = iter(self._translate_sentences(parts, options))
 
         results = []
         for (source, accelerator), text, layout in zip(labels, hidden, layouts, strict=True):
             own = {span.text: inner[span] for span in text.spans if span in inner}
-            choices = [_with_messages(one, source, own) for one in _assemble(layout, found, options.n_best)]
+            choices = [_with_messages(one, source, own) for one in self._assemble(layout, found, options)]
             results.append([_with_accelerator(one, source, accelerator) for one in choices])
         return results
 
@@ -65,7 +105,7 @@ class TextTranslator:
 
         shares_one = partial(is_shared, "one", self.searcher.languages[1])
         parts = {span: messages.message_parts(Segment.of(span.output), shares_one) for span in spans}
-        found = self.translate([part for own in parts.values() for part in own], options, depth + 1)
+        found = self._decode([part for own in parts.values() for part in own], options, depth + 1)
         best = (choices[0] for choices in found)
         return {span: joined(own, list(islice(best, len(own)))) for span, own in parts.items()}
 
@@ -76,25 +116,79 @@ class TextTranslator:
         protected = merge_spans(hide_non_prose(Segment(text.text, tuple(spans)), self.glossary, language))
         return divide(protected, self.searcher.fits, language=language, split=split)
 
+    def _translate_sentences(self, parts: list[Segment], options: SearchOptions) -> list[Choices]:
+        """Translate each part. One without letters is kept, with its numbers in the target's notation."""
+        searcher = self.searcher
+        parts = [searcher.with_literals(part) for part in parts]
+        rows = [row for row, part in enumerate(parts) if LETTER.search(part.text)]
+        prompts = [self.recall.with_examples(searcher.prompt(parts[row]), self.memory) for row in rows]
+        best = dict(zip(rows, best_attempts(searcher, prompts, options), strict=True))
+        halved = {row: halves(parts[row]) for row, own in best.items() if len(own) == 2}
+        if options.n_best > 1:
+            best |= {
+                row: _with_alternatives(searcher, own[0]) for row, own in best.items() if row not in halved
+            }
 
-def _assemble(layout: Sequence[Part], found: Iterator[Choices], n_best: int) -> Choices:
-    """Return a text's translation from the next of `found` for each of its segments.
+        found = _results(searcher, parts, best, options.align)
+        for row, clauses in halved.items():
+            left, right = found[row]
+            found[row] = [joined(clauses, [left, translation_of(clauses[1]), right])]
+        for part, choices in zip(parts, found, strict=True):
+            for choice in choices:
+                choice.warnings.extend(fault.warning(str(part)) for fault in _unreadable_words(part))
+        return found
 
-    Each alternative changes one sentence, and the smallest loss of score comes first.
-    """
-    choices: list[Choices] = []
-    last = ("", "")  # a sentence and its translation
-    for part in layout:
-        if isinstance(part, str):
-            choices.append([translation_of([gap_between(part, *last)])])
-        else:
-            choices.append(next(found))
-            last = (part.text, choices[-1][0].text) if LETTER.search(part.text) else last
-    best = [own[0] for own in choices]
-    changes = [(at, other) for at, own in enumerate(choices) for other in own[1:]]
-    changes.sort(key=lambda change: best[change[0]].score - change[1].score)
-    others = [[*best[:at], other, *best[at + 1 :]] for at, other in changes[: n_best - 1]]
-    return [joined(layout, parts) for parts in (best, *others)]
+    def _transform(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
+        """Return a text2text model's own output for each text, with nothing protected and nothing retried."""
+        searcher = self.searcher
+        layouts = [divide_by_length(text, searcher.fits) for text in texts]
+        parts = [part for layout in layouts for part in layout]
+        rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
+        sources = searcher.codec.sources([parts[row].text for row in rows])
+        prompts = [
+            self.recall.with_examples(Prompt(parts[row], parts[row].text), self.memory) for row in rows
+        ]
+        found = searcher.search(sources, prompts, options)
+        attempts = {
+            row: [searcher.unchecked_attempt(prompt, source, one) for one in hypotheses[: options.n_best]]
+            for row, prompt, source, hypotheses in zip(rows, prompts, sources, found, strict=True)
+        }
+        each = iter(_results(searcher, parts, attempts, options.align))
+        results = [self._assemble(layout, each, options) for layout in layouts]
+        for text, layout, choices in zip(texts, layouts, results, strict=True):
+            if len(layout) > 1 and not text.spans:
+                for choice in choices:
+                    choice.warnings.insert(0, checks.IN_PARTS.warning(text.text))
+        return results
+
+    def _assemble(self, layout: Sequence[Part], found: Iterator[Choices], options: SearchOptions) -> Choices:
+        """Return a text's translation from the next of `found` for each of its segments.
+
+        Each alternative changes one sentence, and the smallest loss of score comes first.
+        """
+        choices: list[Choices] = []
+        last = ("", "")  # a sentence and its translation
+        for part in layout:
+            if isinstance(part, str):
+                choices.append([translation_of([gap_between(part, *last)])])
+            else:
+                choices.append(next(found))
+                last = (part.text, choices[-1][0].text) if LETTER.search(part.text) else last
+        if any(own[0].match for own in choices):  # the colon of "%s: failed" does not go through the model
+            choices = [[_styled(own[0], self.memory.typography), *own[1:]] for own in choices]
+        best = [own[0] for own in choices]
+        changes = [(at, other) for at, own in enumerate(choices) for other in own[1:]]
+        changes.sort(key=lambda change: best[change[0]].score - change[1].score)
+        others = [[*best[:at], other, *best[at + 1 :]] for at, other in changes[: options.n_best - 1]]
+        return [joined(layout, parts) for parts in (best, *others)]
+
+
+def _styled(part: SegmentTranslation, typography: Typography) -> SegmentTranslation:
+    """Give a typography to the signs after the span that a part starts with, as long as it has no words."""
+    if part.score or not (signs := SIGNS_AT_END.search(part.text)):
+        return part
+    before, after = part.segment.cut([max(0, len(part.segment.text) - len(signs[0]))])
+    return with_pieces(part, [*before, typography.apply(f"a{after.text}")[1:]]) if not after.spans else part
 
 
 def _with_messages(
@@ -109,7 +203,9 @@ def _with_messages(
     parts = [whole, *inner.values()]
     warnings = [warning for part in parts for warning in part.warnings]
     safe = messages.without_quoting(whole.segment, source, "{}#<" if inner else "{")
-    return translation_of(safe, score=mean_score(parts), alignment=links, warnings=warnings)
+    return with_pieces(
+        whole, safe, score=mean_score(parts), alignment=links, warnings=warnings, match=closest(parts)
+    )
 
 
 def _with_accelerator(
@@ -126,27 +222,7 @@ def _with_accelerator(
         + [x + len(marker) if x > written else x for x in link[2:]]
         for link in whole.alignment
     ]
-    pieces = [*before, marker, *after]
-    return translation_of(pieces, score=whole.score, alignment=links, warnings=whole.warnings)
-
-
-def _translate_sentences(searcher: Searcher, parts: list[Segment], options: SearchOptions) -> list[Choices]:
-    """Translate each part. One without letters is kept, with its numbers in the target's notation."""
-    parts = [searcher.vocabulary.hide_unknown(hide_literals(part, searcher.locales)) for part in parts]
-    rows = [row for row, part in enumerate(parts) if LETTER.search(part.text)]
-    best = dict(zip(rows, best_attempts(searcher, [parts[row] for row in rows], options), strict=True))
-    halved = {row: halves(parts[row]) for row, own in best.items() if len(own) == 2}
-    if options.n_best > 1:
-        best |= {row: _with_alternatives(searcher, own[0]) for row, own in best.items() if row not in halved}
-
-    found = _results(searcher, parts, best, options.align)
-    for row, clauses in halved.items():
-        left, right = found[row]
-        found[row] = [joined(clauses, [left, translation_of(clauses[1]), right])]
-    for part, choices in zip(parts, found, strict=True):
-        for choice in choices:
-            choice.warnings.extend(fault.warning(str(part)) for fault in _unreadable_words(part))
-    return found
+    return with_pieces(whole, [*before, marker, *after], alignment=links)
 
 
 def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
@@ -174,26 +250,6 @@ def _unreadable_words(sentence: Segment) -> Iterator[checks.Fault]:
                 yield checks.UNREADABLE.of(span.text)
 
 
-def _transform(searcher: Searcher, texts: list[Segment], options: SearchOptions) -> list[Choices]:
-    """Return a text2text model's own output for each text, with nothing protected and nothing retried."""
-    layouts = [divide_by_length(text, searcher.fits) for text in texts]
-    parts = [part for layout in layouts for part in layout]
-    rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
-    sources = searcher.codec.sources([parts[row].text for row in rows])
-    found = searcher.search(sources, [Settings()] * len(rows), options)
-    attempts = {
-        row: [searcher.unchecked_attempt(parts[row], source, one) for one in hypotheses[: options.n_best]]
-        for row, source, hypotheses in zip(rows, sources, found, strict=True)
-    }
-    each = iter(_results(searcher, parts, attempts, options.align))
-    results = [_assemble(layout, each, options.n_best) for layout in layouts]
-    for text, layout, choices in zip(texts, layouts, results, strict=True):
-        if len(layout) > 1 and not text.spans:
-            for choice in choices:
-                choice.warnings.insert(0, checks.IN_PARTS.warning(text.text))
-    return results
-
-
 def _results(
     searcher: Searcher, parts: list[Segment], chosen: dict[int, list[Attempt]], align: bool
 ) -> list[Choices]:
@@ -210,7 +266,8 @@ def _results(
             return replace(_kept(sentence, align), score=score, warnings=warnings)
         pieces = (attempt.draft.written.get(piece, piece) for piece in attempt.finished)
         links = _links(attempt, attention[attempt]) if align else []
-        return translation_of(pieces, score=score, alignment=links, warnings=warnings)
+        match = attempt.prompt.recalled and attempt.prompt.recalled.match
+        return translation_of(pieces, score=score, alignment=links, warnings=warnings, match=match)
 
     return [list(map(result, chosen.get(row, []))) or [_kept(part, align)] for row, part in enumerate(parts)]
 

@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
 from functools import cached_property
 from itertools import accumulate, chain, groupby
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from crossdec.direction import Direction, taught_pairs
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.errors import InputError, InputTypeError
+from crossdec.storage.choice import choose_model
 from crossdec.storage.folder import STARTERS
 from crossdec.text.languages import find_language, language_tag
 from crossdec.text.protection import Glossary
@@ -23,7 +25,9 @@ from crossdec.text.segment import Segment
 from crossdec.translation.alignment import choose_heads
 from crossdec.translation.attempts import Searcher
 from crossdec.translation.checks import excerpt
+from crossdec.translation.memory import Memory
 from crossdec.translation.options import SearchOptions, TranslatorOptions
+from crossdec.translation.recall import Recall
 from crossdec.translation.results import SegmentTranslation, Translation
 from crossdec.translation.texts import Choices, TextTranslator
 
@@ -48,12 +52,14 @@ class Translator:
     """A model that translates text as people write it. Threads and forked processes may share one.
 
     Args:
-        model: a folder, a Hub name, "starter" (the default, for English→French), a loaded model with its
-            `tokenizer`, or a list of those that share a vocabulary, which makes an ensemble.
+        model: a folder, a Hub name, "starter", a loaded model with its `tokenizer`, or a list of those that
+            share a vocabulary, which makes an ensemble. By default it is the best free model for the
+            languages, and without those the starter, for English→French.
         engine: "torch", "ctranslate2", which takes `int8`, or "auto" for the fastest that can run the model.
         source_lang, target_lang: any code or name of a language that the model was taught. By default,
             its first pair. The attributes of the same names hold the model's own codes.
         glossary: terms and their translations, as a mapping or as any file that `load_corpus` reads.
+        memory: one or more corpora of reviewed translations, which are reused and followed.
         protect: one or more regular expressions. What they match comes out as it went in.
         beam_threshold: drop beams this far behind the best, in log-probability. None keeps them all.
         shortlist: consider only the tokens that a batch's words call for. A result then depends on its batch.
@@ -73,6 +79,7 @@ class Translator:
     ) -> None:
         given = TranslatorOptions.from_keywords(options)
         keywords = given.engine_keywords()
+        model = choose_model(model, given.source_lang, given.target_lang)
         self._model = LoadedModel(model, tokenizer=tokenizer, choose_heads=choose_heads, **keywords)
         direction = self._set_languages(given.source_lang, given.target_lang)
         if not direction.translates and (given.glossary, given.protect) != (None, None):
@@ -81,6 +88,7 @@ class Translator:
         self._patterns = given.protect or []
         terms = _glossary_entries(given.glossary, self.source_lang, self.target_lang)
         self._glossary = Glossary(terms) if terms else None
+        self._memory = Memory().including(_stored_pairs(given.memory or [], *self.language_tags))
 
     @property
     def language_pairs(self) -> list[tuple[str, str]]:
@@ -94,8 +102,25 @@ class Translator:
         is_same = (other.source_lang, other.target_lang) == (self.source_lang, self.target_lang)
         if is_same and other.language_tags == self.language_tags:
             return self
-        if self._glossary and not is_same:
-            raise InputError("A glossary is for one direction; make a Translator for the other with its own.")
+        if (self._glossary or self._memory) and not is_same:
+            name = "glossary" if self._glossary else "memory"
+            raise InputError(f"A {name} is for one direction; make a Translator for the other with its own.")
+        return other
+
+    def remember(self, sources: Iterable[str | Segment], targets: Iterable[str | Segment]) -> None:
+        """Add reviewed pairs to the memory. The next call uses them, and prefers them to earlier ones."""
+        self._memory = self.with_memory(sources, targets)._memory
+
+    def with_memory(
+        self, sources: Iterable[str | Segment], targets: Iterable[str | Segment], *, cache: bool = True
+    ) -> "Translator":
+        """Return a translator that shares the loaded model, and also remembers these pairs.
+
+        Without `cache`, nothing that is made of them is written to the disk.
+        """
+        other = copy.copy(self)
+        pairs = ((_segment(source), _segment(target)) for source, target in _pairs(sources, targets))
+        other._texts, other._memory = self._texts, self._memory.including(pairs, cache=cache)
         return other
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
@@ -113,7 +138,7 @@ class Translator:
     def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]: ...
 
     def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]:
-        """Return each one's `text`, `score`, `alignment` and `warnings`. `align=False` skips aligning."""
+        """Return each one's `text`, `score`, `warnings`, `risk` and more. `align=False` skips the `alignment`."""
         chosen = SearchOptions.from_keywords({"align": True} | options)
         return [best for best, *_ in self._run(_checked(texts), chosen)]
 
@@ -141,9 +166,8 @@ class Translator:
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Return each pair's natural log-probability, summed over tokens, or NaN if it is too long."""
-        sources, targets = list(_checked(sources)), list(_checked(targets))
-        if len(sources) != len(targets):
-            raise InputError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
+        pairs = _pairs(sources, targets)
+        sources, targets = [source for source, _ in pairs], [target for _, target in pairs]
         searcher = self._texts.searcher
         ids = searcher.codec.sources(sources), searcher.codec.targets(targets)
         scores = self._model.score(*ids, searcher.direction)
@@ -170,13 +194,15 @@ class Translator:
     def _texts(self) -> TextTranslator:
         direction = Direction(self._model.config, self.source_lang, self.target_lang)
         searcher = Searcher(self._model, direction, self.language_tags)
-        return TextTranslator(searcher, self._glossary, self._patterns)
+        return TextTranslator(
+            searcher, self._glossary, self._patterns, Recall(searcher, self._patterns), Memory()
+        )
 
     def _run(self, texts: Iterable[str | Segment], options: SearchOptions) -> Iterator[list[Translation]]:
         for window in windows(texts):
-            segments = [Segment.of([text]) if isinstance(text, str) else text for text in window]
+            segments = list(map(_segment, window))
             for text, choices in zip(window, self._translate_window(segments, options), strict=True):
-                plain = (Translation(one.text, one.score, one.alignment, one.warnings) for one in choices)
+                plain = (Translation(*(one[each.name] for each in fields(Translation))) for one in choices)
                 yield list(plain if isinstance(text, str) else choices)
 
     def _translate_window(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
@@ -184,17 +210,18 @@ class Translator:
 
         Checks and retries use one core, so meanwhile the other share's search keeps the rest busy.
         """
+        translate = replace(self._texts, memory=self._memory).translate
         workers = self._model.parallel_batches  # a GPU has one, and does better with whole batches
         count = min(SHARES, len(texts) // (MIN_SHARE * workers))
         if count < 2 or workers < 2:
-            return self._texts.translate(texts, options)
+            return translate(texts, options)
         order = sorted(range(len(texts)), key=lambda row: -len(texts[row].text))
         ends = dict(zip(order, accumulate(len(texts[row].text) for row in order), strict=True))
         size = ends[order[-1]] // count + 1  # in characters, so that each takes about as long
         shares = [list(rows) for _, rows in groupby(order, key=lambda row: ends[row] // size)]
         pool = ThreadPoolExecutor(2, "crossdec")
         try:
-            found = pool.map(lambda rows: self._texts.translate([texts[r] for r in rows], options), shares)
+            found = pool.map(lambda rows: translate([texts[r] for r in rows], options), shares)
             by_row = dict(zip(order, chain.from_iterable(found), strict=True))
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C does not wait for the shares
@@ -291,6 +318,28 @@ def _glossary_entries(
             f"{source or 'source'} and {target or 'target'}."
         ) from error
     return [(pair[source or "source"], pair[target or "target"]) for pair in pairs]
+
+
+def _stored_pairs(
+    corpora: list[str], source: str | None, target: str | None
+) -> Iterator[tuple[Segment, Segment]]:
+    for corpus in corpora:
+        from crossdec.data.corpus import read_pairs  # its parsers take a while to import
+
+        source, target = (source, target) if source and target else (None, None)
+        for ours, theirs, context in read_pairs(corpus, source_lang=source, target_lang=target):
+            yield replace(_segment(ours), context=context), _segment(theirs)
+
+
+def _segment(text: str | Segment) -> Segment:
+    return Segment.of([text]) if isinstance(text, str) else text
+
+
+def _pairs(sources: Iterable[Text], targets: Iterable[Text]) -> list[tuple[Text, Text]]:
+    sources, targets = list(_checked(sources)), list(_checked(targets))
+    if len(sources) != len(targets):
+        raise InputError(f"There are {len(sources)} sources and {len(targets)} targets; give pairs.")
+    return list(zip(sources, targets, strict=True))
 
 
 def _checked(texts: Iterable[Text]) -> Iterator[Text]:

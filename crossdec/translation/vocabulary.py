@@ -63,7 +63,15 @@ class Codec:
     def encode(self, prompts: Sequence[tuple[str, Sequence[int]]]) -> Rows:
         """Return sources from texts that have a HOLE for each of their placeholders' ids."""
         plain = iter(self.sources([text for text, placeholders in prompts if not placeholders]))
-        return [self._around(text, ids) if ids else next(plain) for text, ids in prompts]
+        return [
+            self.prefix + self._around(text, ids) + self.suffix if ids else next(plain)
+            for text, ids in prompts
+        ]
+
+    def labels(self, text: str, placeholders: Sequence[int]) -> list[int]:
+        """Return the labels of a target that has a HOLE for each of these placeholders' ids."""
+        *ids, eos = self.targets(["" if placeholders else text])[0]
+        return [*ids, *(self._around(text, placeholders) if placeholders else []), eos]
 
     def decode(self, ids: list[int]) -> tuple[str, list[int]]:
         """Return the text, with HOLE for a placeholder and BROKEN for <unk>, and the placeholders' ids."""
@@ -110,12 +118,12 @@ class Codec:
         return found
 
     def _around(self, text: str, placeholders: Sequence[int]) -> list[int]:
-        """Encode a source in the form that training teaches: a placeholder takes the space before it."""
-        ids = list(self.prefix)
+        """Encode a text in the form that training teaches: a placeholder takes the space before it."""
+        ids: list[int] = []
         for piece, placeholder in zip(f" {text}".split(HOLE), [*placeholders, None], strict=True):
             ids += self.inner_ids(piece.rstrip()) if piece.strip() else []
             ids += [] if placeholder is None else [placeholder]
-        return ids + self.suffix
+        return ids
 
     def _encoded(self, encode: Callable[..., Rows], texts: list[str]) -> Rows:
         with _TOKENIZING:

@@ -1,0 +1,119 @@
+"""A memory's pairs as examples for a model: prepared as a source is, and chosen for a sentence."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from crossdec.engines import Example
+from crossdec.text import messages
+from crossdec.text.form import LETTER, Case, plain_case, spelled_out
+from crossdec.text.protection import Patterns, hide_code, hide_non_prose, merge_spans
+from crossdec.text.segment import Segment, Span
+from crossdec.text.sentences import divide
+from crossdec.text.typography import ending_of
+from crossdec.translation.attempts import Searcher
+from crossdec.translation.memory import Memory, Pair, similarity
+from crossdec.translation.prompt import Prompt, Recalled, with_readings, wording
+
+CACHED_PAIRS = 50_000
+KEYS, KEYS_A_TOKEN = (
+    128,
+    24,
+)  # a sentence's examples have at most so many tokens, and more for each of its own
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A pair's sentence and its translation: the ids that the model reads and writes, and their wordings."""
+
+    source: tuple[int, ...]
+    labels: tuple[int, ...]
+    read: str
+    written: str
+
+
+class Recall:
+    """Uses any memory with one direction of a model, and keeps the pairs that it has prepared."""
+
+    def __init__(self, searcher: Searcher, patterns: Patterns) -> None:
+        self.searcher, self._patterns = searcher, patterns
+        self._prepared = lru_cache(CACHED_PAIRS)(self._prepare)
+        self.protected = lru_cache(CACHED_PAIRS)(self._protect)
+
+    def with_examples(self, prompt: Prompt, memory: Memory) -> Prompt:
+        """Return the prompt with the memory's closest sentences, if any are like it."""
+        if not (memory and (pairs := memory.near(str(prompt.sentence)))):
+            return prompt
+        own = wording(prompt.text)
+        found = {one: pair.may_be_kept for pair in pairs for one in self._prepared(pair)}
+        room = KEYS + KEYS_A_TOKEN * len(own.split())
+        examples, rivals = [], []
+        for value, one in sorted(((similarity(one.read, own), one) for one in found), key=lambda x: -x[0]):
+            if room > 0:
+                examples.append(Example(one.source, one.labels, value, found[one]))
+                rivals.append((one.read, one.written))
+                room -= len(one.labels)
+        match = pairs[0].match(str(prompt.sentence))
+        return replace(prompt, recalled=Recalled(tuple(examples), tuple(rivals), memory.typography, match))
+
+    def _protect(self, text: Segment) -> tuple[Segment, messages.Accelerator | None]:
+        """Return the text with all its spans but its numbers, and without its accelerator."""
+        label, accelerator = messages.take_accelerator(text, self._patterns)
+        hidden = hide_non_prose(hide_code(label, self._patterns), None, self.searcher.languages[0])
+        return merge_spans(hidden), accelerator
+
+    def _prepare(self, pair: Pair) -> list[Prepared]:
+        """Prepare a pair by sentences if both sides have as many, and otherwise by lines."""
+        searcher = self.searcher
+        if not searcher.direction.translates:
+            fits = searcher.fits(pair.source)
+            return self._encoded(Prompt(pair.source, str(pair.source)), pair.target, []) if fits else []
+        source, accelerator = self.protected(pair.source)
+        target = with_spans(Segment.of([messages.without_marker(pair.target, accelerator)[0]]), source.spans)
+        for split in (True, False):
+            sources = divide(source, searcher.fits, language=searcher.languages[0], split=split)
+            targets = divide(target, lambda _: True, language=searcher.languages[1], split=split)
+            ours, theirs = _sentences(sources), _sentences(targets)
+            if len(ours) == len(theirs):
+                return [one for found in map(self._prepare_sentence, ours, theirs) for one in found]
+        return []
+
+    def _prepare_sentence(self, source: Segment, target: Segment) -> list[Prepared]:
+        """Give the target the marks and the full stop that the source gets, if it has a place for each."""
+        prompt = self.searcher.prompt(self.searcher.with_literals(source))
+        target = with_spans(target, [span for span in prompt.marks if span not in target.holes])
+        if not prompt.marks.keys() <= target.holes.keys():
+            return []
+        words = spelled_out(target.text)
+        if prompt.case is Case.CAPITALS:
+            words, _ = plain_case(words, self.searcher.vocabulary.cost)
+        text = with_readings(Segment(words, target.spans), prompt)
+        placeholders = [mark for mark in map(prompt.marks.get, target.spans) if isinstance(mark, int)]
+        return self._encoded(prompt, text if ending_of(text) else text + prompt.stop, placeholders)
+
+    def _encoded(self, prompt: Prompt, target: str, placeholders: list[int]) -> list[Prepared]:
+        codec = self.searcher.codec
+        (source,), labels = (
+            codec.encode([(prompt.text, prompt.placeholders)]),
+            codec.labels(target, placeholders),
+        )
+        prepared = Prepared(tuple(source), tuple(labels), wording(prompt.text), wording(target))
+        return [prepared] if len(labels) <= self.searcher.longest else []
+
+
+def with_spans(text: Segment, spans: Iterable[Span]) -> Segment:
+    """Return the text with each span in the first place that spells it, if there is one."""
+    pieces = list(text)
+    for span in sorted(spans, key=lambda span: -len(span.text)):
+        before = r"(?<![a-zA-Z\d])" if span.text[:1].isalnum() else ""
+        after = r"(?!\d)" if span.text[-1:].isdigit() else ""
+        for at, piece in enumerate(pieces):
+            if isinstance(piece, str) and (found := re.search(before + re.escape(span.text) + after, piece)):
+                pieces[at : at + 1] = [piece[: found.start()], span, piece[found.end() :]]
+                break
+    return Segment.of(pieces)
+
+
+def _sentences(parts: list[Segment | str]) -> list[Segment]:
+    return [part for part in parts if isinstance(part, Segment) and LETTER.search(part.text)]

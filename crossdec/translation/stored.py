@@ -1,0 +1,111 @@
+"""Reusing a stored translation: as it is, or with its numbers, placeholders, accelerator and ending put right."""
+
+import re
+from dataclasses import replace
+
+from crossdec.text import messages, numbers
+from crossdec.text.form import WIDE_CHARACTER, plain
+from crossdec.text.segment import Kind, Piece, Segment, Span, outputs
+from crossdec.text.typography import Typography, ending_of
+from crossdec.translation.memory import Memory, Pair
+from crossdec.translation.placement import POSITIONAL
+from crossdec.translation.recall import Recall, with_spans
+from crossdec.translation.results import SegmentTranslation, translation_of
+from crossdec.translation.risk import stored_risk
+
+LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")
+
+
+def stored_translation(text: Segment, memory: Memory, recall: Recall) -> SegmentTranslation | None:
+    """Return the translation that the memory has of the text, or of one that differs only in form."""
+    if not memory:
+        return None
+    if pairs := memory.identical(str(text), text.context):
+        found: Segment | None = with_spans(_target(pairs[0], text), text.spans)
+    else:
+        pairs = _of_the_same_words(text, memory, recall) if recall.searcher.direction.translates else []
+        found = _mended(pairs[0], text, memory.typography, recall) if pairs else None
+    if found is None or set(found.spans) - _own_spans(found) != set(text.spans) - _own_spans(text):
+        return None  # the stored translation lacks some of the file's markup
+    match = pairs[0].match(str(text))
+    rivals = [pair for pair in pairs if pair.source.context == text.context] or pairs
+    risk = stored_risk(match.similarity == 1, is_disputed=len({pair.target for pair in rivals}) > 1)
+    return translation_of(found, origin="memory", match=match, risk=risk)
+
+
+def _own_spans(text: Segment) -> set[Span]:
+    """Return the spans that are only text, and so no markup of a file."""
+    return {span for span in text.spans if all(isinstance(piece, str) for piece in outputs([span]))}
+
+
+def _target(pair: Pair, text: Segment) -> Segment:
+    """Return the stored translation, on one line if the text is."""
+    return Segment.of([pair.target if LINE_BREAK.search(str(text)) else LINE_BREAK.sub(" ", pair.target)])
+
+
+def _of_the_same_words(text: Segment, memory: Memory, recall: Recall) -> list[Pair]:
+    """Return the pairs of the closest source that differs only in form. Its own context counts first."""
+
+    def words(source: Segment) -> str:
+        shape = numbers.hide_literals(recall.protected(source)[0], recall.searcher.locales).shape
+        return plain(shape.removesuffix(ending_of(shape)).lstrip())
+
+    near = memory.near(str(text))
+    own = words(text) if near else ""
+    found = [memory.identical(str(pair.source), text.context) for pair in near if words(pair.source) == own]
+    return min(found, key=lambda pairs: pairs[0].source.context != text.context, default=[])
+
+
+def _mended(pair: Pair, text: Segment, typography: Typography, recall: Recall) -> Segment | None:
+    """Return the pair's translation with the text's form, or None if that takes more than replacing."""
+    (old, old_accelerator), (new, accelerator) = recall.protected(pair.source), recall.protected(text)
+    bare, key = messages.without_marker(_target(pair, text).text, old_accelerator)
+    target = with_spans(Segment.of([bare.lstrip()]), old.spans)
+
+    locales = recall.searcher.locales
+    old, new = numbers.hide_literals(old, locales), numbers.hide_literals(new, locales)
+    replaced: dict[Piece, Piece] = {}
+    for before, after in zip(old.spans, new.spans, strict=True):
+        if before.kind is Kind.LITERAL:
+            if not (found := _with_number(target, before, after, locales)):
+                return None
+            target = found
+        elif before.text != after.text and (before not in target.holes or before.text in target.text):
+            return None
+        replaced[before] = after
+    pieces = [replaced.get(piece, piece) for piece in target]
+    positional = [span for span in new.spans if POSITIONAL.search(span.text) and span in pieces]
+    if positional != [piece for piece in pieces if piece in positional]:
+        return None
+    target = Segment.of([new.text[: len(new.text) - len(new.text.lstrip())], *pieces])
+
+    if (ending := ending_of(new.text)) != ending_of(old.text):
+        body, written = target.text.removesuffix(ending_of(target.text)), typography.ending(new.text)
+        # Spanish opens a question with a sign, and Chinese has signs of its own.
+        opens = re.search("[?!]", ending + ending_of(old.text)) and recall.searcher.languages[1] == "es"
+        if opens or (WIDE_CHARACTER.search(body) and re.search(r"[:!?]|(?<!\.)\.(?!\.)", written)):
+            return None
+        target = Segment(body + written, target.spans)
+    target = messages.without_quoting(target, text)
+    if accelerator:
+        at, marker = messages.place_accelerator(
+            target, accelerator._replace(letter=key or accelerator.letter)
+        )
+        start, rest = target.cut([at])
+        target = Segment.of([*start, marker, *rest])
+    return Segment.of(outputs(target))
+
+
+def _with_number(target: Segment, old: Span, new: Span, locales: numbers.Languages) -> Segment | None:
+    """Return the target with the new number's digits in the old one's place, unless words depend on it."""
+    place = next(numbers.find_literal(old, target.text, locales), None)
+    if place is None or numbers.NUMERAL.sub("0", old.text) != numbers.NUMERAL.sub("0", new.text):
+        return target if old.text == new.text else None
+    start, end, _ = place
+    written, digits = target.text[start:end], iter(numbers.NUMERAL.findall(new.written))
+    if old.text != new.text:
+        if numbers.changes_agreement(old.text, new.text, target.text[end:], locales):
+            return None
+        written = numbers.NUMERAL.sub(lambda found: next(digits, found[0]), written)
+    before, _, after = target.cut([start, end])
+    return Segment.of([*before, replace(new, output=(written,)), *after])
