@@ -70,6 +70,13 @@ def readers_folder(tmp_path_factory):
         (folder / name).write_text(text, "utf-8")
     for name in ("messages.po", "guide.md", "film.srt"):
         shutil.copy(ROOT / "tests" / "formats" / "cases" / name, folder)
+    for name, case in {
+        "po/app.pot": "updates/template.pot",
+        "po/fr.po": "updates/reviewed.fr.po",
+        "locales/en/messages.json": "messages.json",
+    }.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / "tests" / "formats" / "cases" / case, folder / name)
     shutil.copytree(STARTER_MODEL, folder / "my-model")
     return folder
 

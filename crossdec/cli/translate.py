@@ -1,12 +1,12 @@
-"""Translate arguments, standard input, or a file: text, a catalogue, subtitles, Markdown or HTML."""
+"""Translate arguments, standard input, files or folders: text, catalogues, subtitles, Markdown or HTML."""
 
 import argparse
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, TYPE_CHECKING, Any
@@ -15,13 +15,17 @@ from crossdec.cli import shared
 from crossdec.errors import InputError, MissingError
 from crossdec.formats import BILINGUAL, FORMATS, choose_format
 from crossdec.system.atomic import check_file
-from crossdec.system.options import OverwriteOption, ReadingOptions, path
+from crossdec.system.options import OverwriteOption, ReadingOptions, Several, path, switch, text
 from crossdec.system.outputs import check_apart, new_text_output
 from crossdec.system.processes import Processes, join_processes
 from crossdec.system.text_files import json_line, read_lines, stream_lines
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 
 if TYPE_CHECKING:
+    from crossdec.translation.files import Outcome
+    from crossdec.translation.project import Job
+    from crossdec.translation.report import Report
+    from crossdec.translation.results import Translation
     from crossdec.translation.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -31,17 +35,25 @@ STANDARD_INPUT = Path("/dev/stdin")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", nargs="*", metavar="TEXT", help="text to translate (default: standard input)")
-    shared.add_flag(parser, "input", None, path, "translate this file", metavar="FILE", once=True)
-    shared.add_flag(parser, "output", None, path, "write here (default: standard output)", metavar="FILE")
+    read = "translate this file, or the files in this folder; may be repeated"
+    shared.add_flag(parser, "input", None, Several(path), read, metavar="PATH")
+    written = "the file to write, or the folder for several (default: standard output)"
+    shared.add_flag(parser, "output", None, text, written, metavar="PATH")
     OverwriteOption.add_flags(parser)
     parser.add_argument(
         "--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by --input's extension)"
     )
     ReadingOptions.add_flags(parser, skip=["source_column", "target_column"])
-    earlier = "a catalogue's earlier translation, kept where unchanged"
-    shared.add_flag(parser, "previous", None, path, earlier, metavar="FILE", once=True)
+    earlier = "a catalogue's earlier translation, kept where unchanged, or a folder of them"
+    shared.add_flag(parser, "previous", None, path, earlier, metavar="PATH", once=True)
+    own = "do not use a catalogue's own translations, or those of --previous, as a memory"
+    shared.add_flag(parser, "own_memory", True, switch, own, flag="--no-memory")
+    fields = "write each segment's file, line, origin, match and risk here, as JSON Lines"
+    shared.add_flag(parser, "report", None, path, fields, metavar="FILE", once=True)
     parser.add_argument(
-        "--json", action="store_true", help="print each line's text, score, alignment and warnings, as JSON"
+        "--json",
+        action="store_true",
+        help="print each line's text, score, alignment, warnings, origin, match and risk",
     )
     parser.add_argument("--strict", action="store_true", help="exit with status 1 if there is any warning")
     shared.add_models(parser)
@@ -50,69 +62,118 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    format = choose_format(args.input or STANDARD_INPUT, args.format)
-    _check_flags(args, format)
+    from crossdec.translation.project import plan_project
+    from crossdec.translation.report import counted, new_report
+
+    is_project = _is_project(args)
+    _check_flags(args, is_project)
     search = SearchOptions.from_flags(args).keywords()
-    if format == "text":
-        warnings = _translate_lines(args, search)
+    if is_project:
+        jobs = plan_project(args.input, path(args.output), args.previous, args.format, args.overwrite)
     else:
-        warnings = _translate_document(args, search, format)
+        jobs = [_single_job(args)]
+    # One text is read and written as its lines come, so that it may be endless.
+    is_lines = not is_project and choose_format(jobs[0].source, args.format) == "text"
+    if not is_lines:
+        shared.refuse_launcher("Only a single file of plain text is shared among processes")
+    with join_processes() as processes:
+        file, others = args.report if processes.is_first else None, [one for job in jobs for one in job.files]
+        with new_report(file, overwrite=args.overwrite, others=others) as report:
+            if is_lines:
+                warnings, failures = _translate_lines(args, search, jobs[0], processes, report), 0
+            else:
+                warnings, failures = _tell(args, _translate_documents(args, search, jobs, report), is_project)
+    for line in report.summary() if args.input else ():
+        logger.info("%s", line)
+    if failures:
+        raise InputError(f"{counted(failures, 'file')} failed; mend what is named above, and run this again.")
     if args.strict and warnings:
         count = "is 1 warning" if warnings == 1 else f"are {warnings:,} warnings"
         raise InputError(f"The translation was written, but there {count}; check those lines.")
 
 
-def _check_flags(args: argparse.Namespace, format: str) -> None:
-    """Refuse, before the model is loaded, a flag that would be ignored and a path that cannot be used."""
+def _is_project(args: argparse.Namespace) -> bool:
+    """Whether the output is a folder. A final slash tells one that is still to be made from a file."""
+    inputs, output = args.input or [], args.output
+    is_folder = bool(output and (path(output).is_dir() or output.endswith(("/", os.sep))))
+    return len(inputs) > 1 or any(is_folder or one.is_dir() for one in inputs)
+
+
+def _check_flags(args: argparse.Namespace, is_project: bool) -> None:
+    """Refuse, before the model is loaded, a flag that would be ignored and an input that is not there."""
     if args.text and (args.input or args.encoding):
         raise InputError("TEXT goes with neither --input nor --encoding; give one or the other.")
     if args.n_best and args.json:
         raise InputError("--n-best and --json do not go together; give one.")
-    if args.overwrite and not args.output:
+    if args.overwrite and not (args.output or args.report):
         raise InputError("--overwrite does nothing without --output; add that, or leave it out.")
+    for one in args.input or []:
+        if not one.exists():
+            raise MissingError(f"There is no file or folder {one}; check the path after --input.")
+    if is_project and not args.output:
+        raise InputError("A folder, or several files, cannot go to standard output; add --output FOLDER.")
+    if is_project and (args.json or args.n_best):
+        flag = "--json" if args.json else "--n-best"
+        raise InputError(f"{flag} is for one file of text; leave it out, and see --report.")
+
+
+def _single_job(args: argparse.Namespace) -> "Job":
+    """Return the job for a single input, and refuse a flag or an output that does not go with its format."""
+    from crossdec.translation.project import Job
+
+    source, output = args.input[0] if args.input else STANDARD_INPUT, args.output and path(args.output)
+    format = choose_format(source, args.format)
     if format != "text" and (args.json or args.n_best):
         flag = "--json" if args.json else "--n-best"
         raise InputError(f"{flag} is for lines of text, not {format}; leave it out, or add --format text.")
+    if args.previous and args.previous.is_dir():
+        raise InputError(
+            f"{args.previous} is a folder; give --previous a file, or give --output a folder too."
+        )
     if format == "text" and args.previous:
         raise InputError("Only PO, XLIFF and JSON catalogues take --previous, not text; leave it out.")
-    if args.output:
-        check_file(args.output)
-    if args.input and (not args.input.exists() or args.input.is_dir()):
-        raise MissingError(f"There is no file {args.input}; check the path after --input.")
+    if output:
+        check_file(output)
     if not (args.text or args.overwrite or format in BILINGUAL):
-        check_apart(args.output, args.input or STANDARD_INPUT)
+        check_apart(output, source)
+    return Job(source, output, args.previous, args.format, is_piped=not args.input)
 
 
-def _translate_lines(args: argparse.Namespace, search: dict[str, Any]) -> int:
+def _translate_lines(
+    args: argparse.Namespace, search: dict[str, Any], job: "Job", processes: Processes, report: "Report"
+) -> int:
     """Write one line for each line that is read, as the lines come. Returns the number of warnings."""
     from tqdm import tqdm
 
+    from crossdec.translation.report import Place
     from crossdec.translation.translator import windows
 
     done = warned = 0
-    with join_processes() as processes, ExitStack() as stack:
-        lines, total = _read(args) if processes.is_first else ([], None)
+    with ExitStack() as stack:
+        lines, total = _read(args, job) if processes.is_first else ([], None)
         output: IO[str] = sys.stdout
-        if args.output and processes.is_first:
-            output = stack.enter_context(new_text_output(args.output, overwrite=args.overwrite))
+        if job.output and processes.is_first:
+            output = stack.enter_context(new_text_output(job.output, overwrite=args.overwrite))
         translator = shared.open_translator(args, processes)  # last, so that a refusal comes at once
         # A bar would break up translations that go to the same terminal. None: only on a terminal.
         hide = True if total is None or output.isatty() else None
         bar = stack.enter_context(tqdm(total=total, unit=" lines", disable=hide))
         for answers in processes.map(lambda part: _answers(part, translator, args, search), windows(lines)):
-            output.writelines(f"{answer}\n" for answer, _ in answers)
+            output.writelines(f"{answer}\n" for _, answer, _ in answers)
             output.flush()
             bar.clear()
-            for line, (_, warnings) in enumerate(answers, start=done + 1):
-                warned += len(warnings)
-                for warning in warnings:
+            for line, (source, _, best) in enumerate(answers, start=done + 1):
+                if source.strip():
+                    report.add(source, best, Place(job.source_name, line), Place(job.output_name, line))
+                warned += len(best.warnings)
+                for warning in best.warnings:
                     logger.warning("line %d: %s", line, warning.message)
             done += len(answers)
             bar.update(len(answers))
     return warned
 
 
-def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
+def _read(args: argparse.Namespace, job: "Job") -> tuple[Iterable[str | None], int | None]:
     """Return the lines, and their number if they come from a regular file."""
     from crossdec.translation.translator import with_pauses
 
@@ -120,9 +181,9 @@ def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
         return args.text, None
     if args.input:
         total = None
-        if args.input.is_file():  # counting also finds a byte that does not decode, before any work is done
-            total = sum(1 for _ in read_lines(args.input, encoding=args.encoding))
-        return read_lines(args.input, encoding=args.encoding), total
+        if job.source.is_file():  # counting also finds a byte that does not decode, before any work is done
+            total = sum(1 for _ in read_lines(job.source, encoding=args.encoding))
+        return read_lines(job.source, encoding=args.encoding), total
     # Unbuffered, since Python aborts at exit if a waiting thread holds the buffer's lock.
     stdin = getattr(sys.stdin.buffer, "raw", sys.stdin.buffer)
     return with_pauses(stream_lines(stdin, encoding=args.encoding)), None
@@ -130,42 +191,69 @@ def _read(args: argparse.Namespace) -> tuple[Iterable[str | None], int | None]:
 
 def _answers(
     lines: list[str], translator: "Translator", args: argparse.Namespace, search: dict[str, Any]
-) -> list[tuple[str, list[Any]]]:
-    """Return what to print for each line, and its warnings."""
+) -> list[tuple[str, str, "Translation"]]:
+    """Return each line with what to print for it, and with its best translation."""
     if not args.n_best:
         found = translator.details(lines, align=args.json, **search)
-        return [(json_line(**asdict(one)) if args.json else one.text, one.warnings) for one in found]
+        printed = (json_line(**asdict(one)) if args.json else one.text for one in found)
+        return list(zip(lines, printed, found, strict=True))
     answers = []
     for line, best in zip(lines, translator.n_best(lines, args.n_best, **search), strict=True):
         texts, scores = [one.text for one in best], [one.score for one in best]
-        answers.append((json_line(source=line, texts=texts, scores=scores), best[0].warnings))
+        answers.append((line, json_line(source=line, texts=texts, scores=scores), best[0]))
     return answers
 
 
-def _translate_document(args: argparse.Namespace, search: dict[str, Any], format: str) -> int:
-    """Write the translation of a whole file. Returns the number of warnings."""
-    from crossdec.translation.files import translate_file
+def _translate_documents(
+    args: argparse.Namespace, search: dict[str, Any], jobs: list["Job"], report: "Report"
+) -> Iterator["Outcome"]:
+    """Write the translation of each whole file, and yield what became of it."""
+    from crossdec.translation.files import translate_files
 
-    shared.refuse_launcher(f"One process translates a {format} file")
     translator = shared.open_translator(args, Processes())
     with TemporaryDirectory() as scratch:
-        source = args.input or Path(scratch, "input")
         if not args.input:
             content = os.fsencode("\n".join([*args.text, ""])) if args.text else sys.stdin.buffer.read()
-            source.write_bytes(content)
-        warnings = translate_file(
-            translator,
-            source,
-            args.output or sys.stdout.buffer,
-            format=format,
-            previous=args.previous,
-            encoding=args.encoding,
-            overwrite=args.overwrite,
-            progress=True,
-            align=False,
+            jobs = [replace(jobs[0], source=Path(scratch, "input"))]
+            jobs[0].source.write_bytes(content)
+        options = {
+            "encoding": args.encoding,
+            "overwrite": args.overwrite,
+            "memory": args.own_memory,
             **search,
+        }
+        yield from translate_files(
+            translator, jobs, report, sys.stdout.buffer, progress=True, align=False, **options
         )
-    sys.stdout.flush()
-    for warning in warnings:
-        logger.warning("%s", warning)
-    return len(warnings)
+
+
+def _tell(args: argparse.Namespace, outcomes: Iterable["Outcome"], is_project: bool) -> tuple[int, int]:
+    """Log the warnings and failures as they come, and return how many there are of each."""
+    from crossdec.formats.catalogue import OtherLanguage
+    from crossdec.translation.report import counted
+
+    warned = 0
+    counts = {"written": 0, "already translated": 0, "for other languages": 0, "failed": 0}
+    for outcome in outcomes:
+        source, error = outcome.job.source, outcome.error
+        if error and not is_project:
+            raise error
+        sys.stdout.flush()
+        warned += len(outcome.warnings)
+        for warning in outcome.warnings:
+            logger.warning("%s", f"{source}:{warning.line}: {warning.message}" if is_project else warning)
+        if isinstance(error, OtherLanguage) and outcome.job.is_found:
+            counts["for other languages"] += 1
+        elif error:
+            counts["failed"] += 1
+            logger.error("%s failed: %s", source, args.parser.with_flags(str(error)))
+        else:
+            counts["already translated" if outcome.is_complete else "written"] += 1
+    if counts["for other languages"] == sum(counts.values()):
+        raise InputError(
+            "Every catalogue is for another language than the model writes; check --target-lang."
+        )
+    if is_project:
+        details = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
+        logger.info("%s: %s.", counted(sum(counts.values()), "file"), details)
+    return warned, counts["failed"]

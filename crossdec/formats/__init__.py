@@ -20,6 +20,7 @@ FORMATS = {
     "html": (".html", ".htm", ".xhtml"),
     "text": (".txt",),
 }
+CATALOGUES = ("po", "xliff", "json")
 BILINGUAL = ("po", "xliff")  # these keep the source beside its translation, so they can be filled in place
 EXTENSIONS = tuple(extension for extensions in FORMATS.values() for extension in extensions)
 
@@ -39,7 +40,7 @@ def choose_format(path: str | os.PathLike[str], format: str | None = None) -> st
     """Return the format that is given, or else the extension's. An unknown extension means text."""
     if format is not None:
         return format_named(format)
-    extension = _extension(path)
+    extension = extension_of(path)
     for remedy, extensions in UNHANDLED.items():
         if extension in extensions.split():
             raise InputError(
@@ -50,7 +51,7 @@ def choose_format(path: str | os.PathLike[str], format: str | None = None) -> st
 
 
 def format_of(path: str | os.PathLike[str]) -> str:
-    return next((name for name, extensions in FORMATS.items() if _extension(path) in extensions), "text")
+    return next((name for name, extensions in FORMATS.items() if extension_of(path) in extensions), "text")
 
 
 def format_named(format: str) -> str:
@@ -62,7 +63,7 @@ def format_named(format: str) -> str:
     raise InputError(f"There is no format {format!r}; give `format` one of {', '.join(FORMATS)}.")
 
 
-def _extension(path: str | os.PathLike[str]) -> str:
+def extension_of(path: str | os.PathLike[str]) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 

@@ -1,11 +1,11 @@
-"""The base of PO, XLIFF and JSON catalogues: the rules for merging an earlier translation, and plurals."""
+"""The base of PO, XLIFF and JSON catalogues: merging an earlier translation, the memory, and plurals."""
 
 import gettext
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import regex
@@ -14,15 +14,17 @@ from babel.messages.plurals import PLURALS
 
 from crossdec.errors import InputError
 from crossdec.formats.document import Document, Source
-from crossdec.formats.inline import Passage
-from crossdec.system.outputs import Merge
+from crossdec.formats.inline import CONTROL, Passage, unwrapped
+from crossdec.system.outputs import Merge, OutputRecord
 from crossdec.system.text_files import BOM
 from crossdec.text import messages
+from crossdec.text.form import LETTER
 from crossdec.text.languages import are_different, base_language, implies, language_tag, parse_language
 from crossdec.text.protection import SELECTOR
 from crossdec.text.segment import Segment
 
 EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
+TOOL = "crossdec"  # signs the comments, notes and matches that say where a translation came from
 CATEGORIES = ("zero", "one", "two", "few", "many", "other")
 NAMED_COUNTS = {"zero": 0, "one": 1, "two": 2}
 COUNTS = range(200)  # enough to reach every form but those for fractions and millions
@@ -35,12 +37,20 @@ VARIABLE = regex.compile(
 ONE = r"(?i)\b(?:one|a single|an?|1|this)(?={})"
 
 
+Pair = tuple[Segment, Segment]
+
+
+class OtherLanguage(InputError):
+    """The catalogue may be sound, but it is for another language than the model writes."""
+
+
 @dataclass(eq=False)
 class Catalogue(Document):
     """A file of strings, into which a `previous` translation is merged with all that people wrote there."""
 
     previous: Source | None = None
     previous_wins: bool = False  # whether the previous file is also the output
+    record: OutputRecord | None = None  # of the previous file
 
     has_translations = False  # whether the source itself holds any
     remedy = "mend or remove them"  # for the texts that an update of the output would lose
@@ -49,6 +59,15 @@ class Catalogue(Document):
     @abstractmethod
     def texts(cls, source: Source) -> tuple[set[str], set[str]]:
         """Return what people may have written in a file, and the translations that it marks as reviewed."""
+
+    @abstractmethod
+    def reviewed_pairs(self) -> Iterator[Pair]:
+        """Yield each source that has a reviewed translation, here or in the previous file, with that."""
+
+    def memory(self, others: Iterable[Pair]) -> list[Pair]:
+        """Return the reviewed pairs and `others`, each side trimmed and unwrapped as a passage's segment."""
+        pairs = ([Passage(0, side).segment for side in pair] for pair in [*self.reviewed_pairs(), *others])
+        return [(source, target) for source, target in pairs if _is_reusable(source, target)]
 
     def accept(self, passage: Passage, translation: Segment, warnings: Iterable[tuple[str, str]]) -> None:
         # A program may read the string as an ICU message, in which an apostrophe can open a quotation.
@@ -90,7 +109,7 @@ class Catalogue(Document):
         """
         for code, file in ((earlier, self.previous), (own, self.source)):
             if file and are_different(code, self.languages.target):
-                raise InputError(
+                raise (OtherLanguage if file is self.source else InputError)(
                     f"{file.name} is a catalogue for {code!r}, but the model writes "
                     f"{self.languages.target!r}; choose another `model` or `target_lang`, or another file."
                 )
@@ -102,6 +121,35 @@ class Catalogue(Document):
             if code and (tag is None or implies(code, tag) or (is_fixed and language and language.territory)):
                 return code
         return tag and spell(tag)
+
+
+def _is_reusable(source: Segment, target: Segment) -> bool:
+    """Whether both sides have words, and the same markup and variables."""
+    kinds, other_kinds = (sorted(span.kind for span in side.spans) for side in (source, target))
+    has_words = LETTER.search(source.text) and any(map(str.isalnum, target.text))
+    return bool(has_words) and kinds == other_kinds and variables(source.text) == variables(target.text)
+
+
+def string(text: str, context: str) -> Segment:
+    """Return the segment of a string that has no markup of the catalogue's own."""
+    return replace(unwrapped(text), context=context)
+
+
+def string_pair(source: str, target: str, context: str) -> Pair:
+    """Return the segments of a string and its translation, which is unwrapped only if the string is."""
+    segment = string(source, context)
+    return segment, unwrapped(target) if segment.spans else Segment.of([target])
+
+
+def riskiest(passages: Iterable[Passage]) -> Passage | None:
+    """Return the translated passage that stands for an entry with several, such as plural forms."""
+    risks = {passage: passage.provenance.risk for passage in passages if passage.provenance}
+    return max(risks, key=risks.__getitem__, default=None)
+
+
+def printable(text: str) -> str:
+    """Return a memory's text without the control characters that PO and XML cannot hold."""
+    return CONTROL.sub(lambda found: found[0] if found[0] in "\n\t" else " ", text)
 
 
 def wording(text: str) -> tuple[str, ...]:

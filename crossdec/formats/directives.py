@@ -22,16 +22,21 @@ _SYNTAXES = {
 }
 SYNTAXES = {f"{name}-format": syntax for names, syntax in _SYNTAXES.items() for name in names.split()}
 POSITIONAL = re.compile(r"%(?![({]|<\w+>|\d+[$:%]|L?\d+$)|\{[:!}]|~|</?\w")  # these keep their order
+# In these, a translator may reorder `%s` and `%d` by writing `%2$d` and `%1$s`.
+NUMBERABLE = {f"{name}-format" for name in ("c", "objc", "php", "perl", "javascript", "awk", "java-printf")}
+NUMBERED = re.compile(r"%%|%(\d+)\$")
 
 
 def as_format_string(text: str, source: str, flags: Iterable[str]) -> str | None:
     """Return the translation with its stray signs escaped, or None if its directives are not the source's."""
     for flag in flags:
-        if syntax := SYNTAXES.get(flag.removeprefix("possible-")):
+        if syntax := SYNTAXES.get(flag := flag.removeprefix("possible-")):
             directive, signs = syntax
             escapes = [re.escape(2 * sign) for sign in signs]
             pattern = re.compile("|".join([*escapes, f"({directive})"]), re.DOTALL)
             own = pattern.findall(source)
+            if flag in NUMBERABLE and any(NUMBERED.findall(text)) and not any(NUMBERED.findall(source)):
+                own = [f"%{number}${one[1:]}" for number, one in enumerate(filter(None, own), 1)]
             if signs:
                 whole = [*escapes, *map(re.escape, sorted(set(own) - {""}, key=len, reverse=True))]
                 either = "|".join([*whole, f"(?P<stray>[{signs}])"])

@@ -4,10 +4,11 @@ import codecs
 import os
 import re
 from abc import ABC, abstractmethod
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import ClassVar
 
 from crossdec.errors import InputError
@@ -78,26 +79,49 @@ class Source:
 
     def edited(self, edits: Iterable[Edit], span: slice | None = None) -> str:
         """Return the edited file with its byte-order mark and its own line ends, or only its `span`."""
+        whole = slice(0, len(self.text) + 1)
+        return ("" if span else self.bom) + "".join(text for _, text in self._stretches(edits, span or whole))
+
+    def moved_lines(self, edits: Iterable[Edit]) -> Callable[[int], int]:
+        """Return a function that gives the line of the edited file to which one of the source has moved."""
+        stretches, end = self._stretches(edits, slice(0, len(self.text) + 1)), self._newline[-1]
+        starts = [span.start for span, _ in stretches]
+        first_lines = list(accumulate((text.count(end) for _, text in stretches), initial=1))
+
+        def moved(line: int) -> int:
+            start, stop = self.line_starts[line - 1 : line + 1]
+            at = bisect_right(starts, start) - 1
+            span, text = stretches[at]
+            offset = line - self.line_at(span.start)
+            if first_lines[at + 1] - first_lines[at] != self.text.count("\n", span.start, span.stop):
+                # An edit has added or removed lines around it, so it is found by its text if that stayed.
+                lines, own = [one.strip() for one in text.split(end)], self.text[start:stop].strip()
+                offset = lines.index(own) if own in lines else min(offset, len(lines) - 1)
+            return first_lines[at] + offset
+
+        return moved
+
+    def _stretches(self, edits: Iterable[Edit], span: slice) -> list[tuple[slice, str]]:
+        """Cut `span` at its outermost edits, and return each stretch with the text that it becomes."""
         # At one position, insertions come first, and then the outermost edit.
         ordered = sorted(edits, key=lambda e: (e.span.start, e.span.stop > e.span.start, -e.span.stop))
         starts = [edit.span.start for edit in ordered]
 
-        def write(start: int, stop: int) -> str:
-            written = []
+        def spell(part: Part) -> str:
+            if isinstance(part, str):
+                return part.replace("\n", self._newline)
+            return "".join(text for _, text in cut(part.start, part.stop))
+
+        def cut(start: int, stop: int) -> Iterator[tuple[slice, str]]:
             for edit in ordered[bisect_left(starts, start) : bisect_left(starts, stop)]:
                 if edit.span.start < start or edit.span.stop > stop:
                     continue  # inside the edit before it, or around this stretch
-                written.append(self._verbatim(start, edit.span.start))
-                written += [
-                    part.replace("\n", self._newline)
-                    if isinstance(part, str)
-                    else write(part.start, part.stop)
-                    for part in edit.parts
-                ]
+                yield slice(start, edit.span.start), self._verbatim(start, edit.span.start)
+                yield edit.span, "".join(map(spell, edit.parts))
                 start = edit.span.stop
-            return "".join(written) + self._verbatim(start, stop)
+            yield slice(start, stop), self._verbatim(start, stop)
 
-        return write(span.start, span.stop) if span else self.bom + write(0, len(self.text) + 1)
+        return list(cut(span.start, span.stop))
 
     def _verbatim(self, start: int, stop: int) -> str:
         return self._raw[start + bisect_left(self._crlfs, start) : stop + bisect_left(self._crlfs, stop)]
@@ -105,7 +129,7 @@ class Source:
 
 @dataclass(frozen=True)
 class FileWarning:
-    """Something to review in a translated file. `line` is the source file's, from 1."""
+    """Something to review in a translated file. `line` is from 1, in the source file as it is afterwards."""
 
     line: int
     kind: str
@@ -156,6 +180,10 @@ class Document(ABC):
             if passage.escape and passage.is_changed:
                 yield Edit(passage.place, passage.spell(passage.escape))
 
+    def source_texts(self) -> dict[str, str]:
+        """Return the texts, by name, in which a later run looks for changes."""
+        return {"": self.source.text}
+
     def add(self, line: int, source: Segment, start: int | None = None) -> Passage:
         """Return the passage of some text, which is translated if it has words or a number such as 1,500."""
         if len(source.text) > MAX_SEGMENT:
@@ -170,10 +198,18 @@ class Document(ABC):
         """Give a passage its translation, which comes with the kind and the message of each warning."""
         if any(map(str.isalnum, translation.text)):
             passage.accept(translation)
-        else:
-            warnings = [("empty", "The translation has no words, so the source text stays.")]
-        for kind, message in warnings if passage.is_written else ():
-            self.warn(passage.line, kind, message)
+            for kind, message in warnings if passage.is_written else ():
+                self.warn(passage.line, kind, message)
+        elif passage.is_written:
+            message = "The translation has no words, so the source text stays."
+            self.refuse([passage], passage.line, "empty", message)
+
+    def refuse(self, passages: Iterable[Passage], line: int, kind: str, message: str) -> None:
+        """Warn that the translations of these passages are not used, so that a person must write them."""
+        self.warn(line, kind, message)
+        for passage in passages:
+            passage.refusal = kind, message
+            passage.provenance = passage.provenance and replace(passage.provenance, risk=1.0)
 
     def warn(self, line: int, kind: str, message: str) -> None:
         self.warnings.append(FileWarning(line, kind, message))

@@ -7,6 +7,7 @@ only spells text, as an entity or a wrapped line's break does, and the translato
 import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 import regex
@@ -29,6 +30,27 @@ Part = str | slice  # new text, or a stretch of the file
 Escape = Callable[[str], str]  # spells text as a format must hold it
 
 
+@dataclass(frozen=True)
+class Provenance:
+    """Where a translation came from, and how much it needs a reviewer."""
+
+    origin: str  # "memory" or "model"
+    risk: float
+    percent: int | None = None  # the similarity of the memory's closest pair, if there is one
+    source: str = ""  # of that pair
+    target: str = ""
+
+    def __str__(self) -> str:
+        match = "no match" if self.percent is None else f"{self.percent}% match"
+        return f"{self.origin}, {match}, risk {self.risk:.2f}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Provenance | None":
+        """Read what `str` writes. Return None for any other text, which may be a person's."""
+        found = re.fullmatch(r"(memory|model), (?:no|(\d{1,3})%) match, risk ([01]\.\d\d)", text)
+        return cls(found[1], float(found[3]), int(found[2]) if found[2] else None) if found else None
+
+
 class Passage:
     """A stretch of a file that is translated as a whole. The translator is given its `segment`."""
 
@@ -37,9 +59,14 @@ class Passage:
         self.line, self.source, self.translation = line, source, source
         self.escape: Escape | None = None  # if set, `Document.edits` writes the translation into `place`
         self.is_written = True  # if not, it is translated only to be compared, and gets no warnings
+        self.provenance: Provenance | None = None  # known once it is translated
+        self.refusal: tuple[str, str] | None = (
+            None  # a warning's kind and message, if the translation is unused
+        )
         text = _reading(source)
         self._before, self._core, self._after = source.cut(_trimmed(text, _pairs(source), 0, len(text)))
-        self.segment = Segment.of(p if isinstance(p, str) else p.reading or p for p in self._core)
+        core = Segment.of(p if isinstance(p, str) else p.reading or p for p in self._core)
+        self.segment = replace(core, context=source.context)
         self.place = slice(start, (start or 0) + len(str(source)))
         self._places = {} if start is None else dict(_places(source, start))
 

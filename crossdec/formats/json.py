@@ -9,9 +9,19 @@ from functools import partial
 from typing import Any
 
 from crossdec.errors import InputError
-from crossdec.formats.catalogue import CATEGORIES, Catalogue, categories, is_shared, variables, with_count
+from crossdec.formats.catalogue import (
+    CATEGORIES,
+    Catalogue,
+    Pair,
+    categories,
+    is_shared,
+    string,
+    string_pair,
+    variables,
+    with_count,
+)
 from crossdec.formats.document import Edit, Source
-from crossdec.formats.inline import Passage, unwrapped
+from crossdec.formats.inline import Passage
 
 MAX_DEPTH = 100
 # Numbers keep their spelling, and NaN is how pandas writes a missing cell.
@@ -127,6 +137,7 @@ class Json(Catalogue):
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
         self._categories = categories(self.languages.target_tag)
         self._translated: list[tuple[Entry, Passage]] = []
+        self._kept: list[tuple[Entry, Entry]] = []  # each value for which an earlier one stands, with that
         # Each `_other`, with the keys to add before it and its text.
         self._plurals: list[tuple[Entry, list[str], str | Passage]] = []
         self._lists: list[tuple[Entry, list[tuple[str, Passage]]]] = []  # kept items, each beside the model's
@@ -153,7 +164,21 @@ class Json(Catalogue):
     def texts(cls, source: Source) -> tuple[set[str], set[str]]:
         entries = [entry for entry in values(source.text, source.name) if entry.kind in ("string", "scalar")]
         filled = [entry for entry in entries if not _is_blank(entry) and entry.keys != LOCALE]
-        return {f"{_name(entry)}: {entry.text}" for entry in filled}, set()
+        return set(map(_named_text, filled)), set()
+
+    def source_texts(self) -> dict[str, str]:
+        entries = self._entries.values()
+        return {_name(entry): entry.text for entry in entries if entry.span.start in self._messages}
+
+    def reviewed_pairs(self) -> Iterator[Pair]:
+        """Yield the kept strings that can be trusted, since JSON says neither who wrote one nor from what.
+
+        An item of a list may have moved, and a string that equals its source may be a tool's stand-in.
+        """
+        for entry, old in self._kept:
+            is_keyed = entry.span.start in self._messages and all(isinstance(key, str) for key in entry.keys)
+            if is_keyed and old.text != entry.text and not self._is_machine_text(old):
+                yield string_pair(self._with_count(entry), old.text, path_of(entry.keys))
 
     def _merge(self, entry: Entry, old: Entry | None) -> str | Passage:
         """Keep the earlier value where it fits, and translate the rest. Return a string's new text."""
@@ -164,6 +189,13 @@ class Json(Catalogue):
             self.remedy = f"the {cause}; {Catalogue.remedy}"
             self.warn(line, "previous", f"The {cause}. It is replaced.")
             old = None
+        is_stale = bool(self.record and self.record.is_outdated(_name(entry), entry.text))
+        if old and is_stale and entry.span.start in self._messages:
+            if self._is_machine_text(old):
+                old = None
+            else:
+                cause = f"The translation of {_name(entry)!r} is of an earlier source"
+                self.warn(line, "stale", f"{cause}; correct it, or empty it to have it filled.")
         if entry.kind == "list":
             for i, member in enumerate(entry.members):
                 self._merge(member, old.members[i] if old else None)
@@ -175,13 +207,16 @@ class Json(Catalogue):
             self.changes.append(Edit(entry.span, [self._quoted(self._locale)]))
         elif old:
             self.changes.append(Edit(entry.span, [self._earlier_text[old.span]]))
+            if not is_stale:
+                self._kept.append((entry, old))
             is_free = entry.span.start in self._messages or entry.keys[-1:] == ("description",)
             if old.text != entry.text and not is_free:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
             return old.text
         elif entry.span.start in self._messages:
-            self._translated.append((entry, self.add(line, unwrapped(self._with_count(entry)))))
-            return self._translated[-1][1]
+            passage = self.add(line, string(self._with_count(entry), path_of(entry.keys)))
+            self._translated.append((entry, passage))
+            return passage
         return entry.text
 
     def _merge_object(self, entry: Entry, old_members: list[Entry]) -> None:
@@ -212,6 +247,9 @@ class Json(Catalogue):
         else:
             self.changes.append(Edit.insertion(entry.span.start + 1, ", ".join(extra)))
 
+    def _is_machine_text(self, old: Entry) -> bool:
+        return bool(self.record and self.record.is_machine_text(_named_text(old)))
+
     def _misfit(self, entry: Entry, old: Entry) -> str | None:
         """Say why an earlier value cannot stand for this one, if it cannot."""
         if entry.kind != old.kind:
@@ -240,7 +278,7 @@ class Json(Catalogue):
             strings = [one for one in (item, *item.members) if one.span.start in self._messages]
             longest = max(strings, key=lambda one: len(one.text), default=None)
             if longest and longest.keys in self._earlier:
-                passage = self.add(line, unwrapped(longest.text))
+                passage = self.add(line, string(longest.text, path_of(longest.keys)))
                 passage.is_written = False
                 items.append((self._earlier[longest.keys].text, passage))
         self._lists.append((entry, items))
@@ -288,6 +326,10 @@ def _is_setting(entry: Entry) -> bool:
 
 def _name(entry: Entry) -> str:
     return path_of(entry.keys) or "the file"
+
+
+def _named_text(entry: Entry) -> str:
+    return f"{_name(entry)}: {entry.text}"
 
 
 def _ids(items: Entry) -> list[str]:

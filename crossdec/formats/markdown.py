@@ -230,7 +230,7 @@ class Markdown(Document):
             if self._structure(block, edits) == wanted:
                 return edits
         message = "The translation would change this block's markup, so the block is not translated."
-        self.warn(self.source.line_at(block.place.start), "markup", message)
+        self.refuse([one for one, _ in changed], self.source.line_at(block.place.start), "markup", message)
         return []
 
     def _structure(self, block: Block, edits: list[Edit]) -> Counter[object]:

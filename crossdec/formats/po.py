@@ -1,164 +1,37 @@
 """gettext catalogues: missing entries are filled and marked fuzzy, and an earlier catalogue is merged in.
 
 The merge is that of `msgmerge --previous`, but more careful: a changed source inherits a translation only
-if its words are the same. Otherwise the model translates it, and the old entry becomes obsolete.
-
-The parser is our own, because polib and Babel neither keep an entry's lines nor refuse a damaged string.
+if its words are the same. Otherwise it is translated anew, and the old entry becomes obsolete.
 """
 
-import codecs
 import re
-import textwrap
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from crossdec.errors import InputError
-from crossdec.formats.catalogue import EARLIER, Catalogue, PluralForms, variables, with_count, wording
+from crossdec.formats.catalogue import (
+    EARLIER,
+    Catalogue,
+    Pair,
+    PluralForms,
+    riskiest,
+    string,
+    string_pair,
+    variables,
+    with_count,
+    wording,
+)
 from crossdec.formats.directives import SYNTAXES, as_format_string
 from crossdec.formats.document import Edit, Source
-from crossdec.formats.inline import Passage, unwrapped
+from crossdec.formats.inline import Passage
+from crossdec.formats.po_entries import CHARSET, Entry, PoFile, escape, parse
 from crossdec.text.languages import are_different, posix_locale
 
-MAX_CATALOGUE = 100_000_000  # characters; a catalogue is held in memory
-WIDTH = 79  # as gettext's own tools wrap
-CHARSET = re.compile(rb'"Content-Type:[^"\r\n]{0,80}?charset=[ ]*([\w.:-]+)', re.IGNORECASE)
-STATEMENT = re.compile(r'(msgctxt|msgid|msgid_plural|msgstr(?:\[\d\])?)?\s*"((?:[^"\\]|\\.)*+)"')
-SOURCE_KEYWORDS = ("msgctxt", "msgid", "msgid_plural")
-# What may come before a keyword, other than `msgstr`. "#" is an entry's start, and "" a string that goes on.
-FOLLOWS = {"": ("msg",), "msgctxt": ("#",), "msgid": ("#", "msgctxt"), "msgid_plural": ("msgid",)}
-ESCAPE = re.compile(r"(?P<bytes>(?:\\[0-3]?[0-7]{1,2}|\\x[0-9a-fA-F]{1,2})+)|\\.")
-ESCAPES = dict(zip('\\"\n\t\r\v\b\f', (f"\\{letter}" for letter in '\\"ntrvbf'), strict=True))
-UNESCAPES = {escape: text for text, escape in ESCAPES.items()} | {r"\a": "\a", r"\'": "'", r"\?": "?"}
 # These entries are copied: a Python session, a word that a program looks for, and what po4a marks as code.
 NO_MESSAGE = re.compile(r">>> |(?:ltr|LTR|translator[-_]credits)\Z")
 CODE_BLOCK = re.compile(r"#\. type: (?:verbatim|Fenced code block|delimited block -)")
-HEADER_FIELD = re.compile(r"^([^:\n]+):(.*(?:\n[^:\n]+$)*)", re.MULTILINE)
 # These fields of the header follow from the template and the language. The others are the translators'.
 DERIVED_FIELDS = ("POT-Creation-Date", "Report-Msgid-Bugs-To", "Content-Type", "Language", "Plural-Forms")
-
-
-@dataclass
-class Entry:
-    """A message with its translation and its comments."""
-
-    texts: dict[str, str] = field(default_factory=dict)  # by keyword
-    spellings: dict[tuple[str, str], list[str]] = field(default_factory=dict)  # each text's lines in the file
-    comments: list[str] = field(default_factory=list)  # the translators' own, as whole lines
-    extracted: list[str] = field(default_factory=list)  # the lines that start with `#.` and `#:`
-    flags: list[str] = field(default_factory=list)
-    earlier: list[str] = field(default_factory=list)  # the source that a fuzzy entry was translated from
-    is_obsolete: bool = False
-    lines: range = range(0)  # their numbers, from 1
-    msgid_line: int = 0
-
-    @property
-    def msgid(self) -> str:
-        return self.texts.get("msgid", "")
-
-    @property
-    def msgid_plural(self) -> str:
-        return self.texts.get("msgid_plural", "")
-
-    @property
-    def key(self) -> tuple[str | None, str]:
-        return self.texts.get("msgctxt"), self.msgid
-
-    @property
-    def is_fuzzy(self) -> bool:
-        return "fuzzy" in self.flags
-
-    @property
-    def forms(self) -> list[str]:
-        """The translation, or each of its plural forms."""
-        count = max((int(keyword[-2]) + 1 for keyword in self.texts if keyword.endswith("]")), default=0)
-        return [self.texts.get(f"msgstr[{i}]", "") for i in range(count)] or [self.texts.get("msgstr", "")]
-
-    @property
-    def source_lines(self) -> list[str]:
-        keywords = [keyword for keyword in SOURCE_KEYWORDS if keyword in self.texts]
-        return [line for keyword in keywords for line in _statement(keyword, self.texts[keyword])]
-
-    def context(self, form: int, sources: list[str]) -> str:
-        """Return a form's context in a translation memory, with its number if other forms have its source."""
-        msgctxt = self.texts.get("msgctxt", "")
-        return f"{msgctxt}[{form}]" if sources.count(sources[form]) > 1 else msgctxt
-
-    def with_forms(self, forms: list[str], is_fuzzy: bool) -> "Entry":
-        """Return a copy with this translation."""
-        texts, flags = self.texts, self.flags
-        if forms != self.forms:
-            texts = {keyword: text for keyword, text in texts.items() if keyword in SOURCE_KEYWORDS}
-            texts |= {f"msgstr[{i}]" if self.msgid_plural else "msgstr": form for i, form in enumerate(forms)}
-        if is_fuzzy != self.is_fuzzy:
-            flags = ["fuzzy", *flags] if is_fuzzy else [flag for flag in flags if flag != "fuzzy"]
-        return replace(self, texts=texts, flags=flags)
-
-    def __str__(self) -> str:
-        lines = [*self.comments, *self.extracted]
-        if self.flags:
-            lines.append(", ".join(["#", *self.flags]))
-        lines += [f"#~| {line}" if self.is_obsolete else f"#| {line}" for line in self.earlier]
-        for statement in self.texts.items():
-            spelling = self.spellings.get(statement) or _statement(*statement)
-            lines += [f"#~ {line}" if self.is_obsolete else line for line in spelling]
-        return "\n".join(lines)
-
-
-@dataclass
-class PoFile:
-    """A parsed catalogue. Its `entries` include the obsolete ones, but not the header."""
-
-    header: Entry = field(default_factory=Entry)
-    entries: list[Entry] = field(default_factory=list)
-    last_comments: list[str] = field(default_factory=list)
-
-    @property
-    def metadata(self) -> dict[str, str]:
-        return {key: value.strip() for key, value in HEADER_FIELD.findall(self.header.forms[0])}
-
-
-def parse(lines: Iterable[str], name: str, encoding: str) -> PoFile:
-    """Read a catalogue. `encoding` is the file's, which its octal escapes are in."""
-    entries, keyword, size = [Entry()], "#", 0
-    spelling: list[str] = []
-    for number, line in enumerate(map(str.strip, lines), 1):
-        size += len(line) + 1
-        if size > MAX_CATALOGUE:
-            raise InputError(f"{name} is over {MAX_CATALOGUE:,} characters; split it, or export TMX.")
-        if not line:
-            continue
-        statement = STATEMENT.fullmatch(line.removeprefix("#~").lstrip())
-        if not (statement or line.startswith("#")):
-            raise InputError(f"{name}, line {number}: not a PO keyword and a quoted string; mend it.")
-        if keyword.startswith("msgstr") and (not statement or statement[1] in ("msgctxt", "msgid")):
-            entries.append(Entry())
-            keyword = "#"
-        entry = entries[-1]
-        entry.lines = range(entry.lines.start or number, number + 1)
-        if not statement:
-            _add_comment(entry, line)
-            continue
-        may_follow = FOLLOWS.get(statement[1] or "", ("msgid", "msgstr["))
-        if statement[1] in entry.texts or not keyword.startswith(may_follow):
-            raise InputError(f"{name}, line {number}: out of place in a PO entry; mend it.")
-        if statement[1]:
-            keyword, spelling = statement[1], []
-        if statement[1] == "msgid":
-            entry.msgid_line, entry.is_obsolete = number, line.startswith("#")
-        before = entry.texts.get(keyword, "")
-        try:
-            entry.texts[keyword] = before + ESCAPE.sub(lambda found: _unescape(found, encoding), statement[2])
-        except UnicodeError:
-            cause = f"escaped bytes that are not {encoding}"
-            raise InputError(f"{name}, line {number}: {cause}; mend them.") from None
-        spelling.append(statement[0])
-        entry.spellings[keyword, entry.texts[keyword]] = entry.spellings.pop((keyword, before), spelling)
-    if keyword.startswith(SOURCE_KEYWORDS):
-        raise InputError(f'{name}, line {entries[-1].lines.start}: an entry without msgstr; add msgstr "".')
-    last = entries.pop() if keyword == "#" else Entry()
-    header = next((entry for entry in entries if entry.key == (None, "") and not entry.is_obsolete), Entry())
-    return PoFile(header, [entry for entry in entries if entry is not header], last.comments)
 
 
 @dataclass
@@ -210,7 +83,8 @@ class Po(Catalogue):
         last, added = self._file.last_comments, []
         for old in self._gone.values():
             if (comments := _missing(old.comments, last)) or any(old.forms):
-                added.append(replace(old, comments=comments, extracted=[], spellings={}, is_obsolete=True))
+                gone = replace(old.without_note(), comments=comments, extracted=[], spellings={})
+                added.append(replace(gone, is_obsolete=True))
         if comments := _missing(self._earlier.last_comments, last):
             added.append(Entry(comments=comments))
         gap = "\n" if added and not self.source.text.endswith("\n") else ""
@@ -224,10 +98,20 @@ class Po(Catalogue):
         written.update(file.header.comments, file.last_comments)
         reviewed = set()
         for entry in file.entries:
-            written.update(entry.comments, (_escape(form).strip() for form in entry.forms))
+            written.update(entry.comments, (escape(form).strip() for form in entry.forms))
             if all(entry.forms) and not (entry.is_fuzzy or entry.is_obsolete):
                 reviewed.add(f"{' | '.join(filter(None, entry.key))} → {' | '.join(entry.forms)}")
         return {text.removeprefix(f"# {EARLIER}: ") for text in written} - {"", "#"}, reviewed
+
+    def reviewed_pairs(self) -> Iterator[Pair]:
+        files = (self._earlier, self._file) if self.previous_wins else (self._file, self._earlier)
+        entries = [entry for file in files for entry in file.entries if not entry.is_fuzzy]
+        for entry in sorted(entries, key=lambda entry: entry.is_obsolete):
+            sources = self._sources(entry)
+            if len(sources) == len(entry.forms) and not _is_code(entry):
+                for i, sides in enumerate(zip(sources, entry.forms, strict=True)):
+                    source, target = (_unquoted(side, entry) for side in sides)
+                    yield string_pair(source, target, entry.context(i, sources))
 
     def _new_metadata(self) -> dict[str, str]:
         """Return the header's fields, with the language, plural forms and charset that a template lacks."""
@@ -284,7 +168,7 @@ class Po(Catalogue):
         if not any(old.forms) or len(old.forms) != len(sources):
             return False
         # A person may number directives or leave out a count, so it is enough that the source's stayed.
-        before = " ".join(old.earlier if old.is_fuzzy and old.earlier else old.source_lines)
+        before = " ".join(old.translated_from or old.source_lines)
         now = " ".join(entry.source_lines)
         has_new_syntax = any(flag in SYNTAXES and flag not in old.flags for flag in entry.flags)
         is_alike = not has_new_syntax and as_format_string(before, now, entry.flags) is not None
@@ -303,12 +187,12 @@ class Po(Catalogue):
             forms, is_fuzzy = old.forms, old.is_fuzzy or old.source_lines != entry.source_lines
         if all(forms):
             return Fill(entry, old, forms, is_fuzzy, {})
-        is_code = NO_MESSAGE.match(entry.msgid) or any(map(CODE_BLOCK.match, entry.extracted))
-        pairs, gaps = list(zip_longest(forms, self._sources(entry))), {}
+        sources = self._sources(entry)
+        pairs, gaps = list(zip_longest(forms, sources)), {}
         for i, (form, source) in enumerate(pairs):
-            if source and not (form or is_code):
-                text = source.replace("''", "'") if "java-format" in entry.flags else source
-                gaps[i] = self.add(entry.msgid_line, unwrapped(text))
+            if source and not (form or _is_code(entry)):
+                segment = string(_unquoted(source, entry), entry.context(i, sources))
+                gaps[i] = self.add(entry.msgid_line, segment)
         return Fill(entry, old, [form or source for form, source in pairs if form or source], True, gaps)
 
     def _filled(self, fill: Fill) -> Entry:
@@ -317,55 +201,53 @@ class Po(Catalogue):
         for i, passage in fill.gaps.items():
             if passage.is_changed:
                 forms[i] = as_format_string(str(passage.translation), forms[i], entry.flags) or ""
-        new = entry.with_forms(forms, fill.is_fuzzy)
         if fill.gaps and not all(forms):
             message = "The translation broke the entry's format directives, so the entry stays unfilled."
-            self.warn(entry.msgid_line, "placeholder", message)
+            self.refuse(fill.gaps.values(), entry.msgid_line, "placeholder", message)
             new = replace(entry)
+        else:
+            new = self._annotated(entry.with_forms(forms, fill.is_fuzzy), fill)
         # gettext allows no obsolete entry beside a current one, so a displaced translation becomes a comment.
-        displaced = [f"# {EARLIER}: {_escape(form)}" for form in _missing(old.forms, ["", *new.forms])]
+        displaced = [f"# {EARLIER}: {escape(form)}" for form in _missing(old.forms, ["", *new.forms])]
         if displaced and not any(entry.forms):
             message = "The previous translation no longer fits; it is in a comment."
             self.warn(entry.msgid_line, "previous", message)
         new.comments = [*_missing([*old.comments, *displaced], entry.comments), *entry.comments]
-        if new.is_fuzzy and any(old.forms) and not (displaced or entry.earlier or entry.is_obsolete):
-            new.earlier = old.earlier or ([] if old.source_lines == entry.source_lines else old.source_lines)
+        earlier = None if new.is_obsolete or not any(new.forms) else new.earlier_msgid
+        if earlier and wording(earlier) != wording(new.msgid):
+            cause = f"The fuzzy translation is of an earlier source, {earlier[:80]!r}"
+            self.warn(entry.msgid_line, "stale", f"{cause}; correct it, or empty it to have it filled.")
         return new
+
+    def _annotated(self, new: Entry, fill: Fill) -> Entry:
+        """Return the entry with the note and the `#|` that go with its translation until its review."""
+        entry, old = fill.entry, fill.old
+        if not new.is_fuzzy or new.is_obsolete:
+            return new.without_note()
+        if len(fill.gaps) == len(new.forms):
+            new = replace(new, note="", earlier=[])
+        elif any(old.forms) and not _missing(old.forms, ["", *new.forms]):
+            if old.source_lines != entry.source_lines:
+                new = replace(new, note="", earlier=old.translated_from or old.source_lines)
+            elif new.forms != entry.forms or not (entry.earlier or entry.note):
+                new = replace(new, note=old.note, earlier=old.earlier)
+        passage = riskiest(fill.gaps.values())
+        if passage and passage.provenance and not new.translated_from:
+            return new.with_note(passage.provenance)
+        return new if new.has_current_note else new.without_note()
 
 
 def _read(source: Source) -> PoFile:
     return parse(source.text.split("\n"), source.name, source.encoding)
 
 
-def _add_comment(entry: Entry, line: str) -> None:
-    if line.startswith("#,"):
-        entry.flags += filter(None, map(str.strip, line[2:].split(",")))
-    elif line.startswith(("#|", "#~|")):
-        entry.earlier.append(line.partition("|")[2].strip())
-    else:
-        (entry.extracted if line.startswith(("#.", "#:")) else entry.comments).append(line)
+def _is_code(entry: Entry) -> bool:
+    return bool(NO_MESSAGE.match(entry.msgid) or any(map(CODE_BLOCK.match, entry.extracted)))
 
 
-def _unescape(escape: re.Match[str], encoding: str) -> str:
-    if not escape["bytes"]:
-        return UNESCAPES.get(escape[0], escape[0])
-    codes = bytes(int(code[1:], 16) if code[0] == "x" else int(code, 8) for code in escape[0].split("\\")[1:])
-    return codes.decode("utf-8" if codecs.lookup(encoding).name.startswith(("utf", "ascii")) else encoding)
-
-
-def _escape(text: str) -> str:
-    return text.translate(str.maketrans(ESCAPES))
-
-
-def _statement(keyword: str, text: str) -> list[str]:
-    """Return the lines of a keyword and its string, wrapped as gettext wraps them."""
-    lines = [_escape(line) for line in re.findall(r"[^\n]*\n|[^\n]+", text)]
-    if len(lines) <= 1 and len(keyword) + len("".join(lines)) + 3 <= WIDTH:
-        return [f'{keyword} "{"".join(lines)}"']
-    wrapper = textwrap.TextWrapper(
-        WIDTH - 2, drop_whitespace=False, break_long_words=False, break_on_hyphens=False
-    )
-    return [f'{keyword} ""', *(f'"{part}"' for line in lines for part in wrapper.wrap(line))]
+def _unquoted(text: str, entry: Entry) -> str:
+    """Return a text of the entry as people read it. Java's format strings double an apostrophe."""
+    return text.replace("''", "'") if "java-format" in entry.flags else text
 
 
 def _ends(text: str) -> tuple[bool, bool]:

@@ -4,17 +4,19 @@ import json
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 
 from lxml import etree
 
 from crossdec.formats import xliff_units, xml
-from crossdec.formats.catalogue import EARLIER, Catalogue, wording
+from crossdec.formats.catalogue import EARLIER, Catalogue, Pair, riskiest, wording
 from crossdec.formats.document import Edit, Source
 from crossdec.formats.html import ICON_CLASS, ICON_TAG, VERBATIM
-from crossdec.formats.inline import Part, Passage
+from crossdec.formats.inline import Part, Passage, Provenance
+from crossdec.formats.xliff_notes import Notes, is_own, provenance_of, segment_id
 from crossdec.formats.xliff_units import NEEDS_REVIEW, Tree, Unit, is_locked, markup_key, sentence_states
 from crossdec.text.languages import are_different
 from crossdec.text.segment import Found, Kind, Segment
@@ -29,6 +31,18 @@ HOLDS_NO_TEXT = re.compile(
     rf"(?P<SYMBOL>&lt;{ICON_TAG}\b|{ICON_CLASS})|(?P<WORD>&lt;({'|'.join(VERBATIM)})\b)"
 )
 EARLIER_START = re.compile(rf'^{EARLIER} of "(?:[^"\\]|\\.)*": ')
+
+
+@dataclass
+class Fill:
+    """The plan for writing a target, or one marked sentence of it."""
+
+    span: slice  # what it replaces
+    gap: str  # the white space before it
+    tag: str
+    content: list[Part | Passage]
+    is_whole: bool
+    kept: Unit | None  # the earlier unit whose state it takes over
 
 
 class Xliff(Catalogue):
@@ -48,19 +62,29 @@ class Xliff(Catalogue):
         self.has_translations = any(unit.is_translated for unit in tree.units)
         self._heirs: dict[Unit, Unit] = {}  # an earlier unit's heir is the new unit that gets its notes
         self._attributes: dict[xml.Element, dict[str, str | None]] = defaultdict(dict)  # to set, or to remove
-        self._targets: list[tuple[slice, list[Part | Passage]]] = []  # what is to be written, and where
+        self._fills: dict[Unit, list[Fill]] = defaultdict(list)
+        self._marks: dict[Passage, str | None] = {}  # the id of each passage that is a marked sentence
+        self._remembered: dict[str, Segment] = {}  # each side of the memory's pairs, by its text
         self._set_languages()
         for unit, old, is_same in self._match_units():
             self._plan(unit, old, is_same)
 
     def edits(self) -> Iterator[Edit]:
+        notes = Notes(self._tree)
+        self._carry_notes_over(notes)
+        for unit, fills in self._fills.items():
+            qualifier = self._describe(unit, fills, notes)
+            for fill in fills:
+                if not fill.is_whole:
+                    self._attributes[unit.target] |= qualifier
+                tag = xml.with_attributes(fill.tag, qualifier if fill.is_whole else {})
+                parts = (one.spell(xml.escape) if isinstance(one, Passage) else [one] for one in fill.content)
+                end_tag = re.sub(r"(?s)<([^\s>]+).*", r"</\1>", tag)
+                yield Edit(fill.span, [fill.gap, tag, *chain.from_iterable(parts), end_tag])
         for element, values in self._attributes.items():
             span = self._tree.tags[element].start
             yield Edit(span, [xml.with_attributes(self.source.text[span], values)])
-        for span, content in self._targets:
-            parts = (item.spell(xml.escape) if isinstance(item, Passage) else [item] for item in content)
-            yield Edit(span, list(chain.from_iterable(parts)))
-        yield from self._carry_notes_over()
+        yield from notes.edits()
         yield from self._carry_comments_over()
 
     @classmethod
@@ -84,6 +108,24 @@ class Xliff(Catalogue):
                 state = " ".join(filter(None, marks))
                 reviewed.add(f"{unit.source_text} → {tree.content(unit.target)} ({state})")
         return {" ".join(text.split()) for text in written} - {""}, reviewed
+
+    def reviewed_pairs(self) -> Iterator[Pair]:
+        # In Symfony's files a source may be a key, whose text only the template has.
+        texts = {unit.source_text: unit.text for unit in self._tree.units if unit.text is not None}
+        for tree in (self._earlier, self._tree) if self.previous_wins else (self._tree, self._earlier):
+            for unit in tree.units:
+                if not unit.is_translated or xml.inherited(unit.element, "translate") == "no":
+                    continue
+                for key, source, target in xliff_units.sentences(unit.element):
+                    if target is not None and xliff_units.is_reviewed(unit.element, key):
+                        text = texts.get(unit.source_text)
+                        side = (tree, unit, source) if text is None else (self._tree, unit, text)
+                        yield _segment(*side), _segment(tree, unit, target)
+
+    def memory(self, others: Iterable[Pair]) -> list[Pair]:
+        pairs = super().memory(others)
+        self._remembered = {str(side): side for pair in pairs for side in pair if side.spans}
+        return pairs
 
     def _set_languages(self) -> None:
         """Refuse a file for another language, and give a template the target language."""
@@ -112,7 +154,6 @@ class Xliff(Catalogue):
             if old not in heirs:
                 moved[old.source_text].append(old)
                 moved[wording(old.source_text)].append(old)
-        elsewhere = {old.source_text: old for old in reversed(self._displaced)}
         for unit in self._tree.units:
             match = by_key.get(unit.key)
             is_same = match is not None and heirs.get(match) is unit
@@ -122,9 +163,7 @@ class Xliff(Catalogue):
                 is_same = len(moved[unit.source_text]) == 1 and match not in heirs
             if match:
                 heirs.setdefault(match, unit)
-            if not (match and match.is_translated):
-                match, is_same = elsewhere.get(unit.source_text), False
-            yield unit, match, is_same
+            yield unit, match if match and match.is_translated else None, is_same
         self._heirs = namesakes | heirs
 
     def _plan(self, unit: Unit, old: Unit | None, is_same: bool) -> None:
@@ -160,14 +199,9 @@ class Xliff(Catalogue):
             self._fill(unit, unit.target, [*content, slice(end, tree.tags[unit.segmented].end.start)])
 
     def _add(self, unit: Unit, text: xml.Element) -> Passage:
-        """Add the passage of an element, in which a page's code and the names of its icons are hidden."""
-        segment = Segment.of(self._tree.pieces(text))
-        hidden = [
-            Found(segment.holes[tag], segment.holes[partner] + 1, Kind[found.lastgroup or ""])
-            for tag, partner in segment.partners.items()
-            if (found := HOLDS_NO_TEXT.search(tag.text))
-        ]
-        return self.add(unit.element.sourceline, segment.hide(hidden))
+        passage = self.add(unit.element.sourceline, _segment(self._tree, unit, text))
+        self._marks[passage] = text.get("mid")
+        return passage
 
     def _adapted(self, old: Unit, unit: Unit) -> str | None:
         """Return an earlier target's content, with the source's spelling of its codes and its sentences' ids.
@@ -175,7 +209,7 @@ class Xliff(Catalogue):
         Return None if it has markup of its own that refers to something in the earlier file.
         """
         own = {markup_key(text): text for text in self._tree.spelled(unit.source)}
-        renumbered = dict(zip(*(xliff_units.segments(one.segmented) for one in (old, unit)), strict=False))
+        renumbered = _renumbered(old, unit)
         declared, parts = {"xml", *unit.element.nsmap}, []
         for text in self._earlier.spelled(old.target):
             if not text.startswith("<"):
@@ -216,7 +250,26 @@ class Xliff(Catalogue):
             tag = f"<{unit.source.prefix}:target>" if unit.source.prefix else "<target>"
             state = {"xml:space": unit.source.get(xml.XML + "space"), **state}
         tag = xml.with_attributes(re.sub(r"\s*/>$", ">", tag), state)
-        self._targets.append((span, [gap, tag, *content, re.sub(r"(?s)<([^\s>]+).*", r"</\1>", tag)]))
+        self._fills[unit].append(Fill(span, gap, tag, content, place is unit.target, kept))
+
+    def _describe(self, unit: Unit, fills: list[Fill], notes: Notes) -> dict[str, str]:
+        """Note where a unit's new translation came from, and return the attributes that its target gains."""
+        notes.remove_own(unit)
+        passage = riskiest(one for fill in fills for one in fill.content if isinstance(one, Passage))
+        provenance, mark = None, None
+        if kept := fills[0].kept:
+            provenance, mark = provenance_of(kept)
+            mark = _renumbered(kept, unit).get(mark or "")
+        elif passage and passage.provenance:
+            pair = (passage.provenance.source, passage.provenance.target)
+            source, target = (xliff_units.readable(self._remembered.get(side, [side])) for side in pair)
+            provenance, mark = replace(passage.provenance, source=source, target=target), self._marks[passage]
+        if provenance is None:
+            return {}
+        notes.describe(unit, provenance, mark)
+        if unit.is_segment and provenance.source:
+            self._attributes[unit.element]["id"] = segment_id(unit)
+        return {} if kept or unit.is_segment else {"state-qualifier": _qualifier(provenance)}
 
     def _approve(self, element: xml.Element, earlier: xml.Element | None) -> None:
         """Give a unit or a sentence the approval and the lock that it had, or else make it a draft."""
@@ -227,14 +280,13 @@ class Xliff(Catalogue):
             if (key in DRAFT or name == "locked") and (not prefix or prefix in element.nsmap):
                 values[key] = value
 
-    def _carry_notes_over(self) -> Iterator[Edit]:
+    def _carry_notes_over(self, notes: Notes) -> None:
         """Add the earlier notes, and one for each displaced translation, to a unit's heir or its file."""
         tree, earlier = self._tree, self._earlier
         files = {_file_name(file): file for file in reversed(tree.root.findall("{*}file"))}
         holders = {old.holder: new.holder for old, new in self._heirs.items()}
         holders |= {file: files.get(_file_name(file)) for file in earlier.root.findall("{*}file")}
         holders[earlier.root] = tree.root.find("{*}file")
-        added: dict[xml.Element, list[str]] = defaultdict(list)
 
         def holder_of(element: xml.Element) -> xml.Element | None:
             found = map(holders.get, [element, *element.iterancestors()])
@@ -256,32 +308,15 @@ class Xliff(Catalogue):
             if element.get("id") and element.get("id") in remarks(holder).values():
                 del element.attrib["id"]
             if is_same_version and (xml.name(element) == "note" or xml.name(holder) == "trans-unit"):
-                added[holder].append(_copied(element, tree.root))
+                notes.add(holder, _copied(element, tree.root))
             else:
-                texts = map(earlier.readable, element.iter("{*}target", "{*}note"))
-                added[holder] += [self._element("note", xml.escape(text)) for text in texts]
+                for text in element.iter("{*}target", "{*}note"):
+                    notes.add_text(holder, earlier.readable(text))
         for old in self._displaced:
             source = json.dumps(" ".join(earlier.readable(old.source).split()), ensure_ascii=False)
             note = f"{EARLIER} of {source}: {earlier.readable(old.target)}"
             if (holder := holder_of(old.element)) is not None and tuple(note.split()) not in remarks(holder):
-                added[holder].append(self._element("note", xml.escape(note)))
-        return (self._add_notes(holder, list(dict.fromkeys(notes))) for holder, notes in added.items())
-
-    def _add_notes(self, holder: xml.Element, notes: list[str]) -> Edit:
-        """Put notes into `<notes>` in version 2, and in 1.2 at a unit's end or into a file's `<header>`."""
-        tags = self._tree.tags
-        wrapper = "notes" if self._tree.is_version_2 else "header" if xml.name(holder) == "file" else ""
-        parent = holder.find("{*}" + wrapper) if wrapper else holder
-        if parent is not None and len(parent):
-            gap = self.source.indent_at(tags[parent[-1]].start.start)
-            return Edit.insertion(tags[parent[-1]].end.stop, *(gap + note for note in notes))
-        wrapped = self._element(wrapper, "".join(notes))
-        if parent is not None:
-            return Edit(tags[parent].whole, [wrapped])
-        content = ("body", "group", "unit", "originalData", "segment", "ignorable")
-        children = (tags[child].start for child in holder if xml.name(child) in content)
-        start = next(children, tags[holder].end).start
-        return Edit.insertion(start, wrapped, self.source.indent_at(start))
+                notes.add_text(holder, note)
 
     def _carry_comments_over(self) -> Iterator[Edit]:
         """Put each earlier XML comment before the heir of the unit that it stood in or before."""
@@ -294,9 +329,27 @@ class Xliff(Catalogue):
                 start = (tags[heirs[ends[at]]].start if at < len(ends) else tags[self._tree.root].end).start
                 yield Edit.insertion(start, comment[0], self.source.indent_at(start))
 
-    def _element(self, name: str, content: str) -> str:
-        name = f"{self._tree.root.prefix}:{name}" if self._tree.root.prefix else name
-        return f"<{name}>{content}</{name}>"
+
+def _segment(tree: Tree, unit: Unit, text: xml.Element) -> Segment:
+    """Return the segment of a source or a target, in which a page's code and its icons' names are hidden."""
+    segment = Segment.of(tree.pieces(text))
+    hidden = [
+        Found(segment.holes[tag], segment.holes[partner] + 1, Kind[found.lastgroup or ""])
+        for tag, partner in segment.partners.items()
+        if (found := HOLDS_NO_TEXT.search(tag.text))
+    ]
+    return replace(segment.hide(hidden), context=xliff_units.context(unit.element))
+
+
+def _renumbered(old: Unit, unit: Unit) -> dict[str, str]:
+    """Map the ids of an earlier unit's sentences to those of the new unit's."""
+    return dict(zip(*(xliff_units.segments(one.segmented) for one in (old, unit)), strict=False))
+
+
+def _qualifier(provenance: Provenance) -> str:
+    if provenance.origin != "memory":
+        return "mt-suggestion"
+    return "exact-match" if provenance.percent == 100 else "fuzzy-match"
 
 
 def _state_attributes(unit: Unit, kept: Unit | None) -> dict[str, str | None]:
@@ -325,6 +378,9 @@ def _comments(source: Source) -> list[re.Match[str]]:
 
 
 def _is_extracted(element: xml.Element) -> bool:
+    """Whether it is a tool's text and no person's."""
+    if is_own(element):
+        return True
     if re.search("(?<!auto)comment", element.get("context-type", "")):
         return False
     kind = element.get("from") or element.get("category")

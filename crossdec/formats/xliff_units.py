@@ -3,10 +3,11 @@
 import html
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from crossdec.formats import xml
+from crossdec.formats.catalogue import TOOL
 from crossdec.formats.document import Source
 from crossdec.formats.inline import WRAPPED_LINE, paired, unwrapped
 from crossdec.text.segment import Kind, Piece, Segment, Span
@@ -20,7 +21,6 @@ UNCONFIRMED_UNIT = {
     "confirmed": ("0",),
 }
 SUGGESTED = ("mt-suggestion", "leveraged-mt", "tm-suggestion", "fuzzy-match")  # values of `state-qualifier`
-TOOL = "crossdec"  # the author of the notes and matches that describe a filled unit
 # These hold the original document's markup, or nothing. Any other inline element (g, pc, mrk, hi) holds text.
 CODES = {
     **dict.fromkeys(["bpt", "bx", "sc", "sm"], Kind.OPEN),
@@ -112,16 +112,7 @@ class Tree:
         return "".join(map(markup_key, self.spelled(element)))
 
     def readable(self, element: xml.Element) -> str:
-        """Return an element's text without its markup, and with `{ID}` or its own text for each variable."""
-        parts = []
-        for piece in self.pieces(element):
-            if isinstance(piece, str):
-                parts.append(piece)
-            elif text := xml.MARKUP.sub("", piece.text):
-                parts.append(html.unescape(text))
-            elif piece.kind is Kind.WORD:
-                parts.append(f"{{{_id(piece.text)}}}")
-        return "".join(parts)
+        return readable(self.pieces(element))
 
     def is_missing(self, unit: xml.Element, source: xml.Element, target: xml.Element | None) -> bool:
         """Whether a target is absent, empty, or the copy of its source with which tools fill a new one."""
@@ -167,6 +158,19 @@ class Tree:
 
     def _span(self, place: slice, kind: Kind, name: str = "") -> Span:
         return Span(self.source.text[place], kind, name)
+
+
+def readable(pieces: Iterable[Piece]) -> str:
+    """Return a text without its markup, and with `{ID}` or its own text for each variable."""
+    parts = []
+    for piece in pieces:
+        if isinstance(piece, str):
+            parts.append(piece)
+        elif text := xml.MARKUP.sub("", piece.text):
+            parts.append(html.unescape(text))
+        elif piece.kind is Kind.WORD:
+            parts.append(f"{{{_id(piece.text)}}}")
+    return "".join(parts)
 
 
 def markup_key(text: str) -> str:
@@ -238,6 +242,15 @@ def segments(side: xml.Element | None) -> dict[str, xml.Element]:
     """Return the sentences that XLIFF 1.2 marks in a `seg-source` or a `target`, by their ids."""
     marks = () if side is None else side.iter("{*}mrk")
     return {mark.get("mid", ""): mark for mark in marks if mark.get("mtype") == "seg"}
+
+
+def sentences(unit: xml.Element) -> list[tuple[str, xml.Element | None, xml.Element | None]]:
+    """Return the id, source and target of each sentence that both sides mark, or else of the whole unit."""
+    target = unit.find("{*}target")
+    sources, targets = segments(unit.find("{*}seg-source")), segments(target)
+    if sources and targets:
+        return [(key, source, targets.get(key)) for key, source in sources.items()]
+    return [("", unit.find("{*}source"), target)]
 
 
 def is_deleted(element: xml.Element) -> bool:

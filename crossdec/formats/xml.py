@@ -1,7 +1,7 @@
 """Parsing XML safely with lxml, and finding where each element is in the text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -92,7 +92,7 @@ def attributes(markup: str) -> dict[str, str]:
     return {key: value[1:-1] for key, value in ATTRIBUTE.findall(markup)}
 
 
-def with_attributes(tag: str, values: dict[str, str | None]) -> str:
+def with_attributes(tag: str, values: Mapping[str, str | None]) -> str:
     """Return a start tag with these attributes set, or removed where the value is None."""
     left = dict(values)
 

@@ -3,8 +3,9 @@
 An output folder holds a hidden record of the files that runs wrote there, with their checksums. A run
 replaces the files that it writes, deletes recorded ones that nobody has changed, and leaves all others alone.
 
-A single output file has its record in a private cache: its checksum, and those of the texts in it that were
-copied from people's files. Once a file is edited, or if it has no record, all of it counts as a person's.
+A single output file has its record in a private cache: its checksum, those of its sources, and those of the
+texts in it that were copied from people's files. Once a file is edited, or if it has no record, all of it
+counts as a person's.
 """
 
 import gzip
@@ -20,7 +21,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path, PureWindowsPath
-from typing import IO, TextIO
+from typing import IO, Any, TextIO
 
 import xxhash
 
@@ -206,10 +207,13 @@ class Merge:
 
 
 @contextmanager
-def new_output(path: Path, *, overwrite: bool, merge: Merge | None = None) -> Iterator[IO[bytes]]:
+def new_output(
+    path: Path, *, overwrite: bool, merge: Merge | None = None, sources: dict[str, str] | None = None
+) -> Iterator[IO[bytes]]:
     """Yield a file that replaces `path` when the block ends, compressed if its name ends in `.gz`.
 
     It refuses before the block, and again after it, since somebody may save the file during a long run.
+    `sources` are the texts that the output is made from, by name, for its `OutputRecord`.
     """
     if path.suffix.lower() in ARCHIVES:
         raise InputError(f"{path} is named as an archive; end it in .gz to compress it.")
@@ -229,7 +233,9 @@ def new_output(path: Path, *, overwrite: bool, merge: Merge | None = None) -> It
             with suppress(InputError):  # crossdec's own texts stay its own through an update
                 copied -= {text for text in merge.read(path) if _digest(text) not in earlier}
     if not is_stream:
-        record = {"checksum": checksum(path), "copied": sorted(map(_digest, copied))}
+        record: dict[str, Any] = {"checksum": checksum(path), "copied": sorted(map(_digest, copied))}
+        if sources:
+            record["sources"] = {_digest(name): _digest(text) for name, text in sources.items()}
         with suppress(OSError, RuntimeError):  # without a record, the next run only asks for `overwrite`
             _record_of(path).write_text(json.dumps(record), "ascii")
 
@@ -242,6 +248,23 @@ def new_text_output(path: Path, *, overwrite: bool) -> Iterator[TextIO]:
         io.TextIOWrapper(binary, "utf-8", newline="\n") as file,
     ):
         yield file
+
+
+class OutputRecord:
+    """What crossdec knows of a file from having written it. Of any other file it knows nothing."""
+
+    def __init__(self, path: Path) -> None:
+        self._copied = _copied_into(path)
+        sources = _file_record(path).get("sources")
+        self._sources = sources if isinstance(sources, dict) else {}
+
+    def is_machine_text(self, text: str) -> bool:
+        """Whether crossdec itself wrote this text, and nobody has edited the file since."""
+        return self._copied is not None and _digest(text) not in self._copied
+
+    def is_outdated(self, name: str, text: str) -> bool:
+        """Whether the source of this name had another text when the file was written."""
+        return self._sources.get(_digest(name)) not in (None, _digest(text))
 
 
 def check_apart(output: Path | None, source: str | os.PathLike[str]) -> None:
@@ -280,11 +303,18 @@ def _refuse_loss(path: Path, merge: Merge | None, kept: set[str]) -> None:
 
 def _copied_into(path: Path) -> set[str] | None:
     """Return the digests of people's texts in a file that is as crossdec wrote it, and otherwise None."""
-    with suppress(OSError, RuntimeError, ValueError, KeyError, TypeError):
-        record = json.loads(_record_of(path).read_bytes())
+    record = _file_record(path)
+    with suppress(OSError, KeyError, TypeError):
         if record["checksum"] == checksum(path):
             return set(record["copied"])
     return None
+
+
+def _file_record(path: Path) -> dict[str, Any]:
+    """Return the record of an output file, which is empty if it is missing or damaged."""
+    with suppress(OSError, RuntimeError, ValueError, TypeError):
+        return dict(json.loads(_record_of(path).read_bytes()))
+    return {}
 
 
 def _record_of(path: Path) -> Path:

@@ -125,11 +125,11 @@ def test_overwriting_a_model_without_a_record_leaves_none_of_its_code(command, m
     assert {file.name for file in out.glob("*.py")} == {own, "my_copy.py", *needed}
 
 
-@pytest.mark.parametrize("flag", ["--input", "--previous", "--glossary"])
+@pytest.mark.parametrize("flag", ["--previous", "--report", "--glossary"])
 def test_a_second_file_is_not_dropped(flag, capsys):
     with pytest.raises(SystemExit):
         main(["translate", flag, "a", flag, "b"])
-    assert f"{flag} takes one file" in capsys.readouterr().err
+    assert f"{flag} takes one " in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("source", ["lines.txt", "messages.po"])

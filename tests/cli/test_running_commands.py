@@ -48,7 +48,7 @@ def test_no_split_n_best_and_glossary(run, answering, tmp_path):
 def test_json_gives_the_details_of_each_line(run, answering, model):
     records = list(map(json.loads, run("translate", *LINES, "--json").splitlines()))
     assert records == [asdict(found) for found in Translator(model).details(LINES)]
-    assert list(records[0]) == ["text", "score", "alignment", "warnings"]
+    assert list(records[0]) == ["text", "score", "alignment", "warnings", "origin", "match", "risk"]
     assert [4, 7, 5, 8] in records[0]["alignment"]
 
 
@@ -102,6 +102,8 @@ def test_mistakes_get_one_line_and_lose_nothing(run, answering, tmp_path, capsys
         (["--output", "."], "is a folder"),
         (["--output", ".", "--format", "markdown"], "is a folder"),
         (["--output", "mine"], "no record of writing"),
+        (["--report", "mine"], "no record of writing"),
+        (["--report", "out", "--output", "out"], "give --report a file of its own"),
         (["--output", "mine/out", "--format", "po"], "cannot be written"),
         (["--previous", "mine"], "take --previous"),
         (["--n-best", "2", "--json"], "do not go together"),

@@ -8,13 +8,13 @@ import subprocess
 import polib
 import pytest
 from file_parts import DIRECTIVES, EVERY_FORMAT
-from file_translators import Rewriter, answering, hostile, shouting, through_file, translated
+from file_translators import Rewriter, answering, hostile, shouting, through_file, translated, unannotated
 from hypothesis import given, settings
 
 from crossdec import CrossDecError
 from crossdec.formats import document_class
 from crossdec.formats.document import Languages, Source
-from crossdec.formats.po import parse
+from crossdec.formats.po_entries import parse
 from crossdec.text.segment import Kind
 from crossdec.translation.files import translate_file, translate_string
 
@@ -91,6 +91,19 @@ def test_a_format_string_stays_one():
     assert [(warning.line, warning.kind) for warning in warnings] == [(9, "placeholder")]
 
 
+@pytest.mark.parametrize(
+    ("flag", "answer", "written"),
+    [
+        ("c", "%2$d chez %1$s à 5 %", "%2$d chez %1$s à 5 %%"),
+        ("c", "%1$d chez %2$s", ""),
+        ("python", "%2$d chez %1$s", ""),
+    ],
+)
+def test_a_translation_may_number_the_directives_where_the_syntax_allows(flag, answer, written):
+    text = translated(answering({"%s has %d": answer}), po((f"#, {flag}-format\n", "%s has %d", "")), "po")
+    assert polib.pofile(text)[0].msgstr == written
+
+
 def test_code_and_the_words_that_a_program_looks_for_are_copied():
     entries = [("", ">>> open(door)"), ("#. type: verbatim\n", " my $door;"), ("", "ltr"), ("", "Go")]
     text = translated(shouting(), po(*((*entry, "") for entry in entries)), "po")
@@ -104,7 +117,7 @@ def test_previous_po_entries_keep_their_text_and_their_state(tmp_path):
     new = po(("", "Yes", ""), ("", "No", ""), ("", "Go on", ""))
     output, _ = through_file(shouting(), tmp_path / "new.po", new, previous=old)
     current = po(("", "Yes", "Oui"), ("#, fuzzy\n", "No", "Non"), ("#, fuzzy\n", "Go on", "GO ON"))
-    assert output.decode() == current + '\n#~ msgid "Go"\n#~ msgstr "Va"\n'
+    assert unannotated(output.decode()) == current + '\n#~ msgid "Go"\n#~ msgstr "Va"\n'
 
 
 @pytest.mark.parametrize(
@@ -164,7 +177,7 @@ def test_symfony_s_catalogue_of_the_source_language_is_a_template(tmp_path):
     unit = "<source>door.open</source><target{}>{}</target>"
     english = xliff(unit.format("", "Open it"), languages='source-language="en" target-language="en"')
     output, _ = through_file(shouting(), path := tmp_path / "en.xlf", english)
-    assert output.decode() == xliff(unit.format(f" {REVIEW}", "OPEN IT"))
+    assert unannotated(output.decode()) == xliff(unit.format(f" {REVIEW}", "OPEN IT"))
     with pytest.raises(CrossDecError, match="would be lost"):
         translate_file(shouting(), path, path)
 

@@ -12,7 +12,7 @@ from xml.sax.saxutils import escape
 
 import polib
 import pytest
-from file_translators import answering, shouting
+from file_translators import answering, shouting, unannotated
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -294,14 +294,16 @@ def test_a_merge_is_that_of_msgmerge(contents, tmp_path):
     output, warnings = update(tmp_path, ".po", *contents)
     command = ["msgmerge", "--previous", "--quiet", tmp_path / "old.po", tmp_path / "en.po"]
     assert parts(output) == parts(subprocess.run(command, capture_output=True, check=True).stdout.decode())
-    assert warnings == []
+    assert [warning.kind for warning in warnings] == ["stale"] * output.count('#| msgid "In doubt"')
 
 
 def test_a_source_with_other_words_or_directives_does_not_inherit_a_translation(tmp_path):
     source = f'{HEADER}\nmsgid "Disable backups"\nmsgstr ""\n\n#, c-format\nmsgid "%s left"\nmsgstr ""\n'
     previous = f'{HEADER}\nmsgid "Enable backups"\nmsgstr "Activer"\n\nmsgid "%s left"\nmsgstr "Parti"\n'
     output, warnings = update(tmp_path, ".po", source, previous)
-    assert [(entry.msgstr, entry.tcomment, entry.obsolete) for entry in polib.pofile(output)] == [
+    assert [
+        (entry.msgstr, entry.tcomment, entry.obsolete) for entry in polib.pofile(unannotated(output))
+    ] == [
         ("DISABLE BACKUPS", "", False),
         ("%s LEFT", "Earlier translation: Parti", False),
         ("Activer", "", True),
@@ -486,11 +488,17 @@ MARKED = (
     '<seg-source><mrk mtype="seg" mid="{0}">Hi</mrk></seg-source>{1}<seg-defs><seg id="{0}"{2}/></seg-defs>'
 )
 APPROVED = '<target state="final"><mrk mtype="seg" mid="{}">Salut</mrk></target>'
+RECALLED = (
+    f'<source>Open</source><target state="{DRAFT}" state-qualifier="exact-match">Ouvrir</target>'
+    '<note from="crossdec">memory, 100% match, risk 0.00</note>'
+    '<alt-trans match-quality="100%" origin="crossdec">'
+    "<source>Open</source><target>Ouvrir</target></alt-trans>"
+)
 XLIFF_UPDATES = {
     "a second use needs its own review": (
         [('id="a"', sides("Open")), ('id="b"', sides("Open"))],
         [('id="a" approved="yes"', sides("Open", "Ouvrir"))],
-        [('id="a" approved="yes"', sides("Open", "Ouvrir")), ('id="b"', sides("Open", "Ouvrir", DRAFT))],
+        [('id="a" approved="yes"', sides("Open", "Ouvrir")), ('id="b"', RECALLED)],
     ),
     "a name counts for more than a number": (
         [('id="1" resname="is"', sides("Open")), ('id="2" resname="do"', sides("Open"))],
@@ -538,4 +546,4 @@ XLIFF_UPDATES = {
 @pytest.mark.parametrize("name", XLIFF_UPDATES)
 def test_which_xliff_unit_is_which(name, tmp_path):
     source, previous, expected = (units(*parts) for parts in XLIFF_UPDATES[name])
-    assert update(tmp_path, ".xlf", source, previous)[0] == expected
+    assert unannotated(update(tmp_path, ".xlf", source, previous)[0]) == expected

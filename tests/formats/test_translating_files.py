@@ -5,7 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from file_translators import Rewriter, answering, shouting, through_file, translated
+from file_translators import Rewriter, answering, result, shouting, through_file, translated
 
 from crossdec import CrossDecError
 from crossdec.formats import document
@@ -163,7 +163,7 @@ def test_a_repeated_text_is_translated_once_and_warned_of_on_each_line():
 
     def details(segments):
         batches.append(list(map(str, segments)))
-        return [SimpleNamespace(segment=one, warnings=[warning] * ("Run" in one.text)) for one in segments]
+        return [result(one, warnings=[warning] * ("Run" in one.text)) for one in segments]
 
     translator = SimpleNamespace(details=details, language_tags=(None, None))
     _, warnings = translate_string(translator, "Run\n\nStop\n\n# **Run**\n", "md")

@@ -1,5 +1,6 @@
 """Stand-ins for a translator, and ways to put a document through one."""
 
+import copy
 import io
 import re
 from collections import Counter
@@ -10,10 +11,17 @@ from hypothesis import strategies as st
 
 from crossdec.text.segment import Kind, Segment, Span
 from crossdec.translation.files import translate_file, translate_string
+from crossdec.translation.results import Match, SegmentTranslation
 
 STAND_IN = r"</?\d+/?>|\{x\d+\}"
 SPELLINGS = {Kind.OPEN: "<{}>", Kind.CLOSE: "</{}>", Kind.WORD: "{{x{}}}"}
 KEPT = STAND_IN + r"|&#?\w+;|%(?:\(\w+\))?[sd]|\{\{\w+\}\}|\{\w+, plural,|(?:one|other) (?=\{[A-Z])"
+# What crossdec says of a translation for which the memory had nothing.
+UNHELPED = re.compile(
+    r"# crossdec: model, no match, risk \S+ \[\w{4}\](?:\r\n?|\n)| state-qualifier=\"mt-suggestion\""
+    r"|\s*<note from=\"crossdec\">model, no match, risk [\d.]+</note>"
+    r"|<notes>(?:<note category=\"crossdec\">[^<]*no match[^<]*</note>)+</notes>"
+)
 HOSTILE = [
     *"<>\"'%&\\|*_`[]{}#!$~-+=:\n\r\t\0\x0b\u2028\uffff ",
     *[
@@ -60,18 +68,35 @@ def nesting(spans):
     return {(span, around) for span, around in found if span.is_tag}, Counter(spans)
 
 
+def result(segment, **fields):
+    return SegmentTranslation(str(segment), segment=segment, **fields)
+
+
 class Rewriter:
     """A translator that applies a function to each segment's text, and remembers what it was given.
 
     It keeps a translator's promise about spans: where the function breaks that, the source comes back.
+    Its memory serves only an identical source.
     """
 
     def __init__(self, rewrite, source_lang="en", target_lang="fr"):
         self.rewrite, self.language_tags = rewrite, (source_lang, target_lang)
-        self.seen = []
+        self.seen, self.remembered, self.memory = [], [], []
+
+    def with_memory(self, sources, targets):
+        other = copy.copy(self)
+        other.memory = list(zip(sources, targets, strict=True))
+        self.remembered += [(str(source), str(target), source.context) for source, target in other.memory]
+        return other
 
     def details(self, segments):
-        return [SimpleNamespace(segment=self.translate(segment), warnings=[]) for segment in segments]
+        return [self.recall(segment) or result(self.translate(segment)) for segment in segments]
+
+    def recall(self, segment):
+        for source, target in self.memory:
+            if str(source) == str(segment) and not target.spans:
+                return result(target, origin="memory", match=Match(str(source), str(target), 1.0))
+        return None
 
     def translate(self, segment):
         spans = stand_ins(segment)
@@ -117,7 +142,11 @@ def hostile(draw):
 
 
 def translated(translator, text, format):
-    return translate_string(translator, text, format)[0]
+    return unannotated(translate_string(translator, text, format)[0])
+
+
+def unannotated(text):
+    return UNHELPED.sub("", text)
 
 
 def through_file(translator, path, content=None, **options):
@@ -139,16 +168,19 @@ def in_one_batch(translator, paths, **options):
 
     for path in paths:
         through_file(
-            SimpleNamespace(details=note_down, language_tags=translator.language_tags), path, **options
+            SimpleNamespace(details=note_down, language_tags=translator.language_tags),
+            path,
+            memory=False,
+            **options,
         )
     results = zip(segments, translator.details(segments, align=False), strict=True)
 
     def answer(segment):
-        first, result = next(results)
+        first, found = next(results)
         assert str(first) == str(segment)
         spans = dict(zip(first.spans, segment.spans, strict=True))  # the file has been parsed anew
-        pieces = [spans.get(piece, piece) for piece in result.segment.pieces()]
-        return SimpleNamespace(segment=Segment.of(pieces), warnings=result.warnings)
+        pieces = [spans.get(piece, piece) for piece in found.segment.pieces()]
+        return result(Segment.of(pieces), warnings=found.warnings)
 
     replay = SimpleNamespace(details=lambda batch: map(answer, batch), language_tags=translator.language_tags)
-    return [through_file(replay, path, **options) for path in paths]
+    return [through_file(replay, path, memory=False, **options) for path in paths]

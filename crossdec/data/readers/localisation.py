@@ -8,7 +8,7 @@ from lxml import etree
 
 from crossdec.data.readers import OTHER_LANGUAGES, Pair, Reading, errors_at, find_both, listed
 from crossdec.errors import InputError
-from crossdec.formats import po, xliff_units, xml
+from crossdec.formats import po_entries, xliff_units, xml
 from crossdec.formats.catalogue import PluralForms
 from crossdec.formats.xml import Element
 from crossdec.text.languages import find_language
@@ -21,9 +21,9 @@ MACHINE = "MT!"  # the author that CAT tools give to a machine translation in TM
 
 def read_po(reading: Reading) -> Iterator[Pair]:
     """Yield the reviewed entries of a PO file. Each plural form is a pair."""
-    with reading.open(po.CHARSET) as text:
+    with reading.open(po_entries.CHARSET) as text:
         reading.note("gettext PO", text.encoding)
-        catalogue = po.parse(text.bare_lines(), text.name, text.encoding)
+        catalogue = po_entries.parse(text.bare_lines(), text.name, text.encoding)
     languages = catalogue.metadata.get("X-Source-Language"), catalogue.metadata.get("Language")
     rule = PluralForms.parse(catalogue.metadata.get("Plural-Forms", ""))
     singular = rule.singular if rule else 0
@@ -95,7 +95,7 @@ def read_xliff(reading: Reading) -> Iterator[Pair]:
 
 def _read_xliff_unit(unit: Element, reading: Reading) -> Iterator[Pair]:
     state = xliff_units.state(unit)
-    for key, source, target in _sentences(unit):
+    for key, source, target in xliff_units.sentences(unit):
         texts = _pair_text(source, target, reading.name)
         if xml.inherited(unit, "translate") == "no":
             reading.skipped["not to be translated"] += 1
@@ -105,15 +105,6 @@ def _read_xliff_unit(unit: Element, reading: Reading) -> Iterator[Pair]:
             reading.skipped["fuzzy"] += 1
         else:
             yield from reading.oriented((*texts, xliff_units.context(unit)), xliff_units.languages(unit))
-
-
-def _sentences(unit: Element) -> list[tuple[str, Element | None, Element | None]]:
-    """Return the id, source and target of each sentence that both sides mark, or else of the whole unit."""
-    target = unit.find("{*}target")
-    sources, targets = xliff_units.segments(unit.find("{*}seg-source")), xliff_units.segments(target)
-    if sources and targets:
-        return [(key, source, targets.get(key)) for key, source in sources.items()]
-    return [("", unit.find("{*}source"), target)]
 
 
 def _units(reading: Reading, root: str, tags: list[str]) -> Iterator[Element]:
