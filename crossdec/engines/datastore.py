@@ -82,7 +82,7 @@ class Datastore:
 
 
 class KeyCache:
-    """One model's keys on the disk, under a hash of the model, the `rest` that they depend on, and the pair."""
+    """A model's keys on the disk, under a hash of the model, the `rest` that they depend on and the pair."""
 
     def __init__(self, model: Any, rest: object) -> None:
         self._model = xxhash.xxh3_128(repr((model.config.to_json_string(), rest)).encode())

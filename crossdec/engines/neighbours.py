@@ -17,7 +17,7 @@ from crossdec.engines import Example
 from crossdec.search import Decoding
 
 NEIGHBOURS = 16
-# A key's score is the sum of its cosine, its example's similarity and the model's log-probability of its token.
+# A key's score weighs its cosine, its example's similarity and the model's log-probability of its token.
 COSINE, SIMILARITY, AGREEMENT, LEAST_AGREEMENT = 12.3, 3.0, 0.18, -10.0
 # The vote's log-odds rise with the keys' total score, and fall with the model's highest probability.
 TRUST, SURE_MODEL, BASE_ODDS, MAX_ODDS = 0.74, -2.8, -6.5, 4.0

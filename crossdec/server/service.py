@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -103,7 +103,8 @@ def _size(texts: Texts) -> int:
     return sum(len(str(text)) + 1 for text in texts)
 
 
-class Search(NamedTuple):
+@dataclass(frozen=True)
+class Search:
     """The work of translating. Equal searches can share a batch."""
 
     translator: Translator

@@ -41,7 +41,7 @@ class Typography:
         self._usual = {key: counts.most_common(1)[0][0] for key, counts in found.items() if counts}
 
     def ending(self, source: str) -> str:
-        """Return the final punctuation for a source's translation: the usual one, or else the source's own."""
+        """Return the final punctuation for a source's translation: the usual one, or else its own."""
         own = ending_of(source)
         usual = self._usual.get(own.strip())
         return usual + own[len(own.rstrip()) :] if usual else self.apply(f"a{own}")[1:]

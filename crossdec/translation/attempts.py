@@ -167,7 +167,7 @@ class Searcher:
         groups = defaultdict(list)
         for key in dict.fromkeys(keys):
             groups[key[0], bool(key[1])].append(key)
-        found = {}
+        found: dict[tuple[Any, ...], Hypotheses] = {}
         for (own, has_examples), group in groups.items():
             rows = [list(source) for *_, source in group]
             keywords: dict[str, Any] = {"beams": options.beams, "n_best": max(own.checked, options.n_best)}

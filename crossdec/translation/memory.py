@@ -82,7 +82,7 @@ class Index:
         return index
 
     def near(self, wanted: Iterable[str]) -> list[str]:
-        """Return the sources that BM25 ranks highest: a few of all, and a few of those that have each term."""
+        """Return the sources that BM25 ranks highest: a few of all, and a few with each term."""
         table, numbers = self._bm25.scores, self._bm25.vocab_dict
         places = [slice(*table["indptr"][numbers[term] :][:2]) for term in wanted if term in numbers]
         if not places:

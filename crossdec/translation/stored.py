@@ -1,4 +1,4 @@
-"""Reusing a stored translation: as it is, or with its numbers, placeholders, accelerator and ending put right."""
+"""Reusing a stored translation, if need be with its numbers, placeholders, accelerator and ending mended."""
 
 import re
 from dataclasses import replace

@@ -138,7 +138,7 @@ class Translator:
     def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]: ...
 
     def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]:
-        """Return each one's `text`, `score`, `warnings`, `risk` and more. `align=False` skips the `alignment`."""
+        """Return each one's `text`, `warnings`, `risk` and more. `align=False` skips the `alignment`."""
         chosen = SearchOptions.from_keywords({"align": True} | options)
         return [best for best, *_ in self._run(_checked(texts), chosen)]
 

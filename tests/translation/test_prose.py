@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from crossdec import Translator
 from crossdec.text.segment import Kind, Segment, Span
-from crossdec.translation import retries, texts
+from crossdec.translation import retries
 from crossdec.translation.checks import check
 
 SIGNS = "#$%&*+/<=>@\\^_`{|}~≠→₂¤\x07"
@@ -119,8 +119,8 @@ def test_equal_sentences_are_searched_once(translator):
 def test_with_protection_off_the_check_reports_what_the_model_broke(
     translator, monkeypatch, text, answer, kinds
 ):
-    for step in ("hide_code", "hide_non_prose", "hide_literals"):
-        monkeypatch.setattr(texts, step, lambda segment, *_: segment)
+    for step in ("texts.hide_code", "texts.hide_non_prose", "attempts.hide_literals"):
+        monkeypatch.setattr(f"crossdec.translation.{step}", lambda segment, *_: segment)
     monkeypatch.setattr(retries, "RETRIES", [])  # some of them hide what was lost
     monkeypatch.setattr(translator._texts.searcher.vocabulary, "hide_unknown", lambda segment: segment)
     with_engine(translator, rewriting(lambda _: answer))
