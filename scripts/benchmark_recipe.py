@@ -60,7 +60,7 @@ CORPORA = {
 }
 
 COMMON = {"threads": 1, "shortlist": False, "tune_decoding": False}
-# About 30 passes over captions or interface, so that every default for many epochs is in use.
+# Over 20 passes over captions or interface, so that the defaults for many epochs are in use.
 SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on,subwords=0.25"}
 SHORT = {"max_steps": 500, "batch_tokens": 1024}
 MIXED = {"preset": "fast", "vocab_size": 3000, "max_steps": 600, "batch_tokens": 1024}
@@ -75,7 +75,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "all": SMALL,
     "seed-1": SMALL | {"seed": 1},
     "no-reverse": SMALL | {"reverse_first": 0},
-    "no-consistency": SMALL | {"consistency_after": "off"},
+    "consistency": SMALL | {"consistency_after": 12},  # these runs end about where the default would begin
     "no-subwords": without("subwords"),
     "no-copying": without("names", "unknown", "numbers"),
     "no-form": without("typos", "stop", "typography", "title", "capitals"),

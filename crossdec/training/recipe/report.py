@@ -52,7 +52,7 @@ def passes(count: float) -> str:
     return f"{count:,.0f} passes" if count >= 10 else f"{count:.2g} passes"
 
 
-def report_model(options: Options, plan: Plan, weights: int, device: str) -> None:
+def report_model(options: Options, plan: Plan, weights: int, device: str, *, few_pairs: bool) -> None:
     """Says what will be trained, and how far the budget should go."""
     shape = plan.shape
     budget = f"; the budget should buy about {passes(plan.epochs)} over the pairs on {device}"
@@ -62,6 +62,8 @@ def report_model(options: Options, plan: Plan, weights: int, device: str) -> Non
     )
     if plan.new_vocabulary:
         headline.info("It keeps the original's layers, under a new vocabulary for these languages alone.")
+    elif few_pairs and not (options.base or options.teacher or options.max_steps == 0):
+        headline.info("With so few pairs, `base=starter` often does better, even for other languages.")
 
 
 def report_scores(results: dict[str, Any], examples: list[tuple[str, str]]) -> None:

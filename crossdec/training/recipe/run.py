@@ -48,6 +48,7 @@ logger = logging.getLogger(__name__)
 Location = str | os.PathLike[str]
 
 VALID_SHARE = 0.01  # a large validation set is thinned to this share of the text that the run trains on
+SMALL_CORPUS = 2.5e6  # bytes on a side: up to here the starter's layers were measured to beat random ones
 LEAST_PLANNED = 0.1  # of a time budget, however long the preparation took
 
 
@@ -236,7 +237,8 @@ class Run:
             + (f", after dropping {dropped:,} as duplicates or unfit," if dropped else "")
             + f" and validating on {len(valid):,}."
         )
-        report_model(options, plan, model.num_parameters(), self.hardware.device)
+        few_pairs = corpora.translating and corpora.size < SMALL_CORPUS
+        report_model(options, plan, model.num_parameters(), self.hardware.device, few_pairs=few_pairs)
         place = self.folder.place_for_run(resuming=bool(self.stored))
         empty = [direction.encode_sources(tokenizer, [""])[0] for direction in directions.values()]
         trainer = CrossDecTrainer(

@@ -154,7 +154,8 @@ def test_back_translation_needs_no_languages(tmp_path, trainers):
 @pytest.mark.heavy
 def test_two_processes_share_the_translating(files, tmp_path):
     options = [*SMALL, "--monolingual", files.french, "--max-steps", 2, "--output", tmp_path]
-    in_two_processes("crossdec", *files.command, *options)
+    in_two_processes("crossdec", *files.command, *options, "--minutes", 10)
+    assert "Timed steps" in (tmp_path / "training-log.txt").read_text("utf-8")
     targets = [target for _, target in read_pairs(tmp_path / "back-translated.jsonl")]
     assert sorted(targets) == sorted([*(target for _, target in OTHERS), VALID[0][1]])
 

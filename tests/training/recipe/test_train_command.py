@@ -121,6 +121,7 @@ def test_a_time_budget_ends_the_run_and_reports(tmp_path, capsys):
     assert output.out == ""
     assert "Writing model shards" not in output.err
     assert all(words in output.err for words in ("validating on 43", "1+1 layers", "tokens/s", "chrF", "→"))
+    assert "--from starter often does better" in output.err
     assert len(output.err.splitlines()) <= 12
     details = (tmp_path / "training-log.txt").read_text("utf-8")
     for words in ("held out 43 pairs", "Plan: 1+1 layers", "Validation en-fr"):
