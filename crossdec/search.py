@@ -35,6 +35,7 @@ class SearchOptions:
     length_penalty: float = 1.0
     early_stopping: bool | str = False
     threshold: float | None = None  # drop beams this far behind the best
+    fills_n_best: bool = True  # whether beams behind the threshold stay as long as the list needs them
     constraints: Sequence[Callable[[Tensor, Tensor], Tensor]] = ()  # logits processors, blind to other rows
 
     def constrain(self, ids: Tensor, scores: Tensor) -> Tensor:
@@ -81,7 +82,8 @@ class Sentence:
                 # A finished hypothesis competes with the total that would give its score at this length.
                 rivals = [each.score * length**options.length_penalty for each in self.finished[:1]]
                 floor = max([score, *rivals]) - options.threshold
-            if score < floor and len(parents) + len(self.finished) >= options.n_best:
+            wanted = options.n_best if options.fills_n_best else 1
+            if score < floor and len(parents) + len(self.finished) >= wanted:
                 break
             _, tokens, path = before[beam]
             if token in options.eos or length >= self.limit:

@@ -29,8 +29,14 @@ class Example(NamedTuple):
 
     source: tuple[int, ...]
     labels: tuple[int, ...]  # all that the decoder writes, down to <eos>
-    similarity: float  # of the two sources, from 0 to 1
     may_be_kept: bool = True  # whether what the model makes of it may go into the cache
+
+
+class Guide(NamedTuple):
+    """The examples of one source."""
+
+    examples: tuple[Example, ...] = ()
+    is_doubtful: bool = False  # whether they count for less, since they cannot show all of its translation
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import logging
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ import xxhash
 from torch import Tensor
 
 from crossdec.direction import Direction
-from crossdec.engines import SEARCH_TOKENS, Example, Hypothesis, Rows
+from crossdec.engines import SEARCH_TOKENS, Example, Guide, Hypothesis, Rows
 from crossdec.engines.neighbours import NeighbourDecoding, Standardiser
 from crossdec.engines.torch_engine import TorchEngine
 from crossdec.engines.workers import Workers, batches
@@ -23,9 +23,6 @@ from crossdec.errors import CrossDecError
 from crossdec.system.outputs import private_cache
 
 logger = logging.getLogger(__name__)
-
-Pair = tuple[tuple[int, ...], tuple[int, ...]]  # an example's source and labels
-Examples = list[Sequence[Example]]  # for each source
 
 CACHE_FILE = "keys-1.sqlite"  # raise its number when the same example would get other keys
 MAX_CACHED = 50_000  # examples of all models, of which the oldest go
@@ -51,38 +48,40 @@ class Datastore:
         self._cache = engine.steps[0] and KeyCache(engine.model, (probes, direction.generate_options()))
 
     def search(
-        self, sources: Rows, limits: list[int], examples: Examples, *, beams: int, **settings: Any
+        self, sources: Rows, limits: list[int], guides: list[Guide], *, beams: int, **settings: Any
     ) -> list[list[Hypothesis]]:
-        """As `LoadedModel.search`, with each source's examples."""
+        """Return all the hypotheses that finish when each source is decoded with its guide, best first."""
 
-        def job(sources: Rows, limits: list[int], examples: Examples) -> list[list[Hypothesis]]:
-            found = self._keys({one[:2]: one.may_be_kept for own in examples for one in own})
-            keys = [[found[one[:2]] for one in own] for own in examples]
-            wrap = partial(NeighbourDecoding, examples, keys, self._standardise)
-            return self._engine.search(sources, limits, self._direction, beams, wrap=wrap, **settings)
+        def job(sources: Rows, limits: list[int], guides: list[Guide]) -> list[list[Hypothesis]]:
+            found = self._keys({example for guide in guides for example in guide.examples})
+            joined = (np.concatenate([found[example] for example in guide.examples]) for guide in guides)
+            keys = [torch.from_numpy(own).to(self._engine.device, torch.float32) for own in joined]
+            wrap = partial(NeighbourDecoding, guides, keys, self._standardise)
+            return self._engine.search_through(wrap, sources, limits, self._direction, beams, **settings)
 
         lengths = list(map(len, sources))
         budget = SEARCH_TOKENS["torch"] // 2 // max(beams, 4)  # the keys take more room than the beams
-        return self._workers.run(job, sources, limits, examples, lengths=lengths, max_tokens=budget)
+        return self._workers.run(job, sources, limits, guides, lengths=lengths, max_tokens=budget)
 
-    def _keys(self, pairs: dict[Pair, bool]) -> dict[Pair, np.ndarray]:
-        """Return each example's keys in float16, so that those from the cache equal the new ones.
-
-        `pairs` says of each whether its keys may be kept.
-        """
-        kept, made = self._cache.read(pairs) if self._cache else {}, {}
-        missing = [pair for pair in pairs if pair not in kept]
-        for rows in batches([max(map(len, pair)) for pair in missing], STATE_TOKENS * self._workers.scale):
-            sources, labels = ([list(missing[row][side]) for row in rows] for side in (0, 1))
-            for row, states in zip(rows, self._engine.states(sources, labels, self._direction), strict=True):
-                made[missing[row]] = self._standardise(states).half().cpu().numpy()
-        if self._cache and made:
-            self._cache.write({pair: keys for pair, keys in made.items() if pairs[pair]})
+    def _keys(self, examples: set[Example]) -> dict[Example, np.ndarray]:
+        """Return each example's keys in float16, so that those from the cache equal the new ones."""
+        kept, made = self._cache.read(examples) if self._cache else {}, {}
+        missing = sorted(examples - kept.keys())
+        lengths = [max(len(one.source), len(one.labels)) for one in missing]
+        for rows in batches(lengths, STATE_TOKENS * self._workers.scale):
+            batch = [missing[row] for row in rows]
+            sources, labels = [list(one.source) for one in batch], [list(one.labels) for one in batch]
+            for example, states in zip(
+                batch, self._engine.states(sources, labels, self._direction), strict=True
+            ):
+                made[example] = self._standardise(states).half().cpu().numpy()
+        if self._cache and (new := {example: keys for example, keys in made.items() if example.may_be_kept}):
+            self._cache.write(new)
         return kept | made
 
 
 class KeyCache:
-    """A model's keys on the disk, under a hash of the model, the `rest` that they depend on and the pair."""
+    """A model's keys on the disk, under a hash of the model, the `rest` that they depend on and the ids."""
 
     def __init__(self, model: Any, rest: object) -> None:
         self._model = xxhash.xxh3_128(repr((model.config.to_json_string(), rest)).encode())
@@ -90,20 +89,20 @@ class KeyCache:
             self._model.update(weight.detach().cpu().contiguous().view(torch.uint8).numpy())
         self._has_failed = False
 
-    def read(self, pairs: Iterable[Pair]) -> dict[Pair, np.ndarray]:
-        named = {self._name(pair): pair for pair in pairs}
+    def read(self, examples: Iterable[Example]) -> dict[Example, np.ndarray]:
+        named = {self._name(example): example for example in examples}
         rows = self._run(*(("SELECT * FROM keys WHERE name = ?", (name,)) for name in named))
         found = ((named[name], np.frombuffer(content, np.float16)) for name, content in rows)
-        return {pair: keys.reshape(len(pair[1]), -1) for pair, keys in found}
+        return {example: keys.reshape(len(example.labels), -1) for example, keys in found}
 
-    def write(self, made: dict[Pair, np.ndarray]) -> None:
-        rows = ((self._name(pair), keys.tobytes()) for pair, keys in made.items())
+    def write(self, made: dict[Example, np.ndarray]) -> None:
+        rows = ((self._name(example), keys.tobytes()) for example, keys in made.items())
         trim = "DELETE FROM keys WHERE rowid <= (SELECT max(rowid) FROM keys) - ?", (MAX_CACHED,)
         self._run(*(("INSERT OR IGNORE INTO keys VALUES (?, ?)", row) for row in rows), trim)
 
-    def _name(self, pair: Pair) -> bytes:
+    def _name(self, example: Example) -> bytes:
         digest = self._model.copy()
-        digest.update(repr(pair).encode())
+        digest.update(repr((example.source, example.labels)).encode())
         return digest.digest()
 
     def _run(self, *statements: tuple[str, tuple[Any, ...]]) -> list[Any]:

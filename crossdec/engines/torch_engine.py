@@ -26,6 +26,7 @@ from crossdec.step import Step, StepDecoding
 from crossdec.storage.shortlist import Shortlist
 from crossdec.system.devices import without_cudnn_attention
 
+GUIDED_THRESHOLD = 2  # times the usual one, since a vote makes the best beam seem surer than it is
 ENCODER_TOKENS = 512  # at a time on a CPU, so that the activations stay in its cache
 # These choose how `generate()` works or what else it returns, and not the tokens.
 IRRELEVANT = (
@@ -91,6 +92,18 @@ class TorchEngine:
         pairs = zip(find(beams, 1), find(max(beams, 2 * n_best), 2 * n_best), strict=True)
         return [led_by(best, others, n_best) for (best,), others in pairs]
 
+    def search_through(
+        self,
+        wrap: Callable[[ShowsStates], Decoding],
+        sources: Rows,
+        limits: list[int],
+        direction: Direction,
+        beams: int,
+        **settings: Any,
+    ) -> list[list[Hypothesis]]:
+        """All the hypotheses that finish when the model is seen through `wrap`, without any shortlist."""
+        return self._find(sources, limits, direction, beams, beams, wrap=wrap, **settings)
+
     @torch.inference_mode()
     @without_cudnn_attention()
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
@@ -151,7 +164,7 @@ class TorchEngine:
         n_best: int,
         history: list[Tensor] | None = None,
         allowed: list[int] | None = None,  # the search and its result then number tokens by their place here
-        wrap: Callable[[ShowsStates], Decoding] = lambda decoding: decoding,
+        wrap: Callable[[ShowsStates], Decoding] | None = None,
         **changes: Any,  # to the generation config
     ) -> Searched:
         """Encode the sources and run the core's search, whose hypotheses keep their tags and <eos>."""
@@ -159,11 +172,15 @@ class TorchEngine:
         processors = self.model._get_logits_processor(settings, input_ids_seq_length=1, device=self.device)
         options = search_options(self.model, settings, processors, self.beam_threshold)
         options = dataclasses.replace(options, beams=beams, n_best=n_best)
+        if wrap and options.threshold is not None:
+            threshold = GUIDED_THRESHOLD * options.threshold
+            options = dataclasses.replace(options, threshold=threshold, fills_n_best=False)
 
         forced = int(settings.forced_bos_token_id is not None)
         prefix = torch.full((len(sources), 1), settings.decoder_start_token_id, device=self.device)
         limits = [min(limit + forced, self.positions) for limit in limits]
-        found = search(wrap(self._start(sources, allowed, beams)), prefix, limits, options, history)
+        decoding = self._start(sources, allowed, beams)
+        found = search(wrap(decoding) if wrap else decoding, prefix, limits, options, history)
         if any(hypotheses[0].score == -math.inf for hypotheses in found):
             raise InputError(
                 "The model allows no next token: its weights hold NaN, `dtype` is too narrow for it, "

@@ -13,7 +13,7 @@ import numpy as np
 import regex
 
 from crossdec.direction import Direction
-from crossdec.engines import Hypothesis, Rows
+from crossdec.engines import Guide, Hypothesis, Rows
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.text.form import LETTER, LETTERS, WIDE_CHARACTER, WORD_CHARACTER, Case, in_form_of
 from crossdec.text.languages import base_language
@@ -22,17 +22,16 @@ from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention
 from crossdec.translation.checks import Fault
+from crossdec.translation.examples import words_of
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.placement import place
 from crossdec.translation.prompt import (
     Draft,
     Mark,
     Prompt,
-    Recalled,
     choose_marks,
     make_prompt,
     read_draft,
-    wording,
 )
 from crossdec.translation.vocabulary import BROKEN, Codec, Vocabulary
 
@@ -154,34 +153,46 @@ class Searcher:
         found = self.search(sources, prompts, options)
         best = []
         for prompt, source, hypotheses in zip(prompts, sources, found, strict=True):
-            # Only the first few are checked, so that asking for alternatives does not change the translation.
-            checked = hypotheses[: prompt.settings.checked]
-            attempts = [self.attempt(prompt, source, hypothesis) for hypothesis in checked]
+            # Asking for alternatives must not change the translation, and with examples it adds none.
+            is_guided = prompt.examples and prompt.examples.prepared
+            attempts: list[Attempt] = []
+            for hypothesis in hypotheses if is_guided else hypotheses[: prompt.settings.checked]:
+                if all(attempt.cost for attempt in attempts):
+                    attempts.append(self.attempt(prompt, source, hypothesis))
             best.append(min(attempts, key=lambda attempt: attempt.cost))
             best[-1].others = hypotheses[attempts.index(best[-1]) + 1 :]
         return best
 
     def search(self, sources: Rows, prompts: list[Prompt], options: SearchOptions) -> list[Hypotheses]:
         """Return each source's hypotheses, best first. Equal searches are made once."""
-        keys = [(one.settings, one.examples, tuple(ids)) for one, ids in zip(prompts, sources, strict=True)]
+        keys = [
+            (one.settings, self._guide(one), tuple(ids)) for one, ids in zip(prompts, sources, strict=True)
+        ]
         groups = defaultdict(list)
         for key in dict.fromkeys(keys):
-            groups[key[0], bool(key[1])].append(key)
+            groups[key[0], bool(key[1].examples)].append(key)
         found: dict[tuple[Any, ...], Hypotheses] = {}
         for (own, has_examples), group in groups.items():
             rows = [list(source) for *_, source in group]
-            keywords: dict[str, Any] = {"beams": options.beams, "n_best": max(own.checked, options.n_best)}
+            keywords: dict[str, Any] = {"beams": options.beams}
             if own.no_repeat:
                 keywords["no_repeat_ngram_size"] = own.no_repeat
             if own.banned:
                 keywords["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
             limits = list(map(self.limit, rows))
             if has_examples:
-                searched = self._datastore.search(rows, limits, [key[1] for key in group], **keywords)
+                searched = self._datastore.search(rows, limits, [guide for _, guide, _ in group], **keywords)
             else:
-                searched = self.model.search(rows, limits, self.direction, **keywords)
+                n_best = max(own.checked, options.n_best)
+                searched = self.model.search(rows, limits, self.direction, n_best=n_best, **keywords)
             found |= dict(zip(group, searched, strict=True))
         return [found[key] for key in keys]
+
+    def _guide(self, prompt: Prompt) -> Guide:
+        if not (examples := prompt.examples):
+            return Guide()
+        is_doubtful = examples.leave_doubt(words_of(prompt.text), self.vocabulary.cost)
+        return Guide(tuple(one.ids for one in examples.prepared), is_doubtful)
 
     @cached_property
     def _datastore(self) -> "Datastore":
@@ -224,8 +235,8 @@ class Searcher:
             return attempt
 
         faults = attempt.answer_faults = [*_span_faults(attempt), *self._copy_faults(prompt, draft.text)]
-        if prompt.recalled:
-            faults += _borrowings(prompt.recalled, wording(prompt.text), wording(text))
+        if prompt.examples:
+            faults += prompt.examples.faults(words_of(prompt.text), words_of(text))
         if target != hypothesis.ids:
             faults.append(checks.LOOPED)
         elif len(target) >= limit:
@@ -259,9 +270,9 @@ class Searcher:
         prompt, sentence = attempt.prompt, attempt.prompt.sentence
         placed = place(prompt, attempt.draft, attention)
         # Title Case is English, and a memory's examples show what the target's capitals should be.
-        case = Case.PLAIN if prompt.recalled and prompt.case is not Case.CAPITALS else prompt.case
+        case = Case.PLAIN if prompt.examples and prompt.case is not Case.CAPITALS else prompt.case
         text = in_form_of(sentence.text, placed.text, case, self.vocabulary.cost)
-        text = prompt.recalled.typography.apply(text) if prompt.recalled else text
+        text = prompt.examples.typography.apply(text) if prompt.examples else text
         attempt.finished = Segment(text, placed.spans)
 
         # The check is shown a glossary's terms on both sides, since they are as the user wants them.
@@ -329,12 +340,6 @@ class Searcher:
                 best = letters[np.argmax(self.model.score([source] * len(targets), targets, self.direction))]
             text, is_spelled = before + rare.get(best, best) + after, is_spelled and best in (*rare, "oe")
         return text, is_spelled
-
-
-def _borrowings(recalled: Recalled, read: str, written: str) -> list[Fault]:
-    """Find that the answer is an example's translation, though no example has it for these words."""
-    sources = [source for source, target in recalled.wordings if target == written]
-    return [checks.BORROWED.of(sources[0])] if sources and read not in sources else []
 
 
 def _span_faults(attempt: Attempt) -> Iterator[Fault]:

@@ -72,6 +72,8 @@ UNKNOWN_CHARACTER = Fault("character", 0, "{0} has a character that the model ca
 UNSURE = Fault("confidence", 0, "The model is unsure of its translation of {0}.")
 # The two languages may share the word, so this counts against an attempt but gives no warning.
 COPIED_WORDS = Fault("untranslated", 0.4, "")
+# A memory's examples may not show every translation of a word, so neither does this.
+OMITTED = Fault("memory", 0.2, "")
 
 DIGITS = regex.compile(r"\d{1,3}(?: \d{3})+(?!\d)(?:[.,]\d+)?|(?:(?<!\S)\.)?\d+(?:[.,'٫٬]\d+)*")
 SCALE = regex.compile(r"(?<![Mm]il )[Mm]illion|[Bb]illion|[Mm]illiard|bn\b")

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import regex
 
-from crossdec.engines import Example
 from crossdec.text import numbers
 from crossdec.text.form import (
     ATOM,
@@ -28,8 +27,7 @@ from crossdec.text.form import (
 )
 from crossdec.text.protection import TERM
 from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
-from crossdec.text.typography import Typography
-from crossdec.translation.results import Match
+from crossdec.translation.examples import Examples
 
 Mark = int | str  # a placeholder's id, or a stand-in
 
@@ -46,7 +44,6 @@ BLANK = re.compile(r"(?:[^\S\xa0\u202f]|[\0-\x1f\x7f-\x9f\ufdd0-\ufdef])+")
 QUOTATION_MARK = r'["“”„]|«\s?|\s?»'  # what a model may write for `&quot;`
 # What a program would act on. The source's own syntax is hidden, so the model can only have invented it.
 SYNTAX = r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|(?![°\ufffd])\p{So}"
-WORDS = regex.compile(rf"[\w{HOLE}]+")
 TAKEN = "\0"
 
 
@@ -56,20 +53,6 @@ class Settings(NamedTuple):
     checked: int = 1  # how many of its hypotheses are checked
     banned: str = ""  # characters that it may not write
     no_repeat: int = 0  # the length of the n-grams that it may not repeat
-
-
-class Recalled(NamedTuple):
-    """What a translation memory gives to a sentence."""
-
-    examples: tuple[Example, ...]
-    wordings: tuple[tuple[str, str], ...]  # of each example's source and target
-    typography: Typography
-    match: Match  # the closest pair
-
-
-def wording(text: str) -> str:
-    """Return the words of a prompt or an answer, without their case and punctuation."""
-    return " ".join(WORDS.findall(text.casefold()))
 
 
 @dataclass(frozen=True)
@@ -82,11 +65,7 @@ class Prompt:
     case: Case = Case.PLAIN  # that the sentence had
     stop: str = ""  # the full stop that was added, if any
     settings: Settings = field(default_factory=Settings)
-    recalled: Recalled | None = None  # if a translation memory has anything like the sentence
-
-    @property
-    def examples(self) -> tuple[Example, ...]:
-        return self.recalled.examples if self.recalled else ()
+    examples: Examples | None = None  # if a translation memory has anything like the sentence
 
     @property
     def placeholders(self) -> list[int]:

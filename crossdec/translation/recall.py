@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
+from itertools import accumulate
 
 from crossdec.engines import Example
 from crossdec.text import messages
@@ -13,24 +14,12 @@ from crossdec.text.segment import Segment, Span
 from crossdec.text.sentences import divide
 from crossdec.text.typography import ending_of
 from crossdec.translation.attempts import Searcher
+from crossdec.translation.examples import Examples, Prepared, words_of
 from crossdec.translation.memory import Memory, Pair, similarity
-from crossdec.translation.prompt import Prompt, Recalled, with_readings, wording
+from crossdec.translation.prompt import Prompt, with_readings
 
 CACHED_PAIRS = 50_000
-KEYS, KEYS_A_TOKEN = (
-    128,
-    24,
-)  # a sentence's examples have at most so many tokens, and more for each of its own
-
-
-@dataclass(frozen=True)
-class Prepared:
-    """A pair's sentence and its translation: the ids that the model reads and writes, and their wordings."""
-
-    source: tuple[int, ...]
-    labels: tuple[int, ...]
-    read: str
-    written: str
+KEYS, KEYS_A_WORD = 128, 16  # a sentence's examples have about so many tokens, and more for each of its words
 
 
 class Recall:
@@ -45,17 +34,15 @@ class Recall:
         """Return the prompt with the memory's closest sentences, if any are like it."""
         if not (memory and (pairs := memory.near(str(prompt.sentence)))):
             return prompt
-        own = wording(prompt.text)
-        found = {one: pair.may_be_kept for pair in pairs for one in self._prepared(pair)}
-        room = KEYS + KEYS_A_TOKEN * len(own.split())
-        examples, rivals = [], []
-        for value, one in sorted(((similarity(one.read, own), one) for one in found), key=lambda x: -x[0]):
-            if room > 0:
-                examples.append(Example(one.source, one.labels, value, found[one]))
-                rivals.append((one.read, one.written))
-                room -= len(one.labels)
+        own = words_of(prompt.text)
+        found = dict.fromkeys(one for pair in pairs for one in self._prepared(pair))
+        closest = sorted(found, key=lambda one: -similarity(" ".join(one.read), " ".join(own)))
+        fitting = sum(
+            size < KEYS + KEYS_A_WORD * len(own)
+            for size in accumulate(len(one.ids.labels) for one in closest)
+        )
         match = pairs[0].match(str(prompt.sentence))
-        return replace(prompt, recalled=Recalled(tuple(examples), tuple(rivals), memory.typography, match))
+        return replace(prompt, examples=Examples(tuple(closest[: fitting + 1]), memory.typography, match))
 
     def _protect(self, text: Segment) -> tuple[Segment, messages.Accelerator | None]:
         """Return the text with all its spans but its numbers, and without its accelerator."""
@@ -68,7 +55,7 @@ class Recall:
         searcher = self.searcher
         if not searcher.direction.translates:
             fits = searcher.fits(pair.source)
-            return self._encoded(Prompt(pair.source, str(pair.source)), pair.target, []) if fits else []
+            return self._encoded(pair, Prompt(pair.source, str(pair.source)), pair.target, []) if fits else []
         source, accelerator = self.protected(pair.source)
         target = with_spans(Segment.of([messages.without_marker(pair.target, accelerator)[0]]), source.spans)
         for split in (True, False):
@@ -76,10 +63,14 @@ class Recall:
             targets = divide(target, lambda _: True, language=searcher.languages[1], split=split)
             ours, theirs = _sentences(sources), _sentences(targets)
             if len(ours) == len(theirs):
-                return [one for found in map(self._prepare_sentence, ours, theirs) for one in found]
+                return [
+                    one
+                    for both in zip(ours, theirs, strict=True)
+                    for one in self._prepare_sentence(pair, *both)
+                ]
         return []
 
-    def _prepare_sentence(self, source: Segment, target: Segment) -> list[Prepared]:
+    def _prepare_sentence(self, pair: Pair, source: Segment, target: Segment) -> list[Prepared]:
         """Give the target the marks and the full stop that the source gets, if it has a place for each."""
         prompt = self.searcher.prompt(self.searcher.with_literals(source))
         target = with_spans(target, [span for span in prompt.marks if span not in target.holes])
@@ -90,16 +81,14 @@ class Recall:
             words, _ = plain_case(words, self.searcher.vocabulary.cost)
         text = with_readings(Segment(words, target.spans), prompt)
         placeholders = [mark for mark in map(prompt.marks.get, target.spans) if isinstance(mark, int)]
-        return self._encoded(prompt, text if ending_of(text) else text + prompt.stop, placeholders)
+        return self._encoded(pair, prompt, text if ending_of(text) else text + prompt.stop, placeholders)
 
-    def _encoded(self, prompt: Prompt, target: str, placeholders: list[int]) -> list[Prepared]:
+    def _encoded(self, pair: Pair, prompt: Prompt, target: str, placeholders: list[int]) -> list[Prepared]:
         codec = self.searcher.codec
-        (source,), labels = (
-            codec.encode([(prompt.text, prompt.placeholders)]),
-            codec.labels(target, placeholders),
-        )
-        prepared = Prepared(tuple(source), tuple(labels), wording(prompt.text), wording(target))
-        return [prepared] if len(labels) <= self.searcher.longest else []
+        (source,) = codec.encode([(prompt.text, prompt.placeholders)])
+        ids = Example(tuple(source), tuple(codec.labels(target, placeholders)), pair.may_be_kept)
+        fits = len(ids.labels) <= self.searcher.longest
+        return [Prepared(ids, words_of(prompt.text), words_of(target))] if fits else []
 
 
 def with_spans(text: Segment, spans: Iterable[Span]) -> Segment:

@@ -13,11 +13,10 @@ from crossdec.translation import checks
 from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.checks import Fault
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.prompt import Mark, Prompt, Settings, choose_marks, make_prompt, wording
+from crossdec.translation.prompt import Mark, Prompt, Settings, choose_marks, make_prompt
 
 Attempts = list[Attempt]
 
-KEEP = 1
 MAX_UNSTOPPED = 40  # characters; a longer text without a full stop is seldom a label
 MAX_WIDENED = 80  # characters; a longer sentence gains less from checking every beam than from being halved
 MAX_WHOLE = 300  # characters; a longer sentence is halved at once
@@ -48,33 +47,20 @@ class History:
             return []
         return [
             replace(
-                make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False), recalled=prompt.recalled
+                make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False), examples=prompt.examples
             )
         ]
 
-    def without_lenders(self) -> list[Prompt]:
-        """Leave out the examples whose translation it borrowed, as "Do not save" may that of "Save"."""
-        prompt, recalled = self.best[0].prompt, self.best[0].prompt.recalled
-        if not (recalled and (lenders := self._details(checks.BORROWED))):
-            return []
-        borrowed = {target for source, target in recalled.wordings if source in lenders}
-        kept = [at for at, (_, target) in enumerate(recalled.wordings) if target not in borrowed]
-        examples = tuple(recalled.examples[at] for at in kept)
-        own = len(wording(prompt.text).split())
-        wordings = tuple(
-            one
-            for one in recalled.wordings
-            if one[1] not in borrowed or (KEEP and len(one[0].split()) < own + KEEP - 1)
-        )
-        return [replace(prompt, recalled=recalled._replace(examples=examples, wordings=wordings))]
-
     def without_examples(self) -> list[Prompt]:
         """Leave the model to itself. Only the memory's typography stays."""
-        prompt, recalled = self.best[0].prompt, self.best[0].prompt.recalled
+        prompt = self.best[0].prompt
         has_borrowed = any(fault.is_a(checks.BORROWED) for fault in self.best[0].faults)
-        if not (recalled and (self._is_faulty or has_borrowed)):
-            return []
-        return [replace(prompt, recalled=recalled._replace(examples=(), wordings=()))]
+        is_due = self._is_faulty or has_borrowed
+        return (
+            [replace(prompt, examples=replace(prompt.examples, prepared=()))]
+            if prompt.examples and is_due
+            else []
+        )
 
     def with_plain_words(self) -> list[Prompt]:
         """Read words that were taken for a name and copied without their capital or quotation marks.
@@ -154,12 +140,11 @@ class History:
         checked = self.beams if len(sentence.text) <= MAX_WIDENED else 1
         no_repeat = NO_REPEAT if self._details(checks.LOOPED) else 0
         settings = Settings(checked, "".join(sorted(banned)), no_repeat)
-        return replace(prompt, settings=settings, recalled=self.best[0].prompt.recalled)
+        return replace(prompt, settings=settings, examples=self.best[0].prompt.examples)
 
 
 RETRIES: list[Callable[[History], list[Prompt]]] = [
     History.without_added_stop,
-    History.without_lenders,
     History.with_plain_words,
     History.with_marks_for_losses,
     History.with_other_marks,

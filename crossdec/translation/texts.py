@@ -266,7 +266,7 @@ def _results(
             return replace(_kept(sentence, align), score=score, warnings=warnings)
         pieces = (attempt.draft.written.get(piece, piece) for piece in attempt.finished)
         links = _links(attempt, attention[attempt]) if align else []
-        match = attempt.prompt.recalled and attempt.prompt.recalled.match
+        match = attempt.prompt.examples.match if attempt.prompt.examples else None
         return translation_of(pieces, score=score, alignment=links, warnings=warnings, match=match)
 
     return [list(map(result, chosen.get(row, []))) or [_kept(part, align)] for row, part in enumerate(parts)]

@@ -155,6 +155,8 @@ class Translator:
         previous: Name | None = None,
         encoding: str | None = None,
         overwrite: bool = False,
+        memory: bool = True,
+        report: Name | None = None,
         **options: Any,
     ) -> "list[FileWarning]":
         """Translate a catalogue, subtitles, Markdown, HTML or plain lines. Returns the warnings."""
@@ -162,7 +164,7 @@ class Translator:
 
         SearchOptions.from_keywords(options)  # a bad one is refused even if the file has nothing to translate
         options |= {"format": format, "previous": previous, "encoding": encoding, "overwrite": overwrite}
-        return translate_file(self, source, target, align=False, **options)
+        return translate_file(self, source, target, memory=memory, report=report, align=False, **options)
 
     def score(self, sources: Iterable[str], targets: Iterable[str]) -> list[float]:
         """Return each pair's natural log-probability, summed over tokens, or NaN if it is too long."""

@@ -1,0 +1,98 @@
+"""A sentence's examples from a translation memory, and what their words show about its translation.
+
+A model that is decoded with examples tends to follow the closest one too far. It drops what the sentence has
+and the example lacks, even a "not". The words that sources and targets have together reveal most such cases.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import regex
+
+from crossdec.engines import Example
+from crossdec.text.form import UNSPACED, Cost
+from crossdec.text.segment import HOLE
+from crossdec.text.typography import Typography
+from crossdec.translation import checks
+from crossdec.translation.results import Match
+
+Words = tuple[str, ...]
+
+WORD = regex.compile(rf"[{UNSPACED}]|[[\w{HOLE}]--[{UNSPACED}]]+", regex.V1)
+STEM = 5  # letters, which a word's inflected forms share
+MIN_LETTERS = 3  # a shorter word often has no word of its own in a translation
+MIN_LOSS = 0.5  # of a word's Dice coefficient with its likeliest translation, if the answer has the next best
+
+
+def words_of(text: str) -> Words:
+    """Return the words of a prompt or an answer, without their case and punctuation."""
+    return tuple(WORD.findall(text.casefold()))
+
+
+class Prepared(NamedTuple):
+    """A sentence and its translation as a model reads and writes them, and the words of each."""
+
+    ids: Example
+    read: Words
+    written: Words
+
+
+@dataclass(frozen=True)
+class Examples:
+    """What a memory gives to a sentence."""
+
+    prepared: tuple[Prepared, ...]  # the closest first
+    typography: Typography
+    match: Match
+
+    def leave_doubt(self, read: Words, cost: Cost) -> bool:
+        """Return whether they cannot show how the sentence differs from them, so that the model must.
+
+        That is so if they all lack one of its common words, or all have a word that it lacks.
+        """
+        sources, stems, everyone = self._places[0], _stems(read), 2 ** len(self.prepared) - 1
+        new = (word for word in read if word[:STEM] not in sources and word.isalpha() and len(word) > 1)
+        shared = (stem for stem, places in sources.items() if places == everyone and stem not in stems)
+        return any(cost(word) == 1 for word in new) or any(shared)
+
+    def faults(self, read: Words, written: Words) -> Iterator[checks.Fault]:
+        """Find the words that an answer leaves out, and that it is the translation of another sentence."""
+        omitted = [word for word in read if self._is_omitted(word, written)]
+        yield from map(checks.OMITTED.of, omitted)
+        lenders = [one.read for one in self.prepared if one.written == written]
+        if lenders and read not in lenders:
+            # Two sources may well share a translation, if the examples show that for each word.
+            unknown = [word for word in read if word[:STEM] not in self._places[0]]
+            if omitted or unknown or set(lenders[0]) > set(read):
+                yield checks.BORROWED.of(" ".join(lenders[0]))
+
+    def _is_omitted(self, word: str, written: Words) -> bool:
+        """Return whether the answer has nothing like the word with which the examples translate this one."""
+        sources, targets = self._places
+        own = sources.get(word[:STEM])
+        if not own or len(word) < MIN_LETTERS or any(other.startswith(word[:4]) for other in written):
+            return False
+
+        def dice(other: int) -> float:
+            return 2 * (own & other).bit_count() / (own.bit_count() + other.bit_count())
+
+        found = max((dice(targets.get(stem, 0)) for stem in _stems(written)), default=0)
+        return found <= 1 - MIN_LOSS and max(map(dice, targets.values()), default=0) - found >= MIN_LOSS
+
+    @cached_property
+    def _places(self) -> tuple[dict[str, int], dict[str, int]]:
+        """For the stems of the sources and of the targets, a bit for each example that has them."""
+        sources: dict[str, int] = defaultdict(int)
+        targets: dict[str, int] = defaultdict(int)
+        for at, one in enumerate(self.prepared):
+            for places, words in ((sources, one.read), (targets, one.written)):
+                for word in words:
+                    places[word[:STEM]] |= 1 << at
+        return sources, targets
+
+
+def _stems(words: Words) -> set[str]:
+    return {word[:STEM] for word in words}
