@@ -51,12 +51,13 @@ class Examples:
     def leave_doubt(self, read: Words, cost: Cost) -> bool:
         """Return whether they cannot show how the sentence differs from them, so that the model must.
 
-        That is so if they all lack one of its common words, or all have a word that it lacks.
+        That is so if it only adds a common word that none has to one of them, or lacks a word that all have.
         """
         sources, stems, everyone = self._places[0], _stems(read), 2 ** len(self.prepared) - 1
-        new = (word for word in read if word[:STEM] not in sources and word.isalpha() and len(word) > 1)
-        shared = (stem for stem, places in sources.items() if places == everyone and stem not in stems)
-        return any(cost(word) == 1 for word in new) or any(shared)
+        new = [word for word in read if word[:STEM] not in sources and word[1:].isalpha() and cost(word) == 1]
+        shortest = len(read) - len(new) - 1
+        adds = new and any(len(one.read) >= shortest and _stems(one.read) <= stems for one in self.prepared)
+        return bool(adds) or any(places == everyone and stem not in stems for stem, places in sources.items())
 
     def faults(self, read: Words, written: Words) -> Iterator[checks.Fault]:
         """Find the words that an answer leaves out, and that it is the translation of another sentence."""
