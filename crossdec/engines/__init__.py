@@ -36,7 +36,7 @@ class Guide(NamedTuple):
     """The examples of one source."""
 
     examples: tuple[Example, ...] = ()
-    is_doubtful: bool = False  # whether they count for less, since they cannot show all of its translation
+    doubt: int = 0  # by how many degrees they count for less, since they cannot show all of its translation
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """Nearest-neighbour decoding (kNN-MT, Khandelwal et al. 2021), with a few examples for each sentence.
 
 A key is the decoder's last state before it writes a token of an example. At each step the keys vote for their
-tokens, the more the nearer they are to the present state, and the vote is mixed with the model's distribution.
+tokens, the more the nearer they are to the present state. The vote is mixed with the model's distribution.
 
-The vote is a kernel ridge regression, where the paper takes a weighted mean. Keys that are alike and disagree,
-as those of "Load the file" and "Save the file" do, then cancel in all but the direction that tells them apart.
+The vote is a kernel ridge regression, where the paper takes a weighted mean. Keys that are alike but
+disagree, as those of "Load the file" and "Save the file" do, then count only by what tells them apart.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ SHARPNESS, RIDGE = 1.5, 0.1  # of the kernel, exp(SHARPNESS · (cosine − 1)), 
 # They fall with the model's highest probability.
 BASE, VOTE, LOG_VOTE, AGREEMENT, SURENESS = 2.0, 3.0, 2.0, 0.1, -3.0
 LEAST_AGREEMENT = -10.0
-DOUBT = 3.0  # lowers the log-odds of a doubtful guide, so that a model that is sure has its way
+DOUBT = 3.0  # is taken from the log-odds for each degree of doubt, so that a sure model has its way
 
 
 class ShowsStates(Decoding, Protocol):
@@ -56,7 +56,7 @@ class NeighbourDecoding:
     ) -> None:
         self.decoding, self.standardise = decoding, standardise
         self.keys = pad_sequence(list(keys), batch_first=True)  # (batch, keys, d_model)
-        self.bases = self.keys.new_tensor([[BASE - DOUBT * guide.is_doubtful] for guide in guides])
+        self.bases = self.keys.new_tensor([[BASE - DOUBT * guide.doubt] for guide in guides])
         labels = [[token for example in guide.examples for token in example.labels] for guide in guides]
         candidates = [list(dict.fromkeys(own)) for own in labels]
         width = max(map(len, candidates))
@@ -85,7 +85,7 @@ class NeighbourDecoding:
         )  # the search normalises them
 
     def votes(self, queries: Tensor) -> Tensor:
-        """Each row's vote for its sentence's candidates, about 1 for a token whose key is the query itself."""
+        """Each row's votes for its sentence's candidates. A token whose key is the query gets about 1."""
         rows = self.sentences
         beams = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
         grid = queries.new_zeros(len(self.keys), int(beams.max()) + 1, queries.shape[1])

@@ -18,6 +18,7 @@ from crossdec.engines.loaded_model import LoadedModel
 from crossdec.text.form import LETTER, LETTERS, WIDE_CHARACTER, WORD_CHARACTER, Case, in_form_of
 from crossdec.text.languages import base_language
 from crossdec.text.numbers import CODE, NUMBER, hide_literals
+from crossdec.text.protection import TERM
 from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention
@@ -29,6 +30,7 @@ from crossdec.translation.prompt import (
     Draft,
     Mark,
     Prompt,
+    capitalised,
     choose_marks,
     make_prompt,
     read_draft,
@@ -154,7 +156,7 @@ class Searcher:
         best = []
         for prompt, source, hypotheses in zip(prompts, sources, found, strict=True):
             # Asking for alternatives must not change the translation, and with examples it adds none.
-            is_guided = prompt.examples and prompt.examples.prepared
+            is_guided = prompt.examples and prompt.examples.guide_the_model and prompt.examples.prepared
             attempts: list[Attempt] = []
             for hypothesis in hypotheses if is_guided else hypotheses[: prompt.settings.checked]:
                 if all(attempt.cost for attempt in attempts):
@@ -189,10 +191,9 @@ class Searcher:
         return [found[key] for key in keys]
 
     def _guide(self, prompt: Prompt) -> Guide:
-        if not (examples := prompt.examples):
-            return Guide()
-        is_doubtful = examples.leave_doubt(words_of(prompt.text), self.vocabulary.cost)
-        return Guide(tuple(one.ids for one in examples.prepared), is_doubtful)
+        return (
+            prompt.examples.guide(words_of(prompt.text), self.vocabulary.cost) if prompt.examples else Guide()
+        )
 
     @cached_property
     def _datastore(self) -> "Datastore":
@@ -274,6 +275,8 @@ class Searcher:
         text = in_form_of(sentence.text, placed.text, case, self.vocabulary.cost)
         text = prompt.examples.typography.apply(text) if prompt.examples else text
         attempt.finished = Segment(text, placed.spans)
+        if text.startswith(HOLE) and placed.spans[0].name == TERM:
+            attempt.draft.written[placed.spans[0]] = capitalised(placed.spans[0], sentence)
 
         # The check is shown a glossary's terms on both sides, since they are as the user wants them.
         source = sentence.fill(span.text if span.name == NUMBER else span.written for span in sentence.spans)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import regex
 
-from crossdec.engines import Example
+from crossdec.engines import Example, Guide
 from crossdec.text.form import UNSPACED, Cost
 from crossdec.text.segment import HOLE
 from crossdec.text.typography import Typography
@@ -47,24 +47,29 @@ class Examples:
     prepared: tuple[Prepared, ...]  # the closest first
     typography: Typography
     match: Match
+    guide_the_model: bool = True  # or they only check its answer
 
-    def leave_doubt(self, read: Words, cost: Cost) -> bool:
-        """Return whether they cannot show how the sentence differs from them, so that the model must.
-
-        That is so if it only adds a common word that none has to one of them, or lacks a word that all have.
-        """
+    def guide(self, read: Words, cost: Cost) -> Guide:
+        """Return what the model is decoded with. There is doubt where only it can tell a difference."""
+        if not self.guide_the_model:
+            return Guide()
         sources, stems, everyone = self._places[0], _stems(read), 2 ** len(self.prepared) - 1
         new = [word for word in read if word[:STEM] not in sources and word[1:].isalpha() and cost(word) == 1]
+        unwanted = {stem for stem, places in sources.items() if places == everyone} - stems
+        # The sentence may only add a word such as "not" to an example, or lack one that every example has.
         shortest = len(read) - len(new) - 1
         adds = new and any(len(one.read) >= shortest and _stems(one.read) <= stems for one in self.prepared)
-        return bool(adds) or any(places == everyone and stem not in stems for stem, places in sources.items())
+        drops = stems <= sources.keys() and any(
+            word in unwanted for one in self.prepared[:1] for word in one.read
+        )
+        return Guide(tuple(one.ids for one in self.prepared), 2 if drops else 1 if adds or unwanted else 0)
 
     def faults(self, read: Words, written: Words) -> Iterator[checks.Fault]:
         """Find the words that an answer leaves out, and that it is the translation of another sentence."""
         omitted = [word for word in read if self._is_omitted(word, written)]
         yield from map(checks.OMITTED.of, omitted)
         lenders = [one.read for one in self.prepared if one.written == written]
-        if lenders and read not in lenders:
+        if lenders and self.guide_the_model and read not in lenders:
             # Two sources may well share a translation, if the examples show that for each word.
             unknown = [word for word in read if word[:STEM] not in self._places[0]]
             if omitted or unknown or set(lenders[0]) > set(read):

@@ -12,7 +12,7 @@ import regex
 from rapidfuzz.distance import Indel
 
 from crossdec.text.form import UNSPACED, plain
-from crossdec.text.segment import Segment
+from crossdec.text.segment import RESERVED, Segment
 from crossdec.text.typography import Typography
 from crossdec.translation.results import Match
 
@@ -25,7 +25,7 @@ TERM = regex.compile(
 CLOSEST, PER_TERM = 8, 3  # pairs that are taken for a whole text, and for each of its terms
 COMMON = 2000  # a term that more pairs have does not help to find any
 MIN_KNOWN, MIN_SHARED = 0.8, 0.5  # of a text's terms, by their letters: in the memory, or in one source
-CACHED_SEARCHES = 4096  # a text is looked up whole, and then sentence by sentence
+CACHED_TEXTS = 4096  # a text is looked up several times on its way
 STYLE_SAMPLE = 2000  # pairs from which the typography is learnt
 
 
@@ -47,10 +47,11 @@ def similarity(one: str, other: str) -> float:
     return Indel.normalized_similarity(one, other)
 
 
-def terms(text: str) -> list[str]:
+@lru_cache(CACHED_TEXTS)
+def terms(text: str) -> tuple[str, ...]:
     """Return what a text is indexed by: the start of each word, which its inflected forms share."""
     words = NO_WORDS.sub(" ", plain(text).casefold()).replace("&", "").replace("_", "")
-    return [match[1] or match[0] for match in TERM.finditer(words)]
+    return tuple(match[1] or match[0] for match in TERM.finditer(words))
 
 
 class Index:
@@ -78,7 +79,7 @@ class Index:
         import bm25s  # it takes a while to import
 
         index = bm25s.BM25(k1=3, b=1)
-        index.index([terms(source) or ["-"] for source in self._sources], show_progress=False)
+        index.index([list(terms(source)) or ["-"] for source in self._sources], show_progress=False)
         return index
 
     def near(self, wanted: Iterable[str]) -> list[str]:
@@ -106,7 +107,7 @@ class Memory:
 
     def __init__(self, indexes: tuple[Index, ...] = ()) -> None:
         self._indexes = indexes  # the oldest first; each is several times as large as the next
-        self._near = lru_cache(CACHED_SEARCHES)(self._find_near)
+        self._near = lru_cache(CACHED_TEXTS)(self._find_near)
 
     def __bool__(self) -> bool:
         return bool(self._indexes)
@@ -167,7 +168,7 @@ class Memory:
 
 def _in_markup_of(source: Segment, target: Segment) -> str:
     """Return the target with its markup spelled as the source's, or "" if the source lacks some of it."""
-    spare, texts = list(source.spans), {}
+    spare, texts = list(source.spans), {span: span.text for span in target.spans if RESERVED.match(span.text)}
     for field in ("text", "kind"):
         for span in target.spans:
             own = next((one for one in spare if getattr(one, field) == getattr(span, field)), None)

@@ -17,6 +17,7 @@ from crossdec.text.form import (
     ATOM,
     FINAL_STOP,
     SMALL_WORDS,
+    SPACED,
     SPACED_WORD,
     Case,
     Cost,
@@ -44,6 +45,7 @@ BLANK = re.compile(r"(?:[^\S\xa0\u202f]|[\0-\x1f\x7f-\x9f\ufdd0-\ufdef])+")
 QUOTATION_MARK = r'["“”„]|«\s?|\s?»'  # what a model may write for `&quot;`
 # What a program would act on. The source's own syntax is hidden, so the model can only have invented it.
 SYNTAX = r"</?\w[^<>\0]{0,100}>|\{\w*\}|%[\w$]+|[#&*+<=>@\\^_`{|}~]|(?![°\ufffd])\p{So}"
+WORD_EDGE = rf"(?!(?<={SPACED}){SPACED})"
 TAKEN = "\0"
 
 
@@ -65,6 +67,7 @@ class Prompt:
     case: Case = Case.PLAIN  # that the sentence had
     stop: str = ""  # the full stop that was added, if any
     settings: Settings = field(default_factory=Settings)
+    translates_terms: bool = False  # whether it has a glossary's translation in place of each unmarked term
     examples: Examples | None = None  # if a translation memory has anything like the sentence
 
     @property
@@ -77,9 +80,18 @@ class Prompt:
             return item
         if (mark := self.marks.get(item)) is not None:
             return HOLE if isinstance(mark, int) else mark
+        if item.name == TERM and self.translates_terms:
+            return plain(capitalised(item, self.sentence) if self.sentence.holes[item] == 0 else item.written)
         if item.kind is Kind.LITERAL or item.name == TERM:
             return plain(item.text)
         return item.reading if item.kind is Kind.SYMBOL else ""
+
+
+def capitalised(term: Span, sentence: Segment) -> str:
+    """Return a term's translation as it starts the sentence's. A name such as "iPod" or "npm" stays."""
+    text = term.written
+    is_due = str(sentence)[:1].isupper() and text.split()[0].islower() and text != term.text
+    return text[0].upper() + text[1:] if is_due else text
 
 
 def choose_marks(
@@ -90,7 +102,7 @@ def choose_marks(
     lost: Collection[Span] = (),
     swap: bool = False,
 ) -> dict[Span, Mark]:
-    """Return a mark for each span that is a word, and for the literals that were `lost`.
+    """Return a mark for each span that is a word. A literal or a term gets one only if it was `lost`.
 
     A quantity gets a number, so that the words around it agree. Anything else, and what was lost, gets a
     placeholder if the model was taught those, or else a letter. `swap` exchanges numbers and letters.
@@ -101,7 +113,9 @@ def choose_marks(
     numerals = (str(number) for number in count(23, 12) if str(number) not in source)
     letters = (letter for letter in "XYZQWKVB" if not re.search(rf"\b{letter}\b", source))
     marks: dict[Span, Mark] = {}
-    marked = [span for span in sentence.spans if span.kind is Kind.WORD or span in lost]
+    marked = [
+        span for span in sentence.spans if (span.kind is Kind.WORD and span.name != TERM) or span in lost
+    ]
     for span in marked[:MAX_MARKS]:
         if _is_quantity(span) and not swap and span not in lost:
             marks[span] = "1" if span is singular else next(numerals)
@@ -130,10 +144,17 @@ def _singular(sentence: Segment, language: str) -> Span | None:
     return None
 
 
-def make_prompt(sentence: Segment, marks: dict[Span, Mark], cost: Cost, *, add_stop: bool = True) -> Prompt:
+def make_prompt(
+    sentence: Segment,
+    marks: dict[Span, Mark],
+    cost: Cost,
+    *,
+    add_stop: bool = True,
+    translates_terms: bool = False,
+) -> Prompt:
     """Write the sentence in plain typography and case, with its marks and a final full stop."""
     words, case = plain_case(spelled_out(sentence.text), cost)
-    prompt = Prompt(sentence, "", marks, case)
+    prompt = Prompt(sentence, "", marks, case, translates_terms=translates_terms)
     text = with_readings(Segment(words, sentence.spans), prompt)
     stop = missing_stop(text) if add_stop else ""
     return replace(prompt, text=text + stop, stop=stop)
@@ -176,6 +197,7 @@ def read_draft(prompt: Prompt, answer: str, placeholders: list[int], languages: 
     """Find the spans in the model's answer, which has a HOLE for each of `placeholders`."""
     has_stop = bool(prompt.stop and FINAL_STOP.search(answer))
     reader = _Reader(prompt, BLANK.sub(" ", FINAL_STOP.sub("", answer) if has_stop else answer).strip())
+    reader.take_terms()
     reader.take_literals(languages)
     reader.take_marks(placeholders)
     reader.mend_literals(languages)
@@ -191,6 +213,14 @@ class _Reader:
         self.rest = answer  # with TAKEN over what has been accounted for
         self.places: dict[Span, tuple[int, int]] = {}
         self.written: dict[Piece, str] = {}
+
+    def take_terms(self) -> None:
+        """Take the glossary's terms that the model wrote itself, in whatever case."""
+        terms = (span for span in self.sentence.spans if span.name == TERM and span not in self.marks)
+        for span in sorted(terms, key=lambda span: -len(span.written)):
+            words = re.escape(plain(span.written)).replace("'", "['’]").replace(r"\ ", r"\s")
+            found = regex.finditer(rf"(?iV1){WORD_EDGE}{words}{WORD_EDGE}", self.rest)
+            self._take_first(span, ((one.start(), one.end(), span.written) for one in found))
 
     def take_literals(self, languages: numbers.Languages) -> None:
         """Take the numbers and codes that the model wrote rightly."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, islice
 
 from crossdec.text.numbers import DIGIT, has_number_words
+from crossdec.text.protection import TERM
 from crossdec.text.segment import Found, Kind, Segment, Span
 from crossdec.text.sentences import QUOTE, halves
 from crossdec.translation import checks
@@ -51,16 +52,22 @@ class History:
             )
         ]
 
-    def without_examples(self) -> list[Prompt]:
-        """Leave the model to itself. Only the memory's typography stays."""
+    def with_translated_terms(self) -> list[Prompt]:
+        """Put the terms' translations into the source. The model copies them, and fits words to them."""
         prompt = self.best[0].prompt
-        has_borrowed = any(fault.is_a(checks.BORROWED) for fault in self.best[0].faults)
-        is_due = self._is_faulty or has_borrowed
-        return (
-            [replace(prompt, examples=replace(prompt.examples, prepared=()))]
-            if prompt.examples and is_due
-            else []
-        )
+        if all(span.name != TERM for span in self.best[0].lost):
+            return []
+        cost, add_stop = self.searcher.vocabulary.cost, bool(prompt.stop)
+        new = make_prompt(prompt.sentence, prompt.marks, cost, add_stop=add_stop, translates_terms=True)
+        return [replace(new, settings=Settings(self.beams), examples=prompt.examples)]
+
+    def without_examples(self) -> list[Prompt]:
+        """Leave the model to itself. The memory still checks its answer, and gives it a typography."""
+        prompt = self.best[0].prompt
+        is_due = self._is_faulty or any(fault.is_a(checks.BORROWED) for fault in self.best[0].faults)
+        if not (prompt.examples and is_due):
+            return []
+        return [replace(prompt, examples=replace(prompt.examples, guide_the_model=False))]
 
     def with_plain_words(self) -> list[Prompt]:
         """Read words that were taken for a name and copied without their capital or quotation marks.
@@ -145,6 +152,7 @@ class History:
 
 RETRIES: list[Callable[[History], list[Prompt]]] = [
     History.without_added_stop,
+    History.with_translated_terms,
     History.with_plain_words,
     History.with_marks_for_losses,
     History.with_other_marks,

@@ -11,7 +11,7 @@ from crossdec.translation.memory import Memory, Pair
 from crossdec.translation.placement import POSITIONAL
 from crossdec.translation.recall import Recall, with_spans
 from crossdec.translation.results import SegmentTranslation, translation_of
-from crossdec.translation.risk import stored_risk
+from crossdec.translation.risk import DISPUTED, IDENTICAL, MENDED
 
 LINE_BREAK = re.compile(r"\s*[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]\s*")
 
@@ -25,17 +25,18 @@ def stored_translation(text: Segment, memory: Memory, recall: Recall) -> Segment
     else:
         pairs = _of_the_same_words(text, memory, recall) if recall.searcher.direction.translates else []
         found = _mended(pairs[0], text, memory.typography, recall) if pairs else None
-    if found is None or set(found.spans) - _own_spans(found) != set(text.spans) - _own_spans(text):
+    if found is None or _markup(found) != _markup(text):
         return None  # the stored translation lacks some of the file's markup
     match = pairs[0].match(str(text))
     rivals = [pair for pair in pairs if pair.source.context == text.context] or pairs
-    risk = stored_risk(match.similarity == 1, is_disputed=len({pair.target for pair in rivals}) > 1)
+    is_disputed = len({pair.target for pair in rivals if pair.round == rivals[0].round}) > 1
+    risk = DISPUTED if is_disputed else IDENTICAL if match.similarity == 1 else MENDED
     return translation_of(found, origin="memory", match=match, risk=risk)
 
 
-def _own_spans(text: Segment) -> set[Span]:
-    """Return the spans that are only text, and so no markup of a file."""
-    return {span for span in text.spans if all(isinstance(piece, str) for piece in outputs([span]))}
+def _markup(text: Segment) -> set[Span]:
+    """Return the spans that a file gave to the text, and that must come out as spans."""
+    return {piece for piece in outputs(text) if isinstance(piece, Span)}
 
 
 def _target(pair: Pair, text: Segment) -> Segment:

@@ -9,8 +9,8 @@ from itertools import islice
 from crossdec.errors import InputError
 from crossdec.text import messages
 from crossdec.text.form import LETTER
-from crossdec.text.protection import MESSAGE, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
-from crossdec.text.segment import Segment, Span
+from crossdec.text.protection import MESSAGE, TERM, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
+from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
 from crossdec.text.typography import Typography
 from crossdec.translation import checks
@@ -18,7 +18,7 @@ from crossdec.translation.alignment import Attention, character_links, items_of,
 from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.memory import Memory, similarity
 from crossdec.translation.options import SearchOptions
-from crossdec.translation.prompt import Prompt
+from crossdec.translation.prompt import Prompt, capitalised
 from crossdec.translation.recall import Recall
 from crossdec.translation.results import (
     Link,
@@ -32,7 +32,7 @@ from crossdec.translation.results import (
     with_pieces,
 )
 from crossdec.translation.retries import best_attempts
-from crossdec.translation.risk import with_risk
+from crossdec.translation.risk import risk
 from crossdec.translation.stored import stored_translation
 from crossdec.translation.vocabulary import UNKNOWN
 
@@ -59,24 +59,20 @@ class TextTranslator:
         rest = [text for text, known in zip(texts, stored, strict=True) if not known]
         decode = self._decode if self.searcher.direction.translates else self._transform
         decoded = iter(decode(rest, options))
-        results = []
-        for text, known in zip(texts, stored, strict=True):
-            if known:
-                results.append([known])
-            else:
-                choices = next(decoded)
-                match = self._match(text, choices[0])
-                results.append([with_risk(text, replace(one, match=match)) for one in choices])
-        return results
+        return [
+            [known] if known else self._assessed(str(text), next(decoded))
+            for text, known in zip(texts, stored, strict=True)
+        ]
 
-    def _match(self, text: Segment, result: SegmentTranslation) -> Match | None:
-        """Return the closest pair, if the memory had a part in the result."""
-        if result.match is None:
-            return None
-        known = [(result.match.source, result.match.target)]
-        known += [(str(pair.source), pair.target) for pair in self.memory.near(str(text))[:1]]
-        matches = (Match(source, target, similarity(source, str(text))) for source, target in known)
-        return max(matches, key=lambda match: match.similarity)
+    def _assessed(self, text: str, choices: Choices) -> Choices:
+        """Give the model's translations of a text their risk, and its closest pair if the memory helped."""
+        match, near = choices[0].match, self.memory.near(text) if choices[0].match else []
+        if match:  # which is that of one sentence
+            known = [(match.source, match.target), *((str(pair.source), pair.target) for pair in near[:1])]
+            matches = (Match(source, target, similarity(source, text)) for source, target in known)
+            match = max(matches, key=lambda one: one.similarity)
+        matched = (replace(one, match=match) for one in choices)
+        return [replace(one, risk=risk(text, one, near)) for one in matched]
 
     def _decode(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
         """Return the model's translations. `depth` counts the ICU messages around the texts."""
@@ -283,6 +279,8 @@ def _links(attempt: Attempt, attention: Attention) -> list[Link]:
 
 def _kept(text: Segment, align: bool) -> SegmentTranslation:
     """Return text that does not go through the model, with each word linked to itself."""
+    if text.text.startswith(HOLE) and (first := text.spans[0]).name == TERM:
+        text = Segment(text.text, (replace(first, output=(capitalised(first, text),)), *text.spans[1:]))
     items = items_of(text) if align else []
     pairs = [(at, at) for at, item in enumerate(items) if isinstance(item, str) and item.strip()]
     return translation_of(text, alignment=character_links(items, items, pairs, lambda span: span.written))
