@@ -23,7 +23,7 @@ import torch
 from sacrebleu import sentence_chrf
 
 from crossdec import Translator
-from crossdec.translation import memory, risk
+from crossdec.translation import risk
 
 Pairs = list[tuple[str, str]]
 
@@ -74,7 +74,6 @@ def risks(args: argparse.Namespace) -> list[dict[str, Any]]:
 def seconds_for(translator: Translator, texts: list[str]) -> float:
     """Time texts whose examples may have been prepared, but which must be looked up anew."""
     translator._memory._near.cache_clear()
-    memory.terms.cache_clear()
     return harness.timed(lambda: translator.details(texts, align=False))[0]
 
 

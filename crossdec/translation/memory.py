@@ -1,8 +1,9 @@
 """A translation memory: reviewed pairs, and finding those that are like a text. No model takes part."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 from unicodedata import normalize
@@ -17,10 +18,10 @@ from crossdec.text.typography import Typography
 from crossdec.translation.results import Match
 
 # A rough guess at placeholders, tags and accelerators is enough to find candidates.
-NO_WORDS = regex.compile(r"\{[^{}]*\}|<[^<>]*>|%(?:\(\w+\))?[\d$.\-]*l*[a-z]|\$\w+|&\w+;")
-TERM = regex.compile(
-    rf"[{UNSPACED}]|([[\p{{L}}\p{{M}}]--[{UNSPACED}]]{{1,6}})[[\p{{L}}\p{{M}}]--[{UNSPACED}]]*+", regex.V1
-)
+NO_WORDS = re.compile(r"\{[^{}]*\}|<[^<>]*>|%(?:\(\w+\))?[\d$.\-]*l*[a-z]|\$\w+|&\w+;")
+WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
+ASCII_WORD = re.compile("[a-z]+")  # the same in ASCII, and several times as fast
+STEM = 6  # letters
 
 CLOSEST, PER_TERM = 8, 3  # pairs that are taken for a whole text, and for each of its terms
 COMMON = 2000  # a term that more pairs have does not help to find any
@@ -38,6 +39,11 @@ class Pair:
     round: int  # pairs that were remembered together share it, and a later round is preferred
     may_be_kept: bool  # whether anything that is made of it may go into the cache
 
+    @cached_property
+    def terms(self) -> tuple[set[str], set[str]]:
+        """The terms of the source and of the target."""
+        return set(terms(str(self.source))), set(terms(self.target))
+
     def match(self, text: str) -> Match:
         return Match(str(self.source), self.target, similarity(str(self.source), text))
 
@@ -47,11 +53,10 @@ def similarity(one: str, other: str) -> float:
     return Indel.normalized_similarity(one, other)
 
 
-@lru_cache(CACHED_TEXTS)
 def terms(text: str) -> tuple[str, ...]:
     """Return what a text is indexed by: the start of each word, which its inflected forms share."""
     words = NO_WORDS.sub(" ", plain(text).casefold()).replace("&", "").replace("_", "")
-    return tuple(match[1] or match[0] for match in TERM.finditer(words))
+    return tuple(word[:STEM] for word in (ASCII_WORD if words.isascii() else WORD).findall(words))
 
 
 class Index:
@@ -60,8 +65,11 @@ class Index:
     def __init__(self, pairs: list[Pair]) -> None:
         self.pairs = pairs
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"pairs": self.pairs}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Leave out all that is computed, which would change the hash that `datasets` takes of a function."""
+        return Index, (
+            [Pair(replace(pair.source), pair.target, pair.round, pair.may_be_kept) for pair in self.pairs],
+        )
 
     @cached_property
     def by_source(self) -> dict[str, list[Pair]]:
@@ -150,7 +158,9 @@ class Memory:
 
     def _find_near(self, wanted: tuple[str, ...]) -> list[str]:
         """Return sources with these terms, if together they have most of them or one alone has half."""
-        found = {one: set(terms(one)) for index in self._indexes for one in index.near(wanted)}
+        found = {
+            one: index.by_source[one][0].terms[0] for index in self._indexes for one in index.near(wanted)
+        }
 
         def share(known: set[str]) -> float:
             return sum(len(term) for term in wanted if term in known) / sum(map(len, wanted))

@@ -52,7 +52,7 @@ def _support(source: str, translation: str, near: list[Pair]) -> float:
         terms(source),
         {term for term in terms(translation) if len(term) > 2 or not term.isascii()},
     )
-    shared = [(terms(str(pair.source)), written.intersection(terms(pair.target))) for pair in near]
+    shared = [(pair.terms[0], written & pair.terms[1]) for pair in near]
 
     def agreement(term: str) -> float:
         targets = [theirs for ours, theirs in shared if term in ours]

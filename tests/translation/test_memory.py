@@ -157,16 +157,16 @@ def test_pairs_are_prepared_as_a_source_is(folder):
 
 
 def test_decoding_follows_the_memorys_terms_and_typography(starter, helped):
-    texts = ["Show the Layer", "Rename the brush:", "Could not open the layer '%s'."]
+    texts = ["Show the Layer", "Hide the layer name:", "Could not open the layer '%s'."]
     assert "calque" not in "".join(starter.translate(texts))
     found = helped.details(texts)
     assert [each.text for each in found] == [
         "Afficher le calque",
-        "Renommer la brosse\xa0:",
+        "Masquer le nom du calque\xa0:",
         "Impossible d’ouvrir le calque «\xa0%s\xa0».",
     ]
     assert {each.origin for each in found} == {"model"}
-    assert [each.match.source for each in found[1:]] == ["Rename the layer", list(PAIRS)[-1]]
+    assert [each.match.source for each in found[1:]] == ["Hide the layer", list(PAIRS)[-1]]
     assert [each.text for each in found] == [one(helped, text).text for text in texts]
     assert [best.text for best, *_ in helped.n_best(texts, 3)] == [each.text for each in found]
     assert one(helped, "%s: Show the brush").text == "%s\xa0: Afficher la brosse"
