@@ -1,12 +1,10 @@
 """Searching with examples. Their keys are made when they are first needed, and kept in the private cache."""
 
 import logging
-import os
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -107,9 +105,8 @@ class KeyCache:
 
     def _run(self, *statements: tuple[str, tuple[Any, ...]]) -> list[Any]:
         """Run them as one transaction, and return their rows. A cache that fails only costs time."""
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         try:
-            with closing(sqlite3.connect(private_cache(root, "memory") / CACHE_FILE)) as database, database:
+            with closing(sqlite3.connect(private_cache("memory") / CACHE_FILE)) as database, database:
                 database.execute("CREATE TABLE IF NOT EXISTS keys (name BLOB UNIQUE, content BLOB)")
                 database.execute("BEGIN")
                 return [row for statement in statements for row in database.execute(*statement)]

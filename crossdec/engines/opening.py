@@ -148,7 +148,7 @@ class Opener:
         chooser = self.choose_heads and "crossdec.translation.alignment_heads.choose_heads"  # a stored name
         identity = [name, [options.int8, options.shortlist, options.dtype or "float32"], chooser]
         state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), self.file_stamps()]
-        cache = private_cache(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"), "ctranslate2")
+        cache = private_cache("ctranslate2")
         hashes = (hashlib.sha256(json.dumps(each).encode()).hexdigest()[:16] for each in (identity, state))
         return cache / "-".join(hashes)
 

@@ -224,8 +224,7 @@ def _has_pair(place: Path, pair: tuple[str, str]) -> bool:
 
 def _record(tags: tuple[str, str]) -> Path:
     """Return the file that holds the choice for a pair."""
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return private_cache(root, "choices") / f"{'_'.join(tags)}.json"
+    return private_cache("choices") / f"{'_'.join(tags)}.json"
 
 
 def _remember(tags: tuple[str, str], choice: Choice) -> None:

@@ -319,8 +319,7 @@ def _file_record(path: Path) -> dict[str, Any]:
 
 def _record_of(path: Path) -> Path:
     name = xxhash.xxh3_128_hexdigest(os.fsencode(atomic.real_path(path)))
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return private_cache(root, "written") / f"{name}.{FILE_RECORD_VERSION}.json"
+    return private_cache("written") / f"{name}.{FILE_RECORD_VERSION}.json"
 
 
 def _digest(text: str) -> str:
@@ -332,11 +331,13 @@ def checksum(file: Path) -> str:
         return hashlib.file_digest(opened, xxhash.xxh3_128).hexdigest()
 
 
-def private_cache(root: Path, name: str) -> Path:
-    """Return the folder of the cache `name` under `root`, which only its owner may enter.
+def private_cache(name: str, root: Path | None = None) -> Path:
+    """Return the folder of the cache `name`, which only its owner may enter.
 
+    It is under `root`, or else under the user's folder for caches.
     Caches hold the user's text and models. The folders above keep their modes, since others may use them too.
     """
+    root = root or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     folder = root / "crossdec" / name
     shareable = hasattr(os, "getuid") and os.access(folder.parent, os.W_OK)
     if shareable and folder.exists() and folder.stat().st_uid != os.getuid():  # another account came first

@@ -68,12 +68,13 @@ class Examples:
         """Find the words that an answer leaves out, and that it is the translation of another sentence."""
         omitted = [word for word in read if self._is_omitted(word, written)]
         yield from map(checks.OMITTED.of, omitted)
-        lenders = [one.read for one in self.prepared if one.written == written]
-        if lenders and self.guide_the_model and read not in lenders:
-            # Two sources may well share a translation, if the examples show that for each word.
-            unknown = [word for word in read if word[:STEM] not in self._places[0]]
-            if omitted or unknown or set(lenders[0]) > set(read):
-                yield checks.BORROWED.of(" ".join(lenders[0]))
+        if not self.guide_the_model or any(one.read == read for one in self.prepared):
+            return
+        lenders = [one.read for one in self.prepared if _stems(one.written) == _stems(written)]
+        # Two sources may well share a translation, if the examples show that for each word.
+        is_known = _stems(read) <= self._places[0].keys()
+        if lenders and (omitted or not is_known or set(lenders[0]) > set(read)):
+            yield checks.BORROWED.of(" ".join(lenders[0]))
 
     def _is_omitted(self, word: str, written: Words) -> bool:
         """Return whether the answer has nothing like the word with which the examples translate this one."""

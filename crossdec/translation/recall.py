@@ -37,6 +37,8 @@ class Recall:
         own = words_of(prompt.text)
         found = dict.fromkeys(one for pair in pairs for one in self._prepared(pair))
         closest = sorted(found, key=lambda one: -similarity(" ".join(one.read), " ".join(own)))
+        if closest and closest[0].read == own:  # other examples could only lead away from its translation
+            del closest[1:]
         fitting = sum(
             size < KEYS + KEYS_A_WORD * len(own)
             for size in accumulate(len(one.ids.labels) for one in closest)

@@ -64,7 +64,7 @@ class Cache:
 def shared_folder() -> Path:
     """Returns the folder of the entries that outlast a run."""
     try:
-        folder = private_cache(Path(constants.HF_ASSETS_CACHE), "prepared") / f"version-{FORMAT_VERSION}"
+        folder = private_cache("prepared", Path(constants.HF_ASSETS_CACHE)) / f"version-{FORMAT_VERSION}"
         folder.mkdir(exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
