@@ -52,7 +52,7 @@ def test_new_and_existing_caches_are_private_and_the_output_is_not(root, tmp_pat
 
 
 def test_accounts_that_share_a_root_each_get_a_cache(root, monkeypatch):
-    first, other = private_cache(root, "text"), os.getuid() + 1
+    first, other = private_cache("text", root), os.getuid() + 1
     monkeypatch.setattr(os, "getuid", lambda: other)
-    second = private_cache(root, "text")
+    second = private_cache("text", root)
     assert (second, mode(second)) == (first.with_name(f"text-{other}"), 0o700)
