@@ -41,19 +41,6 @@ finetune() {
   score tico19 "$data/tico19/test" --threads 1
   score news "$out/news-sixth" "${en_fr[@]}" --threads 1
 }
-few_pairs() {
-  local multi30k=$data/multi30k/raw
-  head -5000 "$multi30k/train.en" > "$out/few.en"
-  head -5000 "$multi30k/train.de" > "$out/few.de"
-  tail -n +5001 "$multi30k/train.de" > "$out/monolingual.de"
-  train "$out/few" --valid "$multi30k/valid" --source-lang en --target-lang de --minutes 12 --threads 1 "$@"
-  score test "$multi30k/test2016" --threads 1
-}
-student() {
-  sed -n 1~16p "$data/tatoeba-en-fr/train.tsv" > "$out/tatoeba.tsv"
-  train "$out/tatoeba.tsv" "${en_fr[@]}" --preset fast --tokenizer starter-tatoeba --minutes 5 --threads 1 "$@"
-  score test "$data/tatoeba-en-fr/test.tsv" --threads 1
-}
 
 mkdir -p "$out"
 for row in "$@"; do
@@ -104,20 +91,11 @@ for row in "$@"; do
       crossdec translate --model "$out/finetune" < "$out/news-sixth.en" | sed "s/’/'/g" |
         sacrebleu "$out/news-sixth.fr" --metrics bleu chrf | tee "$out/$row.news.json"
       ;;
-    plain-finetune) finetune --retain 0 ;;
     guarani)
       train "$data/guarani-es-gn/train" --valid "$data/guarani-es-gn/valid" --source-lang es --target-lang gn \
         --minutes 30 --threads 1
       score valid "$data/guarani-es-gn/valid"
       score test "$data/guarani-es-gn/test"
-      ;;
-    few-pairs) few_pairs ;;
-    back-translated) few_pairs --monolingual "$out/monolingual.de" ;;
-    student) student ;;
-    distilled) student --teacher starter-tatoeba ;;
-    ensemble) # of the two rows above
-      crossdec evaluate "$data/tatoeba-en-fr/test.tsv" --model "$out/student" --model "$out/distilled" --threads 1 \
-        --json | tee "$out/$row.test.json"
       ;;
     t5-en-fr)
       sample_general
