@@ -11,13 +11,13 @@ from crossdec.translation.memory import Pair, similarity, terms
 from crossdec.translation.results import Translation
 
 WEIGHTS = {
-    "bias": 3.1,
-    "doubt": 1.5,
-    "length": -0.8,
-    "warning": 1.5,
+    "bias": 2.55,
+    "doubt": 1.55,
+    "length": -0.61,
+    "warning": 0.98,
     "match": 1.25,
-    "drift": 2.7,
-    "support": -2.8,
+    "drift": 2.85,
+    "support": -3.29,
 }
 # The same shares among stored translations. A disputed source has several in the memory.
 IDENTICAL, MENDED, DISPUTED = 0.05, 0.06, 0.4
