@@ -20,6 +20,7 @@ from typing import Any
 
 import harness
 import torch
+from huggingface_hub.constants import HF_HOME
 from sacrebleu import sentence_chrf
 
 from crossdec import Translator
@@ -165,6 +166,7 @@ def main() -> None:
     parser.add_argument("--corpora", nargs="+", default=["gimp-en-fr/test", "news-en-fr/valid"])
     harness.add_model(parser)
     args = parser.parse_args()
+    os.environ["HF_HOME"] = HF_HOME  # each part starts with an empty cache, which must not move the models
     for part in args.parts:
         with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
             harness.print_table(parts[part](args))
