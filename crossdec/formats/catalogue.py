@@ -66,12 +66,15 @@ class Catalogue(Document):
 
     def memory(self, others: Iterable[Pair]) -> list[Pair]:
         """Return the reviewed pairs and `others`, each side trimmed and unwrapped as a passage's segment."""
-        pairs = ([Passage(0, side).segment for side in pair] for pair in [*self.reviewed_pairs(), *others])
+        pairs = map(trimmed, [*self.reviewed_pairs(), *others])
         return [(source, target) for source, target in pairs if _is_reusable(source, target)]
 
     def accept(self, passage: Passage, translation: Segment, warnings: Iterable[tuple[str, str]]) -> None:
         # A program may read the string as an ICU message, in which an apostrophe can open a quotation.
         super().accept(passage, messages.without_quoting(translation, passage.segment, "{<"), warnings)
+
+    def fits(self, passage: Passage, translation: Segment) -> bool:
+        return variables(translation.text) == variables(passage.segment.text)
 
     def prefers_previous(self, is_draft: bool, previous_is_draft: bool) -> bool:
         """Whether the previous translation of a string replaces the one that the source has.
@@ -121,6 +124,11 @@ class Catalogue(Document):
             if code and (tag is None or implies(code, tag) or (is_fixed and language and language.territory)):
                 return code
         return tag and spell(tag)
+
+
+def trimmed(pair: Pair) -> Pair:
+    """Return a pair as the translator is given a passage: without its edges, and unwrapped."""
+    return Passage(0, pair[0]).segment, Passage(0, pair[1]).segment
 
 
 def _is_reusable(source: Segment, target: Segment) -> bool:

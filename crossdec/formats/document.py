@@ -13,6 +13,7 @@ from typing import ClassVar
 
 from crossdec.errors import InputError
 from crossdec.formats.inline import Part, Passage
+from crossdec.system.outputs import digest
 from crossdec.system.text_files import BOM, MAX_SEGMENT, open_text
 from crossdec.text.form import LETTER
 from crossdec.text.languages import are_different, language_tag, parse_language
@@ -180,9 +181,13 @@ class Document(ABC):
             if passage.escape and passage.is_changed:
                 yield Edit(passage.place, passage.spell(passage.escape))
 
-    def source_texts(self) -> dict[str, str]:
-        """Return the texts, by name, in which a later run looks for changes."""
-        return {"": self.source.text}
+    def source_digests(self) -> dict[str, str]:
+        """Return the digests, by name, of the texts in which a later run looks for changes."""
+        return {"": digest(self.source.text)}
+
+    def fits(self, passage: Passage, translation: Segment) -> bool:
+        """Whether a stored translation can stand for a passage. If not, the model translates it."""
+        return True
 
     def add(self, line: int, source: Segment, start: int | None = None) -> Passage:
         """Return the passage of some text, which is translated if it has words or a number such as 1,500."""

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import partial
 from typing import Any
@@ -22,6 +22,8 @@ from crossdec.formats.catalogue import (
 )
 from crossdec.formats.document import Edit, Source
 from crossdec.formats.inline import Passage
+from crossdec.system.outputs import Merge, digest
+from crossdec.system.text_files import BOM
 
 MAX_DEPTH = 100
 # Numbers keep their spelling, and NaN is how pandas writes a missing cell.
@@ -138,6 +140,7 @@ class Json(Catalogue):
         self._categories = categories(self.languages.target_tag)
         self._translated: list[tuple[Entry, Passage]] = []
         self._kept: list[tuple[Entry, Entry]] = []  # each value for which an earlier one stands, with that
+        self._stale: dict[str, str] = {}  # the digest of the source that each stale translation is of
         # Each `_other`, with the keys to add before it and its text.
         self._plurals: list[tuple[Entry, list[str], str | Passage]] = []
         self._lists: list[tuple[Entry, list[tuple[str, Passage]]]] = []  # kept items, each beside the model's
@@ -166,9 +169,16 @@ class Json(Catalogue):
         filled = [entry for entry in entries if not _is_blank(entry) and entry.keys != LOCALE]
         return set(map(_named_text, filled)), set()
 
-    def source_texts(self) -> dict[str, str]:
-        entries = self._entries.values()
-        return {_name(entry): entry.text for entry in entries if entry.span.start in self._messages}
+    def source_digests(self) -> dict[str, str]:
+        entries = [entry for entry in self._entries.values() if entry.span.start in self._messages]
+        return {_name(entry): digest(entry.text) for entry in entries} | self._stale
+
+    def merge(self, is_in_place: bool) -> Merge:
+        def own() -> set[str]:
+            earlier = (_named_text(old) for old in self._earlier.values() if not self._is_machine_text(old))
+            return self.texts(Source(self.to_text().removeprefix(BOM), "The translation"))[0] - set(earlier)
+
+        return replace(super().merge(is_in_place), own=own)
 
     def reviewed_pairs(self) -> Iterator[Pair]:
         """Yield the kept strings that can be trusted, since JSON says neither who wrote one nor from what.
@@ -189,11 +199,15 @@ class Json(Catalogue):
             self.remedy = f"the {cause}; {Catalogue.remedy}"
             self.warn(line, "previous", f"The {cause}. It is replaced.")
             old = None
-        is_stale = bool(self.record and self.record.is_outdated(_name(entry), entry.text))
-        if old and is_stale and entry.span.start in self._messages:
+        origin = (
+            old and self.record and (self.record.source(_named_text(old)) or self.record.source(_name(entry)))
+        )
+        is_stale = origin not in (None, digest(entry.text))
+        if old and origin and is_stale and entry.span.start in self._messages:
             if self._is_machine_text(old):
                 old = None
             else:
+                self._stale[_named_text(old)] = origin
                 cause = f"The translation of {_name(entry)!r} is of an earlier source"
                 self.warn(line, "stale", f"{cause}; correct it, or empty it to have it filled.")
         if entry.kind == "list":

@@ -17,8 +17,6 @@ from crossdec.formats.catalogue import (
     riskiest,
     string,
     string_pair,
-    variables,
-    with_count,
     wording,
 )
 from crossdec.formats.directives import SYNTAXES, as_format_string
@@ -26,6 +24,7 @@ from crossdec.formats.document import Edit, Source
 from crossdec.formats.inline import Passage
 from crossdec.formats.po_entries import CHARSET, Entry, PoFile, escape, parse
 from crossdec.text.languages import are_different, posix_locale
+from crossdec.text.segment import Segment
 
 # These entries are copied: a Python session, a word that a program looks for, and what po4a marks as code.
 NO_MESSAGE = re.compile(r">>> |(?:ltr|LTR|translator[-_]credits)\Z")
@@ -63,6 +62,7 @@ class Po(Catalogue):
         namesakes = [self._gone.pop(entry.key, None) for entry in file.entries]
         reworded = {wording(old.msgid): old for old in reversed(self._gone.values()) if any(old.forms)}
         self._fills = []
+        self._syntaxes: dict[Passage, tuple[str, list[str]]] = {}  # each gap's source and flags
         for entry, old in zip(file.entries, namesakes, strict=True):
             alike = None if old else reworded.get(wording(entry.msgid))
             if alike and not (entry.is_obsolete or any(entry.forms)) and self._serves(alike, entry):
@@ -106,12 +106,19 @@ class Po(Catalogue):
     def reviewed_pairs(self) -> Iterator[Pair]:
         files = (self._earlier, self._file) if self.previous_wins else (self._file, self._earlier)
         entries = [entry for file in files for entry in file.entries if not entry.is_fuzzy]
+        current: set[str] = set()
         for entry in sorted(entries, key=lambda entry: entry.is_obsolete):
-            sources = self._sources(entry)
-            if len(sources) == len(entry.forms) and not _is_code(entry):
-                for i, sides in enumerate(zip(sources, entry.forms, strict=True)):
-                    source, target = (_unquoted(side, entry) for side in sides)
-                    yield string_pair(source, target, entry.context(i, sources))
+            if len(entry.sources(self._rule)) == len(entry.forms) and not _is_code(entry):
+                for source, target, context in entry.pairs(self._rule):
+                    if target and not entry.is_obsolete:
+                        current.add(source.strip())
+                    # An obsolete translation is no rival of a current one.
+                    if not (entry.is_obsolete and source.strip() in current):
+                        yield string_pair(source, target, context)
+
+    def fits(self, passage: Passage, translation: Segment) -> bool:
+        is_valid = as_format_string(str(translation), *self._syntaxes[passage]) is not None
+        return is_valid and super().fits(passage, translation)
 
     def _new_metadata(self) -> dict[str, str]:
         """Return the header's fields, with the language, plural forms and charset that a template lacks."""
@@ -150,21 +157,9 @@ class Po(Catalogue):
         comments = _missing(self._earlier.header.comments, header.comments)
         return replace(header, comments=[*comments, *header.comments])
 
-    def _sources(self, entry: Entry) -> list[str]:
-        """Return the source text for each form of the entry's translation."""
-        if not (entry.msgid_plural and self._rule):
-            return [entry.msgid]
-        sources = [entry.msgid_plural] * self._rule.count
-        # msgfmt lets a form for one count alone leave out its last directives, but no others.
-        needs_count = self._rule.singular_is_shared or variables(entry.msgid)
-        if self._rule.count > 1:
-            counted = with_count(entry.msgid, entry.msgid_plural)
-            sources[self._rule.singular] = counted if needs_count else entry.msgid
-        return sources
-
     def _serves(self, old: Entry, entry: Entry) -> bool:
         """Whether an earlier translation has the forms, line ends and directives that the entry needs."""
-        sources = self._sources(entry)
+        sources = entry.sources(self._rule)
         if not any(old.forms) or len(old.forms) != len(sources):
             return False
         # A person may number directives or leave out a count, so it is enough that the source's stayed.
@@ -187,12 +182,13 @@ class Po(Catalogue):
             forms, is_fuzzy = old.forms, old.is_fuzzy or old.source_lines != entry.source_lines
         if all(forms):
             return Fill(entry, old, forms, is_fuzzy, {})
-        sources = self._sources(entry)
+        sources = entry.sources(self._rule)
         pairs, gaps = list(zip_longest(forms, sources)), {}
         for i, (form, source) in enumerate(pairs):
             if source and not (form or _is_code(entry)):
-                segment = string(_unquoted(source, entry), entry.context(i, sources))
+                segment = string(entry.unquoted(source), entry.context(i, sources))
                 gaps[i] = self.add(entry.msgid_line, segment)
+                self._syntaxes[gaps[i]] = source, entry.flags
         return Fill(entry, old, [form or source for form, source in pairs if form or source], True, gaps)
 
     def _filled(self, fill: Fill) -> Entry:
@@ -243,11 +239,6 @@ def _read(source: Source) -> PoFile:
 
 def _is_code(entry: Entry) -> bool:
     return bool(NO_MESSAGE.match(entry.msgid) or any(map(CODE_BLOCK.match, entry.extracted)))
-
-
-def _unquoted(text: str, entry: Entry) -> str:
-    """Return a text of the entry as people read it. Java's format strings double an apostrophe."""
-    return text.replace("''", "'") if "java-format" in entry.flags else text
 
 
 def _ends(text: str) -> tuple[bool, bool]:

@@ -7,11 +7,11 @@ import codecs
 import re
 import textwrap
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from crossdec.errors import InputError
-from crossdec.formats.catalogue import TOOL, printable
+from crossdec.formats.catalogue import TOOL, PluralForms, printable, variables, with_count
 from crossdec.formats.inline import Provenance
 
 MAX_CATALOGUE = 100_000_000  # characters; a catalogue is held in memory
@@ -104,6 +104,32 @@ class Entry:
 
     def _checksum(self) -> str:
         return f"{zlib.crc32(self.msgid.encode()) & 0xFFFF:04x}"
+
+    def sources(self, rule: PluralForms | None) -> list[str]:
+        """Return the source text for each form that the rule gives to the translation."""
+        if not (self.msgid_plural and rule):
+            return [self.msgid]
+        sources = [self.msgid_plural] * rule.count
+        # msgfmt lets a form for one count alone leave out its last directives, but no others.
+        needs_count = rule.singular_is_shared or variables(self.msgid)
+        if rule.count > 1:
+            sources[rule.singular] = with_count(self.msgid, self.msgid_plural) if needs_count else self.msgid
+        return sources
+
+    def pairs(self, rule: PluralForms | None) -> Iterator[tuple[str, str, str]]:
+        """Yield the source, translation and context of each form, as people read them."""
+        forms, sources, singular = self.forms, self.sources(rule), rule.singular if rule else 0
+        if len(sources) != len(forms):
+            plural = self.msgid_plural or self.msgid
+            sources = [self.msgid if i == singular else plural for i in range(len(forms))]
+        for i, (source, form) in enumerate(zip(sources, forms, strict=True)):
+            if i == singular and source != self.msgid and variables(form) != variables(source):
+                source = self.msgid  # the form says its count in words
+            yield self.unquoted(source), self.unquoted(form), self.context(i, sources)
+
+    def unquoted(self, text: str) -> str:
+        """Return a text of the entry as people read it. Java's format strings double an apostrophe."""
+        return text.replace("''", "'") if "java-format" in self.flags else text
 
     def context(self, form: int, sources: list[str]) -> str:
         """Return a form's context in a translation memory, with its number if other forms have its source."""

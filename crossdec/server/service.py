@@ -129,6 +129,9 @@ class QueuedTranslator:
         """Return it with a file's own translations, which serve no other request and stay off the disk."""
         return replace(self, translator=self.translator.with_memory(sources, targets, cache=False))
 
+    def without_memory(self) -> "QueuedTranslator":
+        return replace(self, translator=self.translator.without_memory())
+
     def n_best(self, texts: Texts, n: int, *, align: bool) -> list[list[Translation]]:
         return self.batcher.run(Search(self.translator, n, self.beams, align), texts)
 

@@ -5,7 +5,7 @@ replaces the files that it writes, deletes recorded ones that nobody has changed
 
 A single output file has its record in a private cache: its checksum, those of its sources, and those of the
 texts in it that were copied from people's files. Once a file is edited, or if it has no record, all of it
-counts as a person's.
+counts as a person's, except in a format without a review state, whose record lists crossdec's own texts.
 """
 
 import gzip
@@ -204,6 +204,7 @@ class Merge:
     read: Callable[[Path], set[str]]  # the texts of an existing file of this format
     kept: Callable[[], set[str]]  # the texts that the output takes over from people's files
     remedy: str  # how to keep the others
+    own: Callable[[], set[str]] = set  # crossdec's texts in the output, if the format cannot mark them
 
 
 @contextmanager
@@ -213,7 +214,7 @@ def new_output(
     """Yield a file that replaces `path` when the block ends, compressed if its name ends in `.gz`.
 
     It refuses before the block, and again after it, since somebody may save the file during a long run.
-    `sources` are the texts that the output is made from, by name, for its `OutputRecord`.
+    `sources` are the digests of the texts that the output is made from, by name, for its `OutputRecord`.
     """
     if path.suffix.lower() in ARCHIVES:
         raise InputError(f"{path} is named as an archive; end it in .gz to compress it.")
@@ -229,13 +230,15 @@ def new_output(
         copied = kept()
         if is_guarded and path.exists():
             _refuse_loss(path, merge, copied)
-        if merge and copied and (earlier := _copied_into(path)) is not None:
+        if merge and copied and _copied_into(path) is not None:
             with suppress(InputError):  # crossdec's own texts stay its own through an update
-                copied -= {text for text in merge.read(path) if _digest(text) not in earlier}
+                copied -= set(filter(OutputRecord(path).is_machine_text, merge.read(path)))
     if not is_stream:
-        record: dict[str, Any] = {"checksum": checksum(path), "copied": sorted(map(_digest, copied))}
+        record: dict[str, Any] = {"checksum": checksum(path), "copied": sorted(map(digest, copied))}
         if sources:
-            record["sources"] = {_digest(name): _digest(text) for name, text in sources.items()}
+            record["sources"] = {digest(name): text for name, text in sources.items()}
+        if merge and (own := merge.own()):
+            record["own"] = sorted(map(digest, own))
         with suppress(OSError, RuntimeError):  # without a record, the next run only asks for `overwrite`
             _record_of(path).write_text(json.dumps(record), "ascii")
 
@@ -255,16 +258,17 @@ class OutputRecord:
 
     def __init__(self, path: Path) -> None:
         self._copied = _copied_into(path)
-        sources = _file_record(path).get("sources")
+        sources, own = map(_file_record(path).get, ("sources", "own"))
         self._sources = sources if isinstance(sources, dict) else {}
+        self._own = set(map(str, own)) if isinstance(own, list) else set()
 
     def is_machine_text(self, text: str) -> bool:
-        """Whether crossdec itself wrote this text, and nobody has edited the file since."""
-        return self._copied is not None and _digest(text) not in self._copied
+        """Whether crossdec itself wrote this text, and nobody is known to have reviewed it."""
+        return digest(text) in self._own or (self._copied is not None and digest(text) not in self._copied)
 
-    def is_outdated(self, name: str, text: str) -> bool:
-        """Whether the source of this name had another text when the file was written."""
-        return self._sources.get(_digest(name)) not in (None, _digest(text))
+    def source(self, name: str) -> str | None:
+        """Return the digest that the source of this name had when the file was written."""
+        return self._sources.get(digest(name))
 
 
 def check_apart(output: Path | None, source: str | os.PathLike[str]) -> None:
@@ -294,7 +298,7 @@ def _refuse_loss(path: Path, merge: Merge | None, kept: set[str]) -> None:
     except InputError as error:
         cause = str(error).rpartition("; ")[0] or str(error)
         raise ExistsError(f"{cause}; the file would be lost, so mend it, {way_out}.") from None
-    if lost := sorted(text for text in texts - kept if copied is None or _digest(text) in copied):
+    if lost := sorted(itertools.filterfalse(OutputRecord(path).is_machine_text, texts - kept)):
         raise ExistsError(
             f"{path} holds reviewed translations or other texts ({len(lost):,}) that would be lost, "
             f"such as {lost[0][:80]!r}; {merge.remedy}, {way_out}."
@@ -322,7 +326,7 @@ def _record_of(path: Path) -> Path:
     return private_cache("written") / f"{name}.{FILE_RECORD_VERSION}.json"
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(text.encode())
 
 

@@ -3,9 +3,8 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from itertools import starmap
 from pathlib import Path
 from typing import IO, Any, Protocol
 
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from crossdec.errors import CrossDecError, InputError
 from crossdec.formats import BILINGUAL, CATALOGUES, choose_format, document_class, format_named, format_of
-from crossdec.formats.catalogue import Catalogue, Pair, string_pair
+from crossdec.formats.catalogue import Catalogue, Pair, string_pair, trimmed
 from crossdec.formats.document import Document, FileWarning, Languages, Source
 from crossdec.formats.inline import Provenance
 from crossdec.system.outputs import OutputRecord, check_apart, is_same_file, new_output
@@ -38,6 +37,8 @@ class Translates(Protocol):
     def details(self, segments: list[Segment], /) -> Sequence[Any]: ...
 
     def with_memory(self, sources: list[Segment], targets: list[Segment], /) -> "Translates": ...
+
+    def without_memory(self) -> "Translates": ...
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,21 @@ def file_text(path: Location) -> str:
     return "\n".join(passage.segment.text for passage in document.passages).replace(HOLE, " ")
 
 
+def passage_pairs(
+    corpus: str, pairs: list[tuple[str, str, str]], source: str | None, target: str | None
+) -> list[Pair]:
+    """Return a corpus's `pairs` as a file's passages are, or all those of XLIFF with their codes."""
+    if format_of(corpus) == "xliff":
+        kind = document_class("xliff")
+        for step in (1, -1):  # it may be of the other direction
+            with suppress(InputError):  # one of many languages, or too large to hold, serves as plain text
+                text = Source.read(Path(corpus).expanduser(), declaration=kind.declaration)
+                if isinstance(document := kind(text, Languages(*[source, target][::step])), Catalogue):
+                    found = document.memory([])
+                    return found if step == 1 else [(theirs, ours) for ours, theirs in found]
+    return [trimmed(string_pair(*pair)) for pair in pairs]
+
+
 class OpenFile:
     """A job's source, parsed and merged with its earlier translation."""
 
@@ -171,9 +187,8 @@ class OpenFile:
         # Only a catalogue can be completed. Any other file is translated again if its source has changed.
         self.is_done = False
         if begun and name not in CATALOGUES:
-            self.is_done = not any(
-                starmap(OutputRecord(begun).is_outdated, self.document.source_texts().items())
-            )
+            record, digests = OutputRecord(begun), self.document.source_digests()
+            self.is_done = all(record.source(name) in (None, digest) for name, digest in digests.items())
 
     def output(self, stream: IO[bytes] | None) -> AbstractContextManager[Any]:
         """Return a context that yields the file to write, and refuses to lose what a person wrote there."""
@@ -181,7 +196,7 @@ class OpenFile:
         if path is None:
             return nullcontext(stream)
         merge = document.merge(self._is_in_place) if isinstance(document, Catalogue) else None
-        return new_output(path, overwrite=self._overwrite, merge=merge, sources=document.source_texts())
+        return new_output(path, overwrite=self._overwrite, merge=merge, sources=document.source_digests())
 
     def other_pairs(self) -> Iterable[Pair]:
         """Return the reviewed pairs of a previous file that is not merged.
@@ -273,6 +288,9 @@ def _translate(
         batch = segments[start : start + BATCH_SEGMENTS]
         results.update(zip(batch, translator.details(batch, **options), strict=True))
         advance(len(batch))
+    stored = (passage for passage in document.passages if results[passage.segment].origin == "memory")
+    if unfit := [one.segment for one in stored if not document.fits(one, results[one.segment].segment)]:
+        results.update(zip(unfit, translator.without_memory().details(unfit, **options), strict=True))
     for passage in document.passages:
         result = results[passage.segment]
         passage.provenance = _provenance(result)

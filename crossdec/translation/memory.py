@@ -21,6 +21,7 @@ from crossdec.translation.results import Match
 NO_WORDS = re.compile(r"\{[^{}]*\}|<[^<>]*>|%(?:\(\w+\))?[\d$.\-]*l*[a-z]|\$\w+|&\w+;")
 WORD = regex.compile(rf"[{UNSPACED}]|[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+", regex.V1)
 ASCII_WORD = re.compile("[a-z]+")  # the same in ASCII, and several times as fast
+FORM = re.compile(r"\[\d\]$")  # ends the context of a plural form whose source others share
 STEM = 6  # letters
 
 CLOSEST, PER_TERM = 8, 3  # pairs that are taken for a whole text, and for each of its terms
@@ -143,11 +144,13 @@ class Memory:
         """Return the pairs that have this source, the preferred one first.
 
         That is one of the same context, then of the latest round, then the most frequent, then the first.
+        Of a plural's forms, only the context's own count, if the memory has it.
         """
         source = normalize("NFC", source)
         pairs = [pair for index in self._indexes for pair in index.by_source.get(source, ())]
         if len(pairs) < 2:
             return pairs
+        pairs = [one for one in pairs if FORM.findall(one.source.context) == FORM.findall(context)] or pairs
         counts = Counter(pair.target for pair in pairs)
         return sorted(pairs, key=lambda one: (one.source.context != context, -one.round, -counts[one.target]))
 

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from crossdec.direction import Direction, taught_pairs
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.errors import InputError, InputTypeError
+from crossdec.formats import format_of
 from crossdec.storage.choice import choose_model
 from crossdec.storage.folder import STARTERS
 from crossdec.text.languages import find_language, language_tag
@@ -121,6 +122,12 @@ class Translator:
         other = copy.copy(self)
         pairs = ((_segment(source), _segment(target)) for source, target in _pairs(sources, targets))
         other._texts, other._memory = self._texts, self._memory.including(pairs, cache=cache)
+        return other
+
+    def without_memory(self) -> "Translator":
+        """Return a translator that shares the loaded model, and remembers nothing."""
+        other = copy.copy(self)
+        other._texts, other._memory = self._texts, Memory()
         return other
 
     def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
@@ -325,12 +332,22 @@ def _glossary_entries(
 def _stored_pairs(
     corpora: list[str], source: str | None, target: str | None
 ) -> Iterator[tuple[Segment, Segment]]:
+    """Yield each pair as it is written, and also as a file's passage if that differs."""
     for corpus in corpora:
         from crossdec.data.corpus import read_pairs  # its parsers take a while to import
 
         source, target = (source, target) if source and target else (None, None)
-        for ours, theirs, context in read_pairs(corpus, source_lang=source, target_lang=target):
-            yield replace(_segment(ours), context=context), _segment(theirs)
+        read = list(read_pairs(corpus, source_lang=source, target_lang=target))
+        yield from (
+            (replace(_segment(ours), context=context), _segment(theirs)) for ours, theirs, context in read
+        )
+        loose = [pair for pair in read if pair[0] != pair[0].strip() or "\n" in pair[0]]
+        if loose or format_of(corpus) == "xliff":
+            from crossdec.translation.files import passage_pairs
+
+            known = {(ours, context) for ours, _, context in read}
+            found = passage_pairs(corpus, loose, source, target)
+            yield from (pair for pair in found if (str(pair[0]), pair[0].context) not in known)
 
 
 def _segment(text: str | Segment) -> Segment:

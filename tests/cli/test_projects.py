@@ -194,3 +194,58 @@ def test_a_mistake_in_a_project_gets_one_line_and_writes_nothing(arguments, word
     before = tree(".")
     seen, told = translate(arguments, status=1)
     assert words in told.splitlines()[-1] and not seen and tree(".") == before
+
+
+def test_another_run_keeps_the_reports_records_that_still_hold(translate):
+    def run():
+        translate("--input en --output fr --report r.jsonl")
+        return {one["source"]: one for one in map(json.loads, Path("r.jsonl").read_text().splitlines())}
+
+    first = run()
+    assert len(first) == 4 and run() == run() == first
+    write({"en/app.pot": po({"Hello": "", "The car.": ""}, ""), "fr/web/texts.json": '{"a": "Le parc."}'})
+    last = run()
+    assert set(last) == {"Hello", "The car.", "A cat.", "A dog."}
+    for file, line in ("file", "line"), ("output", "output_line"):
+        car = last["The car."]
+        assert Path(car[file]).read_text().split("\n")[car[line] - 1] == 'msgid "The car."'
+
+
+def test_a_catalogue_given_as_a_memory_fills_the_same_entries_alike(translate):
+    plural = '\n#, c-format\n{}msgid "{}"\nmsgid_plural "{}"\nmsgstr[0] "{}"\nmsgstr[1] "{}"\n'
+    java = '\n#, java-format\nmsgid "Cannot open {{0}}"\nmsgstr "{}"\n'
+    edged = {"Saved\\n": "Enregistré\\n", "Usage: ": "Emploi : "}
+    plurals = [
+        ("%d selected", "%d selected", "%d choisi", "%d choisis"),
+        ("One file", "%d files", "%d fichier", "%d fichiers"),
+        ("%d item", "%d items", "un élément", "%d éléments"),
+    ]
+    known = (
+        po(edged) + java.format("Pas d''accès à {0}") + "".join(plural.format("", *one) for one in plurals)
+    )
+    empty = "".join(plural.format('msgctxt "x"\n', *one[:2], "", "") for one in plurals)
+    write({"m.po": known, "a.po": po(dict.fromkeys(edged, "")) + java.format("") + empty})
+    translate("--input a.po --output b.po --memory m.po")
+    filled = polib.pofile("b.po")
+    assert [entry.msgstr or list(entry.msgstr_plural.values()) for entry in filled] == [
+        *["Enregistré\n", "Emploi : ", "Pas d’accès à {0}"],
+        *[["%d choisi", "%d choisis"], ["%d fichier", "%d fichiers"], ["[%d item]", "%d éléments"]],
+    ]
+    (note,) = {entry.tcomment[:-7] for entry in filled[:-1]}
+    assert "memory, 100% match" in note
+    translate("--memory m.po --output c.txt Saved")
+    assert Path("c.txt").read_text() == "Enregistré\n"
+
+
+def test_an_xliff_memory_keeps_its_codes(translate):
+    file = (
+        '<xliff version="1.2"><file source-language="{}" target-language="{}"><body>{}</body></file></xliff>'
+    )
+    unit = '<trans-unit id="1"><source>{}</source><target>{}</target></trans-unit>'
+    sides = 'Click <g id="1">here</g>, <x id="N"/>', '<x id="N"/>, cliquez <g id="1">ici</g>'
+    write({"m.xlf": file.format("en", "fr", unit.format(*sides))})
+    write({"back.xlf": file.format("fr", "en", unit.format(*sides[::-1]))})
+    write({"a.xlf": file.format("en", "fr", unit.format(sides[0], ""))})
+    for memory in "m.xlf", "back.xlf":
+        translate(f"--input a.xlf --output b.xlf --memory {memory}")
+        assert f'"exact-match">{sides[1]}</target>' in Path("b.xlf").read_text()

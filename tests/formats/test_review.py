@@ -102,6 +102,10 @@ msgstr ""
 
 #~ msgid "Old"
 #~ msgstr "Vieux"
+
+#~ msgctxt "gone"
+#~ msgid "Yes"
+#~ msgstr "Ouais"
 """
     source = saved(tmp_path / "a.po", HEADER + own)
     earlier = f'{HEADER}\nmsgid "Yes"\nmsgstr "Oui"\n\n#, fuzzy\nmsgid "No"\nmsgstr "Oui"\n'
@@ -162,6 +166,23 @@ def test_a_changed_json_source_is_translated_again_unless_a_person_wrote_its_tra
     (warning,) = translate_file(translator, source, output, previous=output)
     assert json.loads(output.read_text()) == {"a": "Activer", "b": "DOWN", "c": "IN"}
     assert (warning.kind, translator.seen, translator.remembered) == ("stale", ["Down"], [])
+
+
+def test_stale_and_unreviewed_json_strings_stay_out_of_the_memory_until_they_are_edited(tmp_path):
+    source, output = tmp_path / "en.json", tmp_path / "fr.json"
+
+    def run(english, **edits):
+        saved(output, json.dumps(json.loads(output.read_text()) | edits))
+        translator = shouting()
+        warnings = translate_file(translator, saved(source, json.dumps(english)), output, previous=output)
+        return [warning.kind for warning in warnings], translator.remembered
+
+    saved(output, "{}")
+    run({"a": "On", "b": "Up"})
+    assert run({"a": "Off", "b": "Up"}, a="Activer") == (["stale"], [])
+    assert run(english := {"a": "Off", "b": "Up", "c": "Off"}) == (["stale"], [])
+    assert run(english | {"b": "Down"}, a="Couper") == ([], [("Off", "Couper", "a")])
+    assert json.loads(output.read_text()) == {"a": "Couper", "b": "DOWN", "c": "OFF"}
 
 
 def test_a_previous_catalogue_of_another_format_is_a_memory_alone(tmp_path):

@@ -25,18 +25,13 @@ def read_po(reading: Reading) -> Iterator[Pair]:
         reading.note("gettext PO", text.encoding)
         catalogue = po_entries.parse(text.bare_lines(), text.name, text.encoding)
     languages = catalogue.metadata.get("X-Source-Language"), catalogue.metadata.get("Language")
-    rule = PluralForms.parse(catalogue.metadata.get("Plural-Forms", ""))
-    singular = rule.singular if rule else 0
+    rule = PluralForms.parse(catalogue.metadata.get("Plural-Forms", "")) or PluralForms.of(languages[1])
     for entry in catalogue.entries:
         if entry.is_obsolete or entry.is_fuzzy:
             reading.skipped["obsolete" if entry.is_obsolete else "fuzzy"] += 1
             continue
-        sources = [
-            entry.msgid if form == singular or not entry.msgid_plural else entry.msgid_plural
-            for form in range(len(entry.forms))
-        ]
-        for form, pair in enumerate(zip(sources, entry.forms, strict=True)):
-            yield from reading.translated((*pair, entry.context(form, sources)), languages)
+        for pair in entry.pairs(rule):
+            yield from reading.translated(pair, languages)
 
 
 def read_tmx(reading: Reading) -> Iterator[Pair]:
