@@ -262,7 +262,8 @@ class Xliff(Catalogue):
             mark = _renumbered(kept, unit).get(mark or "")
         elif passage and passage.provenance:
             pair = (passage.provenance.source, passage.provenance.target)
-            source, target = (xliff_units.readable(self._remembered.get(side, [side])) for side in pair)
+            sides = (self._remembered.get(side) or xliff_units.with_codes(side) for side in pair)
+            source, target = map(xliff_units.readable, sides)
             provenance, mark = replace(passage.provenance, source=source, target=target), self._marks[passage]
         if provenance is None:
             return {}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from crossdec.formats import xml
 from crossdec.formats.catalogue import TOOL
 from crossdec.formats.document import Source
-from crossdec.formats.inline import WRAPPED_LINE, paired, unwrapped
+from crossdec.formats.inline import WRAPPED_LINE, paired, split, unwrapped
 from crossdec.text.segment import Kind, Piece, Segment, Span
 
 UNTRANSLATED = ("new", "needs-translation", "initial")
@@ -36,6 +36,9 @@ ANGULAR_BLOCK = re.compile(
 )
 # Unless space is preserved, a line break with indentation lays out the file and not the text.
 INDENTED = re.compile(r"(?<![ \t])[ \t]*+\n[ \t]+")
+INLINE = re.compile(
+    r"<(ph|bpt|ept|it) [^<>]*(?<!/)>[^<>]*</\1>|<(?:g|[be]?x|p[hc]|[se]c) [^<>]*>|</(?:g|pc)>"
+)
 
 
 @dataclass(eq=False)
@@ -171,6 +174,15 @@ def readable(pieces: Iterable[Piece]) -> str:
         elif piece.kind is Kind.WORD:
             parts.append(f"{{{_id(piece.text)}}}")
     return "".join(parts)
+
+
+def with_codes(text: str) -> Segment:
+    """Return a text from another file's memory, with a span for each inline element that it spells."""
+
+    def span(found: re.Match[str]) -> Span:
+        return Span(found[0], Kind.WORD if found[0].startswith(("<x ", "<ph ")) else Kind.SYMBOL)
+
+    return split(text, INLINE.finditer(text), span)
 
 
 def markup_key(text: str) -> str:

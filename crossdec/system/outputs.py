@@ -232,7 +232,7 @@ def new_output(
             _refuse_loss(path, merge, copied)
         if merge and copied and _copied_into(path) is not None:
             with suppress(InputError):  # crossdec's own texts stay its own through an update
-                copied -= set(filter(OutputRecord(path).is_machine_text, merge.read(path)))
+                copied -= {*filter(OutputRecord(path).is_machine_text, merge.read(path))}
     if not is_stream:
         record: dict[str, Any] = {"checksum": checksum(path), "copied": sorted(map(digest, copied))}
         if sources:

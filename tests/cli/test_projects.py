@@ -249,3 +249,4 @@ def test_an_xliff_memory_keeps_its_codes(translate):
     for memory in "m.xlf", "back.xlf":
         translate(f"--input a.xlf --output b.xlf --memory {memory}")
         assert f'"exact-match">{sides[1]}</target>' in Path("b.xlf").read_text()
+        assert "<target>{N}, cliquez ici</target></alt-trans>" in Path("b.xlf").read_text()
