@@ -134,6 +134,10 @@ class LoadedModel:
         self.engine, self.engine_name = opened.engine, opened.engine_name
         self.config, self.tokenizer = opened.config, opened.tokenizer
         self._workers, self._heads = opened.workers, opened.alignment_heads
+        settings = opened.engine.settings
+        self.length_penalty: float = (settings if isinstance(settings, dict) else vars(settings))[
+            "length_penalty"
+        ]
         self._torch: Opened | None = None
 
     def _in_torch(self) -> tuple[Any, Workers]:

@@ -244,10 +244,10 @@ def find_literal(span: Span, translation: str, languages: Languages) -> Iterator
         yield *match.span("kept"), text + translation[free : match.end("kept")]
 
 
-def changes_agreement(old: str, new: str, after: str, languages: Languages) -> bool:
-    """Return whether the translation's text `after` a number may need another form for the new number.
+def changes_agreement(old: str, new: str, after: tuple[str, str], languages: Languages) -> bool:
+    """Return whether a translation may need other words for the new number. `after` follows it on each side.
 
-    Where the source's own words stay the same in another plural form, the number counts none of them.
+    Where the source's next word stays the same in another plural form, the number does not count it.
     """
 
     def has_other_form(language: str) -> bool:
@@ -255,8 +255,9 @@ def changes_agreement(old: str, new: str, after: str, languages: Languages) -> b
         counts = [int("".join(DIGIT.findall(text))[-9:]) for text in (old, new)]
         return bool(locale) and len(set(map(locale.plural_form, counts))) > 1  # type: ignore[union-attr]
 
-    is_counted = regex.match(r"\s\p{L}", after) and not has_other_form(languages[0])
-    return bool(is_counted or LETTER.match(after)) and has_other_form(languages[1])
+    ours, theirs = (regex.match(r"\s\p{L}", text) for text in after)
+    is_counted = theirs and not (ours and has_other_form(languages[0]))
+    return bool(is_counted or LETTER.match(after[1])) and has_other_form(languages[1])
 
 
 def _comparable(numeral: str) -> str:

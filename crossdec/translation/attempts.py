@@ -188,7 +188,12 @@ class Searcher:
                 n_best = max(own.checked, options.n_best)
                 searched = self.model.search(rows, limits, self.direction, n_best=n_best, **keywords)
             found |= dict(zip(group, searched, strict=True))
-        return [found[key] for key in keys]
+        # The length penalty has ranked them. From here on a score is the log-probability per token.
+        power = self.model.length_penalty - 1
+        return [
+            [Hypothesis(one.ids, one.score * (len(one.ids) + 1) ** power) for one in found[key]]
+            for key in keys
+        ]
 
     def _guide(self, prompt: Prompt) -> Guide:
         return (
@@ -237,7 +242,7 @@ class Searcher:
 
         faults = attempt.answer_faults = [*_span_faults(attempt), *self._copy_faults(prompt, draft.text)]
         if prompt.examples:
-            faults += prompt.examples.faults(words_of(prompt.text), words_of(text))
+            faults += prompt.examples.faults(words_of(prompt.text), words_of(text), self.languages)
         if target != hypothesis.ids:
             faults.append(checks.LOOPED)
         elif len(target) >= limit:

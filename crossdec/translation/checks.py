@@ -57,6 +57,7 @@ COPIED = Fault("untranslated", 3, "The model copied {0} without translating it."
 UNREADABLE = Fault("untranslated", 0, "The model does not know the letters of {1} in {0}, so it is kept.")
 COPIED_ENDING = Fault("untranslated", 1, "The translation of {0} keeps an English possessive.")
 BORROWED = Fault("memory", 0.9, "The translation of {0} may be the memory's translation of {1}.")
+STORED_VARIABLES = Fault("placeholder", 0, "The stored translation of {0} has other placeholders than it.")
 LOOPED = Fault("loop", 2, "The translation of {0} ran into a loop, which was removed; it may be incomplete.")
 CUT_SHORT = Fault("length", 3, "The output for {0} reached its length limit and may be cut short.")
 TOO_SHORT = Fault("length", 3, "The translation of {0} is suspiciously short.")

@@ -24,7 +24,26 @@ Words = tuple[str, ...]
 WORD = regex.compile(rf"[{UNSPACED}]|[[\w{HOLE}]--[{UNSPACED}]]+", regex.V1)
 STEM = 5  # letters, which a word's inflected forms share
 MIN_LETTERS = 3  # a shorter word often has no word of its own in a translation
+MIN_CLOSE = 0.5  # the similarity from which an example may pass on its negations
 MIN_LOSS = 0.5  # of a word's Dice coefficient with its likeliest translation, if the answer has the next best
+# A state says little of whether its sentence is negated, so in these languages the words must tell.
+NEGATIONS = {
+    "en": "not t cannot no never none nothing nobody neither nor without",  # the t of "don't"
+    "de": "nicht nie niemals nichts niemand ohne kein keine keinen keinem keiner keines",
+    "es": "no nunca jamás nada nadie ni sin ningún ninguna ninguno",
+    "fr": "pas non jamais rien ni sans aucun aucune impossible introuvable",
+    "it": "non mai niente nulla né senza nessun nessuna nessuno",
+    "nl": "niet nooit niets niemand geen zonder",
+    "pl": "nie nigdy nic nikt ani bez",
+    "pt": "não nunca nada ninguém nem sem nenhum nenhuma",
+    "ru": "не нет ни нельзя никогда без",
+    "zh": "不 没 沒 无 無 未 非 勿 别 別",
+}
+
+
+def negations(words: Words, language: str) -> int:
+    """Return how many of the words negate."""
+    return sum(map(NEGATIONS.get(language, "").split().count, words))
 
 
 def words_of(text: str) -> Words:
@@ -64,17 +83,27 @@ class Examples:
         )
         return Guide(tuple(one.ids for one in self.prepared), 2 if drops else 1 if adds or unwanted else 0)
 
-    def faults(self, read: Words, written: Words) -> Iterator[checks.Fault]:
+    def faults(self, read: Words, written: Words, languages: tuple[str, str]) -> Iterator[checks.Fault]:
         """Find the words that an answer leaves out, and that it is the translation of another sentence."""
         omitted = [word for word in read if self._is_omitted(word, written)]
         yield from map(checks.OMITTED.of, omitted)
         if not self.guide_the_model or any(one.read == read for one in self.prepared):
             return
+        if self._has_wrong_polarity(read, written, languages):
+            yield checks.BORROWED.of(" ".join(self.prepared[0].read))
         lenders = [one.read for one in self.prepared if _stems(one.written) == _stems(written)]
         # Two sources may well share a translation, if the examples show that for each word.
         is_known = _stems(read) <= self._places[0].keys()
-        if lenders and (omitted or not is_known or set(lenders[0]) > set(read)):
+        if lenders and (omitted or not is_known or _is_nested(set(lenders[0]), set(read))):
             yield checks.BORROWED.of(" ".join(lenders[0]))
+
+    def _has_wrong_polarity(self, read: Words, written: Words, languages: tuple[str, str]) -> bool:
+        """Return whether it has more or fewer negations than the closest example, and the answer does not."""
+        if not (self.prepared and self.match.similarity >= MIN_CLOSE and set(languages) <= NEGATIONS.keys()):
+            return False
+        ours, theirs = map(negations, (read, written), languages)
+        source, target = map(negations, (self.prepared[0].read, self.prepared[0].written), languages)
+        return ours not in (source, theirs) and (ours - source) * (theirs - target) <= 0
 
     def _is_omitted(self, word: str, written: Words) -> bool:
         """Return whether the answer has nothing like the word with which the examples translate this one."""
@@ -99,6 +128,11 @@ class Examples:
                 for word in words:
                     places[word[:STEM]] |= 1 << at
         return sources, targets
+
+
+def _is_nested(one: set[str], other: set[str]) -> bool:
+    """Return whether one only adds words to the other."""
+    return one < other or other < one
 
 
 def _stems(words: Words) -> set[str]:

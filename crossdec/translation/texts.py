@@ -55,7 +55,7 @@ class TextTranslator:
 
     def translate(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
         """Return each text's translation and alternatives. One that the memory has stored has none."""
-        stored = [stored_translation(text, self.memory, self.recall) for text in texts]
+        stored = [stored_translation(text, self.memory, self.recall, self.glossary) for text in texts]
         rest = [text for text, known in zip(texts, stored, strict=True) if not known]
         decode = self._decode if self.searcher.direction.translates else self._transform
         decoded = iter(decode(rest, options))

@@ -69,6 +69,7 @@ def test_an_identical_source_gets_its_stored_translation(starter, source, target
         ("Page 1 of 3", "Page 1 sur 3", "Page 2 of 12", "Page 2 sur 12"),
         ("Swap 1 and 2", "Échanger 1 et 2", "Swap 2 and 1", "Échanger 2 et 1"),
         ("Zoom to 50%", "Zoom à 50\xa0%", "Zoom to 12.5%", "Zoom à 12,5\xa0%"),
+        ("Zoom 1.5", "Zoom 1,5", "Zoom 2.25", "Zoom 2,25"),
         ("Keep 30 files", "Garder 30 fichiers", "Keep 1,500 files", "Garder 1\u202f500 fichiers"),
         ("Hello {name}!", "Bonjour {name} !", "Hello {user}!", "Bonjour {user} !"),
         ("Open '%s'", "Ouvrir « %s »", "Open '%(file)s'", "Ouvrir « %(file)s »"),
@@ -79,6 +80,7 @@ def test_an_identical_source_gets_its_stored_translation(starter, source, target
         ("Save as...", "Enregistrer sous...", "Save as", "Enregistrer sous"),
         ("It is saved", "C'est enregistré", "  It is saved.\n", "  C'est enregistré.\n"),
         ("Café", "Bistrot", unicodedata.normalize("NFD", "Café"), "Bistrot"),
+        ("Line one\nLine two", "Ligne un\nLigne deux", "Line one Line two", "Ligne un Ligne deux"),
         ("Two lines", "Deux\nlignes", "Two lines", "Deux lignes"),  # one line in gives one line out
     ],
 )
@@ -98,6 +100,14 @@ def test_a_new_ending_is_written_as_the_memory_writes_it(helped):
         ("en fr", "Keep 2 files", "Garder 2 fichiers", "Keep 0 files"),
         ("en ru", "Keep 2 files", "Хранить 2 файла", "Keep 5 files"),
         ("en fr", "The 1st file", "Le 1er fichier", "The 21st file"),
+        ("en fr", "Selected 2", "2 sélectionnés", "Selected 1"),
+        ("en fr", "Move 2 items to box 2", "Dans la boîte 2, mettre 2 objets", "Move 5 items to box 3"),
+        ("en fr", "It starts at 9:00 AM", "Il commence à 9:00", "It starts at 12:00 AM"),
+        ("en fr", "Sun.", "dim.", "Sun"),
+        ("en fr", "Average", "Moy.", "Average:"),
+        ("en fr", "You want to quit?", "Voulez-vous quitter ?", "You want to quit."),
+        ("en fr", "Hello %s", "Bonjour", "Hello %s!"),
+        ("en fr", "Remove {name}", "Retirer {name}", "Remove {n, plural, one {# dog} other {# dogs}}"),
         ("en fr", "It costs $5", "Il coûte 5 $", "It costs €5"),
         ("en fr", "{a} likes {b}", "{b} plaît à {a}", "%s likes %s"),
         ("en fr", "Hello {a}", "Bonjour {a}, cher {a}", "Hello {b}"),
@@ -109,7 +119,25 @@ def test_a_new_ending_is_written_as_the_memory_writes_it(helped):
 def test_what_replacing_would_get_wrong_goes_to_the_model(tmp_path, languages, source, target, text):
     translator = Translator(save_model(tmp_path, language_pairs=[languages.split()]))
     found = one(translator.with_memory([source], [target]), text)
-    assert (found.origin, found.match.source) == ("model", source)
+    assert found.origin == "model"
+    assert "plural" in text or found.match.source == source  # a branch alone is like nothing in the memory
+
+
+def test_a_stored_translation_with_other_placeholders_is_warned_of(starter):
+    sources = ["Hello {{name}}", "Found %d files", "%s has %d"]
+    found = starter.with_memory(sources, ["Bonjour {{nom}}", "Fichiers trouvés", "%2$d pour %1$s"]).details(
+        sources
+    )
+    assert [[warning.kind for warning in each.warnings] for each in found] == [["placeholder"]] * 2 + [[]]
+    assert found[0].risk > found[2].risk
+
+
+def test_only_an_identical_source_outranks_the_glossary(folder):
+    translator = Translator(folder, glossary={"car": "auto", "dog": "chien"})
+    translator.remember(["The car", "The dog"], ["La voiture", "Le chien"])
+    found = translator.details(["The car", "The car!", "The dog!"])
+    assert [each.origin for each in found] == ["memory", "model", "memory"]
+    assert "auto" in found[1].text.lower()
 
 
 def test_context_counts_then_the_latest_round_then_the_most_frequent_then_the_first(starter):
@@ -284,3 +312,16 @@ def test_a_real_memory_doubles_the_score_and_the_risk_finds_the_bad_results(data
     is_bad = [sentence_chrf(each.text, [reference]).score < 40 for each, reference in ranked]
     assert sum(is_bad[:100]) > 0.7 * sum(is_bad)
     assert sum(each.risk for each in found) == pytest.approx(sum(is_bad), rel=0.3)
+
+
+@pytest.mark.heavy
+def test_a_real_memory_changes_no_sentences_polarity(data_dir):
+    texts = {
+        "You are not trying to create an image with a size of %s.": True,
+        'Reassigning the shortcut will not cause it to be removed from "%s".': True,
+        "The rate at which data is not read from the swap": True,
+        "Don't delete Brush": True,
+        "The active layer does have an alpha channel.": False,
+    }
+    found = Translator("starter", memory=data_dir / "gimp-en-fr/train").translate(texts)
+    assert ["pas" in text.split() for text in found] == list(texts.values())

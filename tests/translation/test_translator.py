@@ -4,14 +4,16 @@ import itertools
 import math
 import multiprocessing
 import pickle
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from fake_models import SENTENCES, encode, save_model, tokenizer, with_engine
+from transformers import GenerationConfig
 
-from crossdec import CrossDecConfig, CrossDecForConditionalGeneration, Translator
+from crossdec import STARTER_MODEL, CrossDecConfig, CrossDecForConditionalGeneration, Translator
 from crossdec.translation.translator import WINDOW_LINES, choose_direction, windows, with_pauses
 
 TEXTS = [*SENTENCES, "", "Hello <b>{name}</b>, see <i>the files</i> at https://example.com. Now!", "dog"]
@@ -131,6 +133,15 @@ def test_another_direction_shares_the_model_and_leaves_the_first_alone(tmp_path)
     assert french.translate(["Hello."]) == german.translate(["Hello."])
     assert engine.seen == ["car Hello.", "dog Hello."]
     assert (french.language_pairs, french.target_lang, german.target_lang) == (pairs, "fr", "de")
+
+
+def test_a_results_score_is_per_token_whatever_the_length_penalty(tmp_path):
+    shutil.copytree(STARTER_MODEL, tmp_path, dirs_exist_ok=True)
+    GenerationConfig.from_pretrained(tmp_path, length_penalty=2.5, num_beams=4).save_pretrained(tmp_path)
+    translator = Translator(tmp_path)
+    (found,) = translator.details(["I am tired."])
+    tokens = len(translator._texts.searcher.codec.targets([found.text])[0])
+    assert found.score * tokens == pytest.approx(translator.score(["I am tired."], [found.text])[0], abs=1e-3)
 
 
 def test_score_is_the_models_loss_times_the_length(folder, translator, caplog):
