@@ -92,6 +92,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "short-old-vocabulary": SHORT | {"base": "starter", "new_vocabulary": False},
     "tuned": {"base": "starter", "max_steps": 200},
     "cut": {"base": "starter", "max_steps": 200, "decoder_layers": 1},
+    "long-tuned": {"base": "starter", "max_steps": 1200},
+    "long-cut": {"base": "starter", "max_steps": 1200, "decoder_layers": 1},
     **{f"rate-{rate}": TUNED | {"learning_rate": rate} for rate in (0.0025, 0.0008, 0.00025)},
 }
 
