@@ -103,7 +103,7 @@ def corpus_files(location: str, *, encoding: str | None = None) -> list[Path]:
     path = Path(location).expanduser()
     if location.startswith("hf:"):
         return []
-    if _is_saved_dataset(path):
+    if is_saved_dataset(path):
         return sorted(file for file in path.rglob("*") if file.is_file())
     files = [path] if path.exists() and not path.is_dir() else aligned_files(path).values()
     return sorted({*files, *_catalogue_files(path, encoding)})
@@ -134,13 +134,13 @@ def _catalogue_files(path: Path, encoding: str | None) -> list[Path]:
     return [file for catalogue in find_catalogues(path, encoding) for file in catalogue.values()]
 
 
-def _is_saved_dataset(path: Path) -> bool:
+def is_saved_dataset(path: Path) -> bool:
     return (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
 
 
 def _start_reader(reading: Reading) -> Iterator[Pair]:
     path = reading.path
-    if reading.name.startswith("hf:") or _is_saved_dataset(path):
+    if reading.name.startswith("hf:") or is_saved_dataset(path):
         return read_dataset(reading)
     if not any(reading.columns) and (found := find_catalogues(path, reading.encoding)):
         return read_catalogues(reading, found)

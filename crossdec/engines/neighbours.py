@@ -80,9 +80,8 @@ class NeighbourDecoding:
         odds = self.bases[self.sentences] + VOTE * votes + LOG_VOTE * votes.clamp(min=0).log()
         odds += AGREEMENT * (own - total).clamp(min=LEAST_AGREEMENT)
         odds += SURENESS * (logits.amax(dim=1, keepdim=True) - total).exp()
-        return logits.scatter_(
-            1, candidates, torch.logaddexp(own, total + odds)
-        )  # the search normalises them
+        mixed = torch.logaddexp(own, total + odds)  # the search normalises them
+        return logits.scatter_(1, candidates, mixed)
 
     def votes(self, queries: Tensor) -> Tensor:
         """Each row's votes for its sentence's candidates. A token whose key is the query gets about 1."""

@@ -44,7 +44,11 @@ class Typography:
         """Return the final punctuation for a source's translation: the usual one, or else its own."""
         own = ending_of(source)
         usual = self._usual.get(own.strip())
-        return usual + own[len(own.rstrip()) :] if usual else self.apply(f"a{own}")[1:]
+        return usual + own[len(own.rstrip()) :] if usual else self.after_a_word(own)
+
+    def after_a_word(self, signs: str) -> str:
+        """Return the signs that follow a word in this typography, with any space that goes before them."""
+        return self.apply(f"a{signs}")[1:]
 
     def apply(self, text: str) -> str:
         """Return the text in this typography. What the targets show nothing of stays as it is."""

@@ -144,5 +144,6 @@ def new_report(path: Path | None, *, overwrite: bool, others: Iterable[Path | No
             report.carry_over(path, files)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Return the count with its noun, whose `plural` is by default made with an s."""
+    return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"

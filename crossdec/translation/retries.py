@@ -43,23 +43,20 @@ class History:
 
     def without_added_stop(self) -> list[Prompt]:
         """Read a label as it is. A model that answers without the added stop may never have seen one."""
-        prompt, cost = self.best[0].prompt, self.searcher.vocabulary.cost
+        prompt = self.best[0].prompt
         if self.best[0].draft.has_stop or not prompt.stop or len(prompt.text) > MAX_UNSTOPPED:
             return []
-        return [
-            replace(
-                make_prompt(prompt.sentence, prompt.marks, cost, add_stop=False), examples=prompt.examples
-            )
-        ]
+        return [self._with_examples(prompt.sentence, prompt.marks, add_stop=False)]
 
     def with_translated_terms(self) -> list[Prompt]:
         """Put the terms' translations into the source. The model copies them, and fits words to them."""
         prompt = self.best[0].prompt
         if all(span.name != TERM for span in self.best[0].lost):
             return []
-        cost, add_stop = self.searcher.vocabulary.cost, bool(prompt.stop)
-        new = make_prompt(prompt.sentence, prompt.marks, cost, add_stop=add_stop, translates_terms=True)
-        return [replace(new, settings=Settings(self.beams), examples=prompt.examples)]
+        new = self._with_examples(
+            prompt.sentence, prompt.marks, add_stop=bool(prompt.stop), translates_terms=True
+        )
+        return [replace(new, settings=Settings(self.beams))]
 
     def without_examples(self) -> list[Prompt]:
         """Leave the model to itself. The memory still checks its answer, and gives it a typography."""
@@ -136,18 +133,21 @@ class History:
         """Return the details of these faults in all attempts so far."""
         return [fault.detail for attempt in self.attempts for fault in attempt.faults if fault.is_a(*wanted)]
 
+    def _with_examples(self, sentence: Segment, marks: dict[Span, Mark], **options: bool) -> Prompt:
+        """Make a prompt that has whatever a memory gave to the best attempt."""
+        prompt = make_prompt(sentence, marks, self.searcher.vocabulary.cost, **options)
+        return replace(prompt, examples=self.best[0].prompt.examples)
+
     def _prompt(self, sentence: Segment, marks: dict[Span, Mark]) -> Prompt:
         """Make a prompt whose search rules out the signs, loops and digits that earlier ones invented."""
-        add_stop = bool(self.best[0].prompt.stop)
-        prompt = make_prompt(sentence, marks, self.searcher.vocabulary.cost, add_stop=add_stop)
+        prompt = self._with_examples(sentence, marks, add_stop=bool(self.best[0].prompt.stop))
         invented = set("".join(self._details(checks.INVENTED_SIGN, checks.INVENTED_PLACEHOLDER)))
         banned = invented.intersection(string.punctuation) - set(prompt.text)
         if self._details(checks.INVENTED_NUMBER) and not DIGIT.search(prompt.text):
             banned.update("" if has_number_words(sentence.text, self.searcher.locales[0]) else string.digits)
         checked = self.beams if len(sentence.text) <= MAX_WIDENED else 1
         no_repeat = NO_REPEAT if self._details(checks.LOOPED) else 0
-        settings = Settings(checked, "".join(sorted(banned)), no_repeat)
-        return replace(prompt, settings=settings, examples=self.best[0].prompt.examples)
+        return replace(prompt, settings=Settings(checked, "".join(sorted(banned)), no_repeat))
 
 
 RETRIES: list[Callable[[History], list[Prompt]]] = [

@@ -19,7 +19,7 @@ WEIGHTS = {
     "drift": 2.85,
     "support": -3.29,
 }
-# The same shares among stored translations. A disputed source has several in the memory.
+# The risks of stored translations are set, not fitted. A disputed source has several in the memory.
 IDENTICAL, MENDED, DISPUTED = 0.05, 0.06, 0.4
 
 

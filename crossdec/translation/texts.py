@@ -184,7 +184,7 @@ def _styled(part: SegmentTranslation, typography: Typography) -> SegmentTranslat
     if part.score or not (signs := SIGNS_AT_END.search(part.text)):
         return part
     before, after = part.segment.cut([max(0, len(part.segment.text) - len(signs[0]))])
-    return with_pieces(part, [*before, typography.apply(f"a{after.text}")[1:]]) if not after.spans else part
+    return with_pieces(part, [*before, typography.after_a_word(after.text)]) if not after.spans else part
 
 
 def _with_messages(

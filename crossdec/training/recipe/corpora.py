@@ -23,18 +23,21 @@ from crossdec.data.corpus import (
     TEXT_READERS,
     corpus_files,
     distinct_corpora,
+    is_saved_dataset,
     load_corpus,
     write_table,
 )
 from crossdec.data.readers import LanguagesAbsent, find_both, listed
 from crossdec.data.readers.columns import role
 from crossdec.errors import InputError
+from crossdec.formats import extension_of
 from crossdec.storage.folder import CONFIG
 from crossdec.system.options import ReadingOptions
 from crossdec.text.languages import find_language
 from crossdec.training.recipe.cache import Cache, file_digests
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.report import counted, headline
+from crossdec.training.recipe.report import headline
+from crossdec.translation.report import counted
 
 logger = logging.getLogger(__name__)
 
@@ -157,7 +160,7 @@ def prepare_corpora(
     for pairs in train:
         if not len(pairs):
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
-    headline.info(f"Read {counted(read, 'pair', 'pairs')} from {counted(len(as_read), 'corpus', 'corpora')}.")
+    headline.info(f"Read {counted(read, 'pair')} from {counted(len(as_read), 'corpus', 'corpora')}.")
     if translating:
         for pairs in sorted(as_read, key=lambda pairs: -pairs.size)[:AUDITED]:
             warn_if_dirty(pairs, cache)
@@ -231,13 +234,13 @@ def corpora_in(folder: Path, directions: list[Languages], options: Options) -> t
     aligned: dict[str, dict[str, Path]] = defaultdict(dict)  # by their prefix and their ending
     for path in sorted(folder.glob("[!.]*")):
         if not path.is_dir():
-            if Path(path.name.lower().removesuffix(".gz")).suffix in CORPUS_SUFFIXES:
+            if extension_of(path) in CORPUS_SUFFIXES:
                 corpora.append(path)
             elif match := ALIGNED.fullmatch(path.name):
                 aligned[match["prefix"]][match["ending"]] = path
             else:
                 others.append(path)
-        elif (path / "state.json").is_file() or (path / "dataset_dict.json").is_file():
+        elif is_saved_dataset(path):
             corpora.append(path)
         elif not (
             path.is_symlink() or path.resolve() == options.output.resolve() or (path / CONFIG).exists()

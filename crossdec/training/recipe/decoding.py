@@ -17,6 +17,7 @@ from crossdec.engines.loaded_model import LoadedModel
 from crossdec.text.form import plain
 from crossdec.training.recipe.corpora import Languages
 from crossdec.training.recipe.report import headline
+from crossdec.translation.attempts import GROWTH, SLACK
 from crossdec.translation.metrics import bleu_for
 from crossdec.translation.options import DEFAULT_BEAMS
 
@@ -119,7 +120,7 @@ def translate(
     for direction in {id(direction): direction for direction, _ in rows}.values():
         places = [place for place, (own, _) in enumerate(rows) if own is direction]
         sources = direction.encode_sources(model.tokenizer, [plain(rows[at][1][0]) for at in places], longest)
-        limits = [min(3 * len(ids) + 5, longest) for ids in sources]
+        limits = [min(GROWTH * len(ids) + SLACK, longest) for ids in sources]
         found = model.search(sources, limits, direction, beams=DEFAULT_BEAMS, **setting._asdict())
         for place, (best, *_) in zip(places, found, strict=True):
             texts[place] = model.tokenizer.decode(best.ids, skip_special_tokens=True)

@@ -44,10 +44,6 @@ def short_report() -> Iterator[Transcript]:
         console.removeFilter(is_headline)
 
 
-def counted(number: int, one: str, several: str) -> str:
-    return f"{number:,} {one if number == 1 else several}"
-
-
 def passes(count: float) -> str:
     return f"{count:,.0f} passes" if count >= 10 else f"{count:.2g} passes"
 

@@ -38,10 +38,11 @@ from crossdec.training.recipe.model import cut_decoder, initial_model, length_li
 from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import MESSAGES, OutputFolder
 from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
-from crossdec.training.recipe.report import Transcript, counted, headline, report_model
+from crossdec.training.recipe.report import Transcript, headline, report_model
 from crossdec.training.recipe.shortlist import learn_from_run
 from crossdec.training.recipe.vocabulary import needs_new_vocabulary
 from crossdec.training.trainer import CrossDecTrainer
+from crossdec.translation.report import counted
 
 logger = logging.getLogger(__name__)
 
@@ -232,7 +233,7 @@ class Run:
         made = sum(map(len, ids.train)) - self.real_pairs
         dropped = corpora.offered - self.real_pairs
         headline.info(
-            f"Training on {counted(self.real_pairs, 'pair', 'pairs')}"
+            f"Training on {counted(self.real_pairs, 'pair')}"
             + (f" and {made:,} synthetic ones" if made else "")
             + (f", after dropping {dropped:,} as duplicates or unfit," if dropped else "")
             + f" and validating on {len(valid):,}."
