@@ -55,6 +55,7 @@ CORPORA = {
     "interface": [INTERFACE],
     "medical": [MEDICAL],
     "guarani": [GUARANI],
+    "tatoeba": [TATOEBA],
     "tatoeba+interface": [TATOEBA, INTERFACE],
     "parliament+medical": [PARLIAMENT, MEDICAL],
 }
@@ -62,6 +63,7 @@ CORPORA = {
 COMMON = {"threads": 1, "shortlist": False, "tune_decoding": False}
 # Over 20 passes over captions or interface, so that the defaults for many epochs are in use.
 SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on,subwords=0.25"}
+LONG = SMALL | {"max_steps": 3000, "consistency_after": "off"}  # about 55 passes
 SHORT = {"max_steps": 500, "batch_tokens": 1024}
 MIXED = {"preset": "fast", "vocab_size": 3000, "max_steps": 600, "batch_tokens": 1024}
 TUNED = {"base": "starter", "max_steps": 200, "retain": 0}
@@ -80,6 +82,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "no-copying": without("names", "unknown", "numbers"),
     "no-form": without("typos", "stop", "typography", "title", "capitals"),
     "no-placeholders": without("placeholders"),
+    "long": LONG,
+    "long-consistency": LONG | {"consistency_after": 24},
+    "long-no-reverse": LONG | {"reverse_first": 0},
+    "long-no-subwords": LONG | {"augment": "on,subwords=0"},
+    "no-doubtful": without("names", "unknown", "numbers", "typos", "stop"),
     "back-translated": SMALL | {"monolingual": True},
     "distilled": SMALL | {"teacher": "google-t5/t5-small"},
     "mixed": MIXED,
