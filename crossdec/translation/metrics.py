@@ -86,14 +86,20 @@ class TranslationMetrics(evaluate.Metric):
 
     def add_batch(self, *, predictions: Any = None, references: Any = None) -> None:
         """Add predictions and their references, for a later `compute`."""
-        super().add_batch(predictions=predictions, references=_by_prediction(references, len(predictions)))
+        texts = _items(predictions)
+        if isinstance(predictions, str | None) or not all(isinstance(text, str) for text in texts):
+            raise InputError("`predictions` must be a list of strings, one for each segment.")
+        super().add_batch(predictions=texts, references=_by_prediction(references, len(texts)))
 
-    def add(self, *, prediction: Any = None, reference: Any = None) -> None:
-        """Add one prediction, with its reference or a list of them."""
-        self.add_batch(predictions=[prediction], references=[reference])
+    def add(self, *, prediction: Any = None, reference: Any = None, **plural: Any) -> None:
+        """Add one prediction, with its reference or a list of them. `evaluate` also takes plural keywords."""
+        example = {"predictions": prediction, "references": reference} | plural
+        self.add_batch(**{name: [value] for name, value in example.items()})
 
     def _compute(self, predictions: list[str], references: list[list[str]]) -> dict[str, Any]:
         predictions, chrf = list(predictions), CHRF()
+        if not predictions:
+            raise InputError("There is nothing to score; give at least one prediction.")
         streams: Any = list(zip_longest(*references))  # sacreBLEU takes None for a missing reference
         pairs = zip(predictions, references, strict=True)
         matches = sum(ours.strip() in map(str.strip, theirs) for ours, theirs in pairs)
@@ -120,14 +126,16 @@ class TranslationMetrics(evaluate.Metric):
         return self.tokenizer.batch_decode([row[row >= 0].tolist() for row in ids], skip_special_tokens=True)
 
 
+def _items(value: Any) -> list[Any]:
+    """Return the items of a list, an array or a dataset's column. A string or anything else has none."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else []
+
+
 def _by_prediction(references: Any, count: int) -> list[list[str]]:
     """Return the references of each of `count` predictions. Where both layouts fit, it is `evaluate`'s."""
-    given = list(references if isinstance(references, Iterable) and not isinstance(references, str) else ())
-    is_nested = [isinstance(each, Iterable) and not isinstance(each, str) for each in given]
-    rows: list[Any] = [
-        list(each) if nested else [each] for each, nested in zip(given, is_nested, strict=True)
-    ]
-    if len(rows) != count and all(is_nested) and all(len(row) == count for row in rows):
+    given = _items(references)
+    rows: list[Any] = [_items(each) or [each] for each in given]
+    if len(rows) != count and all(len(_items(each)) == count for each in given):
         rows = list(zip(*rows, strict=True))
     rows = [[text for text in row if text is not None] for row in rows]
     if len(rows) != count or not all(row and all(isinstance(text, str) for text in row) for row in rows):

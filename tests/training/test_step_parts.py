@@ -3,6 +3,7 @@
 import copy
 from types import SimpleNamespace
 
+import evaluate
 import pytest
 import sacrebleu
 import torch
@@ -241,3 +242,17 @@ def test_several_references_score_as_in_sacrebleu_in_either_layout():
     for references in (first[:2], [first[:2]], [["a"], [], ["b"]], [1, 2, 3], "abc", None):
         with pytest.raises(ValueError, match="does not match the 3 predictions"):
             metrics.compute(predictions=hypotheses, references=references)
+
+
+def test_the_metrics_take_evaluates_other_ways_of_adding_and_refuse_what_is_no_text():
+    texts = {"predictions": "Le chat dort sur le lit.", "references": "Le chat dort sur le tapis."}
+    expected = sacrebleu.corpus_chrf([texts["predictions"]], [[texts["references"]]]).score
+    metrics, combined = TranslationMetrics(), evaluate.combine([TranslationMetrics()])
+    metrics.add(**texts)
+    combined.add(*texts.values())
+    assert metrics.compute()["chrf"] == combined.compute()["chrf"] == expected
+    for predictions in ("a", None, [None], [[4, 5]]):
+        with pytest.raises(ValueError, match="must be a list of strings"):
+            metrics.compute(predictions=predictions, references=["a"])
+    with pytest.raises(ValueError, match="nothing to score"):
+        metrics.compute(predictions=[], references=[])
