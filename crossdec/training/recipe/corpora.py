@@ -5,7 +5,8 @@ import math
 import re
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -33,7 +34,7 @@ from crossdec.errors import InputError
 from crossdec.formats import extension_of
 from crossdec.storage.folder import CONFIG
 from crossdec.system.options import ReadingOptions
-from crossdec.text.languages import find_language
+from crossdec.text.languages import base_language, find_language
 from crossdec.training.recipe.cache import Cache, file_digests
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.report import headline
@@ -47,7 +48,9 @@ TEXT = "text.arrow"
 AUDITED = 3  # of the largest corpora, since each takes some seconds
 
 # In a folder of corpora.
-CORPUS_SUFFIXES = {*TEXT_READERS, *BINARY_READERS, ".tsv", ".csv"} - {".pot"}
+TABLES = (".tsv", ".csv")
+CORPUS_SUFFIXES = {*TEXT_READERS, *BINARY_READERS, *TABLES} - {".pot"}
+NAMED_PAIR = re.compile(r"(?<![^\W_])([a-z]{2})[-_]([a-z]{2})(?![^\W_])")
 ALIGNED = re.compile(
     r"(?P<prefix>.+?)[._-](?P<ending>[a-z]+(?:[_-](?:[A-Z]{2}|[A-Z][a-z]{3}))?)(\.txt)?(\.gz)?"
 )
@@ -149,14 +152,13 @@ def prepare_corpora(
     for origin, location in enumerate(options.corpora):
         if location not in distinct:  # fr.json after en.json, which stands for both
             continue
-        parts = Folder.find(location, directions, options)
-        for found in read_corpora(parts.train if parts else [location], directions, options, cache):
+        corpora, own_valid = read_location(location, directions, options, cache)
+        valid += chain(*own_valid)
+        for found in corpora:
             as_read.append(found[0])
             read += sum(map(len, found))
             train += [clean(pairs, check_ratio=translating) if options.clean else pairs for pairs in found]
             origins += [origin] * len(found)
-        if parts and parts.valid and not options.valid:
-            valid += chain(*read_corpora(parts.valid, directions, options, cache))
     for pairs in train:
         if not len(pairs):
             raise InputError(f"{pairs.name} has no pair with text on both sides.")
@@ -166,8 +168,7 @@ def prepare_corpora(
             warn_if_dirty(pairs, cache)
 
     for location in distinct_corpora(options.valid or [], encoding=options.encoding):
-        parts = Folder.find(location, directions, options, validating=True)
-        valid += chain(*read_corpora(parts.valid if parts else [location], directions, options, cache))
+        valid += chain(*read_location(location, directions, options, cache, validating=True)[0])
     given_valid = len(valid)
     for direction in directions:
         places = [index for index, pairs in enumerate(train) if pairs.languages == direction]
@@ -185,47 +186,56 @@ def prepare_corpora(
     return Corpora(directions, train, origins, valid, given_valid, cache, read)
 
 
-@dataclass(frozen=True)
-class Folder:
-    """The corpora in a folder and below it. Those named as test sets are in neither list."""
+def read_location(
+    location: str, directions: list[Languages], options: Options, cache: Cache, *, validating: bool = False
+) -> tuple[list[list[Pairs]], list[list[Pairs]]]:
+    """Reads a corpus or a folder's corpora, each in its directions, and the folder's own validation sets."""
+    root = Path(location).expanduser()
+    # A saved dataset, catalogues, and two aligned files that share the folder's name are each one corpus.
+    if not root.is_dir() or len(corpus_files(str(root.absolute()), encoding=options.encoding)) > 1:
+        return [read_corpus(location, directions, options, cache)], []
+    corpora, others = corpora_in(root, directions, options)
+    parts: dict[str | None, list[Path]] = defaultdict(list)
+    for path in map(Path, distinct_corpora(list(map(str, corpora)), encoding=options.encoding)):
+        split = SPLIT.search(path.relative_to(root).as_posix())
+        parts[split.lastgroup if split else "train"].append(path)
 
-    train: list[str]
-    valid: list[str]
+    def tell(message: str, paths: Collection[Path]) -> None:
+        if paths:
+            headline.info(message, listed(path.relative_to(root).as_posix() for path in paths))
 
-    @classmethod
-    def find(
-        cls, location: str, directions: list[Languages], options: Options, *, validating: bool = False
-    ) -> "Folder | None":
-        """Returns the folder at `location`, or None if that is a single corpus."""
-        root = Path(location).expanduser()
-        if not root.is_dir() or is_one_corpus(root, options):
-            return None
-        corpora, others = corpora_in(root, directions, options)
-        parts: dict[str, list[str]] = {"train": [], "valid": [], "test": []}
-        for name in distinct_corpora(list(map(str, corpora)), encoding=options.encoding):
-            split = SPLIT.search(Path(name).relative_to(root).as_posix())
-            parts[split.lastgroup or "train" if split else "train"].append(name)
-        if validating:
-            parts = {"train": [], "valid": parts["valid"] or parts["train"], "test": parts["test"]}
-        if not parts["valid" if validating else "train"]:
-            raise InputError(
-                f"{location} holds no corpus to {'validate' if validating else 'train'} on; "
-                "name a file in it or the prefix of two aligned files."
-            )
-        fates = {
-            "Not training on %s, named as validation pairs.": [] if validating else parts["valid"],
-            "Leaving out %s, named as test pairs.": parts["test"],
-            "Leaving out %s, not known as a corpus in these languages.": list(map(str, others)),
-        }
-        for fate, names in fates.items():
-            if names:
-                headline.info(fate, listed(str(Path(name).relative_to(root)) for name in names))
-        return cls(parts["train"], parts["valid"])
+    def read(paths: list[Path], message: str) -> list[list[Pairs]]:
+        found = {}
+        for path in paths:
+            if own := named_directions(path.relative_to(root), directions):
+                with suppress(LanguagesAbsent):
+                    found[path] = read_corpus(str(path), own, options, cache)
+        others.extend(path for path in paths if path not in found)
+        tell(message, found)
+        return list(found.values())
+
+    train = [] if validating else read(parts["train"], "Found %s to train on.")
+    if options.valid and not validating:
+        valid = []
+        tell("Leaving out %s, named as validation pairs, since there is a `valid`.", parts["valid"])
+    else:
+        valid = read(parts["valid"] or (parts["train"] if validating else []), "Found %s to validate on.")
+    tell("Leaving out %s, named as test pairs.", parts["test"])
+    tell("Leaving out %s, not known as a corpus in these languages.", others)
+    if not (valid if validating else train):
+        raise InputError(
+            f"{location} holds no corpus to {'validate' if validating else 'train'} on in these languages; "
+            "name a file in it or the prefix of two aligned files."
+        )
+    return (valid, []) if validating else (train, valid)
 
 
-def is_one_corpus(folder: Path, options: Options) -> bool:
-    """Whether a folder is a saved dataset or catalogues, or shares its name with two aligned files."""
-    return len(corpus_files(str(folder.absolute()), encoding=options.encoding)) > 1
+def named_directions(path: Path, directions: list[Languages]) -> list[Languages]:
+    """Returns the directions that a file's path allows. A table such as news.de-en.tsv may have no header."""
+    named = [codes for codes in NAMED_PAIR.findall(path.as_posix()) if all(map(base_language, codes))]
+    if not named or extension_of(path) not in TABLES or directions == [NO_LANGUAGES]:
+        return directions
+    return [each for each in directions if find_both(each, list(named[-1]))]
 
 
 def corpora_in(folder: Path, directions: list[Languages], options: Options) -> tuple[list[Path], list[Path]]:
@@ -254,23 +264,6 @@ def corpora_in(folder: Path, directions: list[Languages], options: Options) -> t
         else:
             others += files.values()
     return sorted(corpora), others
-
-
-def read_corpora(
-    locations: list[str], directions: list[Languages], options: Options, cache: Cache
-) -> list[list[Pairs]]:
-    """Reads each of a folder's corpora in its directions. Some may be in other languages, but not all."""
-    found, absent = [], {}
-    for location in locations:
-        try:
-            found.append(read_corpus(location, directions, options, cache))
-        except LanguagesAbsent as error:
-            absent[Path(location).name] = error
-    if absent and not found:
-        raise next(iter(absent.values()))
-    if absent:
-        headline.info("Leaving out %s, in other languages.", listed(absent))
-    return found
 
 
 def warn_if_dirty(pairs: Pairs, cache: Cache) -> None:

@@ -192,6 +192,9 @@ def test_a_folder_stands_for_its_corpora_but_not_for_its_test_sets(tmp_path, cap
         "greatest_fr.txt": "Deux",
         "app/fr.po": 'msgid ""\nmsgstr "Language: fr\\n"\n\nmsgid "Dog"\nmsgstr "Chien"',
         "app/de.po": 'msgid ""\nmsgstr "Language: de\\n"\n\nmsgid "Dog"\nmsgstr "Hund"',
+        "talks.en-fr.tsv": "Cat\tChat",
+        "talks.en-de.tsv": "Cat\tKatze",
+        "en_es/talks.csv": "Cat,Gato",
         "dev.tsv": "Three\tTrois",
         "test/a.tsv": "Four\tQuatre",
         "newstest2014.tsv": "Five\tCinq",
@@ -204,13 +207,25 @@ def test_a_folder_stands_for_its_corpora_but_not_for_its_test_sets(tmp_path, cap
         file.write_text(f"{text}\n")
     with caplog.at_level(logging.INFO, "crossdec"):
         found = read_folder(tmp_path / "data", tmp_path)
-    assert found == (["app/fr.po", "greatest", "news"], ["dev.tsv"], [0, 0, 0])
+    assert found == (["app/fr.po", "greatest", "news", "talks.en-fr.tsv"], ["dev.tsv"], [0] * 4)
     left_out = " ".join(message for message in caplog.messages if message.startswith("Leaving out"))
-    assert all(name in left_out for name in ("de.po", "test/a.tsv", "newstest2014.tsv", "README.md"))
+    for name in ("app/de.po", "en-de.tsv", "en_es/talks.csv", "test/a.tsv", "newstest2014.tsv", "README.md"):
+        assert name in left_out
+    assert "Found 'app/fr.po', 'greatest', 'news', 'talks.en-fr.tsv' to train on." in caplog.messages
     assert read_folder(tmp_path / "data", tmp_path, valid=tmp_path / "data/test")[1] == ["test/a.tsv"]
 
 
-@pytest.mark.parametrize("name", ["notes.md", "valid.tsv", "test.tsv"])
+def test_each_table_of_a_folder_is_read_in_the_direction_that_its_name_gives(tmp_path):
+    (folder := tmp_path / "data").mkdir()
+    (folder / "talks.en-fr.tsv").write_text("Cat\tChat\n")
+    (folder / "talks.en-de.tsv").write_text("Dog\tHund\n")
+    options = Options(corpora=[folder], output=tmp_path / "model")
+    found = prepare_corpora(options, [EN_FR, ("en", "de")], Cache(tmp_path, enabled=False))
+    read = {pairs.languages: next(pairs.texts()) for pairs in found.train}
+    assert read == {EN_FR: (["Cat"], ["Chat"]), ("en", "de"): (["Dog"], ["Hund"])}
+
+
+@pytest.mark.parametrize("name", ["notes.md", "valid.tsv", "test.tsv", "train.en-de.tsv"])
 def test_a_folder_with_nothing_to_train_on_is_refused(name, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data" / name).write_text("One\tUn\n")
