@@ -31,7 +31,8 @@ class Setting(NamedTuple):
     no_repeat_ngram_size: int = 0
 
 
-CANDIDATES = [Setting(*each) for each in product((1.0, 1.5, 2.5), (0, 3))]
+BANNED = 3  # tokens in a row that may not come twice
+CANDIDATES = [Setting(*each) for each in product((1.0, 1.5, 2.5), (0, BANNED))]
 LEAST_GAIN = 0.3  # in chrF plus BLEU, for each field that leaves its default; less is often chance
 FEWEST_PAIRS, MOST_PAIRS = 100, 400
 TIME_SHARE = 0.03  # the most of a time budget that tuning takes
@@ -66,7 +67,14 @@ def tune_decoding(
     }
     for setting, both in scores.items():
         logger.info("Length penalty %g, no_repeat_ngram_size %d: chrF %.2f, BLEU %.2f", *setting, *both)
-    best = max(scores, key=lambda each: scores[each].sum() - LEAST_GAIN * np.not_equal(each, Setting()).sum())
+    merits = {each: scores[each].sum() - LEAST_GAIN * np.not_equal(each, Setting()).sum() for each in scores}
+    best = max((each for each in merits if not each.no_repeat_ngram_size), key=merits.__getitem__)
+    # The ban also garbles a name or a year that rightly comes twice, which the scores hardly notice.
+    encode = directions[valid[0].languages].encode_targets
+    ours, theirs = (sum(map(has_repeat, encode(tokenizer, texts))) for texts in (found[best], references))
+    logger.info("%d translations repeat %d tokens, and %d references do.", ours, BANNED, theirs)
+    if ours > 2 * theirs:  # most of the model's repeats are wrong
+        best = max(merits, key=merits.__getitem__)
     chrf_gain, bleu_gain = (scores[best] - scores[Setting()]).tolist()
     if best != own:
         generation.length_penalty = best.length_penalty if best.length_penalty != 1 else None
@@ -80,6 +88,12 @@ def tune_decoding(
             f"{chrf_gain:+.1f} chrF and {bleu_gain:+.1f} BLEU."
         )
     return best._asdict() | {"pairs": len(references), "chrf_gain": chrf_gain, "bleu_gain": bleu_gain}
+
+
+def has_repeat(ids: list[int]) -> bool:
+    """Whether the ban would forbid these tokens."""
+    runs = [tuple(ids[at : at + BANNED]) for at in range(len(ids) - BANNED + 1)]
+    return len(set(runs)) < len(runs)
 
 
 def spread(pairs: Pairs) -> list[tuple[str, str]]:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.plan import Plan
+from crossdec.training.recipe.plan import MANY_EPOCHS, Plan
 
 headline = logging.getLogger("crossdec.training.report")
 
@@ -21,9 +21,8 @@ class Transcript(logging.Handler):
         self.console, self.text = console, ""
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.text += (
-            self.console.format(record).encode(errors="replace").decode() + "\n"
-        )  # a path may not be UTF-8
+        line = self.console.format(record).encode(errors="replace").decode()  # a path may not be UTF-8
+        self.text += line + "\n"
 
 
 def is_headline(record: logging.LogRecord) -> bool:
@@ -76,10 +75,12 @@ def advise(options: Options, plan: Plan, results: dict[str, Any]) -> None:
     """Says what is likeliest to improve a model that has had all to learn."""
     if options.base and not plan.new_vocabulary:
         return
-    if results["best_step"] < results["steps"] or plan.epochs >= ENOUGH_EPOCHS:
+    # In a run of few passes, it is chance if an earlier validation was the best.
+    has_peaked = results["best_step"] < results["steps"] and plan.epochs >= MANY_EPOCHS
+    if has_peaked or plan.epochs >= ENOUGH_EPOCHS:
         headline.info(
             "The model has learnt what these pairs teach, so more pairs will help more than more time."
         )
     else:
         budget = "max_steps" if options.max_steps else "minutes"
-        headline.info(f"The score was still rising; `resume` with a larger `{budget}` trains on.")
+        headline.info(f"More training should help; `resume` with a larger `{budget}` trains on.")

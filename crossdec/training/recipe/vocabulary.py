@@ -25,7 +25,11 @@ TABLES = ("embed_tokens.weight", "lm_head.weight", "lm_head.bias")  # the weight
 def needs_new_vocabulary(
     options: Options, config: CrossDecConfig, tokenizer: PreTrainedTokenizerBase, corpora: Corpora
 ) -> bool:
-    """Whether the run should replace the model's vocabulary. Another family's is replaced only on request."""
+    """Whether the run should replace the model's vocabulary.
+
+    Another family's is replaced only on request. So is that of a model which names no language, since it may
+    have been taught these.
+    """
     if options.new_vocabulary is not None:
         return options.new_vocabulary
     keeping = options.lora or options.extend_vocabulary or options.decoder_layers or options.retain
@@ -41,13 +45,13 @@ def needs_new_vocabulary(
         for code in spelling
         if spelling[code] < FEWEST_BYTES_PER_TOKEN and not find_language(code, known)
     ]
-    is_ours = tokenizer.bos_token == tokens.SOS
-    if bad and not is_ours:
+    replaceable = tokenizer.bos_token == tokens.SOS and bool(known)
+    if bad and not replaceable:
         logger.warning(
             "The model's tokenizer cuts %s into small pieces; `new_vocabulary` may do better.",
             " and ".join(bad),
         )
-    return bool(bad) and is_ours
+    return bool(bad) and replaceable
 
 
 def bytes_per_token(tokenizer: PreTrainedTokenizerBase, corpora: Corpora) -> dict[str, float]:

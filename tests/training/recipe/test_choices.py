@@ -2,26 +2,29 @@
 
 import json
 import logging
+from types import SimpleNamespace
 
 import pytest
 import torch
-from originals import save_original
+from originals import save_original, save_ours
 from running import DEMO, demo_pairs
 from safetensors.torch import load_file
 from torch.testing import assert_close
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import crossdec
+from crossdec.data.cleaning import Pairs
 from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.storage.folder import TATOEBA_STARTER
 from crossdec.storage.loading import load_model
-from crossdec.training.recipe import decoding, timing
+from crossdec.training.recipe import decoding, report, timing
 
 pytestmark = pytest.mark.heavy
 
 SHAPE = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "ffn_dim": 64, "heads": 2}
-NEW = {"source_lang": "en", "target_lang": "fr", "shortlist": False, **SHAPE}
+LANGUAGES = {"source_lang": "en", "target_lang": "fr"}
+NEW = {**LANGUAGES, "shortlist": False, **SHAPE}
 # Model-written.
 GERMAN = [("The dog sleeps.", "Der Hund schläft."), ("The dog eats.", "Der Hund frisst.")]
 
@@ -94,6 +97,23 @@ def test_tuned_decoding_is_stored_and_both_engines_follow_it(tmp_path, monkeypat
         assert (repeats(plain, engine), repeats(tuned, engine)) == (True, False)
 
 
+@pytest.mark.parametrize(("true_repeats", "ban"), [(0, 3), (1, 3), (2, None)])
+def test_repeats_are_banned_only_if_most_of_the_models_are_wrong(true_repeats, ban, monkeypatch):
+    """The ban mends two loops, and so gains, but it garbles each name that rightly comes twice."""
+    loop, mended = "Il pleut fort, il pleut fort, il pleut fort.", "Il pleut très fort ce soir."
+    twice, garbled = "Kowalczyk a vu Mme Kowalczyk.", "Kowalczyk a vu Mme Kowalczik."
+    free, banned, references = (
+        [first] * 2 + [second] * true_repeats
+        for first, second in ((loop, twice), (mended, garbled), (mended, twice))
+    )
+    found = {each: banned if each.no_repeat_ngram_size else free for each in decoding.CANDIDATES}
+    monkeypatch.setattr(decoding, "translate_each_way", lambda *_: (references, found))
+    model, tokenizer = load_model(TATOEBA_STARTER)
+    valid = Pairs.measure("valid", crossdec.load_corpus(DEMO / "valid.tsv", **LANGUAGES), ("en", "fr"))
+    decoding.tune_decoding(model, tokenizer, {("en", "fr"): Direction(model.config, "en", "fr")}, [valid], 1)
+    assert model.generation_config.no_repeat_ngram_size == ban
+
+
 def test_decoding_stays_as_it_is_without_a_gain_or_without_time(tmp_path, monkeypatch):
     monkeypatch.setattr(decoding, "FEWEST_PAIRS", 5)
     corpus = write_pairs(tmp_path / "pairs.tsv", demo_pairs("valid")[:5])
@@ -128,6 +148,26 @@ def test_a_language_that_is_spelt_badly_gets_a_new_vocabulary_under_the_old_laye
     for number, keeping in enumerate([{"new_vocabulary": False}, {"lora": True}, {"target_lang": "fr"}]):
         folder = crossdec.train(corpus, output=tmp_path / str(number), **options | keeping)
         assert AutoTokenizer.from_pretrained(folder).get_vocab() == old.get_vocab()
+
+
+def test_a_model_that_names_no_language_keeps_its_vocabulary(tmp_path, caplog):
+    """CrossDecTrainer records no languages, and a small vocabulary spells even its own in small pieces."""
+    base = save_ours(tmp_path / "base", language_pairs=[])
+    corpus = write_pairs(tmp_path / "pairs.tsv", demo_pairs()[:4])
+    folder = crossdec.train(corpus, base=base, output=tmp_path / "tuned", max_steps=0, **LANGUAGES)
+    assert_close(*(load_file(each / "model.safetensors") for each in (folder, base)), atol=0, rtol=0)
+    assert "`new_vocabulary` may do better" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("best_step", "epochs", "advice"),
+    [(80, 0.5, "More training"), (100, 20, "More training"), (80, 20, "more pairs"), (100, 50, "more pairs")],
+)
+def test_a_run_asks_for_more_pairs_only_after_many_passes(best_step, epochs, advice, caplog):
+    options, plan = SimpleNamespace(base=None, max_steps=100), SimpleNamespace(epochs=epochs)
+    with caplog.at_level(logging.INFO, "crossdec"):
+        report.advise(options, plan, {"best_step": best_step, "steps": 100})
+    assert advice in caplog.text
 
 
 @pytest.mark.parametrize("kind", ["opus", "opus-separate", "m2m100"])
