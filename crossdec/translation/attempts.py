@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -172,12 +173,12 @@ class Searcher:
         ]
         groups = defaultdict(list)
         for key in dict.fromkeys(keys):
-            groups[key[0], bool(key[1].examples)].append(key)
+            groups[key[0], bool(key[1].examples), self._may_repeat(key[2])].append(key)
         found: dict[tuple[Any, ...], Hypotheses] = {}
-        for (own, has_examples), group in groups.items():
+        for (own, has_examples, may_repeat), group in groups.items():
             rows = [list(source) for *_, source in group]
             keywords: dict[str, Any] = {"beams": options.beams}
-            if own.no_repeat:
+            if own.no_repeat or may_repeat:
                 keywords["no_repeat_ngram_size"] = own.no_repeat
             if own.banned:
                 keywords["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
@@ -194,6 +195,12 @@ class Searcher:
             [Hypothesis(one.ids, one.score * (len(one.ids) + 1) ** power) for one in found[key]]
             for key in keys
         ]
+
+    def _may_repeat(self, source: tuple[int, ...]) -> bool:
+        """Return whether to lift the model's ban on repeats, which would garble a name that comes twice."""
+        settings, name = self.model.engine.settings, "no_repeat_ngram_size"
+        ban = (settings[name] if isinstance(settings, dict) else getattr(settings, name, 0)) or 0
+        return ban > 2 and self.direction.translates and len(set(pairwise(source))) < len(source) - 1
 
     def _guide(self, prompt: Prompt) -> Guide:
         return (

@@ -223,3 +223,13 @@ def test_a_slow_source_gets_an_answer_before_its_next_line():
     assert next(found) == ["two"]
     with pytest.raises(ValueError, match="bad line"):
         next(found)
+
+
+@pytest.mark.heavy
+def test_a_stored_ban_on_repeats_spares_a_name_that_comes_twice(tmp_path):
+    banning = shutil.copytree(STARTER_MODEL, tmp_path / "model")
+    GenerationConfig.from_pretrained(banning, no_repeat_ngram_size=3).save_pretrained(banning)
+    texts = ["Schwarzenegger said that Schwarzenegger would win.", "Mrs Kowalczyk met Mr Kowalczyk."]
+    translations = Translator(banning).translate(texts)
+    assert translations == Translator(STARTER_MODEL).translate(texts)
+    assert [translations[0].count("Schwarzenegger"), translations[1].count("Kowalczyk")] == [2, 2]
