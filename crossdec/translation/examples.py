@@ -91,6 +91,7 @@ class Examples:
             return
         if self._has_wrong_polarity(read, written, languages):
             yield checks.BORROWED.of(" ".join(self.prepared[0].read))
+            return
         lenders = [one.read for one in self.prepared if _stems(one.written) == _stems(written)]
         # Two sources may well share a translation, if the examples show that for each word.
         is_known = _stems(read) <= self._places[0].keys()

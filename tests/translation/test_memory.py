@@ -16,8 +16,9 @@ from crossdec import Translator
 from crossdec.errors import InputError
 from crossdec.text.segment import Kind, Segment, Span
 from crossdec.text.typography import Typography
-from crossdec.translation.examples import words_of
+from crossdec.translation.examples import Examples, Prepared, words_of
 from crossdec.translation.memory import Pair
+from crossdec.translation.results import Match
 
 # Model-written.
 PAIRS = {
@@ -325,3 +326,11 @@ def test_a_real_memory_changes_no_sentences_polarity(data_dir):
     }
     found = Translator("starter", memory=data_dir / "gimp-en-fr/train").translate(texts)
     assert ["pas" in text.split() for text in found] == list(texts.values())
+
+
+def test_an_answer_that_is_borrowed_and_has_lost_its_negation_has_one_fault():
+    source, target = "Show the grid", "Afficher la grille"
+    example = Prepared(None, words_of(source), words_of(target))
+    examples = Examples((example,), Typography([]), Match(source, target, 0.8))
+    faults = examples.faults(words_of("Do not show the grid"), words_of(target), ("en", "fr"))
+    assert [(fault.kind, fault.detail) for fault in faults] == [("memory", "show the grid")]
