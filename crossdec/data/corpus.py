@@ -168,7 +168,7 @@ def _read(reading: Reading) -> Iterator[tuple[str, str, str]]:
         problem = f"{name} has no pairs ({reading.details()})"
         if reading.skipped[OTHER_LANGUAGES]:
             raise LanguagesAbsent(f"{problem}; choose two languages with `source_lang` and `target_lang`.")
-        raise InputError(f"{problem}; give a corpus that holds translated text.")
+        raise LanguagesAbsent(f"{problem}; give a corpus that holds translated text.")
     logger.info("%s: %s %s (%s)", name, f"{count:,}", "pair" if count == 1 else "pairs", reading.details())
 
 

@@ -192,6 +192,7 @@ def test_a_folder_stands_for_its_corpora_but_not_for_its_test_sets(tmp_path, cap
         "greatest_fr.txt": "Deux",
         "app/fr.po": 'msgid ""\nmsgstr "Language: fr\\n"\n\nmsgid "Dog"\nmsgstr "Chien"',
         "app/de.po": 'msgid ""\nmsgstr "Language: de\\n"\n\nmsgid "Dog"\nmsgstr "Hund"',
+        "app/en.po": 'msgid ""\nmsgstr "Language: en\\n"\n\nmsgid "Dog"\nmsgstr ""',
         "talks.en-fr.tsv": "Cat\tChat",
         "talks.en-de.tsv": "Cat\tKatze",
         "en_es/talks.csv": "Cat,Gato",
