@@ -74,23 +74,23 @@ class Adapter:
         )
 
 
-def follow_moved_starters(auto_class: Any) -> None:
-    """Let an Auto class load an adapter whose base is the starter of another installation.
+def follow_moved_starters(loader: Any, *, is_model: bool) -> None:
+    """Let a class load the starter by its path in another installation, and a model class its adapters too.
 
     PEFT stores the path that a base was loaded from, and reads the files there when it saves or loads, so no
     name of ours can stand in for it. Only a call that would have failed is changed.
     """
-    original = auto_class.from_pretrained.__func__
+    original = loader.from_pretrained.__func__
 
     @functools.wraps(original)
     def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         name = pretrained_model_name_or_path
         if not isinstance(name, str | os.PathLike):
             return original(cls, name, *args, **kwargs)
-        if not (base := folder.moved_starter(folder.stored_base(Path(name)) or "")):
+        if not is_model or not (base := folder.moved_starter(folder.stored_base(Path(name)) or "")):
             return original(cls, folder.moved_starter(name) or name, *args, **kwargs)
         loaded = original(cls, base, *args, **kwargs)  # with `output_loading_info`, a pair
         (loaded[0] if isinstance(loaded, tuple) else loaded).load_adapter(os.fspath(name))
         return loaded
 
-    auto_class.from_pretrained = classmethod(from_pretrained)
+    loader.from_pretrained = classmethod(from_pretrained)

@@ -36,7 +36,9 @@ transformers.AutoConfig.register(CrossDecConfig.model_type, CrossDecConfig, exis
 transformers.AutoModel.register(CrossDecConfig, CrossDecModel, exist_ok=True)
 transformers.AutoModelForSeq2SeqLM.register(CrossDecConfig, CrossDecForConditionalGeneration, exist_ok=True)
 transformers.AutoModelForCausalLM.register(CrossDecConfig, CrossDecForCausalLM, exist_ok=True)
-follow_moved_starters(transformers.AutoModelForSeq2SeqLM)
+follow_moved_starters(transformers.AutoModelForSeq2SeqLM, is_model=True)
+follow_moved_starters(CrossDecForConditionalGeneration, is_model=True)
+follow_moved_starters(transformers.AutoTokenizer, is_model=False)
 
 
 def load_model(

@@ -12,7 +12,7 @@ from running import EN_FR, run
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from crossdec import STARTER_MODEL, CrossDecError, Translator
+from crossdec import STARTER_MODEL, CrossDecError, CrossDecForConditionalGeneration, Translator
 from crossdec.storage.loading import load_model
 
 IDS = {"input_ids": random_ids([6, 6]), "decoder_input_ids": random_ids([4, 4])}
@@ -47,6 +47,8 @@ def test_an_adapter_of_the_starter_loads_in_another_installation(elsewhere, tmp_
     assert_same_logits(load_model(folder)[0], adapted)
     assert_same_logits(peft.AutoPeftModelForSeq2SeqLM.from_pretrained(folder), adapted)
     assert_same_logits(AutoModelForSeq2SeqLM.from_pretrained(folder), adapted)
+    assert_same_logits(CrossDecForConditionalGeneration.from_pretrained(folder), adapted)
+    assert AutoTokenizer.from_pretrained(elsewhere).name_or_path == STARTER_MODEL
 
     expected = Translator(adapted, tokenizer=AutoTokenizer.from_pretrained(STARTER_MODEL)).translate(TEXTS)
     assert run("translate", *TEXTS, "--model", folder) == 0
