@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
+from accelerate.utils import gather_object
 from torch import Tensor, distributed, nn
 
+from crossdec.errors import InputError
 from crossdec.stack import Layer
 
 
@@ -26,6 +28,13 @@ class HostGroup:
         tensor = torch.tensor(values, dtype=torch.float64)
         distributed.all_reduce(tensor, getattr(distributed.ReduceOp, operation), self.group)
         return tensor.tolist()
+
+
+def check_agreement(settings: dict[str, Any]) -> None:
+    """Refuse settings that are not the same in all processes. Every process must call this."""
+    first, *others = gather_object([settings])
+    if names := [name for name in first if any(other.get(name) != first[name] for other in others)]:
+        raise InputError(f"The machines differ in {', '.join(names)}; give all the same files and options.")
 
 
 class ShardedCopy:

@@ -15,6 +15,8 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any
 
+from accelerate import PartialState
+from accelerate.utils import gather_object
 from filelock import FileLock
 from huggingface_hub import constants
 from xxhash import xxh3_128
@@ -36,15 +38,24 @@ REPORT = "report.json"
 class Cache:
     """Folders of prepared data, found by what they were made from."""
 
-    scratch: Path  # lasts as long as the run
+    scratch: Path  # this process's own, which lasts as long as the run
     enabled: bool
+    host_scratch: Path | None = None  # that of the machine's first process, for the entries that are not kept
+
+    @classmethod
+    def for_host(cls, scratch: Path, enabled: bool) -> "Cache":
+        """Returns a cache whose entries are made once on each machine. Every process must call this."""
+        processes = PartialState()
+        first = gather_object([scratch])[processes.process_index - processes.local_process_index]
+        return cls(scratch, enabled, first if first.is_dir() else None)
 
     def entry(self, kind: str, key: Any, size: int, build: Callable[[Path], Any]) -> Path:
         """Returns the folder that `build` filled, now or in an earlier run. What it logged is logged again.
 
         `key` is all that the result depends on, as JSON. `size` is the bytes of text that it is made from.
         """
-        root = shared_folder() if self.enabled and size >= SMALLEST else self.scratch
+        is_kept = self.enabled and size >= SMALLEST
+        root = shared_folder() if is_kept else self.host_scratch or self.scratch
         folder = root / f"{kind}-{digest([key, [version(name) for name in LIBRARIES]])}"
         with FileLock(f"{folder}.lock"):  # a second process waits for the first one's result
             if (folder / REPORT).exists():
@@ -56,7 +67,7 @@ class Cache:
                 build(fresh)
                 report = [(record.levelno, record.msg, record.args) for record in records]
                 (fresh / REPORT).write_text(json.dumps(report, default=str), encoding="utf-8")
-        if root != self.scratch:
+        if is_kept:
             remove_unused(root)
         return folder
 

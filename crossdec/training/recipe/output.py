@@ -6,22 +6,25 @@ and its files move up only when it has finished. `resume` continues the run that
 
 import io
 import json
+import os
 import re
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list, gather_object
 from transformers.trainer import TRAINER_STATE_NAME
 
 from crossdec.errors import ExistsError, FileError
 from crossdec.pretrained import check_no_own_code
 from crossdec.storage.folder import MODEL
 from crossdec.system.atomic import file_names, move_into_place, new_file, scratch_folder
-from crossdec.system.outputs import OWN_PREFIX, ClaimedFolder, claim_folder
+from crossdec.system.outputs import OWN_PREFIX, SCRATCH, ClaimedFolder, claim_folder
 from crossdec.training import checkpoint
 from crossdec.training.checkpoint import BEFORE_DECAY, checkpoints
 from crossdec.training.recipe.report import Transcript
@@ -79,6 +82,18 @@ class OutputFolder:
                 if new_stage and not (checkpoints(self.run) or run_files(self.run)):
                     (self.run / SETTINGS).unlink(missing_ok=True)  # it failed with nothing to resume from
                 self.delete_stages_without_a_run()
+
+    def check_shared(self) -> None:
+        """Refuses a folder whose checkpoints some process could not read. Every process must call this."""
+        with scratch_folder(self.path, SCRATCH) if PartialState().is_main_process else nullcontext() as made:
+            probe = self.path / broadcast_object_list([made and made.name])[0]
+            for folder in reversed(probe.parents):  # NFS remembers an absent name until its folder is opened
+                with suppress(OSError):
+                    os.scandir(folder).close()
+            if not all(gather_object([probe.is_dir()])):
+                raise FileError(
+                    f"{self.path} is not the same folder on every machine; give `output` one that they share."
+                )
 
     def delete_stages_without_a_run(self) -> None:
         delete([stage for stage in subfolders(self.path, STAGED) if not (stage / SETTINGS).exists()])

@@ -26,10 +26,10 @@ from crossdec.hub.card import Card
 from crossdec.storage.loading import load_model, read_tokenizer, save_model
 from crossdec.storage.shortlist import Shortlist
 from crossdec.system.devices import choose_device, has_bfloat16, matmul_rate
-from crossdec.system.processes import allowed_cores
+from crossdec.system.processes import allowed_cores, heartbeat
 from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
-from crossdec.training.distributed import unprepare
+from crossdec.training.distributed import check_agreement, unprepare
 from crossdec.training.migrations import SETTINGS_VERSION, migrate_plan, migrate_recipe
 from crossdec.training.recipe import dataset, decoding, fitting, synthetic, timing
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
@@ -77,12 +77,14 @@ def run_training(options: Options, started: float, transcript: Transcript | None
     fitting.check_loggers(options.report_to or [])
     protect_shared_folder()
     folder = OutputFolder(options.output, transcript)
-    with ExitStack() as stack:
+    with heartbeat("go on with `resume`"), ExitStack() as stack:
         hardware = take_hardware(options, stack)
         if PartialState().is_main_process and not options.dry_run:
             stack.enter_context(folder.claimed(overwrite=options.overwrite, resume=options.resume))
+        if not options.dry_run:
+            folder.check_shared()
         scratch = stack.enter_context(TemporaryDirectory(prefix="crossdec-", ignore_cleanup_errors=True))
-        run = Run(options, hardware, folder, Cache(Path(scratch), options.cache), started)
+        run = Run(options, hardware, folder, Cache.for_host(Path(scratch), options.cache), started)
         if run.stored and folder.finished() and not run.longer:
             advice = "a larger `minutes` or `max_steps` would train it further"
             headline.info(f"%s is finished already; {advice}.", folder.path)
@@ -118,6 +120,7 @@ class Run:
             self.corpora = synthetic.add_synthetic_pairs(options, self.corpora, folder, run_training)
 
         self.recipe = options.recipe() | self.corpora.fingerprints()  # what a resumed run must repeat
+        check_agreement(self.recipe)
         self.longer = False  # whether its budget has grown
         self.plan = self.resumed_plan() if self.stored else self.new_plan()
         if options.resume and not self.stored:
@@ -290,6 +293,7 @@ class Run:
             held = "the earlier output" if keep_earlier else "the latest weights, which are not validated"
             latest = latest_checkpoint(place)
             logger.warning("Stopped early. %s holds %s; `resume` goes on from %s.", folder.path, held, latest)
+            processes.wait_for_everyone()  # the first may still be saving
             raise KeyboardInterrupt
 
     def save(self, trainer: CrossDecTrainer, results: dict[str, Any], tuning: float) -> None:
@@ -346,12 +350,11 @@ def take_hardware(options: Options, stack: ExitStack) -> Hardware:
     if options.threads:  # the tokenizers' own threads
         stack.enter_context(patch_environment(RAYON_NUM_THREADS=cores))
     hardware = Hardware(device.type, cores, processes.num_processes, has_bfloat16(device), memory)
-    if not hardware.gpu:
-        return hardware
-    half = hardware.bfloat16 or options.dtype == "float16"
-    rate = matmul_rate(processes.device, torch.float16 if half else torch.float32)
+    if hardware.gpu:
+        dtype = torch.float16 if hardware.bfloat16 or options.dtype == "float16" else torch.float32
+        hardware = replace(hardware, flops=matmul_rate(processes.device, dtype))
     # Every process must make the same plan, so all take the first one's figures.
-    return broadcast_object_list([replace(hardware, flops=rate)])[0]
+    return broadcast_object_list([hardware])[0]
 
 
 def first_visible(device: str | None) -> str | None:
