@@ -40,5 +40,5 @@ lint: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed
-	$(INSTALL) --editable ".[dev,ctranslate2,server]"
+	$(INSTALL) --editable ".[dev,server]"
 	touch $@

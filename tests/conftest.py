@@ -32,6 +32,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    """Keeps the tests' converted models out of the user's cache. Downloads stay where they are."""
+    from huggingface_hub import constants
+
+    os.environ.update(HF_HOME=constants.HF_HOME, XDG_CACHE_HOME=str(tmp_path_factory.mktemp("cache")))
+
+
 @pytest.fixture(autouse=True)
 def no_handler_left_behind():
     """The command logs to the standard error of its own test, which is closed afterwards."""

@@ -85,7 +85,7 @@ def test_a_resumed_run_ends_on_the_same_weights(precision, tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"shortlist": True}, {"beam_threshold": None}], ids=str)
 def test_the_starter_translates_as_on_the_cpu(options):
-    on_gpu, on_cpu = (crossdec.Translator(device=device, **options) for device in ("cuda", "cpu"))
+    on_gpu, on_cpu = (crossdec.Translator(engine="torch", device=each, **options) for each in ("cuda", "cpu"))
     assert on_gpu.translate(SOURCES + MARKED) == on_cpu.translate(SOURCES + MARKED)
     assert on_gpu.score(SOURCES, TARGETS) == pytest.approx(on_cpu.score(SOURCES, TARGETS), abs=0.05)
 

@@ -39,7 +39,7 @@ jobs:
         with:
           python-version: ${{ matrix.versions.python }}
           activate-environment: true
-      - run: uv pip install --resolution ${{ matrix.versions.resolution }} --editable ".[ctranslate2,server]"
+      - run: uv pip install --resolution ${{ matrix.versions.resolution }} --editable ".[server]"
       # The test tools are always the newest. uv leaves what is already installed as it is.
       - run: uv pip install pip --editable ".[dev]"
       - run: pytest -n auto --dist worksteal

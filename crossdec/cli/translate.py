@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 STANDARD_INPUT = Path("/dev/stdin")
+SHORT_JOB = 40_000  # bytes of input, below which a faster engine would not repay its start
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -139,6 +140,13 @@ def _single_job(args: argparse.Namespace) -> "Job":
     return Job(source, output, args.previous, args.format, is_piped=not args.input)
 
 
+def _open(args: argparse.Namespace, jobs: list["Job"], processes: Processes) -> "Translator":
+    """Open the translator, in the engine that suits the size of the input. A pipe counts as short."""
+    files = [] if args.text else [job.source for job in jobs if job.source.is_file()]
+    is_short = processes.count == 1 and sum(file.stat().st_size for file in files) < SHORT_JOB
+    return shared.open_translator(args, processes, is_short_job=is_short)
+
+
 def _translate_lines(
     args: argparse.Namespace, search: dict[str, Any], job: "Job", processes: Processes, report: "Report"
 ) -> int:
@@ -154,7 +162,7 @@ def _translate_lines(
         output: IO[str] = sys.stdout
         if job.output and processes.is_first:
             output = stack.enter_context(new_text_output(job.output, overwrite=args.overwrite))
-        translator = shared.open_translator(args, processes)  # last, so that a refusal comes at once
+        translator = _open(args, [job], processes)  # last, so that a refusal comes at once
         # A bar would break up translations that go to the same terminal. None: only on a terminal.
         hide = True if total is None or output.isatty() else None
         bar = stack.enter_context(tqdm(total=total, unit=" lines", disable=hide))
@@ -210,7 +218,7 @@ def _translate_documents(
     """Write the translation of each whole file, and yield what became of it."""
     from crossdec.translation.files import translate_files
 
-    translator = shared.open_translator(args, Processes())
+    translator = _open(args, jobs, Processes())
     with TemporaryDirectory() as scratch:
         if not args.input:
             content = os.fsencode("\n".join([*args.text, ""])) if args.text else sys.stdin.buffer.read()

@@ -1,7 +1,6 @@
 """The engine that runs a converted copy in CTranslate2. On a CPU it needs neither torch nor transformers."""
 
 import ctypes
-import importlib.util
 import json
 import os
 import re
@@ -29,8 +28,12 @@ _ENGINES: "weakref.WeakSet[CTranslate2Engine]" = weakref.WeakSet()
 
 
 def require_ctranslate2() -> None:
-    if importlib.util.find_spec("ctranslate2") is None:
-        raise InputError("CTranslate2 is not installed; run `pip install ctranslate2`.")
+    try:
+        import ctranslate2  # noqa: F401
+    except ImportError as error:
+        raise InputError(
+            f"CTranslate2 cannot be imported ({error}); run `pip install ctranslate2`."
+        ) from None
 
 
 def starts_from_tag(config: Any) -> bool:

@@ -1,13 +1,15 @@
 """Writing a model for CTranslate2: as an export for other programs, or as the engine's cached copy.
 
-CTranslate2 is an optional dependency, so the functions that need it import it.
+Some platforms lack CTranslate2, so the functions that need it import it.
 """
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +82,9 @@ def write_converted(folder: Path, opened: Opened, heads: Heads, int8: bool, is_n
                 "settings": engine.settings.to_dict(),
                 "compute_type": "int8" if int8 else str(model.dtype).removeprefix("torch."),
                 "alignment_heads": heads,
+                "origin": config.name_or_path
+                if is_named and Path(config.name_or_path).is_absolute()
+                else None,
                 "tokenizer_facts": save_light_tokenizer(tokenizer, fresh) if is_named else None,
             }
             (fresh / DESCRIPTION).write_text(json.dumps(described), "utf-8")
@@ -90,8 +95,18 @@ def write_converted(folder: Path, opened: Opened, heads: Heads, int8: bool, is_n
                 f"The converted model cannot be written to {folder.parent} ({error.strerror}); "
                 "set XDG_CACHE_HOME to a folder that has room and may be written."
             ) from error
-    for stale in set(folder.parent.glob(f"{folder.name.partition('-')[0]}-*")) - {folder}:
-        shutil.rmtree(stale, ignore_errors=True)
+    _remove_stale_copies(folder)
+
+
+def _remove_stale_copies(folder: Path) -> None:
+    """Remove the earlier copies of this folder's model, and those whose models' folders are gone."""
+    for other in set(folder.parent.glob("[!.]*")) - {folder}:
+        origin = None
+        with suppress(OSError, ValueError):
+            origin = json.loads((other / DESCRIPTION).read_bytes()).get("origin")
+        is_earlier = other.name.partition("-")[0] == folder.name.partition("-")[0]
+        if is_earlier or (origin and not os.path.isdir(origin)):  # noqa: PTH112, since Path's may raise
+            shutil.rmtree(other, ignore_errors=True)
 
 
 def content_hash(opened: Opened) -> str:
@@ -151,6 +166,8 @@ def check_model(model: CrossDecForConditionalGeneration) -> None:
             f"CTranslate2 takes only a model's weights, so it cannot run one with {obstacle}; "
             "merge the adapter if there is one and load the model whole, or use `engine=torch`."
         )
+    if any(weight.isnan().any() for weight in model.parameters()):  # CTranslate2 would write nonsense
+        raise InputError("The model's weights hold NaN; train it again, or take an earlier checkpoint.")
 
 
 def build_spec(model: Any, sources: list[str], targets: list[str], unk: int | None, aligned: Heads) -> Any:

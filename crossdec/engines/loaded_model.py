@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 FORWARD_TOKENS = 2048  # in a CPU's batch whose targets are given
 SCORE_LOGITS = 2**24  # in a CPU's batch: target tokens times the vocabulary
+FILES_CHANGED = "The model's files have changed since it was %s; using them as they are now."
 
 _LOADING = ProcessLock()  # transformers changes global state while it imports and loads
 _FIRST_PROCESS = os.getpid()
@@ -119,7 +120,7 @@ class LoadedModel:
         opener, stamps = state
         self._open(opener)
         if self._stamps != stamps:
-            logger.warning("The model's files have changed since it was pickled; using them as they are now.")
+            logger.warning(FILES_CHANGED, "pickled")
 
     def _open(self, opener: Opener) -> None:
         def heads_of(in_torch: Opened) -> Heads:
@@ -146,7 +147,10 @@ class LoadedModel:
             return self.engine, self._workers
 
         def open_once() -> Opened:
-            self._torch = self._torch or self._opener.open_in_torch()
+            if self._torch is None:
+                self._torch = self._opener.open_in_torch()
+                if self._opener.file_stamps() != self._stamps:
+                    logger.warning(FILES_CHANGED, "opened")
             return self._torch
 
         opened = self._torch or _load(open_once)
@@ -157,7 +161,9 @@ def _attend(
     workers: Workers, job: Callable[..., list[np.ndarray]], sources: Rows, targets: Rows
 ) -> list[np.ndarray]:
     """Each pair's attention, with zeros for the steps that the model has no positions for."""
-    lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
+    lengths = [
+        max(map(len, pair)) if workers.pads else len(pair[0]) for pair in zip(sources, targets, strict=True)
+    ]
     found = workers.run(job, sources, targets, lengths=lengths, max_tokens=FORWARD_TOKENS)
     return [
         np.pad(weights, [(0, 0)] * (weights.ndim - 2) + [(0, len(ids) + 1 - weights.shape[-2]), (0, 0)])

@@ -10,6 +10,7 @@ import inspect
 import json
 import logging
 import os
+import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -21,13 +22,13 @@ from crossdec.engines.ctranslate2_engine import CTranslate2Engine, require_ctran
 from crossdec.engines.options import DEFAULT_BEAM_THRESHOLD, EngineOptions
 from crossdec.engines.workers import WIDE_MODEL, Workers, use_torch_threads
 from crossdec.errors import CrossDecError, InputError, InputTypeError
-from crossdec.storage.folder import cached_folders, resolve_starter
+from crossdec.storage.folder import CONFIG, cached_folders, read_json, resolve_starter
 from crossdec.system.outputs import private_cache
 from crossdec.system.processes import allowed_cores
 
 logger = logging.getLogger(__name__)
 
-CACHE_VERSION = 5  # raise it when the same model would be converted differently
+CACHE_VERSION = 6  # raise it when the same model would be converted differently
 MAX_TORCH_WORKERS = 4  # they take turns holding the GIL
 # The members of an ensemble read the same ids, so they must agree on these.
 SHARED_FIELDS = (
@@ -59,14 +60,29 @@ class Opener:
 
     def open(self, heads_of: Callable[[Opened], Heads]) -> Opened:
         """Open the engine that the options call for. A conversion asks `heads_of` the model in torch."""
-        if self.options.engine != "torch":
-            try:
-                return self._open_in_ctranslate2(heads_of)
-            except CrossDecError as error:
-                if self.options.engine == "ctranslate2" or self.options.int8:
-                    raise
-                logger.debug("Using the torch engine. %s", error)
-        return self.open_in_torch()
+        options = self.options
+        is_required = options.engine == "ctranslate2" or options.int8
+        if is_required:
+            self._check_for_ctranslate2()
+        elif options.engine == "torch" or not self._suits_ctranslate2():
+            return self.open_in_torch()
+        (source,) = self.sources
+        folder = self._cache_folder(source) if is_name(source) else None
+        in_torch = None if folder and folder.is_dir() else self.open_in_torch()
+        if in_torch and not is_required and not self._suits_ctranslate2():  # now that it is downloaded
+            return in_torch
+        try:
+            if in_torch:
+                folder = self._converted(in_torch, heads_of, folder if _is_folder(source) else None)
+            assert folder is not None
+            return self._open_in_ctranslate2(folder)
+        except CrossDecError as error:
+            if is_required:
+                raise
+            # A damaged copy or a full disk can be mended, unlike a model that CTranslate2 cannot run.
+            level = logging.WARNING if isinstance(error, OSError) else logging.DEBUG
+            logger.log(level, "Using the torch engine. %s", error)
+        return in_torch or self.open_in_torch()
 
     def open_in_torch(self) -> Opened:
         """Open the torch engine, whichever the options call for."""
@@ -89,7 +105,7 @@ class Opener:
         count = min(cores, MAX_TORCH_WORKERS) if engine.device.type == "cpu" else 1
         scale = batch_scale(engine.device, sum(map(search_bytes, models)))
         workers = Workers(count, cores, use_torch_threads, lend=config.d_model >= WIDE_MODEL, scale=scale)
-        return Opened("torch", engine, workers, config, tokenizers[0])
+        return Opened("torch", engine, workers, config, _keeping_spaces(tokenizers[0]))
 
     def file_stamps(self) -> list[Any]:
         """The names, sizes and times of the named models' files, as far as these are on this machine."""
@@ -98,43 +114,67 @@ class Opener:
         # Unlike the modification time, the change time cannot be carried over by a copy.
         return [[file.name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns] for file, stat in files.items()]
 
-    def _open_in_ctranslate2(self, heads_of: Callable[[Opened], Heads]) -> Opened:
-        (source, *others), options = self.sources, self.options
+    def _check_for_ctranslate2(self) -> None:
         require_ctranslate2()
-        if options.beam_threshold not in (None, DEFAULT_BEAM_THRESHOLD):
+        if self.options.beam_threshold not in (None, DEFAULT_BEAM_THRESHOLD):
             raise InputError("CTranslate2 prunes no beams; drop `beam_threshold`, or use `engine=torch`.")
-        if others:
+        if len(self.sources) > 1:
             raise InputError("CTranslate2 cannot run an ensemble; use `engine=torch`, or give one `model`.")
 
+    def _suits_ctranslate2(self) -> bool:
+        """Whether CTranslate2 is the faster engine, as far as the files on this machine tell.
+
+        It starts at once, but a wide model's time goes into matmuls, and torch's pruned search has fewer.
+        A model that is given loaded may never be used again, so it is not worth a copy in the cache.
+        """
+        source, options = self.sources[0], self.options
+        if (
+            not is_name(source)
+            or options.dtype not in (None, "float32")
+            or options.is_given("beam_threshold")
+        ):
+            return False
+        try:
+            widths = [read_json(each, CONFIG).get("d_model") for each in cached_folders(source)]
+            if not options.is_short_job and any(
+                isinstance(each, int) and each >= WIDE_MODEL for each in widths
+            ):
+                return False
+            self._check_for_ctranslate2()
+            folder = self._cache_folder(source)
+            return _is_cpu(options.device) and (folder.is_dir() or os.access(folder.parent, os.W_OK))
+        except (CrossDecError, OSError, RuntimeError) as error:  # the last if there is no home folder
+            logger.debug("Using the torch engine. %s", error)
+            return False
+
+    def _open_in_ctranslate2(self, folder: Path) -> Opened:
+        (source,), options = self.sources, self.options
         device = options.device if is_name(source) else str(source.device)
-        engine = CTranslate2Engine(self._converted(heads_of), device, options.threads or allowed_cores())
+        engine = CTranslate2Engine(folder, device, options.threads or allowed_cores())
         tokenizer = engine.tokenizer if is_name(source) else self.tokenizer
         if tokenizer is None:
             from crossdec.storage.loading import read_tokenizer
 
-            tokenizer = read_tokenizer(source)
+            tokenizer = _keeping_spaces(read_tokenizer(source))
         is_wide = engine.config.d_model >= WIDE_MODEL
-        workers = Workers(engine.workers, engine.cores, engine.use_threads, lend=is_wide)
+        # Padding changes how sums are rounded, and quantising them can make that another translation.
+        pads = engine.compute_type != "int8"
+        workers = Workers(engine.workers, engine.cores, engine.use_threads, lend=is_wide, pads=pads)
         return Opened("ctranslate2", engine, workers, engine.config, tokenizer, engine.alignment_heads)
 
-    def _converted(self, heads_of: Callable[[Opened], Heads]) -> Path:
-        """The folder of the copy that CTranslate2 runs: from the cache, or made now."""
-        (source,) = self.sources
-        if is_name(source) and (folder := self._cache_folder(source)).is_dir():
-            return folder
-
+    def _converted(self, in_torch: Opened, heads_of: Callable[[Opened], Heads], folder: Path | None) -> Path:
+        """The folder of the copy that CTranslate2 runs, which is made now unless the cache has it."""
         from crossdec.engines import ctranslate2_export as export
 
-        opened = self.open_in_torch()
-        export.check_model(opened.engine.model)
-        export.check_settings(opened.engine)
-        if not is_name(source):
-            folder = self._cache_folder(export.content_hash(opened))
-        elif not _is_folder(source):  # a Hub model may have been downloaded or updated just now
-            folder = self._cache_folder(source)
+        (source,) = self.sources
+        export.check_model(in_torch.engine.model)
+        export.check_settings(in_torch.engine)
+        # A Hub model may have been downloaded or updated just now, so only a folder's copy is named already.
+        folder = folder or self._cache_folder(source if is_name(source) else export.content_hash(in_torch))
         if not folder.is_dir():
             logger.info("Converting the model for CTranslate2, into %s", folder)
-            export.write_converted(folder, opened, heads_of(opened), self.options.int8, is_name(source))
+            heads = heads_of(in_torch)
+            export.write_converted(folder, in_torch, heads, self.options.int8, is_name(source))
         return folder
 
     def _cache_folder(self, name: Any) -> Path:
@@ -159,7 +199,24 @@ def is_name(model: Any) -> bool:
 
 def _is_folder(name: Any) -> bool:
     """Whether a name is a folder's. An empty one is not, though `Path` takes it for the current folder."""
-    return bool(name) and Path(name).is_dir()
+    return is_name(name) and bool(name) and Path(name).is_dir()
+
+
+def _is_cpu(device: str | None) -> bool:
+    """Whether the named device, or else the best one, is the CPU. Without a GPU this imports no torch."""
+    import ctranslate2
+
+    if device is None and (ctranslate2.get_cuda_device_count() or re.search("rocm|xpu", version("torch"))):
+        from crossdec.system.devices import choose_device
+
+        device = choose_device().type
+    return device in (None, "cpu")
+
+
+def _keeping_spaces(tokenizer: Any) -> Any:
+    """The tokenizer, set to decode what the model wrote. T5's would drop the French space before ! and ?."""
+    tokenizer.clean_up_tokenization_spaces = False
+    return tokenizer
 
 
 def _lasting_name(name: Any) -> Any:

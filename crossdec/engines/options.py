@@ -24,12 +24,13 @@ class EngineOptions(PruningOption, HardwareOptions):
     """Which engine runs a model, on what, and with which shortcuts."""
 
     engine: str = option(
-        "torch", Choice("torch", "ctranslate2", "auto"), "what runs the model; auto is the fastest that can"
+        "auto", Choice("torch", "ctranslate2", "auto"), "what runs the model; auto is the fastest that can"
     )
-    int8: bool = option(False, switch, "8-bit weights, with --engine ctranslate2")
+    int8: bool = option(False, switch, "faster, and a little worse: 8-bit weights, in CTranslate2")
     shortlist: bool = option(False, switch, "faster: consider only the tokens that a batch calls for")
+    is_short_job: bool = False  # whether the time to start matters most; the commands decide that themselves
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.int8 and self.engine == "torch":
-            raise InputError("`int8` belongs to the ctranslate2 engine; add `engine=ctranslate2`.")
+            raise InputError("`int8` belongs to the ctranslate2 engine; choose `engine=ctranslate2`.")

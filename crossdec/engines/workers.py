@@ -45,14 +45,14 @@ def use_torch_threads(count: int) -> None:
             passing.submit(torch.set_num_threads, default).result()
 
 
-def batches(lengths: Sequence[int], max_tokens: int) -> list[list[int]]:
+def batches(lengths: Sequence[int], max_tokens: int, pads: bool = True) -> list[list[int]]:
     """Indices, longest first, in batches of at most `max_tokens` with padding. A longer row is alone."""
     found: list[list[int]] = []
-    padding = 0
+    padding, max_padding = 0, MAX_PADDING * max_tokens if pads else 0
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
         longest = lengths[found[-1][0]] if found else 0
         padding += longest - lengths[index]
-        if not found or (len(found[-1]) + 1) * longest > max_tokens or padding > MAX_PADDING * max_tokens:
+        if not found or (len(found[-1]) + 1) * longest > max_tokens or padding > max_padding:
             found.append([])
             padding = 0
         found[-1].append(index)
@@ -63,12 +63,20 @@ class Workers:
     """`count` threads that share `cores`. With `lend`, the cores of idle ones go to the busy ones.
 
     A worker calls `use_threads` with its share before each batch. Batches are `scale` times a CPU's size.
+    Without `pads`, the rows of a batch all have the same length.
     """
 
     def __init__(
-        self, count: int, cores: int, use_threads: Callable[[int], None], *, lend: bool, scale: int = 1
+        self,
+        count: int,
+        cores: int,
+        use_threads: Callable[[int], None],
+        *,
+        lend: bool,
+        scale: int = 1,
+        pads: bool = True,
     ) -> None:
-        self.count, self.cores, self.lend, self.scale = count, cores, lend, scale
+        self.count, self.cores, self.lend, self.scale, self.pads = count, cores, lend, scale, pads
         self._use_threads = use_threads
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
         self._calls: dict[int, int] = {}  # the number of batches of each thread that is in `run`
@@ -84,7 +92,7 @@ class Workers:
             return job(*([column[row] for row in rows] for column in columns))
 
         pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self.count, "crossdec"))
-        waiting = batches(lengths, self.scale * max_tokens)[::-1]
+        waiting = batches(lengths, self.scale * max_tokens, self.pads)[::-1]
         running: dict[Future[list[Result]], list[int]] = {}
         results: dict[int, Result] = {}
         self._calls[threading.get_ident()] = len(waiting)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from crossdec.engines.options import EngineOptions
@@ -53,7 +53,7 @@ class TranslatorOptions(EngineOptions, LanguageOptions):
 
     def engine_keywords(self) -> dict[str, Any]:
         """Returns the values of those options that `EngineOptions` declares."""
-        return {name: getattr(self, name) for name in EngineOptions.declared()}
+        return {each.name: getattr(self, each.name) for each in fields(EngineOptions)}
 
 
 @dataclass(frozen=True, kw_only=True)

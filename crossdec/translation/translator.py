@@ -56,7 +56,7 @@ class Translator:
         model: a folder, a Hub name, "starter", a loaded model with its `tokenizer`, or a list of those that
             share a vocabulary, which makes an ensemble. By default it is the best free model for the
             languages, and without those the starter, for English→French.
-        engine: "torch", "ctranslate2", which takes `int8`, or "auto" for the fastest that can run the model.
+        engine: "torch", "ctranslate2", which takes `int8`, or by default "auto", the fastest that can run it.
         source_lang, target_lang: any code or name of a language that the model was taught. By default,
             its first pair. The attributes of the same names hold the model's own codes.
         glossary: terms and their translations, as a mapping or as any file that `load_corpus` reads.

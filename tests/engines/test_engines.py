@@ -10,6 +10,7 @@ from decoding_models import VARIANTS, ending_model
 from engine_models import LIMITS, ROWS, TOKENIZER, ids_of, loaded, search
 from hypothesis import given, settings
 from models import MODERN, T5, small_model
+from running import DEMO
 from transformers import AutoTokenizer
 
 from crossdec.direction import Direction
@@ -259,6 +260,16 @@ def test_int8_is_close_to_float32():
 
 
 @pytest.mark.heavy
+def test_an_int8_result_is_the_same_to_the_bit_in_any_batch():
+    model = LoadedModel("starter-tatoeba", int8=True, device="cpu")
+    direction = Direction.choose(model.config, None, None)
+    lines = [line.split("\t")[0] for line in (DEMO / "valid.tsv").read_text("utf-8").splitlines()]
+    rows = model.tokenizer([" ".join(lines[at : at + 1 + at % 4]) for at in range(40)])["input_ids"]
+    alone = [model.search([row], [60], direction, beams=4)[0] for row in rows]
+    assert model.search(rows, [60] * len(rows), direction, beams=4) == alone
+
+
+@pytest.mark.heavy
 def test_exports_are_cached_by_content(cache):
     model = ending_model(seed=123)
     loaded("ctranslate2", ending_model())
@@ -326,8 +337,9 @@ def test_a_missing_ctranslate2_names_the_extra(monkeypatch, tmp_path):
         export_ctranslate2(ending_model(), TOKENIZER, tmp_path)
 
 
-def test_weights_that_hold_nan_give_an_error_and_no_empty_text():
+@pytest.mark.parametrize("name", ENGINES)
+def test_weights_that_hold_nan_give_an_error_and_no_empty_text(name):
     model = ending_model()
     model.lm_head.weight.data[5] = torch.nan
     with pytest.raises(ValueError, match="NaN"):
-        search(loaded("torch", model), model, 2)
+        search(loaded(name, model), model, 2)

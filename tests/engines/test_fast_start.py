@@ -5,15 +5,20 @@ import sys
 from pathlib import Path
 
 import pytest
+from decoding_models import ending_model
 from hypothesis import given
 from hypothesis import strategies as st
 from originals import ENGLISH, FRENCH, original_tokenizer
+from running import EN_FR, run
 from transformers import AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
-from crossdec.engines.light_tokenizer import read_light_tokenizer, save_light_tokenizer
+from crossdec.cli.translate import SHORT_JOB
+from crossdec.engines.light_tokenizer import LightTokenizer, read_light_tokenizer, save_light_tokenizer
+from crossdec.engines.loaded_model import LoadedModel
 from crossdec.engines.opening import Opener
 from crossdec.engines.options import EngineOptions
+from crossdec.errors import InputError
 from crossdec.storage.folder import TATOEBA_STARTER
 
 COMMAND = """
@@ -28,19 +33,59 @@ TEXTS = st.lists(
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("engine", ["ctranslate2", "auto"])
-def test_the_command_imports_neither_torch_nor_transformers_for_a_model_used_before(engine):
+@pytest.mark.parametrize(
+    "name", ["starter-tatoeba", pytest.param("google-t5/t5-small", marks=pytest.mark.slow)]
+)
+def test_the_command_imports_neither_torch_nor_transformers_for_a_model_used_before(name):
     pytest.importorskip("ctranslate2")
-    texts = ["I am good.", "Click <b>here</b> to see 12 files."]
-    expected = Translator("starter-tatoeba", engine="ctranslate2", device="cpu").translate(texts)
-    flags = ["--model", "starter-tatoeba", "--engine", engine, "--device", "cpu"]
+    texts = ["Where is the station?", "Click <b>here</b> to see 12 files."]
+    expected = Translator(
+        name, engine="ctranslate2", device="cpu", source_lang="en", target_lang="fr"
+    ).translate(texts)
     done = subprocess.run(
-        [sys.executable, "-X", "utf8", "-c", COMMAND, "translate", *texts, *flags],
+        [
+            sys.executable,
+            "-X",
+            "utf8",
+            "-c",
+            COMMAND,
+            "translate",
+            *texts,
+            "--model",
+            name,
+            *EN_FR,
+            "--device=cpu",
+        ],
         capture_output=True,
         encoding="utf-8",
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines() == expected
+
+
+@pytest.mark.parametrize(("size", "is_short"), [(10, True), (SHORT_JOB, False)])
+def test_the_command_tells_a_short_job_from_a_long_one(size, is_short, tmp_path, monkeypatch):
+    def refuse(opener, _):
+        raise InputError(f"is_short_job={opener.options.is_short_job}")
+
+    monkeypatch.setattr(Opener, "open", refuse)
+    monkeypatch.setenv("CROSSDEC_TRACEBACK", "1")
+    (tmp_path / "text.txt").write_text("a" * size)
+    with pytest.raises(InputError, match=f"is_short_job={is_short}"):
+        run("translate", "--input", tmp_path / "text.txt")
+
+
+@pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
+def test_a_tokenizer_that_cleans_up_spaces_keeps_the_french_ones(engine, tmp_path):
+    real = original_tokenizer("opus", tmp_path)
+    real.clean_up_tokenization_spaces = True
+    real.add_tokens([" ?"])
+    ending_model(vocab_size=len(real)).save_pretrained(tmp_path / "model")
+    real.save_pretrained(tmp_path / "model")
+    ids = real("chat ?", add_special_tokens=False)["input_ids"]
+    tokenizer = LoadedModel(tmp_path / "model", engine=engine).tokenizer
+    assert (real.decode(ids), tokenizer.decode(ids)) == ("chat?", "chat ?")
+    assert isinstance(tokenizer, LightTokenizer) == (engine == "ctranslate2")
 
 
 @pytest.fixture(scope="module", params=["starter", "opus-multi", "nllb", "mbart25"])

@@ -6,6 +6,7 @@ import math
 import multiprocessing
 import os
 import pickle
+import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,8 @@ from transformers import BartConfig, BartForConditionalGeneration
 from crossdec import STARTER_MODEL, CrossDecError, Translator
 from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
+from crossdec.engines.opening import Opener
+from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import Workers, batches, use_torch_threads
 
 BOTH = pytest.mark.parametrize("name", ["torch", "ctranslate2"])
@@ -172,12 +175,48 @@ def test_what_cannot_be_loaded_is_refused(model, options, message):
         LoadedModel(model(), **{"tokenizer": TOKENIZER, **options})
 
 
-def test_auto_takes_ctranslate2_wherever_it_can_run(monkeypatch):
-    assert loaded("auto", ending_model()).engine_name == "ctranslate2"
-    assert loaded("auto", ending_model(), beam_threshold=0.5).engine_name == "torch"
-    assert loaded("auto", ending_model(activation_function="mish")).engine_name == "torch"
+def test_the_default_is_ctranslate2_wherever_that_is_faster_and_can_run(tmp_path, monkeypatch, caplog):
+    def engine(folder, **options):
+        return LoadedModel(folder, **{"device": "cpu", **options}).engine_name
+
+    variants = {"narrow": {}, "mish": {"activation_function": "mish"}, "wide": {"d_model": 384}}
+    narrow, mish, wide = (saved(ending_model(**each), tmp_path / name) for name, each in variants.items())
+    assert {engine(narrow), engine(wide, is_short_job=True), engine(wide, int8=True)} == {"ctranslate2"}
+    assert {engine(mish), engine(wide), engine([narrow] * 2)} == {"torch"}
+    assert {engine(narrow, beam_threshold=None), engine(narrow, dtype="bfloat16")} == {"torch"}
+    with monkeypatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(narrow / "config.json"))  # nothing can be made under a file
+        assert engine(narrow) == "torch"
+    with monkeypatch.context() as patch:
+        patch.setattr("ctranslate2.get_cuda_device_count", lambda: 1)
+        patch.setattr("crossdec.system.devices.choose_device", lambda: torch.device("cuda"))
+        patch.setattr("crossdec.engines.opening.Opener.open_in_torch", lambda _: "torch")
+        assert Opener(narrow, None, None, EngineOptions()).open(None) == "torch"
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
-    assert loaded("auto", ending_model()).engine_name == "torch"
+    assert engine(narrow) == "torch"
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_the_default_leaves_no_copy_of_a_loaded_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    assert LoadedModel(ending_model(), tokenizer=TOKENIZER).engine_name == "torch"
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_default_survives_a_damaged_copy_and_names_it(tmp_path, caplog):
+    copy = LoadedModel(saved(ending_model(), tmp_path), device="cpu").engine.folder
+    (copy / "model.bin").write_bytes(b"")
+    assert LoadedModel(tmp_path, device="cpu").engine_name == "torch"
+    assert f"cannot load {copy}" in caplog.text
+
+
+def test_a_conversion_removes_the_copies_of_deleted_models(tmp_path):
+    def copy_of(name):
+        return LoadedModel(saved(ending_model(), tmp_path / name), engine="ctranslate2").engine.folder
+
+    kept, deleted = copy_of("kept"), copy_of("deleted")
+    shutil.rmtree(tmp_path / "deleted")
+    assert [each.exists() for each in (copy_of("new"), kept, deleted)] == [True, True, False]
 
 
 def test_missing_cuda_libraries_name_the_remedy(monkeypatch):
@@ -192,7 +231,6 @@ def test_missing_cuda_libraries_name_the_remedy(monkeypatch):
     monkeypatch.setattr("ctranslate2.Translator", WithoutCublas)
     with pytest.raises(CrossDecError, match=r"libcublas.*pip install nvidia-cublas-cu12.*`device=cpu`"):
         loaded("ctranslate2", ending_model())
-    assert loaded("auto", ending_model()).engine_name == "torch"
 
 
 @pytest.mark.heavy
@@ -297,6 +335,7 @@ def test_batches_hold_every_row_once_within_the_budget(lengths, budget):
     found = batches(lengths, budget)
     assert sorted(row for rows in found for row in rows) == list(range(len(lengths)))
     assert all(len(rows) == 1 or len(rows) * max(lengths[row] for row in rows) <= budget for rows in found)
+    assert all(len({lengths[row] for row in rows}) == 1 for rows in batches(lengths, budget, pads=False))
 
 
 def test_workers_share_the_cores_and_leave_the_programs_setting_alone():

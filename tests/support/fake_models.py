@@ -8,6 +8,7 @@ from models import small_model
 from crossdec import Translator, train_tokenizer
 from crossdec.data.tokenizer import PLACEHOLDERS, spare_ids
 from crossdec.engines import Hypothesis
+from crossdec.engines.opening import Opener
 from crossdec.engines.torch_engine import TorchEngine
 
 SENTENCES = [
@@ -106,6 +107,7 @@ def with_engine(translator: Translator, answer, lexicon=None):
 def in_every_translator(monkeypatch, answer):
     """For a command, which makes its own."""
     engine = FakeEngine(answer)
+    monkeypatch.setattr(Opener, "_suits_ctranslate2", lambda _: False)
     monkeypatch.setattr(TorchEngine, "search", engine.search)
     monkeypatch.setattr(TorchEngine, "attention", engine.attention)
 

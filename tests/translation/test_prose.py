@@ -196,7 +196,9 @@ def test_a_spelling_need_not_come_out_and_takes_no_retry(translator, text, promp
 def test_a_retry_rules_out_the_signs_that_were_invented(translator):
     engine = with_engine(translator, looking_up({"The car.": "La voiture[ici]."}))
     translator.translate(["The car."])
-    banned = translator._model.tokenizer.convert_ids_to_tokens(engine.settings[-1]["suppress_tokens"])
+    banned = list(
+        map(translator._model.tokenizer.convert_ids_to_tokens, engine.settings[-1]["suppress_tokens"])
+    )
     assert banned == ["[", "]"]
 
 

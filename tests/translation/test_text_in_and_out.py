@@ -385,6 +385,7 @@ def test_ntrex_gives_a_line_for_each_line(untaught, data_dir):
 def test_text2text_sends_each_text_whole_and_bounds_nothing_by_the_source(tmp_path, caplog):
     model = save_model(tmp_path, task="text2text", language_pairs=[])
     translator = Translator(model)
+    caplog.clear()  # of the conversion
     engine = with_engine(translator, lambda ids: encode("forty-two\n" * 12))
     texts = ["42", "One. Two {name} 12345.\nTHREE FOUR"]
     assert translator.translate([*texts, ""]) == [" ".join(["forty-two"] * 12)] * 2 + [""]

@@ -62,11 +62,11 @@ def test_a_window_that_is_translated_in_shares_keeps_its_order(folder):
 
 
 @pytest.mark.heavy
-def test_both_engines_give_the_same_text(folder, translator, tmp_path, monkeypatch):
+def test_both_engines_give_the_same_text(folder, tmp_path, monkeypatch):
     pytest.importorskip("ctranslate2")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     other = Translator(folder, engine="ctranslate2")
-    assert other.translate(TEXTS, beams=1) == translator.translate(TEXTS, beams=1)
+    assert other.translate(TEXTS, beams=1) == Translator(folder, engine="torch").translate(TEXTS, beams=1)
 
 
 def test_n_best_starts_with_the_translation(folder):

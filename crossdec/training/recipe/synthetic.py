@@ -127,9 +127,9 @@ def translate_within(
     deadline, processes = time.monotonic() + 60 * (minutes or math.inf), PartialState()
     source, target = language_codes(languages)
     device = processes.device if processes.device.type == "cuda" else processes.device.type  # not cpu:0
-    translator = Translator(
-        model, source_lang=source, target_lang=target, device=device, threads=torch.get_num_threads()
-    )
+    # CTranslate2 would leave in its cache a copy of a model that may serve only this run.
+    hardware = {"engine": "torch", "device": device, "threads": torch.get_num_threads()}
+    translator = Translator(model, source_lang=source, target_lang=target, **hardware)
     found: list[tuple[str, str]] = []
     with only_errors():  # a warning for each sentence would bury the run's report
         for chunk in until(deadline, islice(texts, processes.process_index, None, processes.num_processes)):
