@@ -39,12 +39,9 @@ class TunedKernels(Kernels):
         self.may_copy = size <= MOST_PACKED and (steps or math.inf) >= FEWEST_STEPS
 
     def linear(self, weight: Tensor, bias: Tensor | None, outputs: Tensor | None = None) -> Function:
-        if outputs is None:
-            return prepared(weight, bias, self.lasting) if self.may_copy else unpacked(weight, bias)
-        padded = F.pad(outputs, (0, round_up(len(outputs)) - len(outputs)))  # or each batch has a new shape
-        weight, bias = weight[padded], None if bias is None else bias[padded]
-        multiply = prepared(weight, bias, lasting=False) if self.may_copy else unpacked(weight, bias)
-        return lambda x: multiply(x)[:, : len(outputs)].contiguous()
+        if outputs is not None:
+            weight, bias = weight[outputs], None if bias is None else bias[outputs]
+        return prepared(weight, bias, self.lasting) if self.may_copy else unpacked(weight, bias)
 
 
 def suits_onednn(weight: Tensor) -> bool:

@@ -17,7 +17,7 @@ from crossdec.engines import Heads, Hypothesis, Rows, led_by
 from crossdec.engines.light_tokenizer import read_light_tokenizer
 from crossdec.engines.workers import WIDE_MODEL, ProcessLock
 from crossdec.errors import FileError, InputError
-from crossdec.storage.folder import CTRANSLATE2_WEIGHTS, VOCABULARY_MAP
+from crossdec.storage.folder import CTRANSLATE2_WEIGHTS
 
 DESCRIPTION = "crossdec.json"  # what else it takes to run a copy; `write_converted` writes it
 MAX_THREADS_A_BATCH = 8  # a decoding step is too short to share among more
@@ -53,11 +53,12 @@ class CTranslate2Engine:
             described = json.loads((folder / DESCRIPTION).read_bytes())
             self.config, self.settings = SimpleNamespace(**described["config"]), described["settings"]
             self.compute_type, self.alignment_heads = described["compute_type"], described["alignment_heads"]
+            self.covered = frozenset(described["covered"])  # by the shortlist
             self.tokenizer = read_light_tokenizer(folder, described["tokenizer_facts"])
             self.is_large = (folder / CTRANSLATE2_WEIGHTS).stat().st_size >= LARGE_MODEL
         except Exception as error:  # `tokenizers` raises plain ones
             raise _damaged(folder, error) from error
-        self.folder, self.cores, self.has_shortlist = folder, cores, (folder / VOCABULARY_MAP).exists()
+        self.folder, self.cores = folder, cores
         self.device, self.device_index = _choose_device(device)
         self.workers = cores if self.device == "cpu" else 1
         if self.is_large:
@@ -136,7 +137,7 @@ class CTranslate2Engine:
             end_token=eos,
             max_decoding_length=longest,
             min_decoding_length=min(max(shortest, 0), longest),
-            use_vmap=self.has_shortlist,
+            use_vmap=all(map(self.covered.issuperset, sources)),
             return_scores=True,
         )
         return [

@@ -62,7 +62,8 @@ def export_ctranslate2(
     sources = _row_names(known, config.vocab_size)
     targets = _row_names(getattr(tokenizer, "target_encoder", known), config.target_vocab_size)
     spec = build_spec(model, sources, targets, tokenizer.unk_token_id, config.alignment_heads)
-    _save(spec, folder, shortlist, model, sources, targets)
+    named = named_tokens(model.generation_config, config)
+    _save(spec, folder, shortlist and shortlist.with_names(known).including(named), targets)
     tokenizer.save_pretrained(folder)
 
 
@@ -76,12 +77,13 @@ def write_converted(folder: Path, opened: Opened, heads: Heads, int8: bool, is_n
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
             (fresh := Path(scratch, "model")).mkdir()
-            _save(spec, fresh, engine.shortlist, model, sources, targets)
+            _save(spec, fresh, engine.shortlist, targets)
             described = {
                 "config": vars(config),
                 "settings": engine.settings.to_dict(),
                 "compute_type": "int8" if int8 else str(model.dtype).removeprefix("torch."),
                 "alignment_heads": heads,
+                "covered": sorted(engine.covered),
                 "origin": config.name_or_path
                 if is_named and Path(config.name_or_path).is_absolute()
                 else None,
@@ -135,26 +137,17 @@ def _row_names(vocabulary: dict[str, int], rows: int) -> list[str]:
     return [names.get(index, f"<unused row {index}>") for index in range(rows)]
 
 
-def _save(
-    spec: Any, folder: Path, shortlist: Shortlist | None, model: Any, sources: list[str], targets: list[str]
-) -> None:
+def _save(spec: Any, folder: Path, shortlist: Shortlist | None, targets: list[str]) -> None:
     """Write the model, and any shortlist as lines of a source token (none for always), a tab and targets."""
     spec.validate()
     spec.optimize()
     spec.save(str(folder))
-    if shortlist is None:
-        return
-    readable, writable = (
-        {index: token for index, token in enumerate(tokens) if not re.search(r"[ \t\r\n]", token)}
-        for tokens in (sources, targets)
-    )
-    lines = {"": shortlist.including(named_tokens(model.generation_config, model.config)).always.tolist()}
-    lines |= {token: [index, *shortlist.translations(index)] for index, token in readable.items()}
-    text = "".join(
-        f"{source}\t{' '.join(writable[index] for index in listed if index in writable)}\n"
-        for source, listed in lines.items()
-    )
-    (folder / VOCABULARY_MAP).write_bytes(text.encode())
+    if shortlist:
+        tokens = {index: token for index, token in enumerate(targets) if not re.search(r"[ \t\r\n]", token)}
+        lines = ["\t" + " ".join(token for index, token in tokens.items() if index in shortlist.always)]
+        # Only other programs use the map for a source with such a token, which they can then copy.
+        lines += [f"{tokens[index]}\t{tokens[index]}" for index in sorted(tokens.keys() - shortlist.covered)]
+        (folder / VOCABULARY_MAP).write_bytes("\n".join([*lines, ""]).encode())
 
 
 def check_model(model: CrossDecForConditionalGeneration) -> None:

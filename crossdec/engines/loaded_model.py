@@ -59,10 +59,10 @@ class LoadedModel:
     ) -> list[list[Hypothesis]]:
         """The `n_best` hypotheses of each source, best first, none with more ids than its limit."""
         budget = SEARCH_TOKENS[self.engine_name] // beams
-        if self.engine_name == "ctranslate2" and self._opener.options.shortlist:
-            budget //= 2  # fewer sentences make a shorter list
         job = partial(self.engine.search, direction=direction, beams=beams, n_best=n_best, **settings)
-        return self._workers.run(job, sources, limits, lengths=list(map(len, sources)), max_tokens=budget)
+        lengths = list(map(len, sources))
+        kinds = list(map(self._covered.issuperset, sources))  # a shortlist serves a whole batch or none of it
+        return self._workers.run(job, sources, limits, lengths=lengths, max_tokens=budget, kinds=kinds)
 
     def datastore(self, direction: Direction, probes: Rows) -> "Datastore":
         """What searches with examples, in torch whichever the engine."""
@@ -135,7 +135,7 @@ class LoadedModel:
         self.engine, self.engine_name = opened.engine, opened.engine_name
         self.config, self.tokenizer = opened.config, opened.tokenizer
         self._workers, self._heads = opened.workers, opened.alignment_heads
-        settings = opened.engine.settings
+        self._covered, settings = opened.engine.covered, opened.engine.settings
         self.length_penalty: float = (settings if isinstance(settings, dict) else vars(settings))[
             "length_penalty"
         ]
@@ -161,9 +161,7 @@ def _attend(
     workers: Workers, job: Callable[..., list[np.ndarray]], sources: Rows, targets: Rows
 ) -> list[np.ndarray]:
     """Each pair's attention, with zeros for the steps that the model has no positions for."""
-    lengths = [
-        max(map(len, pair)) if workers.pads else len(pair[0]) for pair in zip(sources, targets, strict=True)
-    ]
+    lengths = [max(map(len, pair)) for pair in zip(sources, targets, strict=True)]
     found = workers.run(job, sources, targets, lengths=lengths, max_tokens=FORWARD_TOKENS)
     return [
         np.pad(weights, [(0, 0)] * (weights.ndim - 2) + [(0, len(ids) + 1 - weights.shape[-2]), (0, 0)])

@@ -28,7 +28,7 @@ from crossdec.system.processes import allowed_cores
 
 logger = logging.getLogger(__name__)
 
-CACHE_VERSION = 6  # raise it when the same model would be converted differently
+CACHE_VERSION = 7  # raise it when the same model would be converted differently
 MAX_TORCH_WORKERS = 4  # they take turns holding the GIL
 # The members of an ensemble read the same ids, so they must agree on these.
 SHARED_FIELDS = (
@@ -99,7 +99,7 @@ class Opener:
         ]
         models, tokenizers = zip(*loaded, strict=True)
         config = _shared_config(models, tokenizers)
-        shortlist = _read_shortlist(self.sources[0], config) if options.shortlist else None
+        shortlist = _read_shortlist(self.sources[0], config, tokenizers[0]) if options.shortlist else None
         engine = TorchEngine(*models, beam_threshold=options.beam_threshold, shortlist=shortlist)
         cores = options.threads or allowed_cores()
         count = min(cores, MAX_TORCH_WORKERS) if engine.device.type == "cpu" else 1
@@ -282,7 +282,7 @@ def _shared_config(models: tuple[Any, ...], tokenizers: tuple[Any, ...]) -> Simp
     return config
 
 
-def _read_shortlist(source: Any, config: Any) -> Any:
+def _read_shortlist(source: Any, config: Any, tokenizer: Any) -> Any:
     """The shortlist in a model's folder, which must have one."""
     from crossdec.storage.shortlist import read_shortlist
 
@@ -293,4 +293,4 @@ def _read_shortlist(source: Any, config: Any) -> Any:
             f"{source} has no shortlist; learn one with `crossdec convert --shortlist CORPUS`, "
             "or leave out `shortlist`."
         )
-    return found
+    return found.with_names(tokenizer.get_vocab())

@@ -27,7 +27,7 @@ class EngineOptions(PruningOption, HardwareOptions):
         "auto", Choice("torch", "ctranslate2", "auto"), "what runs the model; auto is the fastest that can"
     )
     int8: bool = option(False, switch, "faster, and a little worse: 8-bit weights, in CTranslate2")
-    shortlist: bool = option(False, switch, "faster: consider only the tokens that a batch calls for")
+    shortlist: bool = option(False, switch, "faster: score only the target language's tokens, and names")
     is_short_job: bool = False  # whether the time to start matters most; the commands decide that themselves
 
     def __post_init__(self) -> None:

@@ -71,6 +71,8 @@ class TorchEngine:
         self.models, self.model, self.beam_threshold = models, models[0], beam_threshold
         self.settings = saved_settings(self.model)
         self.shortlist = shortlist and shortlist.including(named_tokens(self.settings, self.model.config))
+        self.covered = self.shortlist.covered if self.shortlist else frozenset()
+        self._listed = sorted(self.shortlist.always) if self.shortlist else []
         self.device = torch.device("cpu") if self.model.device.type == "meta" else self.model.device
         self.positions = min(model.config.max_position_embeddings for model in models)
         self.steps: list[Step | None] = []  # None for a model that has to run through `forward`
@@ -79,6 +81,9 @@ class TorchEngine:
                 raise InputError(f"`shortlist` cannot be used with {obstacle}; leave out one of the two.")
             with torch.no_grad():
                 self.steps.append(None if obstacle else Step(model))
+        with torch.no_grad():
+            listed = torch.tensor(self._listed, device=self.device)
+            self._listed_steps = [step and step.only(listed) for step in self.steps if shortlist]
 
     def search(
         self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **settings: Any
@@ -191,8 +196,9 @@ class TorchEngine:
     def _find(
         self, sources: Rows, limits: list[int], direction: Direction, beams: int, n_best: int, **options: Any
     ) -> list[list[Hypothesis]]:
-        """As `run`, but within the shortlist if there is one, and giving only the ids of the text."""
-        allowed = self.shortlist.allowed(sources) if self.shortlist and "wrap" not in options else None
+        """As `run`, but within the shortlist if that covers the sources, and giving only the text's ids."""
+        is_listed = "wrap" not in options and all(map(self.covered.issuperset, sources))
+        allowed = self._listed if is_listed else None
         if allowed and options.get("suppress_tokens"):  # a token that is off the list has no number
             options["suppress_tokens"] = sorted({*options["suppress_tokens"]} & {*allowed})
         done = self.run(sources, limits, direction, beams, n_best, allowed=allowed, **options)
@@ -208,13 +214,12 @@ class TorchEngine:
         """Run each model's encoder, and return the decoder before its first step."""
         ids, real = self._padded(sources)
         decodings: list[ShowsStates] = []
-        for model, step in zip(self.models, self.steps, strict=True):
+        for model, step in zip(self.models, self._listed_steps if allowed else self.steps, strict=True):
             source = encode(model, ids, real)
             if step is None:
                 decodings.append(ForwardDecoding(model, source, real))
             else:
-                weights = step.only(ids.new_tensor(allowed)) if allowed else step
-                decodings.append(StepDecoding(weights, source, real, beams))
+                decodings.append(StepDecoding(step, source, real, beams))
         return Ensemble(decodings) if len(decodings) > 1 else decodings[0]
 
     def _settings_for(
@@ -349,6 +354,6 @@ def renumbered(config: GenerationConfig, number: Callable[[int], int | None]) ->
 
 def named_tokens(config: GenerationConfig, model_config: CrossDecConfig) -> list[int]:
     """The tokens that a search may refer to, which a shortlist must therefore hold."""
-    named = list(model_config.language_token_ids.values())
+    named = [*model_config.language_token_ids.values(), *model_config.placeholder_token_ids]
     renumbered(config, named.append)
     return [token for token in named if 0 <= token < model_config.target_vocab_size]

@@ -5,6 +5,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -45,17 +46,23 @@ def use_torch_threads(count: int) -> None:
             passing.submit(torch.set_num_threads, default).result()
 
 
-def batches(lengths: Sequence[int], max_tokens: int, pads: bool = True) -> list[list[int]]:
-    """Indices, longest first, in batches of at most `max_tokens` with padding. A longer row is alone."""
+def batches(lengths: Sequence[int], max_tokens: int, kinds: Sequence[Any] = ()) -> list[list[int]]:
+    """Indices, longest first, in batches of at most `max_tokens` with padding. A longer row is alone.
+
+    Rows of different `kinds` never share a batch.
+    """
     found: list[list[int]] = []
-    padding, max_padding = 0, MAX_PADDING * max_tokens if pads else 0
+    newest: dict[Any, tuple[list[int], int]] = {}  # each kind's batch, and its padding
     for index in sorted(range(len(lengths)), key=lambda index: -lengths[index]):
-        longest = lengths[found[-1][0]] if found else 0
+        kind = kinds[index] if kinds else None
+        rows, padding = newest.get(kind, ([], 0))
+        longest = lengths[rows[0]] if rows else 0
         padding += longest - lengths[index]
-        if not found or (len(found[-1]) + 1) * longest > max_tokens or padding > max_padding:
-            found.append([])
-            padding = 0
-        found[-1].append(index)
+        if not rows or (len(rows) + 1) * longest > max_tokens or padding > MAX_PADDING * max_tokens:
+            rows, padding = [], 0
+            found.append(rows)
+        rows.append(index)
+        newest[kind] = rows, padding
     return found
 
 
@@ -63,7 +70,7 @@ class Workers:
     """`count` threads that share `cores`. With `lend`, the cores of idle ones go to the busy ones.
 
     A worker calls `use_threads` with its share before each batch. Batches are `scale` times a CPU's size.
-    Without `pads`, the rows of a batch all have the same length.
+    Without `pads`, a batch's rows have the same length in the first column.
     """
 
     def __init__(
@@ -82,7 +89,12 @@ class Workers:
         self._calls: dict[int, int] = {}  # the number of batches of each thread that is in `run`
 
     def run(
-        self, job: Callable[..., list[Result]], *columns: list[Any], lengths: list[int], max_tokens: int
+        self,
+        job: Callable[..., list[Result]],
+        *columns: list[Any],
+        lengths: list[int],
+        max_tokens: int,
+        kinds: Sequence[Any] = (),
     ) -> list[Result]:
         """Call `job` with each batch's part of the columns, and return its results in the rows' own order."""
 
@@ -92,7 +104,9 @@ class Workers:
             return job(*([column[row] for row in rows] for column in columns))
 
         pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self.count, "crossdec"))
-        waiting = batches(lengths, self.scale * max_tokens, self.pads)[::-1]
+        if not self.pads:
+            kinds = list(zip_longest(map(len, columns[0]), kinds))
+        waiting = batches(lengths, self.scale * max_tokens, kinds)[::-1]
         running: dict[Future[list[Result]], list[int]] = {}
         results: dict[int, Result] = {}
         self._calls[threading.get_ident()] = len(waiting)

@@ -1,6 +1,6 @@
-"""A lexical shortlist, which holds the few target tokens that a batch is likely to need, and its file."""
+"""A shortlist, which holds the tokens that a model needs for its target language, and its file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,30 +16,34 @@ from crossdec.system.outputs import checksum
 if TYPE_CHECKING:
     from crossdec.configuration import CrossDecConfig
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+WORD_STARTS = ("▁", "Ġ")  # how SentencePiece and byte-level BPE write the space before a word
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Shortlist:
-    """The target tokens that each source token allows, and those that are always allowed."""
+    """The tokens that a search may write, and the further ones that the corpus showed in its sources.
 
-    always: np.ndarray
-    sources: np.ndarray  # sorted; a batch that has sources[i] may use targets[i]
-    targets: np.ndarray
+    A source with any other token may need it copied, so it is translated with the whole vocabulary.
+    """
+
+    always: frozenset[int]
+    sources: frozenset[int]
+
+    @property
+    def covered(self) -> frozenset[int]:
+        """The tokens of the sources that the list serves."""
+        return self.always | self.sources
 
     def including(self, tokens: Iterable[int]) -> "Shortlist":
-        """Return a copy that always allows `tokens` too."""
-        return replace(self, always=np.union1d(self.always, np.fromiter(tokens, np.int32)))
+        return replace(self, always=self.always.union(tokens))
 
-    def allowed(self, batch: list[list[int]]) -> list[int]:
-        """Return the sorted tokens that a batch may use. Its own are among them, so names can be copied."""
-        own = np.concatenate(batch)
-        translations = self.targets[np.isin(self.sources, own)]
-        return np.unique(np.concatenate([self.always, own, translations])).tolist()
-
-    def translations(self, token: int) -> list[int]:
-        start, end = self.sources.searchsorted([token, token + 1])
-        return self.targets[start:end].tolist()
+    def with_names(self, vocabulary: Mapping[str, int]) -> "Shortlist":
+        """Return a copy that can also write the sources' tokens, except for their lower-case words."""
+        words = {
+            index for token, index in vocabulary.items() if token[:1] in WORD_STARTS and token[1:].islower()
+        }
+        return self.including(self.sources - words)
 
 
 def read_shortlist(name: Name, config: "CrossDecConfig") -> Shortlist | None:
@@ -50,18 +54,19 @@ def read_shortlist(name: Name, config: "CrossDecConfig") -> Shortlist | None:
         metadata = opened.metadata() or {}  # version 1 has none, and so serves any weights
         if int(metadata.get("format_version", 1)) > FORMAT_VERSION:
             raise ValueError("it has a newer format, so upgrade crossdec")
-        shortlist = Shortlist(**load_file(file))
-        if any(np.any((ids < 0) | (ids >= config.vocab_size)) for ids in vars(shortlist).values()):
+        arrays = load_file(file)
+        if any(np.any((ids < 0) | (ids >= config.vocab_size)) for ids in arrays.values()):
             raise ValueError(f"it has ids outside the vocabulary: vocab_size={config.vocab_size}")
-        if shortlist.sources.shape != shortlist.targets.shape or np.any(np.diff(shortlist.sources) < 0):
-            raise ValueError("its sources are out of order, or do not match its targets")
+        shortlist = Shortlist(*(frozenset(arrays[name].tolist()) for name in ("always", "sources")))
+        # Before version 3, most tokens were in `targets`, beside the source tokens that called for them.
+        shortlist = shortlist.including(arrays["targets"].tolist() if "targets" in arrays else [])
     learnt_for = metadata.get("weights")
     return shortlist if not learnt_for or learnt_for == _weights_checksum(weights_folder(name)) else None
 
 
 def write_shortlist(folder: Path, shortlist: Shortlist) -> None:
     """Store a shortlist with the checksum of the folder's weights, which must be written first."""
-    arrays = {name: ids.astype(np.int32) for name, ids in vars(shortlist).items()}
+    arrays = {name: np.array(sorted(ids), np.int32) for name, ids in vars(shortlist).items()}
     metadata = {"format_version": str(FORMAT_VERSION), "weights": _weights_checksum(folder)}
     (folder / SHORTLIST).write_bytes(save(arrays, metadata))
 

@@ -63,7 +63,7 @@ class Translator:
         memory: one or more corpora of reviewed translations, which are reused and followed.
         protect: one or more regular expressions. What they match comes out as it went in.
         beam_threshold: drop beams this far behind the best, in log-probability. None keeps them all.
-        shortlist: consider only the tokens that a batch's words call for. A result then depends on its batch.
+        shortlist: consider only the tokens of the target language and of names, which is faster.
         device, dtype, threads: by default the best device present, float32 and every allowed core.
 
     The methods that translate take these `options`:

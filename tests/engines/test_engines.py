@@ -29,8 +29,7 @@ SAVED = [
     {"bad_words_ids": [[2], [4], *([first, second] for first in range(3, 41) for second in range(5, 20))]},
     {"eos_token_id": [2, *range(4, 20)], "use_cache": False},
 ]
-# Token 20 is in no source, so its translation is never allowed.
-SHORTLIST = Shortlist(np.array([0, 1, 3, 8, 33]), np.array([2, 2, 2, 20]), np.array([12, 25, 36, 11]))
+SHORTLIST = Shortlist(frozenset({0, 1, 3, 5, 8, 9, 12, 25, 33, 36}), frozenset({17, 30}))
 
 
 def generated(model, beams=1, n_best=1, target=None):
@@ -216,20 +215,20 @@ def test_a_shortlist_equals_a_model_that_can_write_nothing_else(name, beams, sav
     model = ending_model()
     model.lm_head.bias.data[2] -= 5  # or every translation could be empty
     model.generation_config.update(**saved)
-    sources, direction = [[5, 9, 30, 2], [9, 17, 2], [30, 2]], Direction(model.config, None, None)
+    sources, direction = [[5, 9, 30, 2], [9, 17, 2], [30, 2], [9, 18, 2]], Direction(model.config, None, None)
 
     def run(**options):
-        found = loaded(name, model, **options).search(
-            sources, [9, 9, 9], direction, beams=beams, n_best=beams
-        )
+        found = loaded(name, model, **options).search(sources, [9] * 4, direction, beams=beams, n_best=beams)
         return ids_of(found), [each.score for hypotheses in found for each in hypotheses]
 
-    (free, _), (listed, scores) = run(), run(shortlist=SHORTLIST)
-    allowed = {0, 1, 3, 8, 33, 12, 25, 36, 5, 9, 30, 17, 2, *named}
+    (free, free_scores), (listed, scores) = run(), run(shortlist=SHORTLIST)
+    allowed = {*SHORTLIST.always, 2, *named}
     model.lm_head.bias.data[[token for token in range(41) if token not in allowed]] = -1e4
     expected, expected_scores = run()
-    assert listed == expected != free
-    assert scores == pytest.approx(expected_scores, abs=1e-3)
+    # The list does not cover token 18, so the last source has the whole vocabulary.
+    assert expected[:3] != free[:3]
+    assert listed == expected[:3] + free[3:]
+    assert scores == pytest.approx(expected_scores[:-beams] + free_scores[-beams:], abs=1e-3)
 
 
 @pytest.mark.heavy
@@ -242,7 +241,7 @@ def test_a_shortlist_keeps_the_language_tags(position):
     listed = np.setdiff1d(np.arange(41), [*unused, 36, 37])
     expected = [generated(model, target=code)[0] for code in ("fr", "de")]
     for name in ENGINES:
-        engine = loaded(name, model, shortlist=Shortlist(listed, listed[:0], listed[:0]))
+        engine = loaded(name, model, shortlist=Shortlist(frozenset(listed.tolist()), frozenset()))
         assert [ids_of(search(engine, model, target=code)) for code in ("fr", "de")] == expected, name
 
 
@@ -260,8 +259,9 @@ def test_int8_is_close_to_float32():
 
 
 @pytest.mark.heavy
-def test_an_int8_result_is_the_same_to_the_bit_in_any_batch():
-    model = LoadedModel("starter-tatoeba", int8=True, device="cpu")
+@pytest.mark.parametrize("shortlist", [False, True])
+def test_an_int8_result_is_the_same_to_the_bit_in_any_batch(shortlist):
+    model = LoadedModel("starter-tatoeba", int8=True, shortlist=shortlist, device="cpu")
     direction = Direction.choose(model.config, None, None)
     lines = [line.split("\t")[0] for line in (DEMO / "valid.tsv").read_text("utf-8").splitlines()]
     rows = model.tokenizer([" ".join(lines[at : at + 1 + at % 4]) for at in range(40)])["input_ids"]

@@ -335,7 +335,7 @@ def test_batches_hold_every_row_once_within_the_budget(lengths, budget):
     found = batches(lengths, budget)
     assert sorted(row for rows in found for row in rows) == list(range(len(lengths)))
     assert all(len(rows) == 1 or len(rows) * max(lengths[row] for row in rows) <= budget for rows in found)
-    assert all(len({lengths[row] for row in rows}) == 1 for rows in batches(lengths, budget, pads=False))
+    assert all(len({lengths[row] for row in rows}) == 1 for rows in batches(lengths, budget, kinds=lengths))
 
 
 def test_workers_share_the_cores_and_leave_the_programs_setting_alone():

@@ -36,7 +36,7 @@ def test_the_command_writes_the_page_and_prints_the_translation(folder, tmp_path
 
 def test_the_defaults_are_those_of_translate(folder):
     sentence = f"{SOURCE}."  # translate would add the full stop
-    (best,) = Translator(folder, threads=1).n_best([sentence], 1)[0]
+    (best,) = Translator(folder, engine="torch", threads=1).n_best([sentence], 1)[0]
     assert trace(sentence, model=folder).search.finished[0].score == pytest.approx(best.score, abs=1e-5)
 
 

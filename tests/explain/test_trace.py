@@ -113,7 +113,7 @@ def test_other_families_are_traced_as_they_translate_and_score(kind, tmp_path):
     model, tokenizer = load_model(folder)
     traced = trace(ENGLISH[1], model=folder, target=FRENCH[1], **languages)
 
-    translator = Translator(folder, threads=1, **languages)
+    translator = Translator(folder, engine="torch", threads=1, **languages)
     assert -traced.losses[traced.search.forced :].sum().item() == pytest.approx(
         translator.score([ENGLISH[1]], [FRENCH[1]])[0], abs=1e-3
     )

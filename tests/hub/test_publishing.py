@@ -1,7 +1,6 @@
 import json
 import re
 
-import numpy as np
 import pytest
 import torch
 from loopback import TOKEN, Hub, Python, Repository
@@ -210,7 +209,7 @@ def test_a_private_repository_is_pushed_to_without_the_right_to_create_one(hub, 
 
 
 def test_a_changed_model_is_published_without_its_old_shortlist(hub, author, folder, tmp_path):
-    write_shortlist(folder, Shortlist(*np.array([[5], [6], [7]])))
+    write_shortlist(folder, Shortlist(frozenset({5, 7}), frozenset({6})))
     author.crossdec("push", folder, "me/listed")
     files = hub.repos["me/listed"].files
     files |= {"notes.txt": b"Mine.", "masks.py": b"# Mine.", "step_weights.py": b"# crossdec core: old"}

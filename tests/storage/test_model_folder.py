@@ -2,7 +2,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from originals import change_json, save_original, save_ours
@@ -20,6 +19,8 @@ from crossdec.storage.folder import (
 )
 from crossdec.storage.loading import load_model, save_model
 from crossdec.storage.shortlist import Shortlist, read_shortlist
+
+LISTED = Shortlist(frozenset({5, 7}), frozenset({6}))
 
 
 @pytest.fixture(scope="module", params=["ours", "opus"])
@@ -127,19 +128,19 @@ def test_a_starter_is_found_by_name_unless_a_folder_has_that_name(tmp_path, monk
 
 def test_a_shortlist_serves_only_the_weights_that_it_was_learnt_for(tmp_path):
     model, tokenizer = load_model(save_ours(tmp_path / "first"))
-    save_model(tmp_path / "listed", model, tokenizer, Shortlist(*np.array([[5], [6], [7]])))
-    assert read_shortlist(tmp_path / "listed", model.config).allowed([[6]]) == [5, 6, 7]
+    save_model(tmp_path / "listed", model, tokenizer, LISTED)
+    assert read_shortlist(tmp_path / "listed", model.config) == LISTED
     other = save_ours(tmp_path / "other", seed=1)
     shutil.copy(tmp_path / "listed" / SHORTLIST, other)
     assert read_shortlist(other, model.config) is None
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_shortlist_opens(version, tmp_path):
     stored = Path(__file__).parents[1] / "stored"
     shutil.copy(stored / "version-1" / "checkpoint-100" / "model.safetensors", tmp_path)
     shutil.copy(stored / f"shortlist-{version}.safetensors", tmp_path / SHORTLIST)
-    assert read_shortlist(tmp_path, CrossDecConfig()).allowed([[6]]) == [5, 6, 7]
+    assert read_shortlist(tmp_path, CrossDecConfig()) == LISTED
 
 
 def test_the_saved_tokenizer_truncates_to_the_models_positions(whole, tmp_path):

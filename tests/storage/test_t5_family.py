@@ -131,9 +131,9 @@ def test_convert_learns_a_shortlist_for_one_direction(folder, tmp_path, capsys):
     assert main([*command, "--target-lang", "fr"]) == 0
     model, tokenizer = load_model(tmp_path / "listed")
     french = tokenizer(["le chat", "nous sommes"])["input_ids"]
-    assert read_shortlist(tmp_path / "listed", model.config).always.tolist() == sorted(
-        {*french[0], *french[1]}
-    )
+    listed = read_shortlist(tmp_path / "listed", model.config)
+    assert listed.always == {*french[0], *french[1]}
+    assert listed.covered >= set(tokenizer("translate English to French: the cat we are")["input_ids"])
 
 
 def test_a_new_direction_gets_a_prefix_in_the_same_words(folder):

@@ -14,9 +14,11 @@ from crossdec.storage.shortlist import write_shortlist
 
 ROWS = [row[row != 1].tolist() for row in SOURCES]
 LIMITS = [20, 3, 9, 1, 14, 30]
-# Fewer tokens than the model has rows.
+# Fewer tokens than the model has rows. All are lower-case words, which no shortlist takes in for names.
 TOKENIZER = PreTrainedTokenizerFast(
-    tokenizer_object=Tokenizer(models.WordLevel({f"é{index}": index for index in range(38)}, "é3"))
+    tokenizer_object=Tokenizer(
+        models.WordLevel({"▁" + "é" * (index + 1): index for index in range(38)}, "▁éééé")
+    )
 )
 
 

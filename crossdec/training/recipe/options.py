@@ -180,7 +180,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         None, text, "licence for the model card, such as cc-by-4.0 (default: that of --from)", stored=False
     )
     shortlist: bool | None = option(
-        None, switch, "learn a lexical shortlist (default: only for a new translator)", stored=False
+        None, switch, "learn a shortlist (default: only for a new translator)", stored=False
     )
 
     base: str | None = option(

@@ -39,7 +39,7 @@ from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import MESSAGES, OutputFolder
 from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
 from crossdec.training.recipe.report import Transcript, headline, report_model
-from crossdec.training.recipe.shortlist import learn_from_run
+from crossdec.training.recipe.shortlist import learn_shortlist
 from crossdec.training.recipe.vocabulary import needs_new_vocabulary
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.translation.report import counted
@@ -228,7 +228,7 @@ class Run:
         is_new = plan.new_vocabulary or not self.base
         wanted = corpora.translating and is_new if options.shortlist is None else options.shortlist
         if wanted and PartialState().is_main_process:
-            self.shortlist = learn_from_run(corpora, ids, tokenizer, size)
+            self.shortlist = learn_shortlist(ids.train)
         if corpora.synthetic and corpora.train[-1].name == synthetic.BACK_TRANSLATIONS:
             ids.train[-1] = synthetic.with_source_tags(ids.train[-1], tokenizer, config, limit)
 

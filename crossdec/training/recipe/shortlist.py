@@ -1,40 +1,26 @@
-"""Learning a shortlist from the training pairs, by IBM Model 1 (Brown et al., 1993)."""
+"""Learning a shortlist, which is the tokens that each side of a corpus uses."""
 
-from pathlib import Path
+from collections.abc import Iterable
 
 import datasets
 import numpy as np
-from safetensors.numpy import load_file, save_file
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.configuration import CrossDecConfig
-from crossdec.data.batches import shuffled_pairs
 from crossdec.data.corpus import load_corpus
-from crossdec.data.word_alignment import Links
 from crossdec.errors import InputError
 from crossdec.storage.shortlist import Shortlist
-from crossdec.training.recipe.corpora import Corpora
-from crossdec.training.recipe.dataset import Encoded
 from crossdec.translation.translator import choose_direction
 
-LIKELY = 0.005  # a translation is listed if it has this share of its source token's
-EXPLAINS = 0.1  # or if that source token accounts for this share of its uses
-FREQUENT = 100  # the most common target tokens are always allowed
-# With a vocabulary made for other text, words are cut into pieces that the alignment predicts badly.
-PRETRAINED_COVERAGE = 0.99
-FILE = "arrays.safetensors"  # in the cache
 
-
-def learn_from_run(
-    corpora: Corpora, ids: Encoded, tokenizer: PreTrainedTokenizerBase, size: int
-) -> Shortlist:
-    """Learns a shortlist from a run's training pairs, or takes it from the cache."""
-
-    def build(folder: Path) -> None:
-        shortlist = learn_shortlist(datasets.concatenate_datasets(ids.train), tokenizer, size)
-        save_file(vars(shortlist), folder / FILE)
-
-    return Shortlist(**load_file(corpora.cached("shortlist", [ids.keys, size], build) / FILE))
+def learn_shortlist(corpora: Iterable[datasets.Dataset]) -> Shortlist:
+    """Learns a shortlist from the columns `input_ids` and `labels`."""
+    used: dict[str, set[int]] = {"input_ids": set(), "labels": set()}
+    for pairs in corpora:
+        for rows in pairs.with_format("arrow").iter(10_000):
+            for column, tokens in used.items():
+                tokens.update(np.unique(rows[column].combine_chunks().flatten()).tolist())
+    return Shortlist(frozenset(used["labels"]), frozenset(used["input_ids"] - used["labels"]))
 
 
 def learn_from_corpus(
@@ -58,31 +44,4 @@ def learn_from_corpus(
 
     pairs = load_corpus(corpus, source_lang=source, target_lang=target)
     ids = pairs.map(encode, batched=True, input_columns="translation", remove_columns=pairs.column_names)
-    return learn_shortlist(ids, tokenizer, config.vocab_size, PRETRAINED_COVERAGE)
-
-
-def learn_shortlist(
-    pairs: datasets.Dataset, tokenizer: PreTrainedTokenizerBase, size: int, coverage: float = 0
-) -> Shortlist:
-    """Learns a shortlist from the columns `input_ids` and `labels`, whose ids are all below `size`.
-
-    The most common tokens are always allowed, up to those that make up the share `coverage` of the labels.
-    """
-    links = Links(shuffled_pairs(pairs), size)
-    sources, targets, counts = links.sources, links.targets, links.counts()
-    likely = counts >= LIKELY * np.bincount(sources, counts)[sources]
-    explains = counts >= EXPLAINS * np.bincount(targets, counts)[targets]
-    sources, targets = sources[likely | explains], targets[likely | explains]
-
-    uses = np.zeros(size, dtype=np.int64)
-    for rows in pairs.with_format("arrow").iter(10_000):
-        uses += np.bincount(rows["labels"].combine_chunks().flatten(), minlength=size)
-    used = np.flatnonzero(uses)
-    # Single characters spell any name or number, whatever pieces it had in the source.
-    characters = [token for token in used.tolist() if len(tokenizer.decode([token]).strip().encode()) <= 1]
-    unexplained = np.setdiff1d(used, targets)  # no one word calls for these, or the sample missed them
-    ranked = used[np.argsort(-uses[used], kind="stable")]
-    frequent = ranked[: max(FREQUENT, int(uses[ranked].cumsum().searchsorted(coverage * uses.sum())))]
-    always = np.unique([*characters, *unexplained, *frequent])
-    listed = ~np.isin(targets, always)
-    return Shortlist(always, sources[listed], targets[listed])
+    return learn_shortlist([ids])

@@ -104,7 +104,9 @@ def test_a_student_learns_from_the_teachers_translations_and_distribution(files,
     assert run(*command, "--teacher", "starter-tatoeba") == 0
     written, (trainer,) = read_pairs(tmp_path / "distilled.jsonl"), trainers
     sources = [source for source, _ in written]
-    assert [target for _, target in written] == Translator("starter-tatoeba").translate(sources)
+    assert [target for _, target in written] == Translator("starter-tatoeba", engine="torch").translate(
+        sources
+    )
     assert {source for source, _ in texts(trainer)} == set(sources)
     assert texts(trainer) - set(PAIRS)
     assert texts(trainer) <= {*PAIRS, *written}

@@ -1,68 +1,34 @@
 """Learning a shortlist, and its way from `crossdec train` to a translation."""
 
 import shutil
-from collections import Counter
 
-import datasets
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from running import DEMO, EN_FR, SMALL, run
 from safetensors.numpy import save_file
 from transformers import AutoConfig, AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
-from crossdec.data import word_alignment
 from crossdec.hub.push import files_to_push
-from crossdec.storage.folder import SHORTLIST, TATOEBA_STARTER
-from crossdec.storage.shortlist import read_shortlist
-from crossdec.training.recipe import shortlist as learning
-
-SENTENCE = st.lists(st.integers(0, 5), min_size=1, max_size=4)
+from crossdec.storage.folder import SHORTLIST
+from crossdec.storage.shortlist import Shortlist, read_shortlist
 
 
-def dataset(pairs):
-    return datasets.Dataset.from_list([{"input_ids": source, "labels": target} for source, target in pairs])
+def test_a_list_takes_in_what_names_and_numbers_are_spelled_with():
+    target, copied, words, unseen = ["▁le"], ["▁Paris", "ton", "▁12", "-"], ["▁the", "Ġthe"], ["▁Rome"]
+    vocabulary = {token: index for index, token in enumerate(target + copied + words + unseen)}
+    shortlist = Shortlist(frozenset({0}), frozenset(range(1, 7))).with_names(vocabulary)
+    assert (shortlist.always, shortlist.covered) == (set(range(5)), set(range(7)))
 
 
-@given(st.lists(st.tuples(SENTENCE, SENTENCE), min_size=1, max_size=5))
-def test_alignment_equals_model_1_written_as_loops(pairs):
-    probability = {(s, t): 1.0 for source, target in pairs for s in source for t in target}
-    for _ in range(word_alignment.ITERATIONS):
-        counts, totals = Counter(), Counter()
-        for source, target in pairs:
-            for t in target:
-                for s in source:
-                    share = probability[s, t] / sum(probability[other, t] for other in source)
-                    counts[s, t] += share
-                    totals[s] += share
-        probability = {(s, t): count / totals[s] for (s, t), count in counts.items()}
-    links = word_alignment.Links(pairs, 6)
-    found = {(s, t): n for s, t, n in zip(links.sources, links.targets, links.counts(), strict=True)}
-    assert found == pytest.approx(dict(counts))
-
-
-@pytest.mark.parametrize("links", [word_alignment.MAX_LINKS, 300])
-def test_a_cipher_s_words_call_for_their_own_translations(links, monkeypatch):
-    monkeypatch.setattr(word_alignment, "MAX_LINKS", links)
-    monkeypatch.setattr(learning, "FREQUENT", 0)
-    tokenizer = AutoTokenizer.from_pretrained(TATOEBA_STARTER)
-    words = np.random.default_rng(0).integers(1000, 1200, (3000, 3))
-    pairs = dataset(zip(words.tolist(), (words + 1000).tolist(), strict=True))
-    shortlist = learning.learn_shortlist(pairs, tokenizer, len(tokenizer))
-    allowed = set(shortlist.allowed([[1005, 1100], [1199]]))
-    assert allowed >= {1005, 1100, 1199, 2005, 2100, 2199}
-    # What a small sample missed is always allowed.
-    assert len(allowed) > 100 if links == 300 else len(allowed) < 10
-
-
-def test_coverage_always_allows_the_most_common_tokens(monkeypatch):
-    monkeypatch.setattr(learning, "FREQUENT", 0)
-    tokenizer = AutoTokenizer.from_pretrained(STARTER_MODEL)
-    pairs = dataset([([1000], [2000])] * 6 + [([1001], [2001])] * 3 + [([1002], [2002])])
-    plain, covering = (learning.learn_shortlist(pairs, tokenizer, 3000, share).always for share in (0, 0.95))
-    assert (plain.tolist(), covering.tolist()) == ([], [2000, 2001])
+@pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
+def test_a_translation_does_not_depend_on_its_batch(engine):
+    texts = [line.split("\t")[0] for line in (DEMO / "valid.tsv").read_text("utf-8").splitlines()[:12]]
+    translator = Translator("starter-tatoeba", engine=engine, shortlist=True)
+    together = translator.details(texts, align=False)
+    alone = [translator.details([text], align=False)[0] for text in texts]
+    assert [one.text for one in together] == [one.text for one in alone]
+    assert [one.score for one in together] == pytest.approx([one.score for one in alone], abs=1e-5)
 
 
 @pytest.mark.parametrize("engine", ["torch", "ctranslate2"])
@@ -82,7 +48,7 @@ def test_training_saves_one_and_fine_tuning_over_it_removes_it(tmp_path, capsys)
     shortlist = read_shortlist(tmp_path / "model", AutoConfig.from_pretrained(tmp_path / "model"))
     source, target = (DEMO / "valid.tsv").read_text("utf-8").splitlines()[0].split("\t")
     ids = AutoTokenizer.from_pretrained(tmp_path / "model")([source, target])["input_ids"]
-    assert set(ids[1]) <= set(shortlist.allowed(ids[:1]))
+    assert set(ids[1]) <= shortlist.always and shortlist.always < shortlist.covered >= set(ids[0])
     assert SHORTLIST in files_to_push(tmp_path / "model")
 
     assert run(*command, "--from", "starter", "--overwrite") == 0
@@ -107,8 +73,8 @@ def test_plain_ctranslate2_uses_the_exported_one(tmp_path):
     "arrays",
     [
         {"always": [1], "sources": [3], "targets": [99999]},
-        {"always": [1], "sources": [4, 3], "targets": [5, 5]},
-        {"always": [1], "sources": [3]},
+        {"always": [-1], "sources": [3], "targets": [5]},
+        {"always": [1]},
     ],
 )
 def test_a_damaged_one_is_refused_by_name(arrays, tmp_path):
