@@ -1,11 +1,13 @@
 """Time crossdec's decoding against transformers, CTranslate2 and an earlier crossdec, and its start.
 
-Each system stays loaded in its own process, and they take turns on the same sentences and cores.
+The systems take turns on the same sentences and cores. The rows start, script and fastest time whole
+commands. For the others, each system stays loaded in a process of its own.
 """
 
 import argparse
 import multiprocessing
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -22,18 +24,18 @@ import harness
 import sacrebleu
 from decoding_systems import Engine, Generate, Peer, Translate, Work
 
-ROWS = {  # the sentences that each takes by default, or None for all, and the speed ratio that we aim for
-    "generate-beam4-batch1": (32, 3.5),
-    "generate-beam4-batch32": (320, 3),
-    "generate-greedy-batch32": (320, 2),
-    "base-beam4-batch32": (32, 2),
-    "script-beam4": (None, 3.5),
-    "engines-beam4": (None, 1),
-    "engines-greedy": (None, 1),
-    "fastest-beam4": (None, 1.5),
-    "translator-beam4": (None, 1),
-    "start": (None, None),
-    "bart": (24, None),
+ROWS = {  # the sentences that each takes by default, or None for all
+    "generate-beam4-batch1": 32,
+    "generate-beam4-batch32": 320,
+    "generate-greedy-batch32": 320,
+    "base-beam4-batch32": 32,
+    "script-beam4": None,
+    "engines-beam4": None,
+    "engines-greedy": None,
+    "fastest-beam4": None,
+    "translator-beam4": None,
+    "start": None,
+    "bart": 24,
 }
 SEARCHES = {4: "beam4", 1: "greedy"}
 BASELINE = "baseline"  # the system that runs the code of --baseline
@@ -41,6 +43,9 @@ STOCK = "transformers' class"
 BATCH = 32
 SCRIPT_BATCHES = {"cpu": 32, "cuda": 512}  # sentences
 LIBRARIES = ["torch", "datasets", "transformers.modeling_utils", "transformers.pipelines"]
+PLAIN_SCRIPT = Path(__file__).with_name("plain_translation.py")
+
+Table = list[dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -64,6 +69,15 @@ def new_process(with_torch: bool = True) -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("forkserver" if with_torch else "spawn"))
 
 
+def run_command(command: list[str]) -> tuple[float, list[str]]:
+    """Return the seconds that a whole command takes, and the lines that it prints."""
+    environment = os.environ | {"PYTHONPATH": str(harness.CHECKOUT), "PYTHONUTF8": "1"}
+    seconds, done = harness.timed(partial(subprocess.run, command, capture_output=True, env=environment))
+    if done.returncode:
+        sys.exit(done.stderr.decode())
+    return seconds, done.stdout.decode().removesuffix("\n").split("\n")
+
+
 class Plan:
     """Prepares the models and the work of each row, in the method that the row's first word names."""
 
@@ -78,7 +92,9 @@ class Plan:
         self.texts, self.references = zip(
             *call(harness.read_pairs, args.corpus, *self.languages), strict=True
         )
-        self.sources, self.first_tokens = call(systems.encode, self.model, self.languages, list(self.texts))
+        self.sources, self.first_tokens, self.prefix = call(
+            systems.encode, self.model, self.languages, list(self.texts)
+        )
 
     def write(self, command: str, model: str, *flags: str) -> str | None:
         folder = tempfile.mkdtemp(dir=self.scratch)
@@ -112,12 +128,6 @@ class Plan:
         rows = {row: self.work(row, *each) for row, each in shapes.items()}
         return self.searches(self.model, self.stock, rows)
 
-    def script(self) -> Group:
-        """Set `Translator`, checks included, against transformers alone on sorted batches of ids."""
-        found = {"Translator": self.ours(Translate), STOCK: System(Generate, self.stock or sys.exit(1), {})}
-        rows = {"script-beam4": self.work("script-beam4", 4, SCRIPT_BATCHES[self.args.device])}
-        return Group(self.model, found, [("Translator", STOCK)], rows)
-
     def base(self) -> Group:
         """Take the paper's base model. Its random weights end no sentence, so none leaves its batch."""
         model = tempfile.mkdtemp(dir=self.scratch)
@@ -132,22 +142,11 @@ class Plan:
     def engines(self) -> Group:
         """Set the torch engine against CTranslate2, which cannot prune beams, so neither side does."""
         found = {
-            "torch engine, no pruning": self.ours(Engine, beam_threshold=None),
-            "CTranslate2 float32": self.peer("float32"),
+            "torch engine, no pruning": self.ours(Engine, engine="torch", beam_threshold=None),
+            "CTranslate2 float32": self.peer(),
         }
         rows = {f"engines-{name}": self.work(f"engines-{name}", beams) for beams, name in SEARCHES.items()}
         return Group(self.model, found, [("torch engine, no pruning", "CTranslate2 float32")], rows)
-
-    def fastest(self) -> Group:
-        """Set both engines at their fastest against CTranslate2, since the winner depends on the CPU."""
-        listed, suffix = {"shortlist": self.has_shortlist}, ", shortlist" if self.has_shortlist else ""
-        found = {
-            f"int8 engine{suffix}": self.ours(Engine, engine="ctranslate2", int8=True, **listed),
-            f"torch engine, pruning{suffix}": self.ours(Engine, **listed),
-        }
-        pairs = [(name, "CTranslate2 int8") for name in found]
-        found["CTranslate2 int8"] = self.peer("int8")
-        return Group(self.model, found, pairs, {"fastest-beam4": self.work("fastest-beam4", 4)})
 
     def translator(self) -> Group:
         """Set `Translator` against the baseline's, so that protecting spans and checking count too."""
@@ -158,26 +157,82 @@ class Plan:
     def bart(self) -> Group:
         model = self.write("convert", self.args.bart) or sys.exit(1)
         article = [" ".join(self.texts[: self.args.rows["bart"]])]
-        sources, _ = self.call(systems.encode, model, [None, None], article)
+        sources, *_ = self.call(systems.encode, model, [None, None], article)
         return self.searches(model, self.args.bart, {"bart": Work(article, sources, None, None, 1)})
 
-    def start(self) -> list[dict[str, Any]]:
-        """Time the command on one sentence. The first run with CTranslate2 converts the model."""
-        command = ["translate", "I am good.", "--model", self.name, *self.flags, "--engine"]
+    def start(self) -> Table:
+        """Time the command on one sentence, by default and in torch. The first use converts the model."""
+        named = [] if self.args.model == "starter" else ["--model", self.name, *self.flags]
+        command = harness.command("translate", "I am good.", *named)
+        os.environ["XDG_CACHE_HOME"] = tempfile.mkdtemp(dir=self.scratch)  # another row may have converted it
+        first, _ = run_command(command)
+        found = {"no flags": command, "--engine torch": [*command, "--engine", "torch"]}
+        return [self.commands("start", found) | {"seconds on first use": first}]
 
-        def seconds(engine: str, _: int) -> float:
-            return harness.run_crossdec(*command, engine).seconds
+    def script(self) -> Table:
+        """Set the command with its defaults against a plain transformers script with sorted batches."""
+        batches = [SCRIPT_BATCHES[self.args.device]]
+        return self.against_script("script-beam4", [], "transformers", self.stock or sys.exit(1), batches)
 
-        times = {"ctranslate2, first use": [seconds("ctranslate2", 0)]}
-        times |= harness.take_turns(["ctranslate2", "torch"], self.args.rounds, seconds)
-        return [{"engine": name, "seconds": median(each)} for name, each in times.items()]
+    def fastest(self) -> Table:
+        """Set the command at its fastest against a plain CTranslate2 script on that library's own int8."""
+        flags = ["--int8", *(["--shortlist"] if self.has_shortlist else [])]
+        model = tempfile.mkdtemp(dir=self.scratch)
+        self.call(systems.convert_to_int8, self.stock or sys.exit(1), model)
+        return self.against_script("fastest-beam4", flags, "ctranslate2", model, self.args.peer_batches)
+
+    def against_script(
+        self, row: str, flags: list[str], library: str, model: str, batches: list[int]
+    ) -> Table:
+        """Time `crossdec translate`, checks included, and the plain script at each batch size."""
+        work, file = self.work(row, 4), Path(self.scratch, f"{row}.txt")
+        assert work is not None
+        if self.first_tokens:
+            sys.exit("The plain scripts take no language tags; give a model without them.")
+        file.write_text("".join(f"{text}\n" for text in work.texts), "utf-8")
+        hardware = ["--device", self.args.device, "--threads", str(self.args.threads)]
+        ours = harness.command("translate", "--model", self.name, *self.flags, *hardware, *flags)
+        run_command([*ours, "A first use may convert the model."])
+        found = {" ".join(["crossdec translate", *flags]): [*ours, "--input", str(file)]}
+        plain = [
+            sys.executable,
+            str(PLAIN_SCRIPT),
+            library,
+            model,
+            str(file),
+            "--prefix",
+            self.prefix,
+            *hardware,
+        ]
+        found |= {f"plain {library}, batches of {size}": [*plain, "--batch", str(size)] for size in batches}
+        return [self.commands(row, found, work.references)]
+
+    def commands(
+        self, row: str, found: dict[str, list[str]], references: list[str] | None = None
+    ) -> dict[str, Any]:
+        """Return the table's row for the first command against the fastest of the others."""
+        runs = harness.take_turns(list(found), self.args.rounds, lambda name, _: run_command(found[name]))
+        seconds = {name: [taken for taken, _ in each] for name, each in runs.items()}
+        ours, *others = found
+        pair = ours, min(others, key=lambda name: median(seconds[name]))
+        texts = [runs[name][-1][1] for name in pair]
+        scores = [sacrebleu.corpus_bleu(each, [references]).score for each in texts if references]
+        return {
+            "row": row,
+            "ours": ours,
+            "against": pair[1],
+            "speed ratio": harness.speed_ratio(*map(seconds.__getitem__, pair)),
+            "same output": f"{sum(a == b for a, b in zip(*texts, strict=True))} of {len(texts[0])}",
+            "seconds": " / ".join(f"{median(seconds[name]):.2f}" for name in pair),
+            "BLEU": " / ".join(f"{score:.2f}" for score in scores),
+        }
 
     def ours(self, kind: type, **options: Any) -> System:
         return System(kind, self.model, {"languages": self.languages, **options})
 
-    def peer(self, compute_type: str) -> System:
+    def peer(self) -> System:
         options = {"batches": self.args.peer_batches, "prefix": list(self.first_tokens.values())}
-        return System(Peer, self.exported, {"compute_type": compute_type, **options})
+        return System(Peer, self.exported, options)
 
     @cached_property
     def stock(self) -> str | None:
@@ -232,7 +287,6 @@ def compare(row: str, work: Work, runs: dict[str, list[dict[str, Any]]], peak: f
         "ours": ours,
         "against": last[1]["description"] if other == STOCK else other,
         "speed ratio": harness.speed_ratio(*seconds),
-        "aim": 1 if other == BASELINE else ROWS[row][1] or "",
         "same output": f"{identical} of {len(work.texts)}",
         "seconds": " / ".join(f"{median(each):.2f}" for each in seconds),
         "BLEU": " / ".join(f"{bleu.score:.2f}" for bleu in scores),
@@ -275,7 +329,7 @@ def parse_arguments() -> argparse.Namespace:
         named = [row for row in ROWS if row.startswith(start)]
         if not named or (count and not (count.isdecimal() and int(count))):
             parser.error(f"--rows takes NAME or NAME=SENTENCES, where NAME begins one of {', '.join(ROWS)}")
-        rows |= {row: int(count) if count else ROWS[row][0] for row in named}
+        rows |= {row: int(count) if count else ROWS[row] for row in named}
     args.rows = rows
     if "translator-beam4" in rows and not args.baseline:
         parser.error("the translator row needs --baseline")
@@ -301,7 +355,7 @@ def main() -> None:
         peak = call(systems.matmul_peak, args.device, args.threads)
         for name in dict.fromkeys(row.split("-")[0] for row in args.rows):
             group = getattr(plan, name)()
-            harness.print_table(group if name == "start" else list(measure(args, group, call, peak)))
+            harness.print_table(list(measure(args, group, call, peak)) if isinstance(group, Group) else group)
         print(f"The matmul peak on {args.device} is {peak / 1e9:.0f} GFLOPS in float32.")
         call(harness.print_machine)
 

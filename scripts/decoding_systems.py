@@ -98,17 +98,10 @@ class Translate:
 
 
 class Peer:
-    """Plain CTranslate2, without torch, with a worker for each core and its best batch size."""
+    """Plain CTranslate2 in float32, without torch, with a worker for each core and its best batch size."""
 
     def __init__(
-        self,
-        folder: str,
-        device: str,
-        threads: int,
-        *,
-        compute_type: str,
-        batches: list[int],
-        prefix: list[int],
+        self, folder: str, device: str, threads: int, *, batches: list[int], prefix: list[int]
     ) -> None:
         import ctranslate2
 
@@ -119,9 +112,7 @@ class Peer:
         self.tokens, self.ids = vocabularies[0], {token: id_ for id_, token in enumerate(vocabularies[-1])}
         self.prefix = [vocabularies[-1][token] for token in prefix]
         self.workers, self.batches, self.best = threads, batches, batches[0]
-        self.translator = ctranslate2.Translator(
-            folder, device, compute_type=compute_type, inter_threads=threads, intra_threads=1
-        )
+        self.translator = ctranslate2.Translator(folder, device, inter_threads=threads, intra_threads=1)
 
     def describe(self) -> str:
         return f"CTranslate2 with {self.best} tokens in a batch"
@@ -213,16 +204,24 @@ def locate(name: str) -> tuple[str, bool, bool]:
     return name, is_ours, is_ours and Path(folder.local_folder(name) or "", "shortlist.safetensors").is_file()
 
 
-def encode(folder: str, languages: list[Any], texts: list[str]) -> tuple[Ids, dict[str, int]]:
-    """The sources with their task prefix or tag, and the direction's arguments for generate()."""
+def encode(folder: str, languages: list[Any], texts: list[str]) -> tuple[Ids, dict[str, int], str]:
+    """The sources with their task prefix or tag, the direction's arguments for generate(), and the prefix."""
     from transformers import AutoConfig, AutoTokenizer
 
     from crossdec.translation.translator import choose_direction
 
     direction = choose_direction(AutoConfig.from_pretrained(folder), *languages)
-    return direction.encode_sources(
-        AutoTokenizer.from_pretrained(folder), texts
-    ), direction.generate_options()
+    sources = direction.encode_sources(AutoTokenizer.from_pretrained(folder), texts)
+    return sources, direction.generate_options(), direction.prefix
+
+
+def convert_to_int8(stock: str, folder: str) -> None:
+    """Convert a model of transformers' own with CTranslate2's own converter."""
+    from ctranslate2.converters import TransformersConverter
+    from transformers import AutoTokenizer
+
+    TransformersConverter(stock).convert(folder, quantization="int8", force=True)
+    AutoTokenizer.from_pretrained(stock).backend_tokenizer.save(str(Path(folder, "tokenizer.json")))
 
 
 def matmul_peak(device: str, threads: int) -> float:
