@@ -16,7 +16,8 @@ from torch.nn import functional as F
 from crossdec.step import Function, Kernels, Step
 from crossdec.system.devices import without_cudnn_attention
 
-INTEL = hasattr(torch.cpu, "get_capabilities") and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
+INTEL, AMD = "Intel" in CPU_NAME, "AMD" in CPU_NAME
 ONEDNN: Any = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 PACK: Any = getattr(torch.ops.mkldnn, "_reorder_linear_weight", None)
 

@@ -1,4 +1,4 @@
-"""What makes a training step fast on a CPU: reused memory, parallel passes, dropout, and bfloat16 shapes."""
+"""What makes a training step fast on a CPU: reused memory, parallel passes, dropout, and matmul kernels."""
 
 import ctypes
 import platform
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from crossdec.engines.cpu_tuning import AMD, ONEDNN, suits_onednn
 from crossdec.errors import InputError
 
 _thread = threading.local()  # holds the generator of a forward pass's dropout masks
@@ -117,17 +118,56 @@ def rounded(rows: int) -> int:
     return rows + -rows % step
 
 
-class RoundMatmuls(TorchFunctionMode):
-    """Pads the input of each linear layer to a `rounded` number of rows, under a CPU's autocast.
+def prefers_onednn(x: Tensor) -> bool:
+    """Say whether oneDNN multiplies this tensor faster than MKL, which is slow on AMD's CPUs."""
+    plain = type(x) in (Tensor, nn.Parameter)  # a quantised tensor has matmuls of its own
+    return AMD and plain and suits_onednn(x) and not torch.is_autocast_enabled("cpu")
 
-    A CPU compiles a kernel for each shape of a half-precision matmul, and keeps about a thousand of them.
-    Batches of sentences have more shapes than that.
-    """
+
+def compiles_kernels(x: Tensor) -> bool:
+    """Say whether a kernel is compiled for each shape of a matmul. About a thousand of them are kept."""
+    return x.is_cpu and (torch.is_autocast_enabled("cpu") or prefers_onednn(x))
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x·Wᵀ + b by the faster library, without a gradient."""
+    return ONEDNN(x, weight, bias, "none", [], "") if prefers_onednn(x) else F.linear(x, weight, bias)
+
+
+def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    """Return the gradient of a linear layer's weight. oneDNN copies its first factor, so x comes first."""
+    return linear(x.T, gradient.T).T if prefers_onednn(x) else gradient.T @ x
+
+
+class OneDnnLinear(torch.autograd.Function):
+    """`linear` with a backward pass, which torch does not have for oneDNN's operator."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return linear(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        of_x, of_weight, of_bias = ctx.needs_input_grad
+        return (
+            linear(gradient, weight.T) if of_x else None,
+            weight_gradient(gradient, x).contiguous() if of_weight else None,
+            gradient.sum(dim=0) if of_bias else None,
+        )
+
+
+class TunedMatmuls(TorchFunctionMode):
+    """Runs each linear layer by the faster library, on a `rounded` number of rows where shapes cost time."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not F.linear or kwargs or not torch.is_autocast_enabled("cpu"):
+        if func is not F.linear or kwargs or not compiles_kernels(args[1]):
             return func(*args, **(kwargs or {}))
-        x, weight, *bias = args
-        rows = x.to(torch.get_autocast_dtype("cpu")).reshape(-1, x.shape[-1])
+        x, weight, bias = (*args, None)[:3]
+        multiply: Any = OneDnnLinear.apply if prefers_onednn(weight) else F.linear
+        rows = x if prefers_onednn(weight) else x.to(torch.get_autocast_dtype("cpu"))
+        rows = rows.reshape(-1, x.shape[-1])
         padded = F.pad(rows, (0, 0, 0, rounded(len(rows)) - len(rows)))
-        return F.linear(padded, weight, *bias)[: len(rows)].view(*x.shape[:-1], len(weight))
+        return multiply(padded, weight, bias)[: len(rows)].view(*x.shape[:-1], len(weight))

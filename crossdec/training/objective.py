@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from crossdec.modeling import IGNORED
-from crossdec.training.cpu import rounded
+from crossdec.training.cpu import compiles_kernels, linear, rounded, weight_gradient
 
 # Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
@@ -85,7 +85,7 @@ class Objective:
 
         def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (passes, tokens, size)
             each = (each.flatten(0, 1) if scored is None else each[scored]).unflatten(0, (passes, -1))
-            if torch.is_autocast_enabled("cpu"):
+            if compiles_kernels(x):
                 each = F.pad(each, (0, 0, 0, rounded(each.shape[1]) - each.shape[1]), value=fill)
             return each
 
@@ -155,14 +155,14 @@ class ChunkedLoss(torch.autograd.Function):
             chunk = slice(start, start + size)
             rows = x[:, chunk].contiguous()
             states = None if teacher_states is None else teacher_states[:, chunk]
-            loss, gradient = objective.score(F.linear(rows, weight, bias).float(), labels[:, chunk], states)
+            loss, gradient = objective.score(linear(rows, weight, bias).float(), labels[:, chunk], states)
             total += loss
             if grad_bias is not None:
                 grad_bias += (gradient * scored[:, chunk]).sum(dim=(0, 1))
             gradient = gradient.to(x.dtype)
-            grad_x[:, chunk] = gradient @ weight
+            grad_x[:, chunk] = linear(gradient, weight.T)
             if grad_weight is not None:
-                grad_weight += gradient.flatten(0, 1).T @ rows.flatten(0, 1)
+                grad_weight += weight_gradient(gradient.flatten(0, 1), rows.flatten(0, 1))
         ctx.gradients = (grad_x.mul_(scored), grad_weight, grad_bias)
         return total
 

@@ -328,7 +328,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         """
         processes = self.args.world_size if self.args.average_tokens_across_devices else 1
         count = torch.full((), max(one.labels, 1) * processes, device=self.args.device)
-        matmuls = cpu.RoundMatmuls() if self.args.bf16 and self._tunes_for_cpu() else nullcontext()
+        matmuls = cpu.TunedMatmuls() if self._tunes_for_cpu() else nullcontext()
         with cpu.seeded_masks(one.seed), matmuls, self.compute_loss_context_manager():
             loss = self.compute_loss(model, dict(one.inputs), num_items_in_batch=count)
         return loss * (one.labels / labels_in_update) if one.labels else loss.nan_to_num() * 0

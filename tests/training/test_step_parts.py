@@ -16,7 +16,7 @@ from transformers import TrainerControl, TrainerState
 
 from crossdec import CrossDecTrainingArguments, TranslationMetrics
 from crossdec.training.budget import Budget, Progress, Tally
-from crossdec.training.cpu import RoundMatmuls, byte_dropout, rounded, seeded_masks
+from crossdec.training.cpu import TunedMatmuls, byte_dropout, rounded, seeded_masks
 from crossdec.training.distributed import HostGroup
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
@@ -114,11 +114,24 @@ def test_a_padded_matmul_equals_autocasts_own(shape, bias, frozen):
     gradient = torch.randn(*shape, 40)
     with torch.autocast("cpu"):
         expected = layer(x).neg_()
-        with RoundMatmuls(), FlopCounterMode(display=False) as counter:
+        with TunedMatmuls(), FlopCounterMode(display=False) as counter:
             padded = layer(x)
     assert counter.get_total_flops() == 2 * rounded(x.numel() // 24) * 24 * 40
     ours, theirs = ((y, torch.autograd.grad(y, inputs, gradient)) for y in (padded.neg_(), expected))
     assert_close(ours, theirs, rtol=0.02, atol=0.01)
+
+
+@pytest.mark.parametrize("changes", [{}, {"use_bias": False}, {"output_bias": True}])
+def test_onednn_gives_torchs_loss_and_gradients(monkeypatch, changes):
+    model, batch = small_model(**changes), random_batch(sources=[5, 9] * 7, targets=[20, 25] * 7)
+    parameters, loss = list(model.parameters()), model(**batch).loss
+    monkeypatch.setattr("crossdec.training.cpu.AMD", True)
+    with TunedMatmuls(), FlopCounterMode(display=False) as counter:  # which does not know oneDNN's operator
+        ours = model(**batch, loss_fn=Objective(0)).loss
+        gradients = torch.autograd.grad(ours, parameters)
+    ran = {operator for counts in counter.get_flop_counts().values() for operator in counts}
+    assert not ran & {torch.ops.aten.mm, torch.ops.aten.addmm}
+    assert_close((ours, gradients), (loss, torch.autograd.grad(loss, parameters)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
