@@ -39,7 +39,11 @@ class Corpus:
 
     def read(self, data: Path) -> tuple[Pairs, Pairs, Pairs]:
         """Return the training pairs, the validation pairs, and the pairs that are left over."""
-        train, valid = (harness.read_pairs(data / part, *self.languages) for part in (self.train, self.valid))
+        parts = [data / self.train]
+        if parts[0].is_dir():  # its corpora become one
+            parts = sorted({file.with_name(file.name.partition(".")[0]) for file in parts[0].glob("*.gz")})
+        train = [pair for part in parts for pair in harness.read_pairs(part, *self.languages)]
+        valid = harness.read_pairs(data / self.valid, *self.languages)
         kept = len(train) - self.more_valid
         return train[: self.pairs], harness.spread(valid + train[kept:], 1200), train[self.pairs : kept]
 
@@ -50,7 +54,9 @@ MEDICAL = Corpus("tico19/train", "tico19/valid", ("en", "fr"), 2358)
 GUARANI = Corpus("guarani-es-gn/train", "guarani-es-gn/valid", ("es", "gn"), 26_032)
 TATOEBA = Corpus("tatoeba-en-fr/train.tsv", "tatoeba-en-fr/valid.tsv", ("en", "fr"), 162_164)
 PARLIAMENT = Corpus("general-en-fr/europarl", "news-en-fr/valid", ("en", "fr"), 100_000)
+SOFTWARE = Corpus("software-en-fr", "gimp-en-fr/train", ("en", "fr"), 108_743)  # none of it is GIMP's
 CORPORA = {
+    "software": [SOFTWARE],
     "captions": [CAPTIONS],
     "interface": [INTERFACE],
     "medical": [MEDICAL],
@@ -101,6 +107,7 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "cut": {"base": "starter", "max_steps": 200, "decoder_layers": 1},
     "long-tuned": {"base": "starter", "max_steps": 1200},
     "long-cut": {"base": "starter", "max_steps": 1200, "decoder_layers": 1},
+    "long-cut-mended": {"base": "starter", "max_steps": 1200, "decoder_layers": 1, "extend_vocabulary": True, "teacher": "starter"},
     **{f"rate-{rate}": TUNED | {"learning_rate": rate} for rate in (0.0025, 0.0008, 0.00025)},
 }
 
