@@ -69,7 +69,7 @@ CORPORA = {
 COMMON = {"threads": 1, "shortlist": False, "tune_decoding": False}
 # Over 20 passes over captions or interface, so that the defaults for many epochs are in use.
 SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on,subwords=0.25"}
-LONG = SMALL | {"max_steps": 3000, "consistency_after": "off"}  # about 55 passes
+LONG = SMALL | {"max_steps": 3000}  # 80 to 110 passes
 SHORT = {"max_steps": 500, "batch_tokens": 1024}
 MIXED = {"preset": "fast", "vocab_size": 3000, "max_steps": 600, "batch_tokens": 1024}
 TUNED = {"base": "starter", "max_steps": 200, "retain": 0}
@@ -83,13 +83,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "all": SMALL,
     "seed-1": SMALL | {"seed": 1},
     "no-reverse": SMALL | {"reverse_first": 0},
-    "consistency": SMALL | {"consistency_after": 12},  # these runs end about where the default would begin
     "no-subwords": without("subwords"),
     "no-copying": without("names", "unknown", "numbers"),
     "no-form": without("typos", "stop", "typography", "title", "capitals"),
     "no-placeholders": without("placeholders"),
     "long": LONG,
-    "long-consistency": LONG | {"consistency_after": 24},
     "long-no-reverse": LONG | {"reverse_first": 0},
     "long-no-subwords": LONG | {"augment": "on,subwords=0"},
     "no-doubtful": without("names", "unknown", "numbers", "typos", "stop"),
@@ -107,7 +105,13 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "cut": {"base": "starter", "max_steps": 200, "decoder_layers": 1},
     "long-tuned": {"base": "starter", "max_steps": 1200},
     "long-cut": {"base": "starter", "max_steps": 1200, "decoder_layers": 1},
-    "long-cut-mended": {"base": "starter", "max_steps": 1200, "decoder_layers": 1, "extend_vocabulary": True, "teacher": "starter"},
+    "long-cut-mended": {
+        "base": "starter",
+        "max_steps": 1200,
+        "decoder_layers": 1,
+        "extend_vocabulary": True,
+        "teacher": "starter",
+    },
     **{f"rate-{rate}": TUNED | {"learning_rate": rate} for rate in (0.0025, 0.0008, 0.00025)},
 }
 

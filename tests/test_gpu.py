@@ -43,7 +43,7 @@ def test_the_gradient_is_that_of_the_cpu(fields, half, tolerance):
 
 @pytest.mark.parametrize(
     "options",
-    [PLAIN_SGD, PLAIN_SGD | {"consistency_after": 0, "reverse_first": 1, "dataloader_num_workers": 2}],
+    [PLAIN_SGD, PLAIN_SGD | {"reverse_first": 1, "dataloader_num_workers": 2}],
     ids=["plain", "every term"],
 )
 def test_training_ends_on_the_weights_of_the_cpu(options, tmp_path):
@@ -67,7 +67,7 @@ def test_a_step_does_not_wait_for_the_device(fields, tmp_path):
             torch.cuda.set_sync_debug_mode("error" if 2 <= state.global_step < 5 else "default")
 
     model = small_model(**VOCABULARY | fields | {"dropout": 0.1})
-    options = {"max_steps": 5, "bf16": True, "consistency_after": 0, "average_last": 0.9}
+    options = {"max_steps": 5, "bf16": True, "average_last": 0.9}
     try:
         assert our_trainer(tmp_path, model, [Forbid()], **ON_GPU | options).train().global_step == 5
     finally:

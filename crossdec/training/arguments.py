@@ -71,9 +71,6 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     reverse_first: float = option(
         0.0, "Share of the budget in which half the pairs go from target to source."
     )
-    consistency_after: float | None = option(
-        None, "Epochs after which each pair goes through twice, and the two passes learn to agree."
-    )
     average_last: float = option(AVERAGE_LAST, "End on the mean weights of this last share of the run.")
     retain: float = option(0.0, "Validate and end on weights with this share of the initial ones mixed in.")
     shard: bool = option(False, "Share the weights and the optimizer's state among processes, with FSDP2.")
@@ -137,7 +134,6 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
         for name in ("reverse_first", "average_last", "decay_share"):
             require(name, lambda share: 0 <= share <= 1, "from 0 to 1")
         require("retain", lambda share: 0 <= share < 1, "at least 0 and below 1")
-        require("consistency_after", lambda epochs: epochs >= 0, "at least 0")
         require("max_minutes", lambda minutes: 0 < minutes < math.inf, "a finite number above 0")
         require("batch_parts", lambda parts: parts >= 1, "at least 1")
         require("batch_tokens", lambda tokens: tokens >= self.batch_parts, "at least `batch_parts`")

@@ -73,24 +73,17 @@ def reversed_batch(inputs: Inputs, pad_token_id: int) -> Inputs:
     }
 
 
-def take_rows(inputs: Inputs, indices: list[int]) -> Inputs:
-    """Return these rows of a padded batch."""
-
-    def take(rows: Any) -> Any:
-        if torch.is_tensor(rows) and rows.ndim:
-            return rows[indices]
-        return [rows[index] for index in indices] if isinstance(rows, list) else rows
-
-    return {name: take(rows) for name, rows in inputs.items()}
-
-
 def filled_up(passes: list[Inputs], count: int) -> list[Inputs]:
     """Add passes that score nothing, since every process must make the same number."""
     if len(passes) == count:
         return passes
-    filler = take_rows(passes[0], [0])
+    filler = {name: rows[:1] if has_rows(rows) else rows for name, rows in passes[0].items()}
     filler["labels"] = torch.full_like(filler["labels"], IGNORED)
     return passes + [filler] * (count - len(passes))
+
+
+def has_rows(column: Any) -> bool:
+    return isinstance(column, list) or (torch.is_tensor(column) and column.ndim > 0)
 
 
 def with_decoder_inputs(inputs: Inputs, model: Any) -> Inputs:

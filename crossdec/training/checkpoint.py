@@ -53,7 +53,6 @@ RESUMED_ARGUMENTS = (
     "weight_decay",
     "label_smoothing_factor",
     "reverse_first",
-    "consistency_after",
     "average_last",
     "retain",
 )

@@ -12,6 +12,7 @@ from crossdec.errors import InputError
 Stored = dict[str, Any]  # parsed JSON
 
 SETTINGS_VERSION = 3
+REMOVED_FROM_PLAN = {"consistency_after"}  # a run goes on without these
 
 
 def migrate_checkpoint(state: Stored) -> Stored:
@@ -40,7 +41,7 @@ def migrate_plan(settings: Stored, plan_with: Callable[..., Stored]) -> Stored:
 
     `plan_with` returns the plan that the run would get today, with the options that it is given changed.
     """
-    plan = settings["plan"]
+    plan = {name: value for name, value in settings["plan"].items() if name not in REMOVED_FROM_PLAN}
     if plan.get("augment") is not None:
         return plan
     # Format 1 drew from all pairs by the given weights, and its only augmentation was placeholders.

@@ -1,4 +1,4 @@
-"""The training objective: label-smoothed cross-entropy, distillation and consistency, in chunks of tokens.
+"""The training objective: label-smoothed cross-entropy and distillation, in chunks of tokens.
 
 The gradient of a cross-entropy with respect to the logits is the model's probabilities minus the target
 distribution. It is worked out in the logits' own memory, so a whole batch's logits never exist at once.
@@ -16,7 +16,6 @@ from crossdec.training.cpu import compiles_kernels, linear, rounded, weight_grad
 
 # Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
-CONSISTENCY_WEIGHT = 1.5
 # The config's fields that make training random without a Dropout module.
 RANDOM_FIELDS = ("attention_dropout", "encoder_layerdrop", "decoder_layerdrop")
 
@@ -65,15 +64,13 @@ class Distillation:
 class Objective:
     """A `loss_fn` for the models' `forward`, for the one micro-batch in `inputs`.
 
-    With `twice`, the micro-batch's second half repeats its first, and these two passes, whose dropout masks
-    differ, are drawn towards each other (R-Drop, Liang et al., 2021). That and distillation show in the
-    gradient, and not in the reported loss. With `whole`, all logits are computed and left in `logits`.
+    Distillation shows in the gradient, and not in the reported loss. With `whole`, all logits are computed
+    and left in `logits`.
     """
 
     smoothing: float
     distillation: Distillation | None = None
     inputs: Any = None
-    twice: bool = False
     whole: bool = False
     logits: Tensor | None = None
 
@@ -81,12 +78,11 @@ class Objective:
         """Return the summed loss of the decoder's output `x`."""
         # Selecting the scored tokens would make the host wait for a GPU, so there the padding is masked.
         scored = labels != IGNORED if labels.is_cpu else None
-        passes = 2 if self.twice else 1
 
-        def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (passes, tokens, size)
-            each = (each.flatten(0, 1) if scored is None else each[scored]).unflatten(0, (passes, -1))
+        def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (tokens, size)
+            each = each.flatten(0, 1) if scored is None else each[scored]
             if compiles_kernels(x):
-                each = F.pad(each, (0, 0, 0, rounded(each.shape[1]) - each.shape[1]), value=fill)
+                each = F.pad(each, (0, 0, 0, rounded(len(each)) - len(each)), value=fill)
             return each
 
         labels = tokens(labels[..., None], IGNORED)
@@ -104,8 +100,8 @@ class Objective:
 
     def score(
         self,
-        logits: Tensor,  # (passes, tokens, vocab_size)
-        labels: Tensor,  # (passes, tokens, 1)
+        logits: Tensor,  # (tokens, vocab_size)
+        labels: Tensor,  # (tokens, 1)
         teacher_states: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """Return the summed loss, and its gradient, which overwrites the logits and is not 0 at padding."""
@@ -118,10 +114,6 @@ class Objective:
         gradient.scatter_(-1, labels, gradient.gather(-1, labels) - share * (1 - self.smoothing))
         if self.distillation and teacher_states is not None:
             self.distillation.subtract_target(gradient, teacher_states)
-        if self.twice:  # they have the same targets, so their gradients differ as their probabilities do
-            gap = gradient[0] - gradient[1]
-            gradient[0].add_(gap, alpha=CONSISTENCY_WEIGHT)
-            gradient[1].sub_(gap, alpha=CONSISTENCY_WEIGHT)
         return (loss * scored).sum(), gradient
 
 
@@ -131,10 +123,10 @@ class ChunkedLoss(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any,
-        x: Tensor,  # (passes, tokens, d_model)
+        x: Tensor,  # (tokens, d_model)
         weight: Tensor,  # (vocab_size, d_model)
         bias: Tensor | None,
-        labels: Tensor,  # (passes, tokens, 1)
+        labels: Tensor,  # (tokens, 1)
         teacher_states: Tensor | None,
         objective: Objective,
     ) -> Tensor:
@@ -149,20 +141,19 @@ class ChunkedLoss(torch.autograd.Function):
             # The matmuls run in half precision, and the sums in full.
             x, weight = (each.to(torch.get_autocast_dtype(device)) for each in (x, weight))
 
-        passes, tokens, _ = x.shape
-        size = (CPU_CHUNK if x.is_cpu else GPU_CHUNK) // passes
-        for start in range(0, tokens, size):
+        size = CPU_CHUNK if x.is_cpu else GPU_CHUNK
+        for start in range(0, len(x), size):
             chunk = slice(start, start + size)
-            rows = x[:, chunk].contiguous()
-            states = None if teacher_states is None else teacher_states[:, chunk]
-            loss, gradient = objective.score(linear(rows, weight, bias).float(), labels[:, chunk], states)
+            rows = x[chunk]
+            states = None if teacher_states is None else teacher_states[chunk]
+            loss, gradient = objective.score(linear(rows, weight, bias).float(), labels[chunk], states)
             total += loss
             if grad_bias is not None:
-                grad_bias += (gradient * scored[:, chunk]).sum(dim=(0, 1))
+                grad_bias += (gradient * scored[chunk]).sum(dim=0)
             gradient = gradient.to(x.dtype)
-            grad_x[:, chunk] = linear(gradient, weight.T)
+            grad_x[chunk] = linear(gradient, weight.T)
             if grad_weight is not None:
-                grad_weight += weight_gradient(gradient.flatten(0, 1), rows.flatten(0, 1))
+                grad_weight += weight_gradient(gradient, rows)
         ctx.gradients = (grad_x.mul_(scored), grad_weight, grad_bias)
         return total
 

@@ -82,7 +82,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
         self._threads: Executor | None = None  # for parallel passes on a CPU
         self._sharded: ShardedCopy | None = None
         self._resumed: dict[str, Any] | None = None  # the checkpoint.json that this run started from
-        self._twice = False  # whether this update's passes hold each pair twice
         self._unchecked_loss: Tensor | float = 0.0
         self.callback_handler.callbacks.insert(1, self.budget)  # after the default flow, before the user's
         if self.pop_callback(ProgressCallback):
@@ -102,8 +101,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
             raise InputError("An optimizer cannot be made before sharding; pass `optimizer_cls_and_kwargs`.")
         if self.args.reverse_first and self.model.config.language_token_ids:
             raise InputError("`reverse_first` cannot swap sides that have language tags; leave it out.")
-        if self.compute_loss_func and self.args.consistency_after is not None:
-            raise InputError("`consistency_after` adds to the loss that `compute_loss_func` replaces.")
         if self.args.retain and self.model_init:
             raise InputError("`retain` needs the initial weights; pass `model`, and not `model_init`.")
 
@@ -248,7 +245,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
     ) -> tuple[list[batching.StepInputs], float]:
         """Return one update's batches, and how many labels they hold on average in a process."""
         args = self.args
-        self._twice = args.consistency_after is not None and (self.state.epoch or 0) >= args.consistency_after
         batches = [self._passes(*each) for each in enumerate(islice(epoch_iterator, num_batches))]
         own = sum(each.labels for batch in batches for each in batch.passes)
         total = int(self._processes.reduce([own], "SUM")[0])
@@ -264,8 +260,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
         counts, passes = self._processes.reduce([len(part) for part in batch], "MAX"), []
         for index, (part, count) in enumerate(zip(batch, counts, strict=True)):
             for number, inputs in enumerate(batching.filled_up(part, int(count))):
-                if self._twice:
-                    inputs = batching.take_rows(inputs, 2 * list(range(len(inputs["labels"]))))
                 if self._has_own_loss():
                     inputs = batching.with_decoder_inputs(inputs, self.model)
                 labels = int((inputs["labels"] != IGNORED).sum())
@@ -339,7 +333,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         if self.compute_loss_func is not None or not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         smoothing = self.args.label_smoothing_factor
-        objective = Objective(smoothing, self.distillation, inputs, twice=self._twice, whole=return_outputs)
+        objective = Objective(smoothing, self.distillation, inputs, whole=return_outputs)
         inputs = {**inputs, "loss_fn": objective}
         loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
         return (loss, type(outputs)(**{**outputs, "logits": objective.logits})) if return_outputs else loss

@@ -61,7 +61,7 @@ def test_the_count_sees_each_kind_of_wait():
 @pytest.mark.parametrize(
     ("fields", "options"),
     [
-        (T5, {"consistency_after": 0, "reverse_first": 1, "average_last": 0.9, "teacher": True}),
+        (T5, {"reverse_first": 1, "average_last": 0.9, "teacher": True}),
         (MODERN, {"gradient_accumulation_steps": 2}),
     ],
     ids=["T5 with every term", "accumulated"],

@@ -35,37 +35,12 @@ def test_the_chunked_loss_equals_torchs(smoothing, changes):
     assert_close(torch.autograd.grad(output.loss, parameters), torch.autograd.grad(expected, parameters))
 
 
-@pytest.mark.parametrize("plain", [True, False])
-def test_two_passes_draw_each_other_closer(plain):
-    torch.manual_seed(0)
-    head = (nn.Linear if plain else type("Adapted", (nn.Linear,), {}))(8, 11)
-    x, labels = torch.randn(2 * 9, 40, 8, requires_grad=True), torch.randint(11, (9, 40))
-    labels[:, 30:], labels[0, 5:] = -100, -100
-    loss = Objective(0.1, twice=True)(x, head, torch.cat([labels, labels]))
-
-    first, second = (head(half)[labels != -100].log_softmax(-1) for half in x.chunk(2))
-    smoothed = sum(
-        nn.functional.cross_entropy(each, labels[labels != -100], label_smoothing=0.1, reduction="sum")
-        for each in (first, second)
-    )
-    divergence = sum(
-        nn.functional.kl_div(mine, other.detach(), log_target=True, reduction="sum")
-        for mine, other in ((first, second), (second, first))
-    )
-    inputs = [x, *head.parameters()]
-    assert_close(loss, smoothed)
-    expected = torch.autograd.grad(smoothed + 1.5 * divergence, inputs)
-    assert_close(torch.autograd.grad(loss, inputs), expected, atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize("whole", [False, True])
-@pytest.mark.parametrize("twice", [False, True])
-def test_distillation_mixes_the_teachers_distribution_into_the_target(twice, whole):
+def test_distillation_mixes_the_teachers_distribution_into_the_target(whole):
     noisy = {"dropout": 0.3, "attention_dropout": 0.3, "decoder_layerdrop": 0.5}
     model, teacher = small_model(output_bias=True), small_model(seed=1, d_model=16, **noisy)
     batch = random_batch(sources=[5] * 14, targets=[20, 25] * 7)
-    batch = {name: torch.cat([rows] * (1 + twice)) for name, rows in batch.items()}
-    objective = Objective(0.1, Distillation(copy.deepcopy(teacher), 0.3), batch, twice=twice, whole=whole)
+    objective = Objective(0.1, Distillation(copy.deepcopy(teacher), 0.3), batch, whole=whole)
     loss = model(**batch, loss_fn=objective).loss
 
     scored = batch["labels"] != -100

@@ -358,7 +358,6 @@ def test_the_private_names_of_trainer_that_are_used_have_not_changed():
         {"max_minutes": float("nan")},
         {"retain": 1},
         {"decay_share": 2},
-        {"consistency_after": -1},
         {"batch_parts": 0},
         {"batch_tokens": 0},
         {"decay_share": 0, "lr_scheduler_type": "linear"},
@@ -376,7 +375,6 @@ def test_a_value_that_cannot_work_is_refused_by_name(options, tmp_path):
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"given": {"compute_loss_func": summed}, "consistency_after": 1}, "`consistency_after`"),
         ({"dataset": EVEN.add_column("weight", [-1.0] * len(EVEN))}, "weight column"),
         ({"dataset": EVEN.add_column("weight", [float("nan")] * len(EVEN))}, "weight column"),
         ({"dataset": EVEN.add_column("weight", [2] * len(EVEN)), "per_device_train_batch_size": 2}, "weight"),

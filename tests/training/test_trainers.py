@@ -155,7 +155,7 @@ def test_threads_change_no_weight_and_leave_torchs_setting(tmp_path):
         {},
         {"gradient_accumulation_steps": 2},
         {"muon": False, "lr_scheduler_type": "cosine"},
-        {"reverse_first": 0.5, "consistency_after": 1, "average_last": 0.7},
+        {"reverse_first": 0.5, "average_last": 0.7},
     ],
 )
 @pytest.mark.heavy
@@ -214,25 +214,6 @@ def test_the_first_share_of_a_run_also_goes_from_target_to_source(options, passe
     trainer.train()
     assert len(seen) == passes
     assert [step for step, forwards in seen if not forwards] == reversed_steps
-
-
-def test_without_dropout_a_second_pass_changes_only_the_count_of_tokens(tmp_path):
-    def train(**options):
-        model = small_model(**VOCABULARY)
-        trainer = our_trainer(
-            tmp_path,
-            model,
-            num_train_epochs=2,
-            batch_tokens=400,
-            batch_parts=1,
-            muon=False,
-            **PLAIN_SGD | options,
-        )
-        return trainer.train().metrics["target_tokens"], model.state_dict()
-
-    (once, expected), (twice, weights) = train(), train(consistency_after=1)
-    assert twice == 1.5 * once
-    assert_close(weights, expected)
 
 
 @pytest.fixture

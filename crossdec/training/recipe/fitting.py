@@ -108,7 +108,6 @@ def training_arguments(
         weight_decay=plan.weight_decay,
         label_smoothing_factor=options.label_smoothing,
         reverse_first=plan.reverse_first,
-        consistency_after=plan.consistency_after,
         keep_before_decay=True,
         average_last=options.average_last,
         retain=plan.retain,

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.errors import InputError
@@ -260,11 +260,6 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         SHARE,
         "for this share of the budget, also learn from target to source",
         excludes=dict.fromkeys(["pairs", "base", "tokenizer"], "a language tag cannot change sides"),
-    )
-    consistency_after: float | Literal["off"] | None = step_option(
-        None,
-        OrOff(Number(above=0, high=MOST_STEPS), off="off"),
-        "from this epoch on, pass each pair twice and teach the passes to agree, or `off` (default: 24)",
     )
 
     def __post_init__(self) -> None:

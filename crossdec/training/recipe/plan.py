@@ -82,7 +82,6 @@ AUGMENTED_TOKENS, ALWAYS_AUGMENTED = (1e6, 10e6), ("typography", "placeholders")
 
 # In epochs.
 MANY_EPOCHS = 10  # from here on, a run lacks text more than it lacks time
-CONSISTENCY_AFTER = 24.0  # until then a new pair teaches more than a second pass
 MEMORY = 5  # weight decay fades an update within about this long
 SHORTEST_MEMORY = 500  # but in no fewer steps than this
 SUBWORD_DROPOUT = 0.25  # the share of the batches, over many epochs
@@ -130,7 +129,6 @@ class Plan:
     epochs: float  # expected
     augment: dict[str, float]  # the share of the batches for each kind
     reverse_first: float = 0.0
-    consistency_after: float | None = None
     stages: list[Stage] = field(default_factory=list)
     add_characters: bool = False
     adapting: bool = False  # whether a model that has the directions learns a new domain
@@ -157,8 +155,6 @@ class Plan:
         ]
         if self.reverse_first:
             parts.append(f"both directions for the first {self.reverse_first:.0%}")
-        if self.consistency_after:
-            parts.append(f"two passes from epoch {self.consistency_after:g}")
         if self.retain:
             parts.append(f"retaining {self.retain:.0%} of the original weights")
         if self.only_decoder:
@@ -268,10 +264,9 @@ class Planner:
         own_pair = not (options.tokenizer or options.pairs or options.task == "text2text")
         reverse_first = given(options.reverse_first, 0.5 if own_pair and many_epochs else 0.0)
         # The more often the model will see each pair, the more it must be kept from learning them by heart.
-        repeats = min(epochs, (epochs + CONSISTENCY_AFTER) / 2) / (2 if reverse_first else 1)
+        repeats = epochs / (2 if reverse_first else 1)
         dropout = min(max(0.05 * math.log2(repeats / 1.5), 0.0), 0.1 if options.base else 0.3)
         dropout = given(options.dropout, round(dropout, 2))
-        consistency = options.consistency_after or (CONSISTENCY_AFTER if dropout else "off")
 
         muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
         if options.lora:
@@ -293,7 +288,6 @@ class Planner:
             batch_tokens=batch_tokens,
             batch_parts=min(parts, batch_tokens),
             reverse_first=reverse_first,
-            consistency_after=None if consistency == "off" else consistency,
             epochs=epochs,
             augment=self.augmentation(epochs) | dict(options.augment or {}),
             tokenizer_sample=sorted([*TOKENIZER_SAMPLES, SAMPLE_PER_TOKEN * vocab_size])[1],

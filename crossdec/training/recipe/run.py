@@ -185,7 +185,6 @@ class Run:
             ("temperature", len(train) == 1, "there is only one corpus and one direction"),
             ("temperature", one_direction and options.weights, "the weights are given"),
             ("final_share", same_pairs, "both stages draw the same pairs"),
-            ("consistency_after", plan.consistency_after and not plan.dropout, "there is no dropout"),
             *((name, options.max_steps == 0, "there are no steps") for name in options.keywords(STEPS)),
         ]
         reasons = {name: reason for name, idle, reason in rules if idle and options.is_given(name)}

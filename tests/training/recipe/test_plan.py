@@ -46,7 +46,7 @@ def test_the_flags_and_the_keywords_are_the_same_options():
     "value", ["nan", "inf", "-1", "1e400", "9" * 30, "many", "", True, math.nan, 10**400]
 )
 def test_every_number_has_its_limits(value):
-    assert {"minutes", "seed", "weights", "d_model", "consistency_after"} <= set(NUMERIC)
+    assert {"minutes", "seed", "weights", "d_model"} <= set(NUMERIC)
     for name in NUMERIC:
         with pytest.raises(CrossDecError, match=f"`{name}`"):
             parse(**{name: value})

@@ -234,7 +234,7 @@ def test_overwriting_leaves_the_user_s_own_files(tmp_path):
 
 
 def test_options_that_can_do_nothing_are_named(tmp_path, caplog):
-    idle = {"weights": [2], "patience": 30, "consistency_after": 3, "temperature": 5}
+    idle = {"weights": [2], "patience": 30, "temperature": 5}
     crossdec.train(CORPUS, output=tmp_path, max_steps=900, dropout=0, dry_run=True, **idle, **TINY)
     assert {message.split("`")[1] for message in caplog.messages if "has no effect" in message} == set(idle)
 
