@@ -30,9 +30,6 @@ IdPair = tuple[Ids, Ids]
 DEFAULT_SHARES = {
     "names": 0.1,
     "unknown": 0.04,
-    "numbers": 0.15,
-    "typos": 0.04,
-    "stop": 0.06,
     "typography": 0.1,
     "title": 0.04,
     "capitals": 0.015,
@@ -44,7 +41,6 @@ SPLIT_SHARE = 0.1  # of the source's tokens, in a batch that gets subword dropou
 LETTER = rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]"
 WORD = regex.compile(rf"{LETTER}+", regex.V1)
 WORD_START = regex.compile(r"(?<![\w'’%\\/.<{&])\p{Ll}\w*")  # not the s of "it's", "%s" or ".so"
-NUMBER = regex.compile(rf"(?<!{LETTER}|[\d%{{])[0-9]++(?!{LETTER})", regex.V1)  # not "21st" or "%1"
 FULL_STOP = regex.compile(r"(?<=[^.\s])\s*[.。।॥۔։።။។]$")
 ENDING = regex.compile(r"\s*[\p{Sentence_Terminal}\p{Pe}\p{Pf}\"]*$")
 CODE = regex.compile(r"[%{<\\&@]\w|://")  # its case matters
@@ -205,17 +201,17 @@ class Context:
 def names(source: str, target: str, context: Context) -> Pair:
     """Replace the capitalised words that both sides share with invented names."""
     new = {}
-    for word in shared(WORD, source, target):
+    for word in shared(source, target):
         if len(word) > 2 and word[0].isupper():
             name = context.invent(word)
             new[word] = name[: len(word)].upper() if word.isupper() else name.capitalize()
-    return replace(WORD, new, source, target)
+    return replace(new, source, target)
 
 
 def unknown(source: str, target: str, context: Context) -> Pair:
     """Put the same unknown word on both sides, in place of one that they share or else at their ends."""
     random = context.random
-    words = [word for word in shared(WORD, source, target) if len(word) > 4 and not word[0].isupper()]
+    words = [word for word in shared(source, target) if len(word) > 4 and not word[0].isupper()]
     old = random.choice(words or context.words or ["word"])
     word = context.invent(old)
     if (form := random.random()) < 0.15:
@@ -225,52 +221,10 @@ def unknown(source: str, target: str, context: Context) -> Pair:
         first, last = random.choice(FOREIGN)
         word = "".join(chr(random.randint(first, last)) for _ in range(random.randint(1, 3)))
     if words:
-        return replace(WORD, {old: word}, source, target)
+        return replace({old: word}, source, target)
     if random.random() < 0.3:
         source, target = (ENDING.sub(rf" ({word})\g<0>", text, count=1) for text in (source, target))
     return source, target
-
-
-def numbers(source: str, target: str, context: Context) -> Pair:
-    """Change the numbers that both sides share. A last digit stays, since plural forms depend on it."""
-    new = {}
-    for number in shared(NUMBER, source, target):
-        if number == "1" or number.startswith("0"):
-            continue
-        ending = number[-2:] if number[-2:-1] == "1" else number[-1]  # so do eleven to nineteen
-        length = max(len(number) - len(ending), context.random.randint(0, 1))
-        digits = context.random.choices("0123456789", k=length)
-        if digits:
-            digits[0], digits[-1] = context.random.choices("23456789", k=2)
-        if len(digits) > 1 and context.random.random() < 0.5:  # a year still looks like one
-            digits[0] = number[0]
-        new[number] = "".join(digits) + ending
-    return replace(NUMBER, new, source, target)
-
-
-def typos(source: str, target: str, context: Context) -> Pair:
-    """Mistype a word or two of the source. Words that the target shares are to be copied, not corrected."""
-    random, copied = context.random, set(WORD.findall(target))
-    words = [match for match in WORD.finditer(source) if len(match[0]) > 3 and match[0] not in copied]
-    for match in sorted(random.sample(words, min(len(words), 1 + len(words) // 8)), key=lambda m: -m.start()):
-        word, at = match[0], random.randrange(1, len(match[0]) - 1)
-        mistakes = [
-            word[:at] + word[at + 1 :],
-            word[:at] + word[at] + word[at:],
-            word[:at] + word[at + 1] + word[at] + word[at + 2 :],
-            word[:at] + random.choice(random.choice(words)[0].lower()) + word[at + 1 :],
-        ]
-        if (bare := without_accents(word)) != word:
-            mistakes += [bare, bare]
-        source = source[: match.start()] + random.choice(mistakes) + source[match.end() :]
-    return source, target
-
-
-def stop(source: str, target: str, context: Context) -> Pair:
-    """Take the final full stop off both sides."""
-    if not FULL_STOP.search(source) or target.endswith(("!", "?", "！", "？", "..")):
-        return source, target
-    return FULL_STOP.sub("", source), FULL_STOP.sub("", target)
 
 
 def typography(source: str, target: str, context: Context) -> Pair:
@@ -296,7 +250,10 @@ def title(source: str, target: str, context: Context) -> Pair:
         return upper(word[0][0], source) + word[0][1:]
 
     source = WORD_START.sub(capitalised, source)
-    return stop(source, target, context) if context.random.random() < 0.5 else (source, target)
+    is_statement = FULL_STOP.search(source) and not target.endswith(("!", "?", "！", "？", ".."))
+    if context.random.random() < 0.5 and is_statement:
+        return FULL_STOP.sub("", source), FULL_STOP.sub("", target)
+    return source, target
 
 
 def capitals(source: str, target: str, context: Context) -> Pair:
@@ -308,21 +265,18 @@ def capitals(source: str, target: str, context: Context) -> Pair:
 
 Rewrite = Callable[[str, str, Context], Pair]
 # In the order in which they are applied.
-REWRITES: dict[str, Rewrite] = {
-    rewrite.__name__: rewrite
-    for rewrite in (names, unknown, numbers, typos, stop, typography, title, capitals)
-}
+REWRITES: dict[str, Rewrite] = {each.__name__: each for each in (names, unknown, typography, title, capitals)}
 
 
-def shared(pattern: regex.Pattern[str], source: str, target: str) -> list[str]:
-    """Return the matches that both sides hold equally often."""
-    ours, theirs = Counter(pattern.findall(source)), Counter(pattern.findall(target))
-    return [match for match, count in ours.items() if theirs[match] == count]
+def shared(source: str, target: str) -> list[str]:
+    """Return the words that both sides hold equally often."""
+    ours, theirs = Counter(WORD.findall(source)), Counter(WORD.findall(target))
+    return [word for word, count in ours.items() if theirs[word] == count]
 
 
-def replace(pattern: regex.Pattern[str], new: dict[str, str], source: str, target: str) -> Pair:
+def replace(new: dict[str, str], source: str, target: str) -> Pair:
     if new:
-        source, target = (pattern.sub(lambda old: new.get(old[0], old[0]), text) for text in (source, target))
+        source, target = (WORD.sub(lambda old: new.get(old[0], old[0]), text) for text in (source, target))
     return source, target
 
 
@@ -331,9 +285,5 @@ def upper(text: str, sentence: str) -> str:
     return (text.replace("i", "İ") if "ı" in sentence else text).upper()
 
 
-def without_accents(word: str) -> str:
-    return unicodedata.normalize("NFC", regex.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFD", word)))
-
-
 def is_vowel(letter: str) -> bool:
-    return without_accents(letter.lower()) in VOWELS
+    return unicodedata.normalize("NFD", letter.lower())[0] in VOWELS

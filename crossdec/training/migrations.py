@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.errors import InputError
 
 Stored = dict[str, Any]  # parsed JSON
@@ -33,7 +34,13 @@ def migrate_recipe(settings: Stored, defaults: Stored, folder: Path) -> Stored:
         raise InputError(f"{folder} holds a run of a newer version; upgrade crossdec.")
     if version == 1 and recipe["--from"] == "starter":  # there was only one starter
         recipe["--from"] = "starter-tatoeba"
+    if recipe.get("--augment"):
+        recipe["--augment"] = known_kinds(recipe["--augment"])
     return recipe
+
+
+def known_kinds(shares: Stored) -> Stored:
+    return {kind: share for kind, share in shares.items() if kind in DEFAULT_SHARES}
 
 
 def migrate_plan(settings: Stored, plan_with: Callable[..., Stored]) -> Stored:
@@ -43,7 +50,7 @@ def migrate_plan(settings: Stored, plan_with: Callable[..., Stored]) -> Stored:
     """
     plan = {name: value for name, value in settings["plan"].items() if name not in REMOVED_FROM_PLAN}
     if plan.get("augment") is not None:
-        return plan
+        return plan | {"augment": known_kinds(plan["augment"])}
     # Format 1 drew from all pairs by the given weights, and its only augmentation was placeholders.
     weights = settings["recipe"]["--weights"] or [1.0] * len(settings["corpora"])
     today = plan_with(weights=weights, select=False)

@@ -35,10 +35,6 @@ def rewritten(kind, pair, seed=0, others=PAIRS):
 @pytest.mark.parametrize(
     ("kind", "pair", "expected"),
     [
-        ("stop", ("I am good.", "Je vais bien."), ("I am good", "Je vais bien")),
-        ("stop", ("I am good.", "我很好。"), ("I am good", "我很好")),
-        ("stop", ("Wait...", "Attends..."), None),
-        ("stop", ("Go.", "Va !"), None),
         ("capitals", ("It is summer.", "C'est l'été."), ("IT IS SUMMER.", "C'EST L'ÉTÉ.")),
         ("capitals", ("A warm time", "Ilık bir zaman"), ("A WARM TIME", "ILIK BİR ZAMAN")),
         ("capitals", ("Open %s now", "Ouvrir %s"), None),
@@ -50,10 +46,7 @@ def rewritten(kind, pair, seed=0, others=PAIRS):
         ("title", ("東京です", "It is Tokyo"), None),
         ("typography", ('"It\'s late..."', '"Tard"'), ("“It’s late…”", '"Tard"')),
         ("typography", ("“It’s late—go”", "“Tard”"), ('"It\'s late - go"', "“Tard”")),
-        ("numbers", ("The 21st, %2 and 1 cat at 07", "Le 21e, %2 et 1 chat à 07"), None),
-        ("numbers", ("It is 5 pm", "Il est 17 h"), None),
         ("names", ("London is big", "Londres est grande"), None),
-        ("typos", ("Martin Paris", "Martin Paris"), None),
     ],
 )
 def test_each_kind_by_example(kind, pair, expected):
@@ -65,15 +58,15 @@ def test_a_corpus_in_lower_case_stays_so():
     assert rewritten("title", pair, others=[]) == rewritten("capitals", pair, others=[]) == pair
 
 
-@given(st.sampled_from(["names", "numbers", "unknown", "capitals"]), TEXT, SEED)
+@given(st.sampled_from(["names", "unknown", "capitals"]), TEXT, SEED)
 def test_both_sides_get_the_same_change(kind, text, seed):
     source, target = rewritten(kind, (text, text), seed)
     assert source == target
 
 
-@given(st.sampled_from(["typos", "typography"]), TEXT, TEXT, SEED)
-def test_a_faulty_source_keeps_its_clean_target(kind, source, target, seed):
-    assert rewritten(kind, (source, target), seed)[1] == target
+@given(TEXT, TEXT, SEED)
+def test_a_faulty_source_keeps_its_clean_target(source, target, seed):
+    assert rewritten("typography", (source, target), seed)[1] == target
 
 
 @given(st.sampled_from(list(REWRITES)), SENTENCE, SENTENCE, SEED)
@@ -83,10 +76,23 @@ def test_a_target_neither_gains_nor_loses_a_variable(kind, source, target, seed)
 
 
 @given(SEED)
-def test_new_names_and_numbers_take_the_places_of_the_old(seed):
-    source, target = rewritten("numbers", rewritten("names", PAIRS[0], seed), seed)
-    name, count, year = regex.fullmatch(r"([AEIOUY]\w+) bought (\d+5) tickets in (\d\d14)\.", source).groups()
-    assert target == f"{name} a acheté {count} billets en {year}."
+def test_a_new_name_takes_the_place_of_the_old(seed):
+    source, target = rewritten("names", PAIRS[0], seed)
+    name = regex.fullmatch(r"([AEIOUY]\w+) bought 25 tickets in 2014\.", source)[1]
+    assert target == f"{name} a acheté 25 billets en 2014."
+
+
+@pytest.mark.parametrize(
+    ("pair", "targets"),
+    [
+        (("I am good.", "Je vais bien."), {"Je vais bien.", "Je vais bien"}),
+        (("I am good.", "我很好。"), {"我很好。", "我很好"}),
+        (("Wait...", "Attends..."), {"Attends..."}),
+        (("Go.", "Va !"), {"Va !"}),
+    ],
+)
+def test_a_title_may_lose_its_full_stop_and_no_other_ending(pair, targets):
+    assert {rewritten("title", pair, seed)[1] for seed in range(20)} == targets
 
 
 @pytest.fixture(scope="module")

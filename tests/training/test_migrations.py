@@ -10,10 +10,12 @@ import pytest
 import crossdec
 from crossdec.data.augmentation import DEFAULT_SHARES
 from crossdec.errors import InputError
-from crossdec.training.migrations import SETTINGS_VERSION, migrate_checkpoint, migrate_recipe
+from crossdec.training.migrations import SETTINGS_VERSION, migrate_checkpoint, migrate_plan, migrate_recipe
 from crossdec.training.recipe import run
 from crossdec.training.recipe.corpora import prepare_corpora
 from crossdec.training.recipe.fitting import Monitor
+from crossdec.training.recipe.options import augmentation_shares
+from crossdec.training.recipe.plan import Plan
 
 STORED = Path(__file__).parents[1] / "stored"
 SHAPE = {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "ffn_dim": 16, "heads": 2}
@@ -35,6 +37,14 @@ def test_only_a_checkpoint_of_an_earlier_release_may_resume_on_other_rows(marks,
     state = migrate_checkpoint({"format_version": 2, "settings": {"seed": 0, "train_rows": 9}, **marks})
     assert state["settings"] == ({"seed": 0, "train_rows": 9} if counts_rows else {"seed": 0})
     assert "round_rows" not in state
+
+
+def test_a_run_goes_on_without_what_was_removed():
+    settings = json.loads((STORED / "version-2" / "settings.json").read_text())
+    settings["recipe"]["--augment"] = dict.fromkeys(settings["plan"]["augment"], 0.0)  # as `off` was stored
+    assert "typos" in settings["recipe"]["--augment"]
+    assert migrate_recipe(settings, {}, Path("run"))["--augment"] == augmentation_shares("off")
+    assert Plan.from_dict(migrate_plan(settings, dict)).augment.keys() == DEFAULT_SHARES.keys()
 
 
 def test_a_run_of_a_newer_version_is_refused():

@@ -32,8 +32,8 @@ def trained_pairs(folder, shares, **options):
     return zip(*seen, strict=True)
 
 
-def test_typos_stay_in_what_the_model_reads_when_a_pair_is_reversed(tmp_path):
-    sources, targets = trained_pairs(tmp_path, {"typos": 1}, max_steps=4, reverse_first=1)
+def test_noise_stays_in_what_the_model_reads_when_a_pair_is_reversed(tmp_path):
+    sources, targets = trained_pairs(tmp_path, {"typography": 1}, max_steps=4, reverse_first=1)
     assert set(sources) - {*SOURCES, *TARGETS}
     assert set(targets) & set(SOURCES)
     assert set(targets) <= {*SOURCES, *TARGETS}

@@ -295,7 +295,7 @@ class Planner:
 
     def augmentation(self, epochs: float) -> dict[str, float]:
         """Returns the default share of the batches for each kind of augmentation."""
-        if not self.translating:  # the case of a text, or a typing error in it, may be the thing to learn
+        if not self.translating:  # the case of a text, or its typography, may be the thing to learn
             return dict.fromkeys(DEFAULT_SHARES, 0.0)
         if self.options.base:
             return DEFAULT_SHARES

@@ -59,9 +59,9 @@ def test_a_misspelt_keyword_is_refused():
 
 def test_each_kind_of_augmentation_has_its_own_switch():
     default = plan(1_000_000).augment
-    assert plan(1_000_000, augment="title=off,typos=0.5").augment == default | {"title": 0, "typos": 0.5}
-    only = plan(1_000_000, augment="off,stop=0.2").augment
-    assert {kind: share for kind, share in only.items() if share} == {"stop": 0.2}
+    assert plan(1_000_000, augment="title=off,names=0.5").augment == default | {"title": 0, "names": 0.5}
+    only = plan(1_000_000, augment="off,title=0.2").augment
+    assert {kind: share for kind, share in only.items() if share} == {"title": 0.2}
     assert not any(plan(1_000_000, augment=False).augment.values())
     assert not any(plan(1_000_000, task="text2text").augment.values())
     with pytest.raises(CrossDecError, match="the kinds are names"):

@@ -274,8 +274,8 @@ def test_a_t5_is_tuned_with_its_prefix_and_gains_the_characters_that_it_lacks(tm
     tokenizer.save_pretrained(tmp_path / "t5")
     assert tokenizer.unk_token_id in tokenizer("Ÿ")["input_ids"]
 
-    corpus = write_pairs(tmp_path / "pairs.tsv", [("the cat.", "le chat Ÿ.")])
-    settings = {"from_": tmp_path / "t5", "augment": "off,stop=1", **LANGUAGES}
+    corpus = write_pairs(tmp_path / "pairs.tsv", [("the cat", "le chat Ÿ")])
+    settings = {"from_": tmp_path / "t5", "augment": "off", **LANGUAGES}
     folder = crossdec.train(corpus, output=tmp_path / "tuned", max_steps=1, **settings)
     assert batches[0][1:] == ([prefix + "the cat"], ["le chat Ÿ"])
     tuned = crossdec.CrossDecConfig.from_pretrained(folder)
