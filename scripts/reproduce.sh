@@ -101,14 +101,6 @@ for row in "$@"; do
       sample_general
       crossdec convert google-t5/t5-small "$out/$row" "${en_fr[@]}" --shortlist "$out/general"
       ;;
-    cut-t5)
-      sample_general
-      every 30 "$out/news-valid" "$data/news-en-fr/valid"
-      every 6 "$out/news-test" "$data/news-en-fr/test"
-      train "$out/general" --valid "$out/news-valid" "${en_fr[@]}" --from google-t5/t5-small --decoder-layers 2 \
-        --max-length 100 --minutes 15 --threads 1
-      score news "$out/news-test" --engine ctranslate2 --int8 --threads 1
-      ;;
     numbers)
       numbers=$out/numbers-data columns=(--source-column number --target-column words)
       python "$(dirname "$0")/spell_numbers.py" "$numbers"

@@ -13,7 +13,7 @@ from crossdec.errors import InputError
 Stored = dict[str, Any]  # parsed JSON
 
 SETTINGS_VERSION = 3
-REMOVED_FROM_PLAN = {"consistency_after"}  # a run goes on without these
+REMOVED_FROM_PLAN = {"consistency_after", "only_decoder"}  # a run goes on without these
 
 
 def migrate_checkpoint(state: Stored) -> Stored:
@@ -34,6 +34,11 @@ def migrate_recipe(settings: Stored, defaults: Stored, folder: Path) -> Stored:
         raise InputError(f"{folder} holds a run of a newer version; upgrade crossdec.")
     if version == 1 and recipe["--from"] == "starter":  # there was only one starter
         recipe["--from"] = "starter-tatoeba"
+    if recipe.get("--from") and recipe.get("--decoder-layers"):
+        raise InputError(
+            f"{folder} holds a run that cut a decoder, which can no longer be done; "
+            "train on from its model or its last checkpoint with `base`."
+        )
     if recipe.get("--augment"):
         recipe["--augment"] = known_kinds(recipe["--augment"])
     return recipe

@@ -47,6 +47,11 @@ def test_a_run_goes_on_without_what_was_removed():
     assert Plan.from_dict(migrate_plan(settings, dict)).augment.keys() == DEFAULT_SHARES.keys()
 
 
+def test_a_run_that_cut_a_decoder_is_told_how_to_go_on():
+    with pytest.raises(InputError, match="its last checkpoint with `base`"):
+        migrate_recipe({"recipe": {"--from": "my-model", "--decoder-layers": 1}}, {}, Path("run"))
+
+
 def test_a_run_of_a_newer_version_is_refused():
     with pytest.raises(InputError, match="run holds a run of a newer version"):
         migrate_recipe({"format_version": SETTINGS_VERSION + 1, "recipe": {}}, {}, Path("run"))

@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tokenizers import Tokenizer
 from torch import nn
 from transformers import PreTrainedTokenizerBase, set_seed
@@ -54,15 +53,7 @@ def initial_model(
     else:
         model, tokenizer = new_model(options, plan, corpora)
     tokenizer, directions = teach_languages(model, tokenizer, corpora.directions, options)
-    if plan.only_decoder:
-        freeze_all_but_decoder(model)
     return model, tokenizer, directions
-
-
-def freeze_all_but_decoder(model: Model) -> None:
-    """Freezes what a cut left whole, which then needs no gradients and cannot forget."""
-    for module in (model.model.encoder, model.model.decoder.embed_tokens, model.lm_head):
-        module.requires_grad_(False)
 
 
 def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, PreTrainedTokenizerBase]:
@@ -131,7 +122,6 @@ def adapt_model(
             logger.info("Adding to the vocabulary: %s.", commonest(unknown))
             return vocabulary.add_characters(model, tokenizer, list(unknown))
         advice = " Without `lora` they are added." if options.lora else ""
-        advice += " `extend_vocabulary` adds them." if plan.only_decoder else ""
         logger.warning(LOST + advice, commonest(unknown))
     return tokenizer
 
@@ -201,27 +191,6 @@ def with_lora(model: Model) -> nn.Module:
         task_type="SEQ_2_SEQ_LM", r=LORA_RANK, lora_alpha=2 * LORA_RANK, target_modules=LORA_LAYERS
     )
     return get_peft_model(model, config)
-
-
-def cut_decoder(model: Model, layers: int) -> None:
-    """Keeps evenly spaced decoder layers, the first and the last among them (Shleifer and Rush, 2020)."""
-    config = model.config
-    decoder: Any = model.model.decoder
-    if layers >= config.decoder_layers:
-        raise InputError(
-            f"`decoder_layers` can only cut down the decoder of `base`, which has {config.decoder_layers}; "
-            "give fewer, or leave it out."
-        )
-    kept = np.linspace(0, config.decoder_layers - 1, layers).round().astype(int).tolist()
-    numbers = ", ".join(str(index + 1) for index in kept)
-    logger.info("Keeping decoder layers %s of %d.", numbers, config.decoder_layers)
-
-    decoder.layers = nn.ModuleList(decoder.layers[index] for index in kept)
-    for index, layer in enumerate(decoder.layers):  # the cache has a place for each layer
-        layer.self_attn.layer_idx = layer.encoder_attn.layer_idx = index
-    if config.position_embedding_type == "relative" and not config.share_relative_attention_bias:
-        decoder.position_bias.tables = nn.ModuleList(decoder.position_bias.tables[index] for index in kept)
-    config.decoder_layers, config.alignment_heads = layers, []  # healing gives the heads new jobs
 
 
 def teach_languages(

@@ -28,7 +28,7 @@ MODEL = "names a trained model, which the output must not replace"
 PER_CORPUS = "has a number for each corpus"
 
 ADAPTS = {"base": "it adapts a trained model"}
-NEW_MODEL = {"base": "the model keeps its tokenizer and shape, and only the decoder's depth can change"}
+NEW_MODEL = {"base": "the model keeps its tokenizer and shape"}
 shape_option = partial(option, tags=[REVERSE], excludes=NEW_MODEL)
 step_option = partial(option, tags=[STEPS])
 
@@ -200,9 +200,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
         switch,
         "train an adapter, saved in DIR/adapter and merged into DIR",
         needs=ADAPTS,
-        excludes=dict.fromkeys(
-            ["extend_vocabulary", "decoder_layers"], "the adapter would not fit its model"
-        ),
+        excludes={"extend_vocabulary": "the adapter would not fit its model"},
         tags=[REVERSE],
     )
     extend_vocabulary: bool = option(
@@ -235,9 +233,7 @@ class Options(shared.HardwareOptions, shared.OverwriteOption, shared.ReadingOpti
     tokenizer: str | None = shape_option(None, model_name, "a folder or Hub model to take the tokenizer from")
     d_model: int | None = shape_option(None, Whole(1, 32_768), "the model's width")
     encoder_layers: int | None = shape_option(None, Whole(1, 256), "the encoder's depth")
-    decoder_layers: int | None = option(
-        None, Whole(1, 256), "the decoder's depth; with --from, cut MODEL's decoder down and heal it"
-    )
+    decoder_layers: int | None = shape_option(None, Whole(1, 256), "the decoder's depth")
     ffn_dim: int | None = shape_option(None, Whole(1, 262_144), "width of the feed-forward layers")
     heads: int | None = shape_option(None, Whole(1, 1024), "attention heads")
     dropout: float | None = option(None, SHARE, "share of the activations to drop", tags=[REVERSE])

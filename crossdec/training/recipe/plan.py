@@ -133,7 +133,6 @@ class Plan:
     add_characters: bool = False
     adapting: bool = False  # whether a model that has the directions learns a new domain
     retain: float = 0.0  # the original's share of the finished weights
-    only_decoder: bool = False  # whether the encoder and the embeddings are frozen
     new_vocabulary: bool = False  # under a trained model's layers
     metric: str = "bleu"  # picks a translator's best weights, unless the options name another
     valid_from_all: bool = False  # whether all corpora give pairs to validate on, or only the first
@@ -157,8 +156,6 @@ class Plan:
             parts.append(f"both directions for the first {self.reverse_first:.0%}")
         if self.retain:
             parts.append(f"retaining {self.retain:.0%} of the original weights")
-        if self.only_decoder:
-            parts.append("training only the decoder's layers")
         if self.new_vocabulary:
             parts.append("with the original's layers under a new vocabulary")
         return ", ".join(parts)
@@ -236,19 +233,14 @@ class Planner:
     def fine_tuning(self, base: CrossDecConfig, *, knows_directions: bool) -> Plan:
         """Plans a run that starts from a trained model, and how much of that model it keeps.
 
-        A new domain keeps a share of the original's weights, and a cut decoder all that is around it. A new
-        task or language needs the whole of its update, and a large corpus is a training in its own right.
+        A new domain keeps a share of the original's weights. A new task or language needs the whole of its
+        update, and a large corpus is a training in its own right.
         """
         options, plan = self.options, self.for_shape(Shape.of(base), base.vocab_size)
-        adapting = knows_directions and not options.decoder_layers and self.corpus_tokens < LARGE_CORPUS
-        healing = knows_directions and bool(options.decoder_layers) and not options.extend_vocabulary
+        adapting = knows_directions and self.corpus_tokens < LARGE_CORPUS
         plan = replace(plan, adapting=adapting, retain=given(options.retain, RETAIN if adapting else 0.0))
-        return replace(
-            plan,
-            learning_rate=plan.learning_rate * slowdown(options, plan),
-            only_decoder=healing,
-            add_characters=not (options.lora or healing),  # frozen embeddings could not learn them
-        )
+        rate = plan.learning_rate * slowdown(options, plan)
+        return replace(plan, learning_rate=rate, add_characters=not options.lora)  # LoRA freezes embeddings
 
     def for_shape(self, shape: Shape, vocab_size: int) -> Plan:
         """Plans the batches, the regularisation and the optimizer for one shape."""
@@ -271,8 +263,8 @@ class Planner:
         muon, rate = True, 0.005 * 128 / max(shape.d_model, 128)
         if options.lora:
             muon, rate = False, 0.4 / max(shape.d_model, 128)
-        elif options.base and shape.d_model > 256 and not options.decoder_layers:
-            # Large pretrained models come from AdamW at low rates. A cut one has too much to learn for that.
+        elif options.base and shape.d_model > 256:
+            # Large pretrained models come from AdamW at low rates.
             muon, rate = False, 0.05 / shape.d_model
         rate, weight_decay = options.learning_rate or rate, 0.1 if muon else 0.01
         if many_epochs:

@@ -34,7 +34,7 @@ from crossdec.training.migrations import SETTINGS_VERSION, migrate_plan, migrate
 from crossdec.training.recipe import dataset, decoding, fitting, synthetic, timing
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
 from crossdec.training.recipe.corpora import Languages, choose_languages, prepare_corpora
-from crossdec.training.recipe.model import cut_decoder, initial_model, length_limit, translates, with_lora
+from crossdec.training.recipe.model import initial_model, length_limit, translates, with_lora
 from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import MESSAGES, OutputFolder
 from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
@@ -108,8 +108,6 @@ class Run:
         self, options: Options, hardware: Hardware, folder: OutputFolder, cache: Cache, started: float
     ) -> None:
         self.base = load_model(options.base, device="cpu") if options.base else None
-        if self.base and options.decoder_layers:
-            cut_decoder(self.base[0], options.decoder_layers)
         self.options = options = synthetic.with_teachers_tokenizer(options)
         self.hardware, self.folder, self.started = hardware, folder, started
         directions = choose_languages(options, self.base[0].config if self.base else None)

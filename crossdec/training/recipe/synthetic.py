@@ -297,7 +297,6 @@ def reverse_options(options: Options, corpora: Corpora, backwards: Languages) ->
         minutes=options.minutes_for(REVERSE_SHARE),
         tune_decoding=False,
         retain=0.0 if options.base else None,
-        decoder_layers=None if options.base else options.decoder_layers,
         clean=False,
         cache=False,
         shortlist=False,

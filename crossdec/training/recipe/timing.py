@@ -18,7 +18,7 @@ from transformers import PrinterCallback, TrainerCallback
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.recipe.corpora import Corpora
 from crossdec.training.recipe.fitting import step_arguments
-from crossdec.training.recipe.model import Model, freeze_all_but_decoder, new_config, with_lora
+from crossdec.training.recipe.model import Model, new_config, with_lora
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import BYTES_PER_TOKEN, BYTES_PER_WEIGHT, Hardware, Plan, Planner
 from crossdec.training.trainer import CrossDecTrainer
@@ -76,8 +76,6 @@ def tokens_per_second(
         model = copy.deepcopy(base)
     else:
         model = Model(new_config(plan, vocab_size=plan.vocab_size))
-    if plan.only_decoder:
-        freeze_all_but_decoder(model)
     config = model.config
     length = round(corpora.size / BYTES_PER_TOKEN / sum(map(len, corpora.train))) + 1
     length = min(length, LONGEST, config.max_position_embeddings)

@@ -32,7 +32,7 @@ def needs_new_vocabulary(
     """
     if options.new_vocabulary is not None:
         return options.new_vocabulary
-    keeping = options.lora or options.extend_vocabulary or options.decoder_layers or options.retain
+    keeping = options.lora or options.extend_vocabulary or options.retain
     if keeping or options.teacher or not corpora.translating:
         return False
     known = set(config.language_token_ids).union(

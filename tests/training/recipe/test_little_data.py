@@ -1,4 +1,4 @@
-"""Back-translation, distillation, a cut decoder, and fine-tuning that keeps what the model knew."""
+"""Back-translation, distillation, and fine-tuning that keeps what the model knew."""
 
 import json
 import shutil
@@ -6,10 +6,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 from forks import in_two_processes
-from models import T5, random_batch, small_config, small_model
-from originals import save_original, save_ours, saved_and_loaded
+from originals import save_original, save_ours
 from running import DEMO, EN_FR, SMALL, demo_pairs, run
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -19,7 +17,6 @@ from crossdec.data.tokenizer import LANGUAGE_TAGS
 from crossdec.storage.folder import TATOEBA_STARTER
 from crossdec.training.objective import Distillation
 from crossdec.training.recipe import synthetic
-from crossdec.training.recipe.model import cut_decoder
 from crossdec.training.recipe.plan import RETAIN
 
 PAIRS, OTHERS, VALID = demo_pairs()[::12], demo_pairs()[5::40], demo_pairs("valid")[:4]
@@ -178,38 +175,6 @@ def test_translating_uses_its_time_and_no_more(seconds, count, monkeypatch):
     assert done == list(range(len(done)))
 
 
-@pytest.mark.parametrize("variant", [{}, T5, T5 | {"share_relative_attention_bias": False}])
-def test_a_cut_decoder_equals_the_whole_one_with_the_other_layers_silenced(variant, tmp_path):
-    fields = {**variant, "decoder_layers": 5, "normalize_before": True}
-    cut, whole, batch = small_model(**fields), small_model(**fields), random_batch()
-    cut_decoder(cut, 3)
-    for layer in whole.model.decoder.layers[1::2]:
-        for output in (layer.self_attn.out_proj, layer.encoder_attn.out_proj, layer.fc2):
-            for parameter in output.parameters():
-                torch.nn.init.zeros_(parameter)
-
-    assert cut.config.to_dict() == small_config(**fields | {"decoder_layers": 3}).to_dict()
-    assert_close(saved_and_loaded(cut, tmp_path)(**batch).logits, whole(**batch).logits)
-    for fast in (True, False):
-        options = {"max_length": 6, "fast_search": fast}
-        assert_close(
-            cut.generate(batch["input_ids"], **options), whole.generate(batch["input_ids"], **options)
-        )
-
-
-@pytest.mark.heavy
-def test_healing_a_cut_decoder_changes_nothing_else(files, tmp_path):
-    options = ["--from", files.random, "--decoder-layers", 2, "--max-steps", 2, "--output", tmp_path]
-    assert run(*files.command, *options) == 0
-    before, after = weights(files.random), weights(tmp_path)
-    assert not any("decoder.layers.2" in name for name in after)
-    for name, healed in after.items():
-        original = before[name.replace("decoder.layers.1", "decoder.layers.2")]
-        assert_close(healed, original, atol=0.05, rtol=0)
-        if healed.ndim == 2:
-            assert torch.equal(healed, original) != ("decoder.layers" in name), name
-
-
 @pytest.mark.heavy
 def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_path, capsys):
     others = write_lines(tmp_path / "others.tsv", map("\t".join, OTHERS))
@@ -248,13 +213,11 @@ def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path, trai
         (
             ["--source-lang", "fr", "--target-lang", "en", "--retain", 0.2],
             "retaining 20%",
-            "only the decoder",
+            "new vocabulary",
         ),
-        ([], "Muon at 0.0013", "only the decoder"),
+        ([], "Muon at 0.0013", "new vocabulary"),
         (["--retain", 0], "Muon at 0.0017", "retaining"),
         (["--source-lang", "fr", "--target-lang", "en", "--retain", 0], "Muon at 0.005", "retaining"),
-        (["--decoder-layers", 1], "only the decoder", "retaining"),
-        (["--decoder-layers", 1, "--target-lang", "de"], "3+1 layers", "only the decoder"),
     ],
 )
 def test_the_plan_keeps_only_what_the_model_knows(options, planned, unplanned, files, tmp_path, capsys):
@@ -281,9 +244,7 @@ def test_monolingual_text_in_the_source_language_is_warned_of(files, tmp_path, c
     [
         (["--retain", 0], "--retain needs --from"),
         (["--from", "random", "--retain", 1], "--retain must be at least 0 and below 1"),
-        (["--from", "random", "--decoder-layers", 3], "which has 3"),
-        (["--from", "random", "--decoder-layers", 2, "--lora"], "do not go together"),
-        (["--from", "random", "--encoder-layers", 2], "only the decoder's depth"),
+        (["--from", "random", "--decoder-layers", 2], "keeps its tokenizer and shape"),
         (["--monolingual", "absent.fr"], "cannot read absent.fr"),
         (["--monolingual", "blank.fr"], "blank.fr has no text"),
         (["--teacher", "./absent"], "absent"),
