@@ -26,17 +26,15 @@ Ids = list[int]
 Pair = tuple[str, str]
 IdPair = tuple[Ids, Ids]
 
-# The share of the batches that each kind rewrites. The last two work on token ids, not on text.
+# The share of the batches that each kind rewrites. The last works on token ids, not on text.
 DEFAULT_SHARES = {
     "names": 0.1,
     "unknown": 0.04,
     "typography": 0.1,
     "title": 0.04,
     "capitals": 0.015,
-    "subwords": 0.0,
     "placeholders": 1 / 6,
 }
-SPLIT_SHARE = 0.1  # of the source's tokens, in a batch that gets subword dropout
 
 LETTER = rf"[[\p{{L}}\p{{M}}]--[{UNSPACED}]]"
 WORD = regex.compile(rf"{LETTER}+", regex.V1)
@@ -89,8 +87,6 @@ class Augmenter:
         noisy, random = pairs, Random(int(rng.integers(2**63)))
         if rewrites := [rewrite for kind, rewrite in REWRITES.items() if kind in kinds]:
             noisy = self.rewrite(noisy, rewrites, random)
-        if "subwords" in kinds:
-            noisy = [(self.split(source, random), target) for source, target in noisy]
         if "placeholders" in kinds and self.placeholders:
             noisy = [self.placeholders(source, target, rng) for source, target in noisy]
         return [
@@ -136,29 +132,6 @@ class Augmenter:
         while start < end and ids[end - 1] in self.frame:
             end -= 1
         return ids[:start], ids[start:end], ids[end:]
-
-    def split(self, ids: Ids, random: Random) -> Ids:
-        """Apply subword dropout: replace some tokens with two that spell the same text."""
-        before, text, after = self.unframe(ids)
-        pieces: Ids = []
-        for token in text:
-            halves = self.halves.get(token) if random.random() < SPLIT_SHARE else None
-            pieces += random.choice(halves) if halves else (token,)
-        return before + pieces + after
-
-    @cached_property
-    def halves(self) -> dict[int, list[tuple[int, int]]]:
-        """For each token, the pairs of tokens that spell it."""
-        vocabulary = self.tokenizer.get_vocab()
-        ids = {piece: index for piece, index in vocabulary.items() if index not in self.special}
-        return {
-            index: [
-                (ids[piece[:at]], ids[piece[at:]])
-                for at in range(1, len(piece))
-                if piece[:at] in ids and piece[at:] in ids
-            ]
-            for piece, index in ids.items()
-        }
 
 
 @dataclass

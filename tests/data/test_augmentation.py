@@ -142,10 +142,3 @@ def test_any_text_gives_whole_pairs_within_the_limit_and_repeats(tokenizer, pair
     for old, new in zip(ids, found, strict=True):
         assert new == old or max(map(len, new)) <= limit
         assert all(side.index(tokenizer.eos_token_id) == len(side) - 1 for side in new)
-
-
-@given(st.lists(st.tuples(TEXT, TEXT), min_size=1, max_size=4), SEED)
-def test_subword_dropout_spells_the_same_text(tokenizer, pairs, seed):
-    ids = encoded(tokenizer, [*pairs, *PAIRS])
-    found = augmented(tokenizer, ids, {"subwords": 1}, seed)
-    assert [tokenizer.decode(list(pair)) for pair in found] == [tokenizer.decode(list(pair)) for pair in ids]

@@ -33,16 +33,9 @@ def trained_pairs(folder, shares, **options):
 
 
 def test_noise_stays_in_what_the_model_reads_when_a_pair_is_reversed(tmp_path):
-    sources, targets = trained_pairs(tmp_path, {"typography": 1}, max_steps=4, reverse_first=1)
+    sources, targets = trained_pairs(tmp_path, {"title": 1}, max_steps=4, reverse_first=1)
     assert set(sources) - {*SOURCES, *TARGETS}
     assert set(targets) & set(SOURCES)
-    assert set(targets) <= {*SOURCES, *TARGETS}
-
-
-@pytest.mark.parametrize("reverse_first", [0, 1])
-def test_subword_dropout_splits_only_what_the_model_reads(reverse_first, tmp_path):
-    sources, targets = trained_pairs(tmp_path, {"subwords": 1}, max_steps=4, reverse_first=reverse_first)
-    assert set(sources) - {*SOURCES, *TARGETS}
     assert set(targets) <= {*SOURCES, *TARGETS}
 
 

@@ -67,7 +67,7 @@ def augmentation_shares(value: Any) -> dict[str, float]:
     for item in items(value):
         kind, _, share = str(item).partition("=")
         if item == "on":
-            shares = {kind: default for kind, default in DEFAULT_SHARES.items() if default}
+            shares = dict(DEFAULT_SHARES)
         elif item == "off":
             shares = dict.fromkeys(DEFAULT_SHARES, 0.0)
         elif kind in DEFAULT_SHARES and share:

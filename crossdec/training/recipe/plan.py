@@ -84,7 +84,6 @@ AUGMENTED_TOKENS, ALWAYS_AUGMENTED = (1e6, 10e6), ("typography", "placeholders")
 MANY_EPOCHS = 10  # from here on, a run lacks text more than it lacks time
 MEMORY = 5  # weight decay fades an update within about this long
 SHORTEST_MEMORY = 500  # but in no fewer steps than this
-SUBWORD_DROPOUT = 0.25  # the share of the batches, over many epochs
 
 
 @dataclass(frozen=True)
@@ -291,11 +290,10 @@ class Planner:
             return dict.fromkeys(DEFAULT_SHARES, 0.0)
         if self.options.base:
             return DEFAULT_SHARES
-        shares = DEFAULT_SHARES | {"subwords": SUBWORD_DROPOUT if epochs >= MANY_EPOCHS else 0.0}
         low, high = AUGMENTED_TOKENS
         strength = min(max((epochs * self.corpus_tokens - low) / (high - low), 0), 1)
-        growing = shares.keys() - ALWAYS_AUGMENTED
-        return shares | {kind: round(strength * shares[kind], 3) for kind in growing}
+        growing = DEFAULT_SHARES.keys() - ALWAYS_AUGMENTED
+        return DEFAULT_SHARES | {kind: round(strength * DEFAULT_SHARES[kind], 3) for kind in growing}
 
     def batch_tokens(self, shape: Shape, vocab_size: int) -> int:
         """Returns the tokens of an update. A larger one uses the device better, but leaves fewer updates."""

@@ -88,7 +88,6 @@ def test_a_smaller_corpus_is_regularised_more():
     assert small.dropout > medium.dropout > large.dropout == 0
     assert small.weight_decay > medium.weight_decay >= large.weight_decay
     assert small.reverse_first > large.reverse_first == 0
-    assert small.augment["subwords"] > large.augment["subwords"] == 0
     assert plan(2000, task="text2text").reverse_first == plan(2000, reverse_first=0.0).reverse_first == 0
 
 
