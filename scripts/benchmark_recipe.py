@@ -1,6 +1,6 @@
 """Measure what each default and each tool of `crossdec train` gains, at equal steps on validation data.
 
-    python scripts/benchmark_recipe.py $DATA runs captions/all captions/no-subwords interface/all
+    python scripts/benchmark_recipe.py $DATA runs captions/all captions/no-form interface/all
 
 A row is CORPUS/VARIANT, or CORPUS/VARIANT+VARIANT for an ensemble. It leaves its model in OUT/ROW and its
 scores in OUT/ROW.json, and is not run again while they are there. A run validates on every fifth validation
@@ -68,7 +68,7 @@ CORPORA = {
 
 COMMON = {"threads": 1, "shortlist": False, "tune_decoding": False}
 # Over 20 passes over captions or interface, so that the defaults for many epochs are in use.
-SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on,subwords=0.25"}
+SMALL = {"preset": "fast", "max_steps": 1200, "batch_tokens": 1024, "augment": "on"}
 LONG = SMALL | {"max_steps": 3000}  # 80 to 110 passes
 SHORT = {"max_steps": 500, "batch_tokens": 1024}
 MIXED = {"preset": "fast", "vocab_size": 3000, "max_steps": 600, "batch_tokens": 1024}
@@ -82,36 +82,19 @@ def without(*kinds: str) -> dict[str, Any]:
 VARIANTS: dict[str, dict[str, Any]] = {
     "all": SMALL,
     "seed-1": SMALL | {"seed": 1},
-    "no-reverse": SMALL | {"reverse_first": 0},
-    "no-subwords": without("subwords"),
-    "no-copying": without("names", "unknown", "numbers"),
-    "no-form": without("typos", "stop", "typography", "title", "capitals"),
+    "no-copying": without("names", "unknown"),
+    "no-form": without("typography", "title", "capitals"),
     "no-placeholders": without("placeholders"),
     "long": LONG,
     "long-no-reverse": LONG | {"reverse_first": 0},
-    "long-no-subwords": LONG | {"augment": "on,subwords=0"},
-    "no-doubtful": without("names", "unknown", "numbers", "typos", "stop"),
     "back-translated": SMALL | {"monolingual": True},
     "distilled": SMALL | {"teacher": "google-t5/t5-small"},
     "mixed": MIXED,
-    "mixed-seed-1": MIXED | {"seed": 1},
     "by-size": MIXED | {"temperature": 1},
     "no-select": MIXED | {"select": False},
     "short": SHORT,
     "longer": SHORT | {"max_steps": 1250},  # about the arithmetic of the starter's 500 steps
     "short-starter": SHORT | {"base": "starter"},
-    "short-old-vocabulary": SHORT | {"base": "starter", "new_vocabulary": False},
-    "tuned": {"base": "starter", "max_steps": 200},
-    "cut": {"base": "starter", "max_steps": 200, "decoder_layers": 1},
-    "long-tuned": {"base": "starter", "max_steps": 1200},
-    "long-cut": {"base": "starter", "max_steps": 1200, "decoder_layers": 1},
-    "long-cut-mended": {
-        "base": "starter",
-        "max_steps": 1200,
-        "decoder_layers": 1,
-        "extend_vocabulary": True,
-        "teacher": "starter",
-    },
     **{f"rate-{rate}": TUNED | {"learning_rate": rate} for rate in (0.0025, 0.0008, 0.00025)},
 }
 

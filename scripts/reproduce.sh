@@ -35,11 +35,11 @@ sample_general() {
   local sources=("$data"/general-en-fr/*.en.gz)
   every 25 "$out/general" "${sources[@]%.en.gz}"
 }
-finetune() {
-  every 6 "$out/news-sixth" "$data/news-en-fr/valid"
-  train "$data/tico19/train" --valid "$data/tico19/valid" --from starter --minutes 5 --threads 1 "$@"
-  score tico19 "$data/tico19/test" --threads 1
-  score news "$out/news-sixth" "${en_fr[@]}" --threads 1
+multi30k() { # FLAG...
+  local tok=$data/multi30k/tok
+  train "$tok/train" --valid "$tok/valid" --source-lang en --target-lang de --minutes 15 "$@"
+  score valid "$tok/valid" --beams 5 --tokenize none
+  score test "$tok/test2016" --beams 5 --tokenize none
 }
 
 mkdir -p "$out"
@@ -77,23 +77,15 @@ for row in "$@"; do
         --max-steps 6000 --license cc-by-2.0
       score_starter
       ;;
-    untuned)
-      every 6 "$out/news-sixth" "$data/news-en-fr/valid"
-      for engine in torch ctranslate2; do
-        for shortlist in "" --shortlist; do
-          crossdec evaluate "$out/news-sixth" "${en_fr[@]}" --threads 1 --engine $engine $shortlist --json |
-            tee "$out/$row.$engine$shortlist.json"
-        done
-      done
+    finetune)
+      train "$data/tico19/train" --valid "$data/tico19/valid" --from starter --minutes 5
+      score_starter
       ;;
-    finetune) finetune ;;
-    straightened) # the row above, with its apostrophes written as the references write them
-      crossdec translate --model "$out/finetune" < "$out/news-sixth.en" | sed "s/’/'/g" |
-        sacrebleu "$out/news-sixth.fr" --metrics bleu chrf | tee "$out/$row.news.json"
-      ;;
+    multi30k) multi30k ;;
+    multi30k-float32) multi30k --dtype float32 ;;
     guarani)
       train "$data/guarani-es-gn/train" --valid "$data/guarani-es-gn/valid" --source-lang es --target-lang gn \
-        --minutes 30 --threads 1
+        --from starter --minutes 30
       score valid "$data/guarani-es-gn/valid"
       score test "$data/guarani-es-gn/test"
       ;;

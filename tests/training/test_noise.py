@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import pytest
 from models import small_model
 from torch.testing import assert_close
 from trainers import DATASET, PLAIN_SGD, TOKENIZER, VOCABULARY, our_trainer, weights
@@ -33,7 +32,7 @@ def trained_pairs(folder, shares, **options):
 
 
 def test_noise_stays_in_what_the_model_reads_when_a_pair_is_reversed(tmp_path):
-    sources, targets = trained_pairs(tmp_path, {"title": 1}, max_steps=4, reverse_first=1)
+    sources, targets = trained_pairs(tmp_path, {"typography": 1}, max_steps=4, reverse_first=1)
     assert set(sources) - {*SOURCES, *TARGETS}
     assert set(targets) & set(SOURCES)
     assert set(targets) <= {*SOURCES, *TARGETS}

@@ -198,6 +198,8 @@ def test_validation_sees_retained_weights_and_leaves_training_alone(tmp_path):
     options = {"max_steps": 6, "retain": 0.25, "eval_strategy": "steps", "eval_steps": 2}
     trainer = our_trainer(tmp_path, **options | EVERY_STEP)
     expected = {name: 0.75 * plain[name] + 0.25 * initial[name] for name in plain}
+    for name in ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight"):
+        expected[name] = plain[name].lerp(initial[name], 0.5**0.5)
     assert_close(weights(trainer), expected)
     assert trainer.state.log_history[-2]["eval_loss"] == pytest.approx(trainer.evaluate()["eval_loss"])
     for name, saved in load_file(tmp_path / "checkpoint-6" / "model.safetensors").items():

@@ -16,6 +16,7 @@ from crossdec import CrossDecTrainer, Translator
 from crossdec.data.tokenizer import LANGUAGE_TAGS
 from crossdec.storage.folder import TATOEBA_STARTER
 from crossdec.training.objective import Distillation
+from crossdec.training.optimizer import retained_share
 from crossdec.training.recipe import synthetic
 from crossdec.training.recipe.plan import RETAIN
 
@@ -189,7 +190,7 @@ def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_
 
     original, tuned = weights(Path(TATOEBA_STARTER)), weights(tmp_path / "plain")
     assert max((tuned[name] - original[name]).abs().max() for name in tuned) > 1e-4
-    mixed = {name: tuned[name].lerp(original[name].float(), RETAIN) for name in tuned}
+    mixed = {name: tuned[name].lerp(original[name].float(), retained_share(name, RETAIN)) for name in tuned}
     assert_close(weights(tmp_path / "default"), mixed)
 
 
