@@ -165,7 +165,7 @@ class TunedMatmuls(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not F.linear or kwargs or not compiles_kernels(args[1]):
             return func(*args, **(kwargs or {}))
-        x, weight, bias = (*args, None)[:3]
+        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         multiply: Any = OneDnnLinear.apply if prefers_onednn(weight) else F.linear
         rows = x if prefers_onednn(weight) else x.to(torch.get_autocast_dtype("cpu"))
         rows = rows.reshape(-1, x.shape[-1])
