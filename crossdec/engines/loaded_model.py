@@ -15,6 +15,7 @@ from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Opened, Rows
 from crossdec.engines.opening import Opener
 from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import ProcessLock, Workers
+from crossdec.errors import InputError
 
 if TYPE_CHECKING:
     from crossdec.engines.datastore import Datastore
@@ -148,9 +149,12 @@ class LoadedModel:
 
         def open_once() -> Opened:
             if self._torch is None:
-                self._torch = self._opener.open_in_torch()
+                opened = self._opener.open_in_torch()
                 if self._opener.file_stamps() != self._stamps:
+                    if opened.tokenizer.get_vocab() != self.tokenizer.get_vocab():
+                        raise InputError("Another model has replaced this one in its folder; open it again.")
                     logger.warning(FILES_CHANGED, "opened")
+                self._torch = opened
             return self._torch
 
         opened = self._torch or _load(open_once)

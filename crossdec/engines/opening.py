@@ -29,6 +29,7 @@ from crossdec.system.processes import allowed_cores
 logger = logging.getLogger(__name__)
 
 CACHE_VERSION = 7  # raise it when the same model would be converted differently
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
 MAX_TORCH_WORKERS = 4  # they take turns holding the GIL
 # The members of an ensemble read the same ids, so they must agree on these.
 SHARED_FIELDS = (
@@ -206,7 +207,10 @@ def _is_cpu(device: str | None) -> bool:
     """Whether the named device, or else the best one, is the CPU. Without a GPU this imports no torch."""
     import ctranslate2
 
-    if device is None and (ctranslate2.get_cuda_device_count() or re.search("rocm|xpu", version("torch"))):
+    has_nvidia = NVIDIA_DRIVER.exists()  # some builds of CTranslate2 lack CUDA, and so count no device
+    if device is None and (
+        has_nvidia or ctranslate2.get_cuda_device_count() or re.search("rocm|xpu", version("torch"))
+    ):
         from crossdec.system.devices import choose_device
 
         device = choose_device().type

@@ -73,6 +73,7 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
     )
     average_last: float = option(AVERAGE_LAST, "End on the mean weights of this last share of the run.")
     retain: float = option(0.0, "Validate and end on weights with this share of the initial ones mixed in.")
+    retain_embeddings: float | None = option(None, "That share for the token embeddings, if it is another.")
     shard: bool = option(False, "Share the weights and the optimizer's state among processes, with FSDP2.")
 
     # None shows that the user left these two alone, and then becomes Trainer's default.
@@ -133,7 +134,8 @@ class CrossDecTrainingArguments(Seq2SeqTrainingArguments):
 
         for name in ("reverse_first", "average_last", "decay_share"):
             require(name, lambda share: 0 <= share <= 1, "from 0 to 1")
-        require("retain", lambda share: 0 <= share < 1, "at least 0 and below 1")
+        for name in ("retain", "retain_embeddings"):
+            require(name, lambda share: 0 <= share < 1, "at least 0 and below 1")
         require("max_minutes", lambda minutes: 0 < minutes < math.inf, "a finite number above 0")
         require("batch_parts", lambda parts: parts >= 1, "at least 1")
         require("batch_tokens", lambda tokens: tokens >= self.batch_parts, "at least `batch_parts`")

@@ -55,6 +55,7 @@ RESUMED_ARGUMENTS = (
     "reverse_first",
     "average_last",
     "retain",
+    "retain_embeddings",
 )
 
 Slots = dict[Any, dict[str, Any]]  # each parameter's named tensors, as in an optimizer's state

@@ -40,7 +40,7 @@ def migrate_recipe(settings: Stored, defaults: Stored, folder: Path) -> Stored:
             "train on from its model or its last checkpoint with `base`."
         )
     if recipe.get("--augment"):
-        recipe["--augment"] = known_kinds(recipe["--augment"])
+        recipe["--augment"] = known_kinds(recipe["--augment"]) or None
     return recipe
 
 

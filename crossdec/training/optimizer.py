@@ -164,18 +164,11 @@ class Averaging(TrainerCallback):
                 parameter.copy_(slots.get("average", parameter))
             if args.retain:
                 initial = shard_like(self.initial[name].to(parameter.device), parameter)
-                parameter.lerp_(initial, retained_share(name, args.retain))
+                own = args.retain_embeddings if "embed_tokens" in name or "lm_head" in name else None
+                parameter.lerp_(initial, args.retain if own is None else own)
 
     def on_train_end(self, *args: Any, **kwargs: Any) -> None:
         self.initial, self.state = {}, {}
-
-
-def retained_share(name: str, retain: float) -> float:
-    """Return the initial weights' share of a parameter. It is larger for the tokens' embeddings.
-
-    Most is forgotten there, since training makes every token that the new pairs lack less likely.
-    """
-    return retain**0.25 if "embed_tokens" in name or "lm_head" in name else retain
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:

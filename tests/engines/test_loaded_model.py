@@ -27,6 +27,7 @@ from crossdec.engines.loaded_model import LoadedModel
 from crossdec.engines.opening import Opener
 from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import Workers, batches, use_torch_threads
+from crossdec.storage.folder import TATOEBA_STARTER
 
 BOTH = pytest.mark.parametrize("name", ["torch", "ctranslate2"])
 TARGETS = [[7, 8, 9, 10], [], [30], [5] * 32, [12, 11], [4, 2, 6]]
@@ -187,14 +188,27 @@ def test_the_default_is_ctranslate2_wherever_that_is_faster_and_can_run(tmp_path
     with monkeypatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(narrow / "config.json"))  # nothing can be made under a file
         assert engine(narrow) == "torch"
-    with monkeypatch.context() as patch:
-        patch.setattr("ctranslate2.get_cuda_device_count", lambda: 1)
-        patch.setattr("crossdec.system.devices.choose_device", lambda: torch.device("cuda"))
-        patch.setattr("crossdec.engines.opening.Opener.open_in_torch", lambda _: "torch")
-        assert Opener(narrow, None, None, EngineOptions()).open(None) == "torch"
+    signs = {"ctranslate2.get_cuda_device_count": lambda: 1, "crossdec.engines.opening.NVIDIA_DRIVER": narrow}
+    for sign_of_a_gpu in signs.items():
+        with monkeypatch.context() as patch:
+            patch.setattr(*sign_of_a_gpu)
+            patch.setattr("crossdec.system.devices.choose_device", lambda: torch.device("cuda"))
+            patch.setattr("crossdec.engines.opening.Opener.open_in_torch", lambda _: "torch")
+            assert Opener(narrow, None, None, EngineOptions()).open(None) == "torch"
     monkeypatch.setitem(sys.modules, "ctranslate2", None)
     assert engine(narrow) == "torch"
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+@pytest.mark.heavy
+def test_a_memory_never_reads_another_models_weights_with_the_old_tokens(tmp_path):
+    folder = shutil.copytree(TATOEBA_STARTER, tmp_path / "model")
+    translator = Translator(folder)
+    shutil.copytree(STARTER_MODEL, folder, dirs_exist_ok=True)
+    with pytest.raises(CrossDecError, match="Another model has replaced this one"):
+        translator.with_memory(["Open the red file."], ["Ouvrir le fichier rouge."]).translate(
+            ["Open the blue file."]
+        )
 
 
 def test_the_default_leaves_no_copy_of_a_loaded_model(tmp_path, monkeypatch):

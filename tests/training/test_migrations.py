@@ -44,6 +44,8 @@ def test_a_run_goes_on_without_what_was_removed():
     settings["recipe"]["--augment"] = dict.fromkeys(settings["plan"]["augment"], 0.0)  # as `off` was stored
     assert "typos" in settings["recipe"]["--augment"]
     assert migrate_recipe(settings, {}, Path("run"))["--augment"] == augmentation_shares("off")
+    settings["recipe"]["--augment"] = {"typos": 0.2}
+    assert migrate_recipe(settings, {}, Path("run"))["--augment"] is None
     assert Plan.from_dict(migrate_plan(settings, dict)).augment.keys() == DEFAULT_SHARES.keys()
 
 

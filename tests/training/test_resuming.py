@@ -192,14 +192,16 @@ def test_a_run_that_stops_early_ends_on_averaged_weights(tmp_path):
     assert not torch.allclose(mean, seen[3])
 
 
-def test_validation_sees_retained_weights_and_leaves_training_alone(tmp_path):
+@pytest.mark.parametrize("embeddings", [None, 0.8])
+def test_validation_sees_retained_weights_and_leaves_training_alone(embeddings, tmp_path):
     initial = small_model(dropout=0.2, **VOCABULARY).state_dict()
     plain = weights(our_trainer(tmp_path, max_steps=6))
     options = {"max_steps": 6, "retain": 0.25, "eval_strategy": "steps", "eval_steps": 2}
+    options["retain_embeddings"] = embeddings
     trainer = our_trainer(tmp_path, **options | EVERY_STEP)
     expected = {name: 0.75 * plain[name] + 0.25 * initial[name] for name in plain}
     for name in ("model.encoder.embed_tokens.weight", "model.decoder.embed_tokens.weight", "lm_head.weight"):
-        expected[name] = plain[name].lerp(initial[name], 0.5**0.5)
+        expected[name] = plain[name].lerp(initial[name], embeddings or 0.25)
     assert_close(weights(trainer), expected)
     assert trainer.state.log_history[-2]["eval_loss"] == pytest.approx(trainer.evaluate()["eval_loss"])
     for name, saved in load_file(tmp_path / "checkpoint-6" / "model.safetensors").items():

@@ -205,6 +205,7 @@ class Run:
     def make_trainer(self) -> CrossDecTrainer:
         """Makes the model, its dataset and its shortlist, and returns the model's trainer."""
         options, plan, corpora = self.options, self.plan, self.corpora
+        old_tokens = len(self.base[1]) if self.base else 0
         model, tokenizer, directions = initial_model(self.base, options, plan, corpora)
         self.directions = directions
         config, limit = model.config, length_limit(options, model.config)
@@ -253,6 +254,10 @@ class Run:
             augmenter=Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty),
             final_stage_at=plan.stages[0].share if len(plan.stages) > 1 else None,
         )
+        if plan.retain and not plan.new_vocabulary and len(tokenizer) == old_tokens:
+            # Most is forgotten there: every token that the pairs lack becomes less likely. A new token would
+            # lose what it has learnt.
+            trainer.args.retain_embeddings = plan.retain**0.25
         if options.teacher and options.max_steps != 0:
             trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
         return trainer

@@ -16,7 +16,6 @@ from crossdec import CrossDecTrainer, Translator
 from crossdec.data.tokenizer import LANGUAGE_TAGS
 from crossdec.storage.folder import TATOEBA_STARTER
 from crossdec.training.objective import Distillation
-from crossdec.training.optimizer import retained_share
 from crossdec.training.recipe import synthetic
 from crossdec.training.recipe.plan import RETAIN
 
@@ -190,8 +189,21 @@ def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_
 
     original, tuned = weights(Path(TATOEBA_STARTER)), weights(tmp_path / "plain")
     assert max((tuned[name] - original[name]).abs().max() for name in tuned) > 1e-4
-    mixed = {name: tuned[name].lerp(original[name].float(), retained_share(name, RETAIN)) for name in tuned}
+    shares = {name: RETAIN**0.25 if "embed_tokens" in name or "lm_head" in name else RETAIN for name in tuned}
+    mixed = {name: tuned[name].lerp(original[name].float(), share) for name, share in shares.items()}
     assert_close(weights(tmp_path / "default"), mixed)
+
+
+@pytest.mark.heavy
+def test_the_embeddings_of_added_characters_are_retained_no_more_than_the_layers(tmp_path, trainers):
+    base, corpus = (
+        save_original("opus", tmp_path / "base"),
+        write_lines(tmp_path / "new.tsv", ["cat\tchat Ÿ"]),
+    )
+    options = ["--from", base, "--retain", 0.5, "--max-steps", 1, "--output", tmp_path / "tuned"]
+    assert run("train", corpus, *EN_FR, *QUICK, "--extend-vocabulary", *options) == 0
+    assert "Adding to the vocabulary" in (tmp_path / "tuned" / "training-log.txt").read_text("utf-8")
+    assert (trainers[0].args.retain, trainers[0].args.retain_embeddings) == (0.5, None)
 
 
 @pytest.mark.heavy
