@@ -47,6 +47,7 @@ EVALUATION_LOGITS = 2**27  # the most in a CPU's validation batch, which holds a
 BYTES_PER_LOGIT = 32  # with the loss's copies of it, and room for the weights and the optimizer's state
 BATCH_WORKERS = 6  # processes that prepare one GPU's batches
 UNTRAINED_CHRF = 15.0  # a model below this has nothing to retain
+FAMILIAR_CHRF = 50.0  # a model below this must learn many words anew, and so change its embeddings
 FEWEST_JUDGED = 20  # pairs: the score of a smaller validation set goes up and down by chance
 METRICS = ("bleu", "chrf", "exact")
 
@@ -236,6 +237,8 @@ def fit(
         logger.info("Before fine-tuning:")
         before = trainer.evaluate()
         head_start.pause = before["eval_runtime"]
+        if before["eval_chrf"] < FAMILIAR_CHRF:
+            args.retain_embeddings = None
         if (plan.adapting or plan.retain) and not options.retain and before["eval_chrf"] < UNTRAINED_CHRF:
             args.learning_rate /= slowdown(options, plan)
             args.retain = 0.0

@@ -195,7 +195,8 @@ def test_fine_tuning_ends_between_the_original_and_the_tuned_weights(files, tmp_
 
 
 @pytest.mark.heavy
-def test_the_embeddings_of_added_characters_are_retained_no_more_than_the_layers(tmp_path, trainers):
+def test_added_characters_are_retained_no_more_than_the_layers(tmp_path, trainers, monkeypatch):
+    monkeypatch.setattr("crossdec.training.recipe.fitting.FAMILIAR_CHRF", 0)
     base, corpus = (
         save_original("opus", tmp_path / "base"),
         write_lines(tmp_path / "new.tsv", ["cat\tchat Ÿ"]),
@@ -211,6 +212,7 @@ def test_a_model_that_cannot_translate_yet_is_not_retained(files, tmp_path, trai
     assert run(*files.command, "--from", files.random, "--max-steps", 1, "--output", tmp_path) == 0
     assert json.loads((tmp_path / "settings.json").read_text())["plan"]["retain"] == RETAIN
     assert json.loads((tmp_path / "train_results.json").read_text())["retain"] == 0
+    assert trainers[0].args.retain_embeddings is None
     plain = ["--retain", 0, "--max-steps", 1, "--output", tmp_path / "plain"]
     assert run(*files.command, "--from", files.random, *plain) == 0
     assert [trainer.args.learning_rate for trainer in trainers] == pytest.approx(
