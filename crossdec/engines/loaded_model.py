@@ -137,9 +137,9 @@ class LoadedModel:
         self.config, self.tokenizer = opened.config, opened.tokenizer
         self._workers, self._heads = opened.workers, opened.alignment_heads
         self._covered, settings = opened.engine.covered, opened.engine.settings
-        self.length_penalty: float = (settings if isinstance(settings, dict) else vars(settings))[
-            "length_penalty"
-        ]
+        saved = settings if isinstance(settings, dict) else vars(settings)
+        self.length_penalty: float = saved["length_penalty"]
+        self.no_repeat_ngram_size: int = saved.get("no_repeat_ngram_size") or 0
         self._torch: Opened | None = None
 
     def _in_torch(self) -> tuple[Any, Workers]:

@@ -198,8 +198,7 @@ class Searcher:
 
     def _may_repeat(self, source: tuple[int, ...]) -> bool:
         """Return whether to lift the model's ban on repeats, which would garble a name that comes twice."""
-        settings, name = self.model.engine.settings, "no_repeat_ngram_size"
-        ban = (settings[name] if isinstance(settings, dict) else getattr(settings, name, 0)) or 0
+        ban = self.model.no_repeat_ngram_size
         return ban > 2 and self.direction.translates and len(set(pairwise(source))) < len(source) - 1
 
     def _guide(self, prompt: Prompt) -> Guide:
