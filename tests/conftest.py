@@ -21,10 +21,26 @@ ROOT = Path(__file__).parent.parent
 # Naming languages and no model would download one. test_choice.py has a Hub of its own for that.
 os.environ["CROSSDEC_STARTER_ONLY"] = "1"
 
+# Each browser's programs, and how to launch it. The channel drives a stock Firefox through WebDriver BiDi.
+QUIET = [f"--disable-{name}" for name in ("gpu", "quic", "background-networking", "component-update")]
+BROWSERS = {
+    "chromium": (["chromium", "chromium-browser"], {"args": QUIET}),
+    "firefox": (["firefox-esr", "firefox"], {"channel": "moz-firefox"}),
+}
+
 
 def pytest_collection_finish():
     """Otherwise every full garbage collection walks all that torch and transformers have imported."""
     gc.freeze()
+
+
+def pytest_generate_tests(metafunc):
+    """Runs each test of a page in both browsers. In Firefox it is `slow`, unless it is marked `firefox`."""
+    if "browser" in metafunc.fixturenames:
+        marked = metafunc.definition.get_closest_marker
+        firefox = pytest.param("firefox", marks=[] if marked("firefox") else [pytest.mark.slow])
+        names = ["chromium"] if marked("chromium_only") else ["chromium", firefox]
+        metafunc.parametrize("browser", names, indirect=True, scope="module")
 
 
 def pytest_runtest_setup(item):
@@ -57,13 +73,12 @@ def data_dir():
 
 
 @pytest.fixture(scope="module")
-def browser():
-    """Chromium, which makes no request of its own. Playwright's event loop ends with the module."""
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if chromium is None:
-        pytest.skip("there is no chromium on PATH")
-    quiet = ["gpu", "quic", "background-networking", "component-update"]
+def browser(request):
+    """The Chromium or Firefox on PATH. Playwright's event loop ends with the module."""
+    name = request.param
+    programs, options = BROWSERS[name]
+    program = next(filter(None, map(shutil.which, programs)), None)
+    if program is None:
+        pytest.skip(f"there is no {name} on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=chromium, args=[f"--disable-{name}" for name in quiet]
-        )
+        yield playwright[name].launch(executable_path=program, **options)
