@@ -69,7 +69,8 @@ class LoadedModel:
         """What searches with examples, in torch whichever the engine."""
         from crossdec.engines.datastore import Datastore
 
-        return Datastore(*self._in_torch(), direction, probes)
+        opened = self.in_torch()
+        return Datastore(opened.engine, opened.workers, direction, probes)
 
     def score(self, sources: Rows, labels: Rows, direction: Direction) -> list[float]:
         """The log-probability of each row of labels, without its tag; NaN for a pair that is too long."""
@@ -95,8 +96,9 @@ class LoadedModel:
 
     def attention_of_all_heads(self, sources: Rows, targets: Rows, direction: Direction) -> list[np.ndarray]:
         """As `attention`, but (layers, heads, len(target) + 1, len(source))."""
-        engine, workers = self._in_torch()
-        return _attend(workers, partial(engine.cross_attention, direction=direction), sources, targets)
+        opened = self.in_torch()
+        job = partial(opened.engine.cross_attention, direction=direction)
+        return _attend(opened.workers, job, sources, targets)
 
     @property
     def parallel_batches(self) -> int:
@@ -140,12 +142,10 @@ class LoadedModel:
         saved = settings if isinstance(settings, dict) else vars(settings)
         self.length_penalty: float = saved["length_penalty"]
         self.no_repeat_ngram_size: int = saved.get("no_repeat_ngram_size") or 0
-        self._torch: Opened | None = None
+        self._torch = opened if opened.engine_name == "torch" else None
 
-    def _in_torch(self) -> tuple[Any, Workers]:
-        """The torch engine, opened if need be: CTranslate2 shows neither its states nor every head."""
-        if self.engine_name == "torch":
-            return self.engine, self._workers
+    def in_torch(self) -> Opened:
+        """The model in torch, opened if need be: CTranslate2 shows neither its states nor every head."""
 
         def open_once() -> Opened:
             if self._torch is None:
@@ -157,8 +157,7 @@ class LoadedModel:
                 self._torch = opened
             return self._torch
 
-        opened = self._torch or _load(open_once)
-        return opened.engine, opened.workers
+        return self._torch or _load(open_once)
 
 
 def _attend(

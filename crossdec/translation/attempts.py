@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -31,6 +31,7 @@ from crossdec.translation.prompt import (
     Draft,
     Mark,
     Prompt,
+    Settings,
     capitalised,
     choose_marks,
     make_prompt,
@@ -89,6 +90,8 @@ class Attempt:
     answer_faults: list[Fault] = field(default_factory=list)  # found in reading the model's answer
     check_faults: list[Fault] = field(default_factory=list)  # found in the finished translation
     others: Hypotheses = field(default_factory=list)  # of the same search
+    with_loops: list[int] | None = None  # the ids that the model wrote, if a loop was cut from them
+    retry_of: "Attempt | None" = None  # the first attempt at its sentence, unless it is that one
 
     @property
     def faults(self) -> list[Fault]:
@@ -175,13 +178,9 @@ class Searcher:
         for key in dict.fromkeys(keys):
             groups[key[0], bool(key[1].examples), self._may_repeat(key[2])].append(key)
         found: dict[tuple[Any, ...], Hypotheses] = {}
-        for (own, has_examples, may_repeat), group in groups.items():
+        for (own, has_examples, _), group in groups.items():
             rows = [list(source) for *_, source in group]
-            keywords: dict[str, Any] = {"beams": options.beams}
-            if own.no_repeat or may_repeat:
-                keywords["no_repeat_ngram_size"] = own.no_repeat
-            if own.banned:
-                keywords["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
+            keywords = {"beams": options.beams, **self.generation_settings(own, rows[0])}
             limits = list(map(self.limit, rows))
             if has_examples:
                 searched = self._datastore.search(rows, limits, [guide for _, guide, _ in group], **keywords)
@@ -196,7 +195,16 @@ class Searcher:
             for key in keys
         ]
 
-    def _may_repeat(self, source: tuple[int, ...]) -> bool:
+    def generation_settings(self, own: Settings, source: list[int]) -> dict[str, Any]:
+        """Return what the search for this source changes in the model's generation config."""
+        changes: dict[str, Any] = {}
+        if own.no_repeat or self._may_repeat(source):
+            changes["no_repeat_ngram_size"] = own.no_repeat
+        if own.banned:
+            changes["suppress_tokens"] = self.vocabulary.ids_with(own.banned)
+        return changes
+
+    def _may_repeat(self, source: Sequence[int]) -> bool:
         """Return whether to lift the model's ban on repeats, which would garble a name that comes twice."""
         ban = self.model.no_repeat_ngram_size
         return ban > 2 and self.direction.translates and len(set(pairwise(source))) < len(source) - 1
@@ -242,6 +250,7 @@ class Searcher:
             text, is_spelled = self._respelled(prompt, source, answer)
         draft = read_draft(prompt, text, placeholders, self.locales)
         attempt = Attempt(prompt, source, Hypothesis(target, hypothesis.score), draft, prompt.sentence)
+        attempt.with_loops = None if target == hypothesis.ids else hypothesis.ids
         if not LETTER.search(draft.text):
             attempt.answer_faults = [checks.EMPTY]  # alone, since no such attempt is better than another
             return attempt

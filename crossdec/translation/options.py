@@ -66,6 +66,7 @@ class SearchOptions(OptionSet):
     )
     split: bool = option(True, switch, "translate each line whole, not by sentence")
     align: bool = False  # whether to find the word alignment; the commands decide that themselves
+    record: list[Any] | None = None  # receives each `Attempt` that is used, for `explain`
 
     def __post_init__(self) -> None:
         super().__post_init__()

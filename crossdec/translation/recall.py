@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from crossdec.engines import Example
 from crossdec.text import messages
-from crossdec.text.form import LETTER, Case, plain_case, spelled_out
+from crossdec.text.form import LETTER, Case, Cost, plain_case, spelled_out
 from crossdec.text.protection import Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import Segment, Span
 from crossdec.text.sentences import divide
@@ -73,17 +73,12 @@ class Recall:
         return []
 
     def _prepare_sentence(self, pair: Pair, source: Segment, target: Segment) -> list[Prepared]:
-        """Give the target the marks and the full stop that the source gets, if it has a place for each."""
+        """Prepare one sentence, if its translation has a place for each mark."""
         prompt = self.searcher.prompt(self.searcher.with_literals(source))
         target = with_spans(target, [span for span in prompt.marks if span not in target.holes])
         if not prompt.marks.keys() <= target.holes.keys():
             return []
-        words = spelled_out(target.text)
-        if prompt.case is Case.CAPITALS:
-            words, _ = plain_case(words, self.searcher.vocabulary.cost)
-        text = with_readings(Segment(words, target.spans), prompt)
-        placeholders = [mark for mark in map(prompt.marks.get, target.spans) if isinstance(mark, int)]
-        return self._encoded(pair, prompt, text if ending_of(text) else text + prompt.stop, placeholders)
+        return self._encoded(pair, prompt, *as_answer(prompt, target, self.searcher.vocabulary.cost))
 
     def _encoded(self, pair: Pair, prompt: Prompt, target: str, placeholders: list[int]) -> list[Prepared]:
         codec = self.searcher.codec
@@ -91,6 +86,16 @@ class Recall:
         ids = Example(tuple(source), tuple(codec.labels(target, placeholders)), pair.may_be_kept)
         fits = len(ids.labels) <= self.searcher.longest
         return [Prepared(ids, words_of(prompt.text), words_of(target))] if fits else []
+
+
+def as_answer(prompt: Prompt, target: Segment, cost: Cost) -> tuple[str, list[int]]:
+    """Return a translation with the prompt's marks, case and full stop, and the ids of its placeholders."""
+    words = spelled_out(target.text)
+    if prompt.case is Case.CAPITALS:
+        words, _ = plain_case(words, cost)
+    text = with_readings(Segment(words, target.spans), prompt)
+    placeholders = [mark for mark in map(prompt.marks.get, target.spans) if isinstance(mark, int)]
+    return text if ending_of(text) else text + prompt.stop, placeholders
 
 
 def with_spans(text: Segment, spans: Iterable[Span]) -> Segment:

@@ -35,6 +35,8 @@ class History:
 
     def add(self, attempts: Attempts) -> None:
         """Record a retry, which becomes the best if it does better."""
+        for attempt in attempts:
+            attempt.retry_of = self.attempts[0]
         self.attempts += attempts
         self.best = min(self.best, attempts, key=_rank)
 

@@ -125,7 +125,7 @@ class TextTranslator:
                 row: _with_alternatives(searcher, own[0]) for row, own in best.items() if row not in halved
             }
 
-        found = _results(searcher, parts, best, options.align)
+        found = _results(searcher, parts, best, options)
         for row, clauses in halved.items():
             left, right = found[row]
             found[row] = [joined(clauses, [left, translation_of(clauses[1]), right])]
@@ -149,7 +149,7 @@ class TextTranslator:
             row: [searcher.unchecked_attempt(prompt, source, one) for one in hypotheses[: options.n_best]]
             for row, prompt, source, hypotheses in zip(rows, prompts, sources, found, strict=True)
         }
-        each = iter(_results(searcher, parts, attempts, options.align))
+        each = iter(_results(searcher, parts, attempts, options))
         results = [self._assemble(layout, each, options) for layout in layouts]
         for text, layout, choices in zip(texts, layouts, results, strict=True):
             if len(layout) > 1 and not text.spans:
@@ -247,9 +247,12 @@ def _unreadable_words(sentence: Segment) -> Iterator[checks.Fault]:
 
 
 def _results(
-    searcher: Searcher, parts: list[Segment], chosen: dict[int, list[Attempt]], align: bool
+    searcher: Searcher, parts: list[Segment], chosen: dict[int, list[Attempt]], options: SearchOptions
 ) -> list[Choices]:
     """Return the translations of each part from its `chosen` attempts. A part without any is kept."""
+    align = options.align
+    if options.record is not None:
+        options.record.extend(one for own in chosen.values() for one in own)
     answered = [one for own in chosen.values() for one in own if checks.EMPTY not in one.faults]
     attention = searcher.attention([attempt for attempt in answered if align or attempt.missing])
 

@@ -24,7 +24,7 @@ from crossdec.text.languages import find_language, language_tag
 from crossdec.text.protection import Glossary
 from crossdec.text.segment import Segment
 from crossdec.translation.alignment import choose_heads
-from crossdec.translation.attempts import Searcher
+from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.checks import excerpt
 from crossdec.translation.memory import Memory
 from crossdec.translation.options import SearchOptions, TranslatorOptions
@@ -152,6 +152,12 @@ class Translator:
     def n_best(self, texts: Iterable[str | Segment], n: int, **options: Any) -> list[list[Translation]]:
         """Return each text's translation as `details` does, followed by up to `n` - 1 alternatives."""
         return list(self._run(_checked(texts), SearchOptions.from_keywords(options | {"n_best": n})))
+
+    def with_attempts(self, text: str, **options: Any) -> tuple[Translation, list[Attempt], Searcher]:
+        """Return a text's translation, the attempts that it is made of, and what made them, for `explain`."""
+        attempts: list[Attempt] = []
+        (translation,) = self.details([text], align=False, record=attempts, **options)
+        return translation, attempts, self._texts.searcher
 
     def translate_file(
         self,
