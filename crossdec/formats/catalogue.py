@@ -1,40 +1,23 @@
-"""The base of PO, XLIFF and JSON catalogues: merging an earlier translation, the memory, and plurals."""
+"""The base of PO, XLIFF and JSON catalogues: merging an earlier translation, and the memory."""
 
-import gettext
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import regex
-from babel import Locale, UnknownLocaleError
-from babel.messages.plurals import PLURALS
 
 from crossdec.errors import InputError
 from crossdec.formats.document import Document, Source
 from crossdec.formats.inline import CONTROL, Passage, unwrapped
 from crossdec.system.outputs import Merge, OutputRecord
 from crossdec.system.text_files import BOM
-from crossdec.text import messages
 from crossdec.text.form import LETTER
-from crossdec.text.languages import are_different, base_language, implies, language_tag, parse_language
-from crossdec.text.protection import SELECTOR
+from crossdec.text.languages import are_different, implies, parse_language
+from crossdec.text.messages import variables, without_quoting
 from crossdec.text.segment import Segment
 
 EARLIER = "Earlier translation"  # starts a comment or a note that keeps one
 TOOL = "crossdec"  # signs the comments, notes and matches that say where a translation came from
-CATEGORIES = ("zero", "one", "two", "few", "many", "other")
-NAMED_COUNTS = {"zero": 0, "one": 1, "two": 2}
-COUNTS = range(200)  # enough to reach every form but those for fractions and millions
-# A variable in a string of unknown syntax. Each named group is a variable's name.
-VARIABLE = regex.compile(
-    r"%%(*SKIP)(*FAIL)|%(?P<symfony>[a-z]\w+)%|[$%#]?\{\{?-?\s*(?P<brace>[\w.$]*)\s*(?:[,:!][^{}]*)?\}\}?"
-    r"|%\((?P<python>[\w.]+)\)[-.\d]*[a-z]|\$(?P<chrome>\w+)\$|(?<![^\s(]):(?P<laravel>[a-z]\w+)"
-    r"|(?<!\d)%(?:(?P<numbered>\d+)\$)?[-'.\d]*(?:ll?|z)?[sdiuf@]|%L?(?P<qt>\d|n\b)"
-)
-ONE = r"(?i)\b(?:one|a single|an?|1|this)(?={})"
 
 
 Pair = tuple[Segment, Segment]
@@ -71,7 +54,7 @@ class Catalogue(Document):
 
     def accept(self, passage: Passage, translation: Segment, warnings: Iterable[tuple[str, str]]) -> None:
         # A program may read the string as an ICU message, in which an apostrophe can open a quotation.
-        super().accept(passage, messages.without_quoting(translation, passage.segment, "{<"), warnings)
+        super().accept(passage, without_quoting(translation, passage.segment, "{<"), warnings)
 
     def fits(self, passage: Passage, translation: Segment) -> bool:
         return variables(translation.text) == variables(passage.segment.text)
@@ -163,88 +146,3 @@ def printable(text: str) -> str:
 def wording(text: str) -> tuple[str, ...]:
     """Return a source's words and signs. A changed source inherits a translation if these are the same."""
     return tuple(re.findall(r"\w+|[%${}<>@#]", re.sub("[&_]", "", text).casefold())) or (text,)
-
-
-@dataclass(frozen=True)
-class PluralForms:
-    """A language's plural forms, as gettext counts them."""
-
-    header: str  # as in `nplurals=2; plural=(n > 1);`
-    count: int
-    singular: int  # the form for one thing; it is not always the first, since Arabic starts with zero
-    singular_is_shared: bool  # French uses it for 0, Russian for 21, and Japanese for everything
-
-    @classmethod
-    def parse(cls, header: str) -> "PluralForms | None":
-        """Read the rule of a PO header. Return None if it is missing, broken, or still a template's."""
-        if found := re.search(r"nplurals\s*=\s*(\d)\s*;\s*plural\s*=([^;]+)", header):
-            with suppress(ValueError, ArithmeticError):
-                form = gettext.c2py(found[2].strip())
-                if form(1) < int(found[1]):
-                    return cls(header, int(found[1]), form(1), [*map(form, COUNTS)].count(form(1)) > 1)
-        return None
-
-    @classmethod
-    def of(cls, language: str | None) -> "PluralForms | None":
-        """Return a language's rule, or None if it is not known."""
-        locale = _locale(language)
-        if locale is None:
-            return None
-        forms = [locale.plural_form(n) for n in COUNTS]
-        known = PLURALS.get(str(locale)) or PLURALS.get(locale.language)
-        # Babel gives French a third form, for millions, which gettext's tools and most catalogues do without.
-        singular = [n for n in COUNTS if forms[n] == forms[1]]
-        if len(set(forms)) == 2 and singular in ([1], [0, 1]):
-            known = 2, "(n != 1)" if singular == [1] else "(n > 1)"
-        return cls.parse("nplurals={}; plural={};".format(*known)) if known else None
-
-
-def categories(language: str | None) -> list[str]:
-    """Return a known language's CLDR categories, those for millions and fractions too."""
-    locale = _locale(language)
-    used = {*locale.plural_form.tags, "other"} if locale else set()
-    return [category for category in CATEGORIES if category in used]
-
-
-def is_shared(category: str, language: str | None, *, has_zero: bool) -> bool:
-    """Whether `zero`, `one` or `two` also serves for other counts. With `has_zero`, 0 has its own text."""
-    locale = _locale(language)
-    counts = {n for n in COUNTS if locale and locale.plural_form(n) == category and (n or not has_zero)}
-    return category in NAMED_COUNTS and bool(counts - {NAMED_COUNTS[category]})
-
-
-def _locale(language: str | None) -> Locale | None:
-    for tag in (language_tag(language), base_language(language or "")):  # Babel lacks a pair such as de-US
-        with suppress(TypeError, ValueError, UnknownLocaleError):
-            return Locale.parse(tag, sep="-")
-    return None
-
-
-def variables(text: str) -> set[str]:
-    """Return the names of the values that a string shows. One without a name is known by its place."""
-    if SELECTOR.search(text):
-        return messages.arguments(text)
-    return {
-        (found["chrome"] or "").lower() or (found.lastgroup and found[found.lastgroup]) or str(place)
-        for place, found in enumerate(VARIABLE.finditer(text), 1)
-    }
-
-
-def with_count(singular: str, plural: str) -> str:
-    """Return the source for a plural form that several counts share, as French uses one form for 0 and 1.
-
-    `One file` beside `%d files` becomes `%d file`. Where the count's place is not plain, the plural serves.
-    """
-
-    def shown(text: str) -> list[str]:
-        return [found[0] for found in VARIABLE.finditer(text)]
-
-    if sorted(shown(singular)) == sorted(shown(plural)):
-        return singular
-    for count in VARIABLE.finditer(plural):
-        noun = plural[count.end() : count.end() + 4]
-        for one in re.finditer(ONE.format(re.escape(noun)), singular):
-            counted = singular[: one.start()] + count[0] + singular[one.end() :]
-            if noun.strip() and shown(counted) == shown(plural):
-                return counted
-    return plural

@@ -9,21 +9,13 @@ from functools import partial
 from typing import Any
 
 from crossdec.errors import InputError
-from crossdec.formats.catalogue import (
-    CATEGORIES,
-    Catalogue,
-    Pair,
-    categories,
-    is_shared,
-    string,
-    string_pair,
-    variables,
-    with_count,
-)
+from crossdec.formats.catalogue import Catalogue, Pair, string, string_pair
 from crossdec.formats.document import Edit, Source
 from crossdec.formats.inline import Passage
 from crossdec.system.outputs import Merge, digest
 from crossdec.system.text_files import BOM
+from crossdec.text.languages import CATEGORIES, is_shared, plural_categories
+from crossdec.text.messages import variables, with_count
 
 MAX_DEPTH = 100
 # Numbers keep their spelling, and NaN is how pandas writes a missing cell.
@@ -137,7 +129,7 @@ class Json(Catalogue):
         self._entries = {entry.keys: entry for entry in entries}
         self._messages = {entry.span.start for entry in messages(entries)}
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
-        self._categories = categories(self.languages.target_tag)
+        self._categories = plural_categories(self.languages.target or "")
         self._translated: list[tuple[Entry, Passage]] = []
         self._kept: list[tuple[Entry, Entry]] = []  # each value for which an earlier one stands, with that
         self._stale: dict[str, str] = {}  # the digest of the source that each stale translation is of
@@ -320,7 +312,7 @@ class Json(Catalogue):
     def _with_count(self, entry: Entry) -> str:
         """Return the text to translate. A plural form that serves for several counts must show the count."""
         forms, category = self._plural_forms(entry), _plural_key(entry.keys)[1]
-        if forms and is_shared(category, self.languages.target_tag, has_zero="zero" in forms):
+        if forms and is_shared(category, self.languages.target or "", has_zero="zero" in forms):
             return with_count(entry.text, forms["other"])
         return entry.text
 

@@ -9,21 +9,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 
-from crossdec.formats.catalogue import (
-    EARLIER,
-    Catalogue,
-    Pair,
-    PluralForms,
-    riskiest,
-    string,
-    string_pair,
-    wording,
-)
-from crossdec.formats.directives import SYNTAXES, as_format_string
+from crossdec.formats.catalogue import EARLIER, Catalogue, Pair, riskiest, string, string_pair, wording
 from crossdec.formats.document import Edit, Source
 from crossdec.formats.inline import Passage
-from crossdec.formats.po_entries import CHARSET, Entry, PoFile, escape, parse
+from crossdec.formats.po_entries import CHARSET, Entry, PluralForms, PoFile, escape, parse
 from crossdec.text.languages import are_different, posix_locale
+from crossdec.text.messages import SYNTAXES, as_format_string
 from crossdec.text.segment import Segment
 
 # These entries are copied: a Python session, a word that a program looks for, and what po4a marks as code.

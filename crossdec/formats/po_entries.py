@@ -4,15 +4,21 @@ The parser is our own, because polib and Babel neither keep an entry's lines nor
 """
 
 import codecs
+import gettext
 import re
 import textwrap
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from babel.messages.plurals import PLURALS
+
 from crossdec.errors import InputError
-from crossdec.formats.catalogue import TOOL, PluralForms, printable, variables, with_count
+from crossdec.formats.catalogue import TOOL, printable
 from crossdec.formats.inline import Provenance
+from crossdec.text.languages import COUNTS, locale_of
+from crossdec.text.messages import variables, with_count
 
 MAX_CATALOGUE = 100_000_000  # characters; a catalogue is held in memory
 WIDTH = 79  # as gettext's own tools wrap
@@ -27,6 +33,40 @@ UNESCAPES = {escape: text for text, escape in ESCAPES.items()} | {r"\a": "\a", r
 HEADER_FIELD = re.compile(r"^([^:\n]+):(.*(?:\n[^:\n]+$)*)", re.MULTILINE)
 # crossdec's comment ends in a checksum of the source, because `msgmerge` copies comments to changed sources.
 NOTE = re.compile(rf"# {TOOL}: (?P<provenance>.*) \[[0-9a-f]{{4}}\]")
+
+
+@dataclass(frozen=True)
+class PluralForms:
+    """A language's plural forms, as gettext counts them."""
+
+    header: str  # as in `nplurals=2; plural=(n > 1);`
+    count: int
+    singular: int  # the form for one thing; it is not always the first, since Arabic starts with zero
+    singular_is_shared: bool  # French uses it for 0, Russian for 21, and Japanese for everything
+
+    @classmethod
+    def parse(cls, header: str) -> "PluralForms | None":
+        """Read the rule of a PO header. Return None if it is missing, broken, or still a template's."""
+        if found := re.search(r"nplurals\s*=\s*(\d)\s*;\s*plural\s*=([^;]+)", header):
+            with suppress(ValueError, ArithmeticError):
+                form = gettext.c2py(found[2].strip())
+                if form(1) < int(found[1]):
+                    return cls(header, int(found[1]), form(1), [*map(form, COUNTS)].count(form(1)) > 1)
+        return None
+
+    @classmethod
+    def of(cls, language: str | None) -> "PluralForms | None":
+        """Return a language's rule, or None if it is not known."""
+        locale = locale_of(language or "")
+        if locale is None:
+            return None
+        forms = [locale.plural_form(n) for n in COUNTS]
+        known = PLURALS.get(str(locale)) or PLURALS.get(locale.language)
+        # Babel gives French a third form, for millions, which gettext's tools and most catalogues do without.
+        singular = [n for n in COUNTS if forms[n] == forms[1]]
+        if len(set(forms)) == 2 and singular in ([1], [0, 1]):
+            known = 2, "(n != 1)" if singular == [1] else "(n > 1)"
+        return cls.parse("nplurals={}; plural={};".format(*known)) if known else None
 
 
 @dataclass

@@ -1,13 +1,14 @@
 """The form of a text: its words, typography, capitals and final punctuation.
 
 Form changes a sentence's tokens but not its meaning. So the model reads the plain sentence, and its
-translation is then given the source's form.
+translation is then given the source's form, or the typography of a memory's translations.
 """
 
 import html
 import re
 import unicodedata
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from enum import Enum, auto
 
 import regex
@@ -66,6 +67,22 @@ PUNCTUATED = regex.compile(rf"(?r)[\p{{Sentence_Terminal}}…:;,，、；：\-�
 FINAL_STOP = regex.compile(rf"\s*+(?:[.。।]++|(?<![¿¡].*)[!?！？]++)(?={_CLOSERS}$)")
 OPEN_ENDING = re.compile(r"(?:\.\.\.|[:;,])$")
 
+_SPACE = r"[ \xa0\u202f]?"
+# Each pattern finds all the ways to write one thing.
+VARIANTS = [
+    regex.compile(pattern)
+    for pattern in (
+        r"(?<=\w)['’](?=[\w\ufffc])",
+        r"\.{3}|…",
+        *(rf"(?<=[^\s:;!?]){_SPACE}{regex.escape(sign)}(?![^\s\ufffc])" for sign in ":;!?"),
+    )
+]
+QUOTED = regex.compile(
+    rf"""(?<![\w'])(?:(?P<opening>«{_SPACE}|["“„])(?P<words>[^"“”„«»]+?)(?P<closing>{_SPACE}»|["”“])"""
+    r"|(?P<opening>['‘])(?P<words>\S[^'‘’]*?)(?P<closing>['’]))(?!\w)"
+)
+ENDING = regex.compile(r"(?r)\s*+[.…:!?。：！？؟।]*+\s*+$")
+
 
 def plain(text: str) -> str:
     """Return the text with straight quotes, ordinary spaces, and no ligatures or invisible characters."""
@@ -117,6 +134,12 @@ def plain_case(text: str, cost: Cost) -> tuple[str, Case]:
     )
     small = [word for word in rest if word.lower() in SMALL_WORDS]
     return calm, Case.EVERY_WORD if small and not any(map(str.islower, small)) else Case.LONG_WORDS
+
+
+def ending_of(text: str) -> str:
+    """Return the text's final punctuation, with the spaces around it."""
+    found = ENDING.search(text)
+    return found[0] if found else ""
 
 
 def missing_stop(text: str) -> str:
@@ -193,3 +216,36 @@ def _in_cheapest(text: str, spellings: Callable[[str], list[str]], cost: Cost) -
         return word[0].upper() + word[1:] if is_capitalised else word
 
     return LETTERS.sub(respell, text)
+
+
+class Typography:
+    """The apostrophes, quotation marks, ellipses and spaces before punctuation that most targets have."""
+
+    def __init__(self, pairs: Iterable[tuple[str, str]]) -> None:
+        found: dict[object, Counter[str]] = defaultdict(Counter)
+        for source, target in pairs:
+            for pattern in VARIANTS:
+                found[pattern].update(pattern.findall(target))
+            found[QUOTED].update(f"{one['opening']}\0{one['closing']}" for one in QUOTED.finditer(target))
+            if ending := ending_of(source).strip():
+                found[ending][ending_of(target).rstrip()] += 1
+        self._usual = {key: counts.most_common(1)[0][0] for key, counts in found.items() if counts}
+
+    def ending(self, source: str) -> str:
+        """Return the final punctuation for a source's translation: the usual one, or else its own."""
+        own = ending_of(source)
+        usual = self._usual.get(own.strip())
+        return usual + own[len(own.rstrip()) :] if usual else self.after_a_word(own)
+
+    def after_a_word(self, signs: str) -> str:
+        """Return the signs that follow a word in this typography, with any space that goes before them."""
+        return self.apply(f"a{signs}")[1:]
+
+    def apply(self, text: str) -> str:
+        """Return the text in this typography. What the targets show nothing of stays as it is."""
+        if QUOTED in self._usual:
+            text = QUOTED.sub(lambda found: self._usual[QUOTED].replace("\0", found["words"]), text)
+        for pattern in VARIANTS:
+            if pattern in self._usual:
+                text = pattern.sub(self._usual[pattern], text)
+        return text

@@ -1,14 +1,18 @@
-"""Which codes and names mean the same language."""
+"""Which codes and names mean the same language, and which plural forms a language has."""
 
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from langcodes import Language
 from langcodes.data_dicts import MACROLANGUAGES
 
 from crossdec.errors import InputError
+
+if TYPE_CHECKING:
+    from babel import Locale
 
 MAX_LABEL = 80  # characters; anything longer is a sentence
 OPUS_CODES = {"pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant"}  # OPUS-MT's own, which ISO 639 lacks
@@ -26,6 +30,9 @@ MODIFIERS = {
     "tarask": "tarask",
     "latn": "Latn",
 }
+CATEGORIES = ("zero", "one", "two", "few", "many", "other")  # of plural forms, as CLDR names them
+NAMED_COUNTS = {"zero": 0, "one": 1, "two": 2}
+COUNTS = range(200)  # enough to reach every form but those for fractions and millions
 
 
 def find_language(wanted: str, offered: Iterable[str]) -> str | None:
@@ -95,6 +102,32 @@ def language_name(code: str) -> str:
     """Return the English name, or the code itself if it names no language."""
     language = parse_language(code)
     return language.display_name("en") if language else code
+
+
+@lru_cache(maxsize=256)
+def locale_of(language: str) -> "Locale | None":
+    """Return Unicode's data for a language and its region, if there is any."""
+    from babel import Locale, UnknownLocaleError  # it takes a while to import, and few sentences need it
+
+    if parsed := parse_language(language):
+        for code in (f"{parsed.language}_{parsed.territory or ''}".rstrip("_"), parsed.language):
+            with suppress(UnknownLocaleError, ValueError):
+                return Locale.parse(code)
+    return None
+
+
+def plural_categories(language: str) -> list[str]:
+    """Return a known language's CLDR categories, those for millions and fractions too."""
+    locale = locale_of(language)
+    used = {*locale.plural_form.tags, "other"} if locale else set()
+    return [category for category in CATEGORIES if category in used]
+
+
+def is_shared(category: str, language: str, *, has_zero: bool) -> bool:
+    """Whether `zero`, `one` or `two` also serves for other counts. With `has_zero`, 0 has its own text."""
+    locale = locale_of(language)
+    counts = {n for n in COUNTS if locale and locale.plural_form(n) == category and (n or not has_zero)}
+    return category in NAMED_COUNTS and bool(counts - {NAMED_COUNTS[category]})
 
 
 @lru_cache(maxsize=1024)

@@ -8,17 +8,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from difflib import SequenceMatcher
 from functools import lru_cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import regex
 from unicode_rbnf.engine import RbnfEngine, RbnfError
 
 from crossdec.text.form import LETTER, SPACED, plain
-from crossdec.text.languages import base_language, parse_language
+from crossdec.text.languages import base_language, locale_of
 from crossdec.text.segment import Found, Kind, Segment, Span
-
-if TYPE_CHECKING:
-    from babel import Locale
 
 Languages = tuple[str, str]  # the source's and the target's, with any region; "" for one that is not named
 Place = tuple[int, int, str]  # where a translation has a number, and what should stand there
@@ -119,18 +116,6 @@ class Value(NamedTuple):
         pattern = rf"\B(?=(?:\d{{{marks.group_size}}})*\d{{3}}$)"
         whole = re.sub(pattern, marks.group, self.whole) if grouped else self.whole
         return (whole or "0") + (marks.decimal + self.fraction if self.fraction else "")
-
-
-@lru_cache(maxsize=256)
-def locale_of(language: str) -> "Locale | None":
-    """Return Unicode's data for a language and its region, if there is any."""
-    from babel import Locale, UnknownLocaleError  # it takes a while to import, and few sentences need it
-
-    if parsed := parse_language(language):
-        for code in (f"{parsed.language}_{parsed.territory or ''}".rstrip("_"), parsed.language):
-            with suppress(UnknownLocaleError, ValueError):
-                return Locale.parse(code)
-    return None
 
 
 @lru_cache(maxsize=256)

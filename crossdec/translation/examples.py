@@ -13,9 +13,8 @@ from typing import NamedTuple
 import regex
 
 from crossdec.engines import Example, Guide
-from crossdec.text.form import UNSPACED, Cost
+from crossdec.text.form import UNSPACED, Cost, Typography
 from crossdec.text.segment import HOLE
-from crossdec.text.typography import Typography
 from crossdec.translation import checks
 from crossdec.translation.results import Match
 

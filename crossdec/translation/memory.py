@@ -12,9 +12,8 @@ import numpy as np
 import regex
 from rapidfuzz.distance import Indel
 
-from crossdec.text.form import UNSPACED, plain
+from crossdec.text.form import UNSPACED, Typography, plain
 from crossdec.text.segment import RESERVED, Segment
-from crossdec.text.typography import Typography
 from crossdec.translation.results import Match
 
 # A rough guess at placeholders, tags and accelerators is enough to find candidates.

@@ -8,11 +8,10 @@ from itertools import accumulate
 
 from crossdec.engines import Example
 from crossdec.text import messages
-from crossdec.text.form import LETTER, Case, Cost, plain_case, spelled_out
+from crossdec.text.form import LETTER, Case, Cost, ending_of, plain_case, spelled_out
 from crossdec.text.protection import Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import Segment, Span
 from crossdec.text.sentences import divide
-from crossdec.text.typography import ending_of
 from crossdec.translation.attempts import Searcher
 from crossdec.translation.examples import Examples, Prepared, words_of
 from crossdec.translation.memory import Memory, Pair, similarity

@@ -4,10 +4,9 @@ import re
 from dataclasses import replace
 
 from crossdec.text import messages, numbers
-from crossdec.text.form import WIDE_CHARACTER, fold, plain
+from crossdec.text.form import WIDE_CHARACTER, Typography, ending_of, fold, plain
 from crossdec.text.protection import MESSAGE, TERM, Glossary
 from crossdec.text.segment import Kind, Piece, Segment, Span, outputs
-from crossdec.text.typography import Typography, ending_of
 from crossdec.translation import checks
 from crossdec.translation.memory import Memory, Pair
 from crossdec.translation.placement import POSITIONAL
@@ -46,9 +45,7 @@ def stored_translation(
 def _has_other_variables(source: Segment, translation: Segment) -> bool:
     if not re.search("[%{$]", source.text + translation.text):
         return False
-    from crossdec.formats.catalogue import variables  # Babel takes a while to import
-
-    return variables(source.text) != variables(translation.text)
+    return messages.variables(source.text) != messages.variables(translation.text)
 
 
 def _lacks_a_term(source: Segment, translation: Segment, glossary: Glossary | None) -> bool:

@@ -3,16 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import islice
 
 from crossdec.errors import InputError
 from crossdec.text import messages
-from crossdec.text.form import LETTER
+from crossdec.text.form import LETTER, Typography
 from crossdec.text.protection import MESSAGE, TERM, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
-from crossdec.text.typography import Typography
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
 from crossdec.translation.attempts import Attempt, Searcher
@@ -97,10 +95,8 @@ class TextTranslator:
             return {}
         if depth >= MAX_NESTING:
             raise InputError(f"An ICU message is nested more than {MAX_NESTING} deep; simplify it.")
-        from crossdec.formats.catalogue import is_shared  # Babel takes a while to import
-
-        shares_one = partial(is_shared, "one", self.searcher.languages[1])
-        parts = {span: messages.message_parts(Segment.of(span.output), shares_one) for span in spans}
+        language = self.searcher.languages[1]
+        parts = {span: messages.message_parts(Segment.of(span.output), language) for span in spans}
         found = self._decode([part for own in parts.values() for part in own], options, depth + 1)
         best = (choices[0] for choices in found)
         return {span: joined(own, list(islice(best, len(own)))) for span, own in parts.items()}

@@ -16,8 +16,7 @@ from crossdec.direction import Direction
 from crossdec.engines import Rows
 from crossdec.engines.workers import ProcessLock
 from crossdec.text.form import ATOM, SPELLING, UNSPACED, WORD_CHARACTER, plain, scripts_of
-from crossdec.text.languages import parse_language
-from crossdec.text.numbers import locale_of
+from crossdec.text.languages import locale_of, parse_language
 from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
 
 # A tokenizer treats a text's start apart from the rest, so text after a placeholder is put after this.

@@ -14,8 +14,8 @@ from sacrebleu import corpus_bleu, sentence_chrf
 
 from crossdec import Translator
 from crossdec.errors import InputError
+from crossdec.text.form import Typography
 from crossdec.text.segment import Kind, Segment, Span
-from crossdec.text.typography import Typography
 from crossdec.translation.examples import Examples, Prepared, words_of
 from crossdec.translation.memory import Pair
 from crossdec.translation.results import Match

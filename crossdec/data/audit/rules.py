@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
-from itertools import count, product
+from itertools import product
 
 import regex
 
 from crossdec.text.form import UNSPACED
+from crossdec.text.messages import numbered
 from crossdec.text.numbers import western_digits
 from crossdec.text.protection import protect
 
@@ -25,7 +26,7 @@ VARIABLE = re.compile(
     r"|[%$]\d|\$[a-zA-Z_]\w*"  # %1, $1, $name
     r"|\{\s*[\w.$]*(?=\s*[,:}])"  # {name}, and the start of {name, number}
 )
-NUMBERED, UNNUMBERED = re.compile(r"%\d+\$"), re.compile(r"%[-+#\d.]*[a-zA-Z@]")
+NUMBERED = re.compile(r"%\d+\$")
 SIGN = re.compile(r"""[^\w\s.,:;!?'"()‘’“”„«»…–—-]|_""")  # every tag and every variable has one
 DIGITS = re.compile(r"\d+")
 GROUP_SEPARATOR = re.compile(r"(?<=\d)[ .,'’\xa0\u202f](?=\d{3}(?!\d))")
@@ -58,14 +59,8 @@ def placeholders_differ(source: str, target: str) -> bool:
     """Whether the tags or the variables differ. A translation may number printf's to reorder them."""
     ours, theirs = _placeholders(source), _placeholders(target)
     if any(map(NUMBERED.match, ours + theirs)):
-        ours, theirs = _numbered(ours), _numbered(theirs)
+        ours, theirs = numbered(ours), numbered(theirs)
     return sorted(ours) != sorted(theirs)
-
-
-def _numbered(placeholders: list[str]) -> list[str]:
-    """Return the placeholders with `%s` and `%d` written as `%1$s` and `%2$d`."""
-    numbers = count(1)
-    return [f"%{next(numbers)}${each[1:]}" if UNNUMBERED.fullmatch(each) else each for each in placeholders]
 
 
 def _placeholders(text: str) -> list[str]:

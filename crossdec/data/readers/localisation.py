@@ -9,7 +9,7 @@ from lxml import etree
 from crossdec.data.readers import OTHER_LANGUAGES, Pair, Reading, errors_at, find_both, listed
 from crossdec.errors import InputError
 from crossdec.formats import po_entries, xliff_units, xml
-from crossdec.formats.catalogue import PluralForms
+from crossdec.formats.po_entries import PluralForms
 from crossdec.formats.xml import Element
 from crossdec.text.languages import find_language
 
