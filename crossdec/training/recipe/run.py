@@ -26,7 +26,8 @@ from crossdec.hub.card import Card
 from crossdec.storage.loading import load_model, read_tokenizer, save_model
 from crossdec.storage.shortlist import Shortlist
 from crossdec.system.devices import choose_device, has_bfloat16, matmul_rate
-from crossdec.system.processes import allowed_cores, heartbeat
+from crossdec.system.heartbeat import heartbeat
+from crossdec.system.processes import allowed_cores
 from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
 from crossdec.training.distributed import check_agreement, unprepare
