@@ -3,13 +3,18 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
+import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import PreTrainedTokenizerBase, TokenizersBackend
 
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import adds_tags
 from crossdec.errors import InputError, InputTypeError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 SOS, PAD, EOS = "<sos>", "<pad>", "<eos>"
 # Spare tokens: a model can be taught them later without a new vocabulary.
@@ -18,6 +23,7 @@ LANGUAGE_TAGS = [f"<language_{index}>" for index in range(32)]
 SPECIAL_TOKENS = [SOS, PAD, EOS, *PLACEHOLDERS, *LANGUAGE_TAGS]
 BYTES = 256
 SMALLEST_VOCABULARY = len(SPECIAL_TOKENS) + BYTES
+MAX_WORDS = 500_000  # whose ids a WordEncoder remembers
 
 # No piece crosses these bounds. Marks and joiners belong to their word, or Hindi would fall apart at
 # every vowel. Digits stand alone, so that any number can be copied.
@@ -132,3 +138,63 @@ def wrap(
         clean_up_tokenization_spaces=False,
         model_input_names=["input_ids", "attention_mask"],
     )
+
+
+class WordEncoder:
+    """Encodes a large corpus as one of our tokenizers does, but tokenizes each distinct word only once.
+
+    No piece crosses a space, so a text's ids are those of its words end to end. It is not thread-safe.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.backend.encode_special_tokens = True
+        self.known: dict[str, list[int]] = {}
+
+    @staticmethod
+    def suits(tokenizer: PreTrainedTokenizerBase) -> bool:
+        """Whether `tokenizer` splits text as ours do, and has no added word that could span a space."""
+        return (
+            tokenizer.is_fast
+            and tokenizer.split_special_tokens
+            and _splitting(tokenizer.backend_tokenizer) == _splitting(train_tokenizer([]).backend_tokenizer)
+            and all(token.special for token in tokenizer.added_tokens_decoder.values())
+        )
+
+    def __call__(self, texts: list[str], before: list[int], after: list[int]) -> "pa.ListArray":
+        """Return each text's ids, between the ids `before` and `after`."""
+        import pyarrow as pa  # only training needs it
+        import pyarrow.compute as pc
+
+        # White space that runs on over a space is one piece, so such a text goes in whole, as one long word.
+        whole = pa.array(texts, pa.large_string())
+        split = pc.split_pattern(whole, " ")
+        uneven = pc.match_substring_regex(whole, r"(^|[\s\p{Z}\x0b\x85]) | $").to_numpy(zero_copy_only=False)
+        if uneven.any():
+            split = pc.if_else(uneven, pa.ListArray.from_arrays(np.arange(len(texts) + 1), whole), split)
+        words = split.flatten().dictionary_encode()
+        table = pa.array([*self._encode(words.dictionary.to_pylist()), before, after], pa.list_(pa.int32()))
+
+        counts = split.value_lengths().to_numpy() + 2
+        ends = np.cumsum(counts)
+        rows = np.full(ends[-1], -1)  # of `table`, for each text: before, its words, after
+        rows[ends - counts], rows[ends - 1] = len(table) - 2, len(table) - 1
+        rows[rows < 0] = words.indices.to_numpy()
+        pieces = table.take(rows)
+        return pa.ListArray.from_arrays(pieces.offsets.take(np.concatenate([[0], ends])), pieces.flatten())
+
+    def _encode(self, words: list[str]) -> list[list[int]]:
+        if len(self.known) > MAX_WORDS:
+            self.known.clear()
+        new = [word for word in words if word not in self.known]
+        encodings = self.backend.encode_batch_fast(new, add_special_tokens=False)
+        self.known |= {word: encoding.ids for word, encoding in zip(new, encodings, strict=True)}
+        return [self.known[word] for word in words]
+
+
+def _splitting(backend: Tokenizer) -> list[bytes | None]:
+    return [
+        None if step is None else step.__getstate__() for step in (backend.normalizer, backend.pre_tokenizer)
+    ]

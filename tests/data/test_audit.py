@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 from running import EN_FR, demo_pairs, run
 
 from crossdec.data.audit import Reason, audit, rules, warn_if_suspect
-from crossdec.data.audit.alignment import Shift
+from crossdec.data.audit.alignment import ITERATIONS, Links, Shift
 from crossdec.data.audit.languages import Column, NGrams
 from crossdec.data.audit.rules import Mojibake
-from crossdec.data.word_alignment import ITERATIONS, Links
 from crossdec.system.text_files import read_lines
 
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "benchmark_audit.py"))
@@ -231,8 +230,8 @@ def test_word_alignment_equals_the_textbook_loop():
         probability = {
             (s, t): n / sum(counts[s, other] for other in range(9)) for (s, t), n in counts.items()
         }
-    links = Links(pairs, 9)
-    found = links.sources, links.targets, links.counts(chosen)
+    distinct, (expected,) = Links(*zip(*pairs, strict=True)).counts(9, [chosen])
+    found = *np.divmod(distinct, 9), expected
     assert {(s, t): n for s, t, n in zip(*found, strict=True) if n} == pytest.approx(dict(counts))
 
 

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crossdec import train_tokenizer
-from crossdec.data import cleaning, selection, word_encoder
-from crossdec.data.selection import usefulness
-from crossdec.data.word_encoder import WordEncoder
+from crossdec.data import cleaning
+from crossdec.data.cleaning import usefulness
+from crossdec.data.tokenizer import WordEncoder
 
 
 def dataset(rows):
@@ -32,7 +32,7 @@ def test_near_duplicates_come_last_however_the_corpus_is_chunked(monkeypatch):
     pairs = dataset(originals + [[*row[:-1], 1000] for row in originals[:50]])
     places = usefulness(pairs, None, 1001)
     assert (places[100:] >= 2 / 3).mean() > 0.75  # the MinHash should match 85% of them
-    monkeypatch.setattr(selection, "CHUNK", 7)
+    monkeypatch.setattr(cleaning, "CHUNK", 7)
     assert (usefulness(pairs, None, 1001) == places).all()
 
 
@@ -64,7 +64,7 @@ def test_encoding_by_words_equals_the_tokenizer(tokenizer, texts):
     assert WordEncoder.suits(tokenizer)
     encode, expected = WordEncoder(tokenizer), [[7, *ids] for ids in tokenizer(texts)["input_ids"]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(word_encoder, "MAX_WORDS", 20)
+        patch.setattr("crossdec.data.tokenizer.MAX_WORDS", 20)
         assert encode(texts, [7], [2]).to_pylist() == encode(texts, [7], [2]).to_pylist() == expected
 
 

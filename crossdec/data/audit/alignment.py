@@ -1,21 +1,23 @@
 """Finding pairs that do not translate each other, and stretches whose translations lie a few lines away.
 
-IBM Model 1 says how well each subword is explained by the other side. A logistic regression then weighs that
-evidence and the lengths, by learning to tell the corpus's pairs from the same sentences paired at random.
+IBM Model 1 (Brown et al., 1993) says how well each subword is explained by the other side. A logistic
+regression then weighs that evidence and the lengths, by learning to tell the corpus's pairs from the same
+sentences paired at random.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from crossdec.data.audit.rules import MAX_CHARACTERS
-from crossdec.data.word_alignment import MAX_LINKS, Links
 
 MAX_VOCABULARY = 6000
 CHARACTERS_PER_MERGE = 200  # a smaller sample gets shorter subwords, so that each is seen often enough
 MAX_TOKENS = 100  # of one side
+MAX_LINKS = 10_000_000  # that are learned from, which bounds memory
+ITERATIONS = 3  # of EM
 FOLDS = 4
 MAX_ENTRIES = 2**16 - 1  # of a translation table, so that 16 bits index it
 MAX_EXAMPLES = 8000  # pairs for the regression
@@ -33,6 +35,42 @@ SWITCH = 7.0  # nats that it costs to enter a stretch, and to leave it
 Sentences = list[np.ndarray]
 
 
+class Links:
+    """Every pairing of a target token with a source token of its pair, in the order of the target tokens."""
+
+    def __init__(self, sources: Sentences, targets: Sentences) -> None:
+        source_lengths = _lengths(sources)
+        # These have an item for each target token.
+        self.tokens = np.concatenate(targets)
+        self.pairs = np.arange(len(targets)).repeat(_lengths(targets))
+        self.widths = source_lengths[self.pairs]  # how many links it has
+        self.starts = _starts(self.widths)
+        # These have the two tokens of each link.
+        shifts = (_starts(source_lengths)[self.pairs] - self.starts).repeat(self.widths)
+        self.sources = np.concatenate(sources)[np.arange(len(shifts)) + shifts]
+        self.targets = self.tokens.repeat(self.widths)
+
+    def counts(self, size: int, selections: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Run IBM Model 1's EM on each boolean selection of the pairs. Token ids are below `size`.
+
+        Return each distinct link as `source * size + target`, and a (selections, distinct links) array of
+        how often its source token is expected to have produced its target token.
+        """
+        distinct, all_entries = np.unique(self.sources * size + self.targets, return_inverse=True)
+        sources, results = distinct // size, []
+        for selection in selections:
+            chosen = selection[self.pairs]
+            entries, widths = all_entries[chosen.repeat(self.widths)], self.widths[chosen]
+            probabilities = np.ones(len(distinct))  # of the target token, given the source token
+            for _ in range(ITERATIONS):
+                posteriors = probabilities[entries]
+                posteriors /= np.add.reduceat(posteriors, _starts(widths)).repeat(widths)
+                counts = np.bincount(entries, posteriors, minlength=len(distinct))
+                probabilities = counts / np.bincount(sources, counts).clip(min=1e-30)[sources]
+            results.append(counts)
+        return distinct, np.array(results, np.float32)
+
+
 class TranslationTable:
     """IBM Model 1 in one direction, as p(target token | source token) / p(target token).
 
@@ -41,8 +79,8 @@ class TranslationTable:
     """
 
     def __init__(self, sources: Sentences, targets: Sentences, folds: np.ndarray, size: int) -> None:
-        links = Links(zip(sources, targets, strict=True), size)
-        counts = np.array([links.counts(folds != fold) for fold in range(FOLDS)], np.float32)
+        distinct, counts = Links(sources, targets).counts(size, (folds != fold for fold in range(FOLDS)))
+        source_ids, target_ids = np.divmod(distinct, size)
         # Each table drops its own small counts, since an entry kept for another table's sake would leak.
         largest = counts.max(0)
         cutoff = np.sort(largest)[-MAX_ENTRIES] if len(largest) > MAX_ENTRIES else 0
@@ -51,30 +89,23 @@ class TranslationTable:
         self.size = size
         self.frequency_bins = np.digitize(uses, FREQUENCY_BINS)
         self.index = np.zeros(size * size, np.uint16)  # 0 stands for tokens that the table does not link
-        self.index[links.sources[kept] * size + links.targets[kept]] = np.arange(1, len(kept) + 1)
+        self.index[distinct[kept]] = np.arange(1, len(kept) + 1)
         self.ratios = np.zeros((len(kept) + 1, FOLDS), np.float32)
         for fold, table in enumerate(counts):
-            produced = np.bincount(links.sources, table)[links.sources[kept]]
+            produced = np.bincount(source_ids, table)[source_ids[kept]]
             probabilities = np.where(table[kept] > cutoff, table[kept], 0) / (produced + 1)
-            self.ratios[1:, fold] = probabilities * uses.sum() / uses[links.targets[kept]]
+            self.ratios[1:, fold] = probabilities * uses.sum() / uses[target_ids[kept]]
 
     def evidence(self, sources: Sentences, targets: Sentences, folds: np.ndarray) -> np.ndarray:
         """Count each pair's target tokens by how well explained and how common they are: (pairs, bins)."""
-        source_lengths, target_lengths = _lengths(sources), _lengths(targets)
-        owners = np.arange(len(sources)).repeat(target_lengths)  # (target tokens,)
-        tokens, widths = np.concatenate(targets), source_lengths[owners]
-        starts = widths.cumsum() - widths
-        # Every target token is linked to each source token of its pair.
-        firsts = (source_lengths.cumsum() - source_lengths)[owners]
-        linked = np.concatenate(sources)[np.arange(widths.sum()) + (firsts - starts).repeat(widths)]
-        produced = tokens.repeat(widths)
-        entries = self.index[linked * self.size + produced].astype(np.int32)
-        ratios = self.ratios.ravel()[entries * FOLDS + folds[owners].repeat(widths)]
-        explained = np.digitize(np.add.reduceat(ratios, starts) / widths, RATIO_BINS)
+        links = Links(sources, targets)
+        entries = self.index[links.sources * self.size + links.targets].astype(np.int32)
+        ratios = self.ratios.ravel()[entries * FOLDS + folds[links.pairs].repeat(links.widths)]
+        explained = np.digitize(np.add.reduceat(ratios, links.starts) / links.widths, RATIO_BINS)
         # Names and numbers are copied, and are too rare for the table.
-        explained[np.logical_or.reduceat(linked == produced, starts)] = len(RATIO_BINS) + 1
+        explained[np.logical_or.reduceat(links.sources == links.targets, links.starts)] = len(RATIO_BINS) + 1
         bins = (len(RATIO_BINS) + 2) * (len(FREQUENCY_BINS) + 1)
-        cells = owners * bins + explained * (len(FREQUENCY_BINS) + 1) + self.frequency_bins[tokens]
+        cells = links.pairs * bins + explained * (len(FREQUENCY_BINS) + 1) + self.frequency_bins[links.tokens]
         return np.bincount(cells, minlength=len(sources) * bins).reshape(-1, bins)
 
 
@@ -162,10 +193,13 @@ def _lengths(sentences: Sentences) -> np.ndarray:
     return np.array([len(sentence) for sentence in sentences])
 
 
+def _starts(lengths: np.ndarray) -> np.ndarray:
+    return lengths.cumsum() - lengths
+
+
 def _folds(sources: Sentences) -> np.ndarray:
     """Return each source's fold. It follows the text, so that a pair's duplicates cannot vouch for it."""
-    lengths = _lengths(sources)
-    return (np.add.reduceat(np.concatenate(sources), lengths.cumsum() - lengths) % FOLDS).astype(np.int32)
+    return (np.add.reduceat(np.concatenate(sources), _starts(_lengths(sources))) % FOLDS).astype(np.int32)
 
 
 class Shift(NamedTuple):

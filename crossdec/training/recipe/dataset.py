@@ -14,11 +14,10 @@ from datasets import Dataset, concatenate_datasets
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.data.batches import WEIGHTS
-from crossdec.data.cleaning import Pairs
+from crossdec.data.cleaning import Pairs, usefulness
 from crossdec.data.corpus import write_table
 from crossdec.data.placeholders import Frame, MaskedVariables, invents_variables, may_have_variables
-from crossdec.data.selection import usefulness
-from crossdec.data.word_encoder import IDS, WordEncoder
+from crossdec.data.tokenizer import WordEncoder
 from crossdec.direction import Direction
 from crossdec.errors import InputError
 from crossdec.text.form import plain
@@ -30,7 +29,7 @@ from crossdec.training.recipe.report import passes
 
 logger = logging.getLogger(__name__)
 
-SCHEMA = pa.schema([("input_ids", IDS), ("labels", IDS)])
+SCHEMA = pa.schema([(side, pa.list_(pa.int32())) for side in ("input_ids", "labels")])
 IDS_FILE, RANKS_FILE = "ids.arrow", "ranks.npy"  # in the cache
 CHUNK, CHUNK_BYTES = 10_000, 2_000_000  # the most pairs and text that are encoded at once
 PROBE = "Probe 0."  # its ids show a direction's tags and prefix
