@@ -2,20 +2,31 @@
 
 import argparse
 import os
+import re
 
 from crossdec.cli import shared
 from crossdec.errors import InputError
-from crossdec.system.options import Whole
+from crossdec.system.options import Several, Whole
 from crossdec.system.processes import Processes
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 
 KEY_VARIABLE = "CROSSDEC_API_KEY"
 
 
+def origin(value: str) -> str:
+    """Parse a site's address into the origin that browsers send, which has no default port."""
+    found = re.fullmatch(r"\*|(https?)://[a-z\d._:\[\]-]+", site := value.lower().removesuffix("/"))
+    if not found:
+        raise InputError(f"must be a site without a path, such as https://example.org, or *, not {value!r}")
+    return site.removesuffix(":443" if found[1] == "https" else ":80")
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--host", default="127.0.0.1", help="address to listen on (default: %(default)s)")
     shared.add_flag(parser, "port", 5000, Whole(0, 65535), "0 takes any free one")
     parser.add_argument("--api-key", metavar="KEY", help=f"require this key (default: ${KEY_VARIABLE})")
+    cors = "a site whose pages may call the API, or * for any; repeat for more"
+    shared.add_flag(parser, "cors", None, Several(origin), cors, metavar="ORIGIN")
     shared.add_models(parser, "to serve more directions")
     TranslatorOptions.add_flags(parser)
     SearchOptions.add_flags(parser, skip=["n_best", "split"])
@@ -23,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     try:
-        from crossdec.server.app import listen, serve
+        from crossdec.server.app import create_server, listen, serve
     except ModuleNotFoundError as error:
         raise InputError(f"Serving needs {error.name}; install crossdec with its extra [server].") from None
     from crossdec.server.service import Service
@@ -37,4 +48,6 @@ def run(args: argparse.Namespace) -> None:
             for model in args.model or [None]
         ]
         one_way = bool(args.source_lang or args.target_lang or args.glossary or args.memory)
-        serve(Service(models, beams=SearchOptions.from_flags(args).beams, one_way=one_way), api_key, listener)
+        beams = SearchOptions.from_flags(args).beams
+        service = Service(models, beams=beams, one_way=one_way, memory=bool(args.memory))
+        serve(create_server(service, api_key, args.cors or ()), listener)

@@ -1,28 +1,43 @@
 """LibreTranslate's requests, each with its fields and its reply. `answer` blocks until the reply is ready."""
 
+import html
 import io
 import re
 import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path, PurePosixPath
+from threading import Event
 from typing import Annotated, Any, Literal
 
 from fastapi import HTTPException
-from pydantic import BaseModel, Field, InstanceOf, field_validator
+from pydantic import AfterValidator, BaseModel, Field, InstanceOf, field_validator
 from starlette.datastructures import UploadFile
 
 from crossdec.errors import CrossDecError, InputError
-from crossdec.formats import EXTENSIONS
+from crossdec.formats import EXTENSIONS, UNHANDLED
 from crossdec.server.service import QueuedTranslator, Service, detect
+from crossdec.text.languages import language_name
 from crossdec.translation.files import file_text, translate_file, translate_string
+from crossdec.translation.results import Translation, closest
 
 MAX_CHARACTERS = 100_000  # in all the texts of a request
 MAX_TEXTS = 10_000
-DOUBTFUL = 0.05  # a detected source that is less likely than this gets a warning
-TAG = re.compile(r"<[^<>]*>")
+MIN_PROBABILITY = 0.01  # of a language that is not served, for `/detect` to list it
+MARKUP = re.compile(r"(?is)<(script|style)\b.*?(?:</\1>|\Z)|<[^<>]*>")
+ALIASES = {"auto": "auto", "pb": "pt-BR", "zt": "zh-Hant"}  # LibreTranslate's own, in either case
+FILE_KINDS = "plain text, subtitles (SRT, VTT), Markdown, HTML or a translation file (PO, XLIFF, JSON)"
+# What a visitor can do where a file's error names an option of the command, which a visitor cannot give.
+REMEDIES = {
+    "`format": "correct that line, or export the file again",
+    "`encoding": "save it as text in UTF-8",
+    "`": "choose another language or another file",
+}
 
-Language = Annotated[str, Field(min_length=1, max_length=80)]
+Language = Annotated[
+    str, Field(min_length=1, max_length=80), AfterValidator(lambda code: ALIASES.get(code.lower(), code))
+]
 Reply = dict[str, Any]
 
 
@@ -35,15 +50,21 @@ class Detect(BaseModel):
     @classmethod
     def _within_limits(cls, q: str | list[str]) -> str | list[str]:
         texts = [q] if isinstance(q, str) else q
-        if len(texts) > MAX_TEXTS or sum(map(len, texts)) > MAX_CHARACTERS:
-            limits = f"{MAX_CHARACTERS:,} characters in {MAX_TEXTS:,} texts"
-            raise HTTPException(413, f"A request holds at most {limits}; split it.")
+        if len(texts) > MAX_TEXTS:
+            raise HTTPException(413, f"There are too many texts; send at most {MAX_TEXTS:,} texts at a time.")
+        if sum(map(len, texts)) > MAX_CHARACTERS:
+            remedy = f"translate at most {MAX_CHARACTERS:,} characters at a time, or send it as a file"
+            raise HTTPException(413, f"The text is too long; {remedy}.")
         "".join(texts).encode()  # JSON can spell half of a surrogate pair, which is no text
         return q
 
-    def answer(self, service: Service) -> Any:
+    def answer(self, service: Service, gone: Event) -> Any:
         text = self.q if isinstance(self.q, str) else "\n".join(self.q)
-        return [_detection(*found) for found in detect(text, service.codes)]
+        return [
+            _detection(service.listed(language), probability)
+            for language, probability in detect(text, [source for source, _ in service.pairs], service.codes)
+            if language in service.codes or probability >= MIN_PROBABILITY
+        ]
 
 
 class Translate(Detect):
@@ -55,7 +76,7 @@ class Translate(Detect):
     alternatives: Annotated[int, Field(ge=0, le=10)] = 0
     alignment: bool = False
 
-    def answer(self, service: Service) -> Reply:
+    def answer(self, service: Service, gone: Event) -> Reply:
         if self.format == "html" and self.alignment:
             raise InputError("An alignment is given for format=text only; leave out one of them.")
         texts = [self.q] if isinstance(self.q, str) else self.q
@@ -64,39 +85,42 @@ class Translate(Detect):
         for row, text in enumerate(texts):
             source = self.source
             if source == "auto":
-                words = TAG.sub(" ", text) if self.format == "html" else text
-                source, replies[row] = _detect_source(service, words, self.target)
+                words = html.unescape(MARKUP.sub(" ", text)) if self.format == "html" else text
+                name = f"Text {row + 1}" if len(texts) > 1 else "The text"
+                source, replies[row] = _detect_source(service, words, self.target, name)
             rows_by_source[source].append(row)
 
-        translate = self._translate_html if self.format == "html" else self._translate_text
         for source, rows in rows_by_source.items():
-            found = translate(service.direction(source, self.target), [texts[row] for row in rows])
-            for row, reply in zip(rows, found, strict=True):
-                replies[row] |= reply | {"warnings": replies[row]["warnings"] + reply["warnings"]}
+            translator = service.direction(source, self.target, gone)
+            found = self._translate(translator, [texts[row] for row in rows])
+            for row, (best, *others) in zip(rows, found, strict=True):
+                reply = replies[row]
+                reply["translatedText"] = best.text
+                reply["warnings"] += map(asdict, best.warnings)
+                if self.alternatives:  # clients ask for them whatever the format, though HTML has none
+                    reply["alternatives"] = [other.text for other in others]
+                if self.alignment:
+                    reply["alignment"] = best.alignment
+                if service.has_memory:
+                    reply |= _provenance(best)
 
         if isinstance(self.q, str):
             return replies[0]
         names = replies[0] if replies else ("translatedText", "warnings")
         return {name: [reply[name] for reply in replies] for name in names}
 
-    def _translate_text(self, translator: QueuedTranslator, texts: list[str]) -> list[Reply]:
-        replies = []
-        for best, *others in translator.n_best(texts, self.alternatives + 1, align=self.alignment):
-            reply: Reply = {"translatedText": best.text, "warnings": list(map(asdict, best.warnings))}
-            if self.alternatives:
-                reply["alternatives"] = [other.text for other in others]
-            if self.alignment:
-                reply["alignment"] = best.alignment
-            replies.append(reply)
-        return replies
-
-    def _translate_html(self, translator: QueuedTranslator, texts: list[str]) -> list[Reply]:
-        # Clients ask for alternatives whatever the format, and a document has none.
-        alternatives: Reply = {"alternatives": []} if self.alternatives else {}
-        return [
-            {"translatedText": html, "warnings": list(map(asdict, warnings)), **alternatives}
-            for html, warnings in (translate_string(translator, text, "html") for text in texts)
-        ]
+    def _translate(self, translator: QueuedTranslator | None, texts: list[str]) -> list[list[Translation]]:
+        """Return each text's translation, followed by its alternatives."""
+        if translator is None:
+            return [[Translation(text)] for text in texts]
+        if self.format == "text":
+            return translator.n_best(texts, self.alternatives + 1, align=self.alignment)
+        found = []
+        for text in texts:
+            page, warnings = translate_string(translator, text, "html")
+            found.append([_whole(translator.segments, page, warnings)])
+            translator.segments.clear()
+        return found
 
 
 class TranslateFile(BaseModel):
@@ -106,35 +130,65 @@ class TranslateFile(BaseModel):
     target: Language
     file: InstanceOf[UploadFile]
 
-    def answer(self, service: Service) -> tuple[str, bytes, Reply]:
+    def answer(self, service: Service, gone: Event) -> tuple[str, bytes, Reply]:
         """Return the translation's file name and content, and the rest of the reply."""
         # The name only chooses the format, and is offered back to the client. It never becomes a path.
         name = PurePosixPath((self.file.filename or "").replace("\\", "/"))
-        if (extension := name.suffix.lower()) not in EXTENSIONS:
-            raise InputError(f"The file's name must end in one of {', '.join(EXTENSIONS)}.")
-        source, output = self.source, io.BytesIO()
-        reply: Reply = {"warnings": []}
+        extension = name.suffix.lower()
         with tempfile.TemporaryDirectory(prefix="crossdec-") as folder:
             path = Path(folder, f"upload{extension}")
-            path.write_bytes(self.file.file.read())
             try:
-                if source == "auto":  # by its prose alone, since keys and markup would pass for English
-                    source, reply = _detect_source(service, file_text(path), self.target)
-                translator = service.direction(source, self.target)
-                reply["warnings"] += map(asdict, translate_file(translator, path, output))
+                target, content, reply = self._translate(service, gone, path)
             except CrossDecError as error:
-                raise InputError(str(error).replace(str(path), "the file")) from None
-        suffix = ".po" if extension == ".pot" else extension
-        _, target = translator.language_tags
-        return f"{name.stem[:200]}.{target}{suffix}", output.getvalue(), reply
+                reason = _for_visitors(str(error), path)
+                raise InputError(f"{name.name[:200] or 'The file'} cannot be translated. {reason}") from None
+        return f"{name.stem[:200]}.{target}{'.po' if extension == '.pot' else extension}", content, reply
+
+    def _translate(self, service: Service, gone: Event, path: Path) -> tuple[str, bytes, Reply]:
+        """Write the upload to `path`, and return its target language, its translation and the reply."""
+        if path.suffix not in EXTENSIONS:
+            remedies = (remedy for remedy, endings in UNHANDLED.items() if path.suffix in endings.split())
+            raise InputError(f"This kind of file is not supported; {next(remedies, f'choose {FILE_KINDS}')}.")
+        path.write_bytes(self.file.file.read())
+        source, output = self.source, io.BytesIO()
+        reply: Reply = {"warnings": []}
+        if source == "auto":  # by its prose alone, since keys and markup would pass for English
+            source, reply = _detect_source(service, file_text(path), self.target, "The file")
+        if translator := service.direction(source, self.target, gone):
+            reply["warnings"] += map(asdict, translate_file(translator, path, output))
+        if service.has_memory:
+            reply |= _provenance(_whole(translator.segments if translator else []))
+        if translator is None:
+            return source, path.read_bytes(), reply
+        return translator.language_tags[1], output.getvalue(), reply
 
 
-def _detect_source(service: Service, text: str, target: str) -> tuple[str, Reply]:
+def _for_visitors(message: str, path: Path) -> str:
+    """Return a file's error without the server's path, and with a remedy that needs no option."""
+    message = message.replace(f"{path}, line", "Line").replace(str(path), "It")
+    cause, _, remedy = message.rpartition("; ")
+    return next((f"{cause}; {own}." for option, own in REMEDIES.items() if option in remedy), message)
+
+
+def _whole(segments: list[Translation], text: str = "", warnings: Sequence[Any] = ()) -> Translation:
+    """Return a document's translation, which has its segments' closest match and their highest risk."""
+    origin = "memory" if {one.origin for one in segments} == {"memory"} else "model"
+    risk = max((one.risk for one in segments), default=0.0)
+    return Translation(text, warnings=list(warnings), origin=origin, match=closest(segments), risk=risk)
+
+
+def _provenance(found: Translation) -> Reply:
+    return {"origin": found.origin, "match": found.match and asdict(found.match), "risk": found.risk}
+
+
+def _detect_source(service: Service, text: str, target: str, name: str) -> tuple[str, Reply]:
     """Return the language to translate the text from, and the fields of the reply that say so."""
-    source, probability = service.detect_source(text, target)
-    message = f"This does not look like a language that goes into {target}; it was translated as {source}."
-    warnings = [{"kind": "language", "message": message}] if probability < DOUBTFUL else []
-    return source, {"detectedLanguage": _detection(source, probability), "warnings": warnings}
+    source, probability = service.detect_source(text, target, name)
+    reply: Reply = {"detectedLanguage": _detection(service.listed(source), probability), "warnings": []}
+    if service.direction(source, target, Event()) is None:
+        message = f"This seems to be in {language_name(source)} already, so it was left as it is."
+        reply["warnings"].append({"kind": "language", "message": message})
+    return source, reply
 
 
 def _detection(language: str, probability: float) -> Reply:

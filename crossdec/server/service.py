@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
@@ -12,9 +12,16 @@ from typing import Any
 
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-from crossdec.errors import InputError
+from crossdec.errors import InputError, NetworkError
 from crossdec.system.processes import allowed_cores
-from crossdec.text.languages import base_language, find_language, implies, language_tag
+from crossdec.text.languages import (
+    are_different,
+    base_language,
+    find_language,
+    implies,
+    language_name,
+    language_tag,
+)
 from crossdec.text.segment import Segment
 from crossdec.translation.options import DEFAULT_BEAMS
 from crossdec.translation.results import Translation
@@ -27,6 +34,11 @@ BATCH = 8_000  # characters in a batch, unless one text is longer
 MAX_BATCHES_AT_ONCE = 4  # more would only make each batch smaller
 MAX_OPEN = 256  # directions, of which each region that clients name is one more
 DETECTION_SAMPLE = 2_000  # characters; more would not change the answer
+# How many times likelier than any other language a served one is held to be, before the text is seen.
+# Without that, four in ten of an interface's English strings are taken for another language.
+SOURCE_PRIOR, TARGET_PRIOR = 30, 10
+# LibreTranslate's codes, where they differ from the tags.
+CODES = {"zh-CN": "zh-Hans", "zh-TW": "zh-Hant", "no": "nb", "nb-NO": "nb", "fil": "tl"}
 
 Texts = Sequence[str | Segment]
 Work = Callable[[Texts], Sequence[Any]]  # returns one result for each text
@@ -38,6 +50,7 @@ class Job:
 
     work: Work
     texts: Texts
+    gone: threading.Event = field(default_factory=threading.Event)  # set once its client has left
     results: Future[Sequence[Any]] = field(default_factory=Future)
 
 
@@ -55,15 +68,17 @@ class Queue:
         self._threads.submit(self._run_next_batch)  # once for each job, so that none is left waiting
 
     def _run_next_batch(self) -> None:
-        """Run the oldest job, if any is left, with those behind it that can share its batch."""
+        """Run the oldest job with those behind it that can share its batch, and drop any that is unwanted."""
         batch: list[Job] = []
         room = BATCH
         with self._lock:
             for job in self._waiting:
-                if not batch or (job.work == batch[0].work and _size(job.texts) <= room):
+                if job.gone.is_set():
+                    job.results.set_result([])
+                elif not batch or (job.work == batch[0].work and _size(job.texts) <= room):
                     batch.append(job)
                     room -= _size(job.texts)
-            self._waiting = [job for job in self._waiting if job not in batch]
+            self._waiting = [job for job in self._waiting if job not in batch and not job.results.done()]
         if batch:
             self._run(batch)
 
@@ -88,14 +103,16 @@ class Batcher:
     def __init__(self, threads: int) -> None:
         self._short, self._long = Queue(threads), Queue(1)
 
-    def run(self, work: Work, texts: Texts) -> list[Any]:
+    def run(self, work: Work, texts: Texts, gone: threading.Event) -> list[Any]:
         """Wait for the results. Many texts queue a batch at a time, so that long requests take turns."""
         results: list[Any] = []
         while rest := texts[len(results) :]:
             fitting = sum(total <= BATCH for total in accumulate(_size([text]) for text in rest))
-            job = Job(work, rest[: max(1, fitting)])
+            job = Job(work, rest[: max(1, fitting)], gone)
             (self._short if _size(job.texts) <= SHORT else self._long).put(job)
             results += job.results.result()
+            if gone.is_set():
+                raise NetworkError("The client has gone.")
         return results
 
 
@@ -118,12 +135,14 @@ class Search:
 
 @dataclass(frozen=True)
 class QueuedTranslator:
-    """One direction of a model, behind the queues. It can stand for a `Translator` in `translate_file`."""
+    """One request's use of a direction, behind the queues. It stands for a `Translator` in documents."""
 
     translator: Translator
     beams: int
     batcher: Batcher
     language_tags: tuple[str, str]
+    gone: threading.Event
+    segments: list[Translation] = field(default_factory=list)  # all that `details` has returned
 
     def with_memory(self, sources: Texts, targets: Texts) -> "QueuedTranslator":
         """Return it with a file's own translations, which serve no other request and stay off the disk."""
@@ -133,55 +152,87 @@ class QueuedTranslator:
         return replace(self, translator=self.translator.without_memory())
 
     def n_best(self, texts: Texts, n: int, *, align: bool) -> list[list[Translation]]:
-        return self.batcher.run(Search(self.translator, n, self.beams, align), texts)
+        return self.batcher.run(Search(self.translator, n, self.beams, align), texts, self.gone)
 
-    def details(self, texts: Texts, *, align: bool = False) -> list[Translation]:
-        return [best for (best,) in self.n_best(texts, 1, align=align)]
+    def details(self, texts: Texts) -> list[Translation]:
+        found = [best for (best,) in self.n_best(texts, 1, align=False)]
+        self.segments.extend(found)
+        return found
 
 
 class Service:
     """The models, each given with its name. The first that has a direction serves it.
 
     With `one_way`, a translator serves only the direction that it was made for.
+    `memory` says that it has a translation memory, which the replies then tell of.
     """
 
     def __init__(
-        self, models: Sequence[tuple[str, Translator]], *, beams: int = DEFAULT_BEAMS, one_way: bool = False
+        self,
+        models: Sequence[tuple[str, Translator]],
+        *,
+        beams: int = DEFAULT_BEAMS,
+        one_way: bool = False,
+        memory: bool = False,
     ) -> None:
         self._routes: dict[tuple[str, str], tuple[Translator, str, str]] = {}  # with the model's own codes
         for name, translator in models:
             self._add(name, translator, one_way)
-        self._beams = beams
+        self._beams, self.has_memory = beams, memory
         self._batcher = Batcher(min(allowed_cores(), MAX_BATCHES_AT_ONCE))
         # Requests share a batch only if they get the same translator.
-        self._open: Callable[..., QueuedTranslator] = lru_cache(MAX_OPEN)(self._open_direction)
+        self._open: Callable[..., Translator] = lru_cache(MAX_OPEN)(self._open_direction)
         self.pairs = list(self._routes)
         self.codes = list(dict.fromkeys(code for pair in self.pairs for code in pair))
 
-    def direction(self, source: str, target: str) -> QueuedTranslator:
-        """Return the translator between two languages, each given by any code or name."""
-        own_source = find_language(source, dict.fromkeys(code for code, _ in self.pairs))
-        own_target = find_language(target, self.targets(own_source))
+    def direction(self, source: str, target: str, gone: threading.Event) -> QueuedTranslator | None:
+        """Return the translator between two languages, each in any code or name. None if they are one."""
+        own_source = _find(source, (code for code, _ in self.pairs))
+        own_target = _find(target, self.targets(own_source))
         if own_source is None or own_target is None:
-            raise InputError(f"{source}→{target} is not supported; this server has {_listed(self.pairs)}.")
-        return self._open(own_source, own_target, language_tag(target, own_target))
+            own = _find(source, self.codes)
+            if own and own == _find(target, self.codes) and not are_different(source, target):
+                return None
+            raise InputError(
+                f"{source}→{target} is not supported; this server has {_directions(self.pairs)}."
+            )
+        wanted = language_tag(target, own_target) or own_target
+        translator = self._open(own_source, own_target, wanted)
+        return QueuedTranslator(translator, self._beams, self._batcher, (own_source, wanted), gone)
+
+    def listed(self, tag: str) -> str:
+        """Return a tag as LibreTranslate spells it. Weblate asks only for a code that it finds listed so."""
+        base, _, subtags = tag.partition("-")
+        has_usual_script = len(subtags) == 4 and base != "zh" and implies(base, tag)
+        short = base if has_usual_script else tag
+        code = CODES.get(short, short)
+        return tag if code in self.codes else code
 
     def targets(self, source: str | None) -> list[str]:
         return [target for own, target in self.pairs if own == source]
 
-    def detect_source(self, text: str, target: str) -> tuple[str, float]:
-        """Return the likeliest language that goes into `target`, and its probability among those served."""
-        own_target = find_language(target, dict.fromkeys(code for _, code in self.pairs))
+    def detect_source(self, text: str, target: str, name: str) -> tuple[str, float]:
+        """Return a text's language and its probability. Refuse one that is not `target` or a source of it."""
+        own_target = _find(target, (code for _, code in self.pairs))
         if own_target is None:
-            raise InputError(f"{target} is not supported as a target; this server has {_listed(self.pairs)}.")
-        return next(found for found in detect(text, self.codes) if (found[0], own_target) in self.pairs)
+            raise InputError(
+                f"{target} is not supported as a target; this server has {_directions(self.pairs)}."
+            )
+        sources = [source for source, own in self.pairs if own == own_target]
+        (language, probability), *_ = detect(text, sources, [own_target])
+        if language not in (*sources, own_target):
+            raise InputError(
+                f"{name} seems to be in {language_name(language)}, which this server does not translate into "
+                f"{language_name(own_target)}; if it is in another language, choose that as the source."
+            )
+        return language, probability
 
     def _add(self, name: str, translator: Translator, one_way: bool) -> None:
         default: list[Any] = [(translator.source_lang, translator.target_lang)]
         pairs = default if one_way else translator.language_pairs or default
         if not all(pairs[0]):
             raise InputError(f"{name} names no languages; give `source_lang` and `target_lang`.")
-        routes = {  # clients expect `fr`, where a model may say `fra_Latn`
+        routes = {
             (language_tag(source) or source, language_tag(target) or target): (translator, source, target)
             for source, target in pairs
         }
@@ -189,35 +240,55 @@ class Service:
         if not added:
             raise InputError(f"{name} translates only what an earlier `model` does; leave one of them out.")
         self._routes |= added
-        logger.info("%s translates %s.", name, _listed(list(added)))
+        logger.info("%s translates %s.", name, _directions(list(added)))
 
-    def _open_direction(self, source: str, target: str, wanted: str) -> QueuedTranslator:
+    def _open_direction(self, source: str, target: str, wanted: str) -> Translator:
         """Make the translator for `wanted`: the target, with any region or script that the client named."""
         translator, own_source, own_target = self._routes[source, target]
         is_narrower = wanted != target and not implies(target, wanted)
-        translator = translator.for_languages(own_source, wanted if is_narrower else own_target)
-        return QueuedTranslator(translator, self._beams, self._batcher, (source, wanted))
+        return translator.for_languages(own_source, wanted if is_narrower else own_target)
 
 
-def _listed(pairs: list[tuple[str, str]], most: int = 12) -> str:
+def _find(language: str, codes: Iterable[str]) -> str | None:
+    """Return the code that means the language. Among its varieties that is the usual one, as `zh-Hans` is."""
+    codes = dict.fromkeys(codes)
+    try:
+        return find_language(language, codes)
+    except InputError:
+        return next((code for code in codes if implies(language, code)), None)
+
+
+def _directions(pairs: list[tuple[str, str]], most: int = 12) -> str:
     more = f" and {len(pairs) - most:,} more" if len(pairs) > most else ""
     return ", ".join(f"{source}→{target}" for source, target in pairs[:most]) + more
 
 
-def detect(text: str, languages: Sequence[str]) -> list[tuple[str, float]]:
-    """Return each language with the probability that the text is in it, the likeliest first.
+def detect(text: str, sources: Sequence[str], targets: Sequence[str]) -> list[tuple[str, float]]:
+    """Return every language with the probability that the text is in it, the likeliest first.
 
-    A language that the identifier does not know gets the probability of the likeliest one that is not served.
+    A served one that the identifier does not know goes just ahead of the likeliest that is not served.
     """
-    probability: Counter[str | None] = Counter()
+    found: Counter[str] = Counter()
     for label, value in _identifier().rank(text[:DETECTION_SAMPLE]):
-        probability[base_language(label)] += value
-    bases = {language: base_language(language) for language in languages}
-    other = max(value for base, value in probability.items() if base is None or base not in bases.values())
-    found = {language: probability.get(base, other) if base else other for language, base in bases.items()}
-    total = sum(found.values())
-    shares = [(language, value / total if total else 1 / len(found)) for language, value in found.items()]
-    return sorted(shares, key=lambda share: -share[1])
+        found[_base(label)] += value
+    wordless = found.pop("zxx")  # numbers and code, which can stand in a text of any language
+    bases = {code: _base(code) for code in (*sources, *targets)}
+    others = {base: value for base, value in found.items() if base not in bases.values()}
+    weights = {
+        code: (found[base] + wordless) * (SOURCE_PRIOR if code in sources else TARGET_PRIOR)
+        if base in found
+        else max(others.values())
+        for code, base in bases.items()
+    } | others
+    total = sum(weights.values())
+    return [(code, weight / total) for code, weight in Counter(weights).most_common()]
+
+
+@cache
+def _base(language: str) -> str:
+    """Return the bare code by which a served language is matched with the identifier's."""
+    base = base_language(language) or language
+    return CODES.get(base, base)
 
 
 @cache

@@ -10,9 +10,12 @@ from serving import Shouting, serving
 
 from crossdec import CrossDecError
 from crossdec.server import app
-from crossdec.server.service import Service, detect
+from crossdec.server.service import Service
+from crossdec.text.languages import find_language
 
 EN_FR = {"source": "en", "target": "fr"}
+FORM = {"Content-Type": "application/x-www-form-urlencoded"}
+SPANISH = "Hoy hace muy buen tiempo, y vamos al mercado."
 ENGLISH, GERMAN = "The weather is very nice this morning.", "Das Wetter ist heute Morgen sehr schön."
 FRENCH = "Le vaccin réduit le risque d'une maladie grave."
 
@@ -40,6 +43,7 @@ def test_the_libretranslate_client_works_unchanged(client, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     api = LibreTranslateAPI(str(client.base_url))
     assert api.translate("où & when?\n", "en", "fr") == "OÙ & WHEN?\n"
+    assert api.translate(FRENCH, "auto", "fr") == FRENCH
     assert api.detect(GERMAN)[0]["language"] == "de"
     assert api.languages() == [
         {"code": "en", "name": "English", "targets": ["fr", "zh-Hant"]},
@@ -47,6 +51,48 @@ def test_the_libretranslate_client_works_unchanged(client, monkeypatch):
         {"code": "de", "name": "German", "targets": ["fr"]},
         {"code": "zh-Hant", "name": "Chinese (Traditional)", "targets": []},
     ]
+
+
+@pytest.mark.parametrize("api_key", [None, "key"])
+def test_weblate_finds_its_languages_and_gets_its_translations(api_key):
+    """Weblate shortens its code until it is a listed one, and sends its key even if that is empty."""
+    own_codes = {"zh_Hans": "zh_CN", "zh_Hant": "zho_Hant", "pt_BR": "pob", "nb_NO": "no", "tl": "tgl_Latn"}
+    own_codes |= {"sr": "srp_Cyrl", "sr_Latn": "srp_Latn"}
+    model = Shouting([("en", own) for own in ["pt", *own_codes.values()]])
+    with serving(model, api_key=api_key) as client:
+        listed = [language["code"] for language in client.get("/languages").json()]
+        assert listed == ["en", "pt", "zh-Hans", "zh-Hant", "pt-BR", "nb", "tl", "sr", "sr-Latn"]
+        for code, own in own_codes.items():
+            target = next(one for one in (code.replace("_", "-"), code.split("_")[0]) if one in listed)
+            fields = {"api_key": api_key or "", "source": "en", "target": target}
+            batch = client.post("/translate", json={"q": ["open [X5X]", "save"], **fields})
+            assert batch.json()["translatedText"] == ["OPEN [X5X]", "SAVE"]
+            earlier_versions = client.post("/translate", data={"q": "open", **fields})
+            assert earlier_versions.json()["translatedText"] == "OPEN"
+            assert find_language(model.batches[-1][1], own_codes.values()) == own  # as a Translator chooses
+
+
+def test_libretranslates_other_codes_choose_the_same_varieties():
+    model = Shouting([("en", own) for own in ("zho_Hant", "zho_Hans", "pt", "pt_BR", "nob_Latn")])
+    own_codes = {"zh": "zho_Hans", "zh-hans": "zho_Hans", "ZT": "zho_Hant", "pb": "pt_BR", "pt": "pt"}
+    with serving(model) as client:
+        for code, own in own_codes.items():
+            assert translate(client, "a", target=code).status_code == 200
+            assert model.batches[-1][1] == own
+        assert translate(client, "a", target="no").status_code == 200
+
+
+@pytest.mark.parametrize("q", ["it costs €12 + 是", "it costs %E2%82%AC12 %2B 是"])
+def test_a_form_is_utf8_whether_it_is_percent_encoded_or_not(client, q):
+    reply = client.post("/translate", content=f"q={q}&source=en&target=fr", headers=FORM)
+    assert reply.json()["translatedText"] == ("IT COSTS €12 + 是" if "%" in q else "IT COSTS €12   是")
+
+
+@pytest.mark.parametrize("q", [b"caf\xe9", b"caf%E9"])
+def test_a_form_in_another_encoding_is_refused_and_not_garbled(client, q):
+    reply = client.post("/translate", content=b"source=en&target=fr&q=" + q, headers=FORM)
+    assert reply.status_code == 400
+    assert "UTF-8" in reply.json()["error"]
 
 
 @pytest.mark.parametrize("body", ["json", "data"])
@@ -62,6 +108,7 @@ def test_a_list_gives_a_list_in_every_field(client, body):
 
 def test_nothing_translates_to_nothing(client):
     assert translate(client, "", api_key=None, format=None).json() == {"translatedText": "", "warnings": []}
+    assert translate(client, "", format="", alternatives="").json() == {"translatedText": "", "warnings": []}
     assert translate(client, []).json() == {"translatedText": [], "warnings": []}
 
 
@@ -81,18 +128,110 @@ def test_html_keeps_its_markup(client):
 
 
 def test_each_text_has_its_own_detected_source(client, model):
-    reply = translate(client, [ENGLISH, GERMAN, FRENCH], source="auto").json()
-    assert [found["language"] for found in reply["detectedLanguage"][:2]] == ["en", "de"]
-    assert all(90 < found["confidence"] <= 100 for found in reply["detectedLanguage"][:2])
-    assert reply["translatedText"] == [ENGLISH.upper(), GERMAN.upper(), FRENCH.upper()]
+    reply = translate(client, [ENGLISH, GERMAN, FRENCH], source="auto", alternatives=1, alignment=True).json()
+    assert [found["language"] for found in reply["detectedLanguage"]] == ["en", "de", "fr"]
+    assert all(90 < found["confidence"] <= 100 for found in reply["detectedLanguage"])
+    assert reply["translatedText"] == [ENGLISH.upper(), GERMAN.upper(), FRENCH]
+    assert reply["alternatives"][2] == reply["alignment"][2] == []
     assert [[warning["kind"] for warning in own] for own in reply["warnings"]] == [[], [], ["language"]]
     assert any(source == "deu_Latn" and GERMAN in texts for source, _, texts in model.batches)
 
 
-def test_a_language_that_the_identifier_lacks_is_detected_by_elimination():
-    aymara = "Jichhürux wali sumawa, jiwasax qhatur sarañäni ukat ch'uqi alañäni."
-    assert detect(aymara, ["es", "ay"])[0][0] == "ay"
-    assert detect("Hoy hace muy buen tiempo, y vamos al mercado.", ["es", "ay"])[0][0] == "es"
+@pytest.mark.parametrize("source", ["auto", "French"])
+def test_a_page_or_a_file_in_the_target_language_comes_back_as_it_is(client, source):
+    page = f"<script>{ENGLISH * 9}</script><p lang=fr>{FRENCH}\r\n"
+    assert translate(client, page, source=source, format="html").json()["translatedText"] == page
+    assert client.get(upload(client, "a.html", page, source=source).json()["translatedFileUrl"]).text == page
+
+
+def test_another_script_is_not_passed_off_as_a_translation():
+    with serving(Shouting([("en", "zh")])) as client:
+        assert translate(client, "汉语", source="zh-Hans", target="zh-Hant").status_code == 400
+
+
+def test_a_language_that_is_not_served_is_detected_and_refused_by_name(client):
+    first, *others = client.post("/detect", json={"q": SPANISH}).json()
+    assert (first["language"], first["confidence"] > 80) == ("es", True)
+    assert {"en", "fr", "de", "zh-Hant"} <= {found["language"] for found in others}
+    for reply, words in [
+        (translate(client, SPANISH, source="auto"), "The text seems to be in Spanish"),
+        (translate(client, [ENGLISH, SPANISH], source="auto"), "Text 2 seems to be in Spanish"),
+        (translate(client, GERMAN, source="auto", target="zt"), "German, which this server does not"),
+        (upload(client, "a.txt", SPANISH, source="auto"), "The file seems to be in Spanish"),
+    ]:
+        assert reply.status_code == 400
+        assert words in reply.json()["error"]
+
+
+def test_a_text_too_short_to_tell_is_translated():
+    texts = ["Hello", "Hello World", "Save", "OK", "12", "", "https://example.org/a", "0x1F 2024-01-01 " * 9]
+    with serving(Shouting()) as client:
+        assert translate(client, texts, source="auto").json()["translatedText"] == list(map(str.upper, texts))
+
+
+def test_a_language_is_detected_under_its_served_code_or_by_elimination():
+    texts = {
+        "ay": "Jichhürux wali sumawa, jiwasax qhatur sarañäni ukat ch'uqi alañäni.",  # which py3langid lacks
+        "nb": "Jeg liker ikke å stå opp tidlig om morgenen.",
+        "zh-Hans": "今天天气很好",
+        "es": SPANISH,
+    }
+    with serving(Shouting([(code, "es") for code in ("aym", "nob_Latn", "zho_Hans")])) as client:
+        for code, text in texts.items():
+            assert client.post("/detect", json={"q": text}).json()[0]["language"] == code
+
+
+def test_with_a_memory_each_reply_has_its_origin_match_and_risk():
+    def provenance(reply):
+        return [reply.json()[name] for name in ("origin", "match", "risk")]
+
+    stored = {"source": "stored a", "target": "STORED A", "similarity": 1.0}
+    near = {"source": "like b too", "target": "LIKE B TOO", "similarity": 0.8}
+    with serving(Shouting(), memory=True) as client:
+        assert client.get("/frontend/settings").json()["memory"]
+        assert provenance(translate(client, "stored a")) == ["memory", stored, 0.05]
+        assert provenance(translate(client, ["like b", "c"])) == [["model"] * 2, [near, None], [0.2, 0.2]]
+        pages = translate(client, ["<p>like b<p>room 13<p>stored a", "<p>stored a"], format="html")
+        assert provenance(pages) == [["model", "memory"], [stored, stored], [0.9, 0.05]]
+        assert provenance(upload(client, "a.txt", "like b\nroom 13")) == ["model", near, 0.9]
+
+
+@pytest.mark.parametrize(
+    ("cors", "origin", "allowed"),
+    [
+        ([], "https://a.example", None),
+        ([], "null", None),
+        (["https://a.example"], "https://a.example", "https://a.example"),
+        (["https://a.example"], "https://a.example.org", None),
+        (["*"], "https://b.example", "*"),
+    ],
+)
+def test_only_a_named_site_may_call_the_api(cors, origin, allowed):
+    with serving(model := Shouting(), cors=cors) as client:
+        client.headers["Origin"] = origin
+        asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "content-type"}
+        preflight = client.options("/translate", headers=asked)
+        form = client.post("/translate", data={"q": "a", **EN_FR})  # which a browser sends without asking
+        assert (preflight.is_success, form.status_code) == ((True, 200) if allowed else (False, 403))
+        assert len(model.batches) == bool(allowed)
+        for reply in (preflight, form, translate(client, None), client.get("/languages")):
+            assert reply.headers.get("Access-Control-Allow-Origin") == allowed
+
+
+def test_the_servers_own_page_and_a_browsers_add_on_need_no_cors(client):
+    for headers in (
+        {"Origin": str(client.base_url).rstrip("/")},
+        {"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"},
+        {"Origin": "moz-extension://1234"},
+    ):
+        assert client.post("/translate", json={"q": "a", **EN_FR}, headers=headers).status_code == 200
+
+
+def test_only_the_pages_own_files_are_served_and_never_from_a_stale_cache(client):
+    for path in app.ASSETS.iterdir():
+        reply = client.get(f"/assets/{path.name}")
+        assert (reply.content, reply.headers["Cache-Control"]) == (path.read_bytes(), "no-cache")
+    assert client.get("/assets/..%2Fapp.py").status_code == client.get("/assets/app.py").status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -153,13 +292,31 @@ def test_a_files_language_is_that_of_its_text_and_not_of_its_keys(client):
 
 
 @pytest.mark.parametrize(
-    ("name", "size", "status", "words"),
-    [("a.docx", 1, 400, ".po"), ("a.json", 1, 400, "the file, line 1"), ("a.txt", 11 * 2**20, 413, "10 MB")],
+    ("name", "content", "cause", "remedy"),
+    [
+        ("a.PDF", b"%PDF", "This kind of file is not supported", "save it as HTML or text."),
+        ("a.png", b"", "This kind of file is not supported", "choose plain text, subtitles"),
+        ("a.json", b"{", "Line 1: not valid JSON", "mend it."),
+        ("a.srt", b"hello\nthere\n", "Line 1: ", "correct that line, or export the file again."),
+        ("a.vtt", b"hello\n", "Line 1: ", "correct that line, or export the file again."),
+        ("a.txt", b"a\ncaf\xc3\xa9 \xe9\n", "Line 2: ", "save it as text in UTF-8."),
+        ("a.po", b'msgid ""\nmsgstr "Language: de\\n"\n', "It is a catalogue for 'de'", "another language"),
+    ],
 )
-def test_a_bad_file_is_refused(client, name, size, status, words):
-    reply = upload(client, name, b"{" * size)
-    assert reply.status_code == status
-    assert words in reply.json()["error"]
+def test_a_bad_file_is_refused_in_a_visitors_words(client, name, content, cause, remedy):
+    reply = upload(client, name, content)
+    assert reply.status_code == 400
+    assert (error := reply.json()["error"]).startswith(f"{name} cannot be translated. {cause}")
+    assert remedy in error
+    assert "`" not in error
+
+
+def test_the_limit_on_a_file_is_the_one_that_the_settings_give(client):
+    limit = client.get("/frontend/settings").json()["fileSizeLimit"]
+    assert upload(client, "a.txt", b"a" * limit, source="fr").status_code == 200
+    reply = upload(client, "a.txt", b"a" * (limit + 2**13))
+    assert reply.status_code == 413
+    assert "10 MB" in reply.json()["error"]
 
 
 def test_held_files_are_bounded_and_expire(monkeypatch):
@@ -168,7 +325,8 @@ def test_held_files_are_bounded_and_expire(monkeypatch):
         with monkeypatch.context() as patch:
             patch.setattr(app, "DOWNLOAD_SECONDS", 0)
             address = upload(client, "a.txt", "text").json()["translatedFileUrl"]
-        assert client.get(address).status_code == 404
+        assert (expired := client.get(address)).status_code == 404
+        assert "translate the file again" in expired.json()["error"]
         assert [upload(client, "b.txt", "text").status_code for _ in "12"] == [200, 429]
 
 

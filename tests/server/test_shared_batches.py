@@ -47,6 +47,16 @@ def test_a_failure_stays_with_its_own_request():
         jobs[1].results.result(0)
 
 
+def test_the_job_of_a_client_that_has_gone_is_not_run():
+    batches = []
+    work = lambda texts: batches.append(texts) or texts  # noqa: E731
+    jobs = [Job(work, [text]) for text in "abc"]
+    jobs[0].gone.set()
+    run_together(*jobs)
+    assert batches == [["b", "c"]]
+    assert jobs[0].results.done()
+
+
 def test_a_long_request_goes_in_turns_and_holds_up_no_short_one():
     batcher, started, released, sizes = Batcher(1), threading.Event(), threading.Event(), []
 
@@ -58,9 +68,9 @@ def test_a_long_request_goes_in_turns_and_holds_up_no_short_one():
 
     texts = [f"{number:0{SHORT - 1}}" for number in range(20)]
     with ThreadPoolExecutor() as pool:
-        long = pool.submit(batcher.run, slow, texts)
+        long = pool.submit(batcher.run, slow, texts, threading.Event())
         assert started.wait(60)
-        assert batcher.run(lambda texts: texts, ["short"]) == ["short"]
+        assert batcher.run(lambda texts: texts, ["short"], threading.Event()) == ["short"]
         released.set()
         assert long.result() == texts
     assert sizes == [8, 8, 4]

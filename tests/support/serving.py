@@ -10,7 +10,7 @@ import httpx2
 from crossdec.server.app import create_server, listen
 from crossdec.server.service import Service
 from crossdec.text.segment import Segment
-from crossdec.translation.results import SegmentTranslation, Translation, TranslationWarning
+from crossdec.translation.results import Match, SegmentTranslation, Translation, TranslationWarning
 
 
 @dataclass(eq=False)
@@ -40,17 +40,25 @@ class Shouting:
     def _translation(self, text, rank, align):
         links = [[*word.span(), *word.span()] for word in re.finditer(r"\S+", str(text)) if align]
         warnings = [TranslationWarning("number", f"Check {text}")] if "13" in str(text) else []
+        found = self._provenance(str(text))
         if isinstance(text, Segment):
             shouted = Segment(text.text.upper(), text.spans)
-            return SegmentTranslation(str(shouted), -1.0, links, warnings, segment=shouted)
-        return Translation(text.upper() + "!" * rank, -1.0 - rank, links, warnings)
+            return SegmentTranslation(str(shouted), -1.0, links, warnings, segment=shouted, **found)
+        return Translation(text.upper() + "!" * rank, -1.0 - rank, links, warnings, **found)
+
+    def _provenance(self, text):
+        """Its memory holds each text that starts with "stored", and a near one for each with "like"."""
+        if text.startswith("stored"):
+            return {"origin": "memory", "match": Match(text, text.upper(), 1.0), "risk": 0.05}
+        match = Match(f"{text} too", f"{text} too".upper(), 0.8) if "like" in text else None
+        return {"match": match, "risk": 0.9 if "13" in text else 0.2}
 
 
 @contextmanager
-def serving(*translators, api_key=None):
+def serving(*translators, api_key=None, memory=False, cors=()):
     """Yields a client of the server."""
-    service = Service([(f"model {number}", one) for number, one in enumerate(translators, start=1)])
-    server = create_server(service, api_key)
+    models = [(f"model {number}", one) for number, one in enumerate(translators, start=1)]
+    server = create_server(Service(models, memory=memory), api_key, cors)
     with listen("127.0.0.1", 0) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],))
