@@ -10,16 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from crossdec.errors import ExistsError, InputError
 from crossdec.storage.folder import MODEL, cached_folders
-from crossdec.system.options import (
-    REQUIRED,
-    Option,
-    OverwriteOption,
-    ReadingOptions,
-    Several,
-    flag_arguments,
-    path,
-    text,
-)
+from crossdec.system.options import REQUIRED, Option, OverwriteOption, ReadingOptions, Several, path, text
 from crossdec.system.outputs import claim_folder
 from crossdec.system.processes import Processes
 from crossdec.translation.options import TranslatorOptions
@@ -37,8 +28,7 @@ CORPUS_HELP = "a file, the common prefix of two aligned files, or hf:owner/name[
 
 def add_flag(parser: argparse.ArgumentParser, name: str, *declaration: Any, **details: Any) -> None:
     """Add a flag of one command alone, which is declared and checked as an `Option` is."""
-    flag, keywords = flag_arguments(name, Option(*declaration, **details))
-    parser.add_argument(flag, **keywords)
+    Option(*declaration, **details).add_flag(parser, name)
 
 
 def add_models(parser: argparse.ArgumentParser, purpose: str = "for an ensemble") -> None:

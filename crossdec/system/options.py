@@ -14,6 +14,7 @@ import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -24,6 +25,7 @@ from crossdec.errors import InputError, InputTypeError
 # Its error lacks the option's name, as in "must be a number, not 'x'". It may have a `metavar` for the help.
 Parser = Callable[[Any], Any]
 REQUIRED: Any = MISSING
+SWITCHES: dict[Any, Any] = {False: "store_true", True: "store_false", None: argparse.BooleanOptionalAction}
 
 
 @dataclass(frozen=True)
@@ -42,9 +44,33 @@ class Option:
     stored: bool = True  # False if it says only where or how the work is done, and not what comes of it
     tags: Collection[str] = ()  # whatever else a command wants to know about its options
 
+    def parse_keyword(self, name: str, value: Any) -> Any:
+        """Return a keyword's parsed value, or raise the parser's error with the option's name before it."""
+        if value is None and self.default is not REQUIRED and not isinstance(self.parse, OrOff):
+            return self.default
+        try:
+            return self.parse(value)
+        except (InputError, InputTypeError) as error:
+            raise type(error)(f"`{name}` {error}.") from None
+
+    def add_flag(self, parser: argparse.ArgumentParser, name: str) -> None:
+        """Add the flag or the positional argument that stores this option as `name`."""
+        flag = self.flag or ("--no-" if self.default is True else "--") + name.replace("_", "-")
+        metavar = self.metavar or getattr(self.parse, "metavar", None) or name.upper()
+        add = partial(parser.add_argument, action=ParseFlag, option=self, metavar=metavar, help=self.help)
+        if self.parse is switch:
+            parser.add_argument(flag, dest=name, action=SWITCHES[self.default], help=self.help)
+        elif not flag.startswith("-"):
+            add(name, nargs="+" if isinstance(self.parse, Several) else None)
+        elif self.default is REQUIRED:
+            add(flag, dest=name, required=True)
+        else:
+            shown = "" if self.default is None else " (default: %(default)s)"
+            add(flag, dest=name, default=self.default, help=self.help + shown)
+
 
 def option(default: Any, parse: Parser, help: str, **details: Any) -> Any:
-    """Returns a field for an `OptionSet`. The arguments are those of `Option`."""
+    """Return a field for an `OptionSet`. The arguments are those of `Option`."""
     return field(default=default, metadata={"option": Option(default, parse, help, **details)})
 
 
@@ -58,7 +84,7 @@ class OptionSet:
     def __post_init__(self) -> None:
         declared = self.declared()
         for name, each in declared.items():
-            object.__setattr__(self, name, parse_keyword(name, each, getattr(self, name)))
+            object.__setattr__(self, name, each.parse_keyword(name, getattr(self, name)))
         for name in filter(self.is_given, declared):
             for other, reason in declared[name].needs.items():
                 if not self.is_given(other):
@@ -69,12 +95,12 @@ class OptionSet:
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
-        """Returns the declarations by name. A plain dataclass field is no option."""
+        """Return the declarations by name. A plain dataclass field is no option."""
         return {each.name: each.metadata["option"] for each in fields(cls) if "option" in each.metadata}
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Makes the set from a function's keywords, and suggests a name in place of a misspelt one."""
+        """Make the set from a function's keywords, and suggest a name in place of a misspelt one."""
         names = [each.name for each in fields(cls)]
         for name in keywords.keys() - names:
             close = difflib.get_close_matches(name, names, 1)
@@ -84,58 +110,27 @@ class OptionSet:
 
     @classmethod
     def from_flags(cls, args: argparse.Namespace) -> Self:
-        """Makes the set from those of its flags that the command has."""
+        """Make the set from those of its flags that the command has."""
         return cls(**{name: getattr(args, name) for name in cls.declared() if name in args})
 
     @classmethod
     def add_flags(cls, parser: argparse.ArgumentParser, *, skip: Collection[str] = ()) -> None:
-        """Adds a flag for each option but those in `skip`."""
+        """Add a flag for each option but those in `skip`."""
         section: Any = parser
         for name, each in cls.declared().items():
             if each.group:
                 section = parser.add_argument_group(each.group)
             if name not in skip:
-                flag, keywords = flag_arguments(name, each)
-                section.add_argument(flag, **keywords)
+                each.add_flag(section, name)
 
     def is_given(self, name: str) -> bool:
         """Whether the option differs from its default."""
         return getattr(self, name) != self.declared()[name].default
 
     def keywords(self, tag: str | None = None) -> dict[str, Any]:
-        """Returns the values by name, of all options or of those with this tag."""
+        """Return the values by name, of all options or of those with this tag."""
         names = [name for name, each in self.declared().items() if tag is None or tag in each.tags]
         return {name: getattr(self, name) for name in names}
-
-
-def parse_keyword(name: str, option: Option, value: Any) -> Any:
-    """Returns the option's value, or raises the parser's error with the option's name before it."""
-    if value is None and option.default is not REQUIRED and not isinstance(option.parse, OrOff):
-        return option.default
-    try:
-        return option.parse(value)
-    except (InputError, InputTypeError) as error:
-        raise type(error)(f"`{name}` {error}.") from None
-
-
-def flag_arguments(name: str, option: Option) -> tuple[str, dict[str, Any]]:
-    """Returns the flag and the keywords for `add_argument`."""
-    negated = "no_" + name if option.default is True else name
-    flag = option.flag or "--" + negated.replace("_", "-")
-    keywords: dict[str, Any] = {"help": option.help}
-    if option.parse is switch:
-        actions = {False: "store_true", True: "store_false", None: argparse.BooleanOptionalAction}
-        return flag, keywords | {"dest": name, "action": actions[option.default]}
-
-    metavar = option.metavar or getattr(option.parse, "metavar", None) or name.upper()
-    keywords |= {"action": ParseFlag, "option": option, "metavar": metavar}
-    if not flag.startswith("-"):
-        return name, keywords | {"nargs": "+" if isinstance(option.parse, Several) else None}
-    if option.default is REQUIRED:
-        return flag, keywords | {"dest": name, "required": True}
-    if option.default is not None:
-        keywords["help"] += " (default: %(default)s)"
-    return flag, keywords | {"dest": name, "default": option.default}
 
 
 class ParseFlag(argparse.Action):
@@ -159,14 +154,14 @@ class ParseFlag(argparse.Action):
 
 
 def switch(value: Any) -> bool:
-    """Parses True or False. The flag is `--NAME`, `--no-NAME` or both, as the default allows."""
+    """Parse True or False. The flag is `--NAME`, `--no-NAME` or both, as the default allows."""
     if not isinstance(value, bool):
         raise InputTypeError(f"must be True or False, not {value!r}")
     return value
 
 
 def text(value: Any) -> str:
-    """Parses a name or a path that is not empty."""
+    """Parse a name or a path that is not empty."""
     if not isinstance(value, str | os.PathLike):
         raise InputTypeError(f"must be a name or a path, not {type(value).__name__}")
     if not os.fspath(value):
@@ -175,12 +170,12 @@ def text(value: Any) -> str:
 
 
 def path(value: Any) -> Path:
-    """Parses a path, in which `~` is the home folder."""
+    """Parse a path, in which `~` is the home folder."""
     return Path(text(value)).expanduser()
 
 
 def items(value: Any) -> list[Any]:
-    """Parses a list, or text with commas between its items."""
+    """Parse a list, or text with commas between its items."""
     if not isinstance(value, Iterable):
         raise InputTypeError(f"must be a list, not {value!r}")
     return [item.strip() for item in value.split(",")] if isinstance(value, str) else list(value)
@@ -266,7 +261,7 @@ class OrOff:
 
 
 def column(value: Any) -> str:
-    """Parses a column's name or number."""
+    """Parse a column's name or number."""
     return str(value) if isinstance(value, int) else text(value)
 
 

@@ -44,7 +44,7 @@ class FolderKind:
 
     name: str
     marks: tuple[str, ...]  # any of these shows an earlier output that has no record
-    last: str | None = None  # readers start from this file, so it is valid only when the others are in place
+    last: str | None = None  # the file that loaders open first, which is emptied first and filled last
     conflicts: tuple[str, ...] = ()  # left over, these would be read as part of the new output
     signed: Callable[[Path], list[Path]] = lambda _: []  # finds the files whose content shows them to be ours
 
@@ -199,7 +199,7 @@ def _remove_empty(folders: list[Path]) -> None:
 
 @dataclass(frozen=True)
 class Merge:
-    """How an output keeps people's texts, as a catalogue keeps translations and comments."""
+    """Tells which of people's texts, such as translations and comments, a catalogue takes into its output."""
 
     read: Callable[[Path], set[str]]  # the texts of an existing file of this format
     kept: Callable[[], set[str]]  # the texts that the output takes over from people's files
@@ -230,9 +230,9 @@ def new_output(
         copied = kept()
         if is_guarded and path.exists():
             _refuse_loss(path, merge, copied)
-        if merge and copied and _copied_into(path) is not None:
+        if merge and copied and (earlier := OutputRecord(path)).copied is not None:
             with suppress(InputError):  # crossdec's own texts stay its own through an update
-                copied -= {*filter(OutputRecord(path).is_machine_text, merge.read(path))}
+                copied -= {*filter(earlier.is_machine_text, merge.read(path))}
     if not is_stream:
         record: dict[str, Any] = {"checksum": checksum(path), "copied": sorted(map(digest, copied))}
         if sources:
@@ -254,17 +254,21 @@ def new_text_output(path: Path, *, overwrite: bool) -> Iterator[TextIO]:
 
 
 class OutputRecord:
-    """What crossdec knows of a file from having written it. Of any other file it knows nothing."""
+    """What crossdec recorded when it wrote a file. A record that is missing or damaged counts as empty."""
 
     def __init__(self, path: Path) -> None:
-        self._copied = _copied_into(path)
-        sources, own = map(_file_record(path).get, ("sources", "own"))
-        self._sources = sources if isinstance(sources, dict) else {}
-        self._own = set(map(str, own)) if isinstance(own, list) else set()
+        self.copied: set[str] | None = None  # the digests of people's texts, unless the file has been edited
+        self._own: set[str] = set()
+        self._sources: dict[str, str] = {}
+        with suppress(OSError, RuntimeError, ValueError, TypeError, KeyError):
+            record = dict(json.loads(_record_of(path).read_bytes()))
+            self._own, self._sources = set(record.get("own", ())), dict(record.get("sources", {}))
+            if record["checksum"] == checksum(path):
+                self.copied = set(record["copied"])
 
     def is_machine_text(self, text: str) -> bool:
         """Whether crossdec itself wrote this text, and nobody is known to have reviewed it."""
-        return digest(text) in self._own or (self._copied is not None and digest(text) not in self._copied)
+        return digest(text) in self._own or (self.copied is not None and digest(text) not in self.copied)
 
     def source(self, name: str) -> str | None:
         """Return the digest that the source of this name had when the file was written."""
@@ -287,8 +291,8 @@ def is_same_file(output: Path | None, other: str | os.PathLike[str] | None) -> b
 
 def _refuse_loss(path: Path, merge: Merge | None, kept: set[str]) -> None:
     """Raise an error if replacing `path` would lose a person's text that is not among `kept`."""
-    copied = _copied_into(path)
-    if copied == set() or not path.stat().st_size:
+    record = OutputRecord(path)
+    if record.copied == set() or not path.stat().st_size:
         return
     way_out = "choose another output, or pass `overwrite`"
     if merge is None:
@@ -298,27 +302,11 @@ def _refuse_loss(path: Path, merge: Merge | None, kept: set[str]) -> None:
     except InputError as error:
         cause = str(error).rpartition("; ")[0] or str(error)
         raise ExistsError(f"{cause}; the file would be lost, so mend it, {way_out}.") from None
-    if lost := sorted(itertools.filterfalse(OutputRecord(path).is_machine_text, texts - kept)):
+    if lost := sorted(itertools.filterfalse(record.is_machine_text, texts - kept)):
         raise ExistsError(
             f"{path} holds reviewed translations or other texts ({len(lost):,}) that would be lost, "
             f"such as {lost[0][:80]!r}; {merge.remedy}, {way_out}."
         )
-
-
-def _copied_into(path: Path) -> set[str] | None:
-    """Return the digests of people's texts in a file that is as crossdec wrote it, and otherwise None."""
-    record = _file_record(path)
-    with suppress(OSError, KeyError, TypeError):
-        if record["checksum"] == checksum(path):
-            return set(record["copied"])
-    return None
-
-
-def _file_record(path: Path) -> dict[str, Any]:
-    """Return the record of an output file, which is empty if it is missing or damaged."""
-    with suppress(OSError, RuntimeError, ValueError, TypeError):
-        return dict(json.loads(_record_of(path).read_bytes()))
-    return {}
 
 
 def _record_of(path: Path) -> Path:

@@ -1,4 +1,4 @@
-"""TextStream files: finding their encoding, decoding them strictly, and what counts as a line."""
+"""Text files: finding their encoding, decoding them strictly, and what counts as a line."""
 
 import codecs
 import gzip
@@ -176,7 +176,7 @@ def read_lines(path: str | os.PathLike[str], *, encoding: str | None = None) -> 
 
 
 def stream_lines(stdin: IO[bytes], *, encoding: str | None = None) -> Iterator[str]:
-    """Yield each line of standard input as soon as it arrives, which leaves no time to detect an encoding."""
+    """Yield each line of standard input as soon as it arrives. Its encoding is therefore not detected."""
     text = TextStream(stdin, encoding or "utf-8", "standard input")
     try:
         yield from text.bare_lines()
