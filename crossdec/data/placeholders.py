@@ -3,8 +3,8 @@
 A placeholder stands for a word (a link, `{name}`, a glossary term) and takes its leading space with it. Saved
 models depend on this form, and on which ids are taught.
 
-`PlaceholderTeacher` is a kind of noise, drawn anew in every epoch. `MaskedVariables` is no noise: it is how a
-pair with format variables is encoded, once, from its text, which a tokenizer without `{` could not give back.
+`PlaceholderTeacher` edits token ids at random, anew in every epoch. `MaskedVariables` replaces the format
+variables of a pair once, as its text is encoded, because a tokenizer without `{` would lose them.
 """
 
 from collections import Counter
@@ -208,7 +208,7 @@ def format_variables(text: str) -> list[str]:
 
 
 def invents_variables(source: str, target: str) -> bool:
-    """Say whether the target has a variable that the source lacks, as "%d fichier" beside "One file"."""
+    """Whether the target has a variable that the source lacks, as "%d fichier" beside "One file"."""
     given, written = format_variables(source), format_variables(target)
     return len(written) > len(given) and not set(written) <= set(given)
 
@@ -221,7 +221,7 @@ class MaskedVariables:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase, placeholders: Ids, frames: list[Frame]) -> None:
         self.tokenizer, self.ids, self.frames = tokenizer, word_placeholders(placeholders), frames
-        self.lead = self.bare(LEAD)
+        self.lead = self._ids_of(LEAD)
 
     def encode(self, source: str, target: str) -> tuple[Ids, Ids] | None:
         """Return the ids of both sides, or None for a pair that stays as it is."""
@@ -236,15 +236,16 @@ class MaskedVariables:
         for span, placeholder in zip(ours.spans, self.ids, strict=False):
             waiting.setdefault(span.text, []).append(placeholder)
         in_target = [waiting[span.text].pop(0) for span in theirs.spans]
-        return self.side(ours, self.ids, *self.frames[0]), self.side(theirs, in_target, *self.frames[1])
+        return self._fill(ours, self.ids, *self.frames[0]), self._fill(theirs, in_target, *self.frames[1])
 
-    def side(self, masked: Segment, placeholders: Ids, before: Ids, after: Ids) -> Ids:
+    def _fill(self, masked: Segment, placeholders: Ids, before: Ids, after: Ids) -> Ids:
+        """Return the ids of one side, with a placeholder in each of its holes."""
         first, *rest = masked.text.split(HOLE)
-        ids = self.bare(first.strip()) if first.strip() else []
+        ids = self._ids_of(first.strip()) if first.strip() else []
         for placeholder, text in zip(placeholders, rest, strict=False):
             space = " " if SPACED_WORD.match(text) else ""
-            ids += [placeholder, *self.bare(LEAD + space + text.rstrip())[len(self.lead) :]]
+            ids += [placeholder, *self._ids_of(LEAD + space + text.rstrip())[len(self.lead) :]]
         return before + ids + after
 
-    def bare(self, text: str) -> list[int]:
+    def _ids_of(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]

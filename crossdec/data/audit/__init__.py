@@ -107,14 +107,14 @@ class Findings:
 
 
 class Chunk:
-    """Some pairs in memory, and what their words show."""
+    """Some pairs in memory: which are copies, which are long enough to align, and their unshared words."""
 
     def __init__(self, sources: list[str], targets: list[str]) -> None:
         self.sources, self.targets = sources, targets
         ours, theirs = list(map(rules.words, sources)), list(map(rules.words, targets))
         self.copied = np.array(list(map(rules.is_copy, ours, theirs)))
         self.alignable = np.minimum(list(map(len, ours)), list(map(len, theirs))) >= FEWEST_WORDS
-        self.own_words = list(map(_own_words, ours, theirs)), list(map(_own_words, theirs, ours))
+        self.unshared = list(map(_unshared, ours, theirs)), list(map(_unshared, theirs, ours))
 
 
 def audit(pairs: Pairs, *, validation: Sequence[Pairs] = (), progress: bool = False) -> Findings:
@@ -176,9 +176,9 @@ class Judge:
         held_out = [text for pairs in validation for ours, theirs in pairs.texts() for text in ours + theirs]
         self.held_out = {_fingerprint(text) for text in held_out if text.strip()}
         self.mojibake = rules.Mojibake(sources), rules.Mojibake(targets)
-        self.columns = [Column(texts) for texts in sample.own_words if len(texts) >= FEWEST_TO_LEARN]
+        self.columns = [Column(texts) for texts in sample.unshared if len(texts) >= FEWEST_TO_LEARN]
         self.parallelism: Parallelism | None = None
-        swapped, wrong = wrong_languages(self.columns, *sample.own_words)
+        swapped, wrong = wrong_languages(self.columns, *sample.unshared)
         # Copies would teach the word alignment that the best translation of a word is itself.
         sound = np.flatnonzero(sample.alignable & ~(swapped | wrong | sample.copied)).tolist()
         if self.columns and len(sound) >= FEWEST_TO_LEARN // 2:
@@ -186,7 +186,7 @@ class Judge:
 
     def reasons(self, chunk: Chunk) -> np.ndarray:
         """Return each pair's first fault, apart from its alignment."""
-        swapped, wrong = wrong_languages(self.columns, *chunk.own_words)
+        swapped, wrong = wrong_languages(self.columns, *chunk.unshared)
         return np.array(list(map(self._reason, chunk.sources, chunk.targets, chunk.copied, swapped, wrong)))
 
     def _reason(self, source: str, target: str, copied: bool, swapped: bool, wrong: bool) -> Reason:
@@ -237,7 +237,7 @@ def _texts(pairs: Pairs) -> tuple[list[str], list[str]]:
     return next(pairs.texts(chunk=len(pairs)))
 
 
-def _own_words(words: list[str], other_side: list[str]) -> str:
+def _unshared(words: list[str], other_side: list[str]) -> str:
     """Return a side without the words that both have, such as names, which say nothing of its language."""
     shared = set(other_side)
     return " ".join([word for word in words if word not in shared])

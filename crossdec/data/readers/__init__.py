@@ -120,6 +120,6 @@ def library_errors(name: str, remedy: str) -> Iterator[None]:
 
 
 def listed(names: Iterable[str]) -> str:
-    """Return names for a message, which stays short whatever the file holds."""
+    """Return the names quoted for a message, with long ones and a long list cut short."""
     shown = [repr(name if len(name) <= 40 else name[:39] + "…") for name in names]
     return ", ".join(shown if len(shown) <= MAX_LISTED else [*shown[:MAX_LISTED], "…"])

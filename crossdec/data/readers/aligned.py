@@ -144,7 +144,7 @@ def _in_all_languages(file: Path) -> Files:
 
 
 def _likelihood(catalogue: Files) -> tuple[int, int]:
-    """Rate files as one catalogue. Three letters, as in `app` and `nav`, are a language only by chance."""
+    """Score files as one catalogue, by their languages. Codes such as `app` and `nav` only break a tie."""
     sure = (code for code in catalogue if not re.match(r"[a-z]{3}(\b|_[a-z])", code))
     return len(set(map(base_language, sure))), len(catalogue)
 

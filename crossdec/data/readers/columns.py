@@ -10,7 +10,7 @@ from crossdec.text.languages import MAX_LABEL, find_language, language_name, par
 
 MAX_HEADER_WORDS = 5
 REMEDY = "choose two with `source_column` and `target_column`"
-# The surest word first: beside "input", a column "text" is something else.
+# The surest words come first, so a column "text" is the source only if there is no "input".
 ROLES = {
     "source": ["source", "src", "msgid", "input", "original", "原文", "text"],
     "target": ["target", "tgt", "trg", "msgstr", "translation", "translated", "output"],
@@ -24,7 +24,7 @@ def role(name: str) -> str | None:
     return next((side for side, words in ROLES.items() if _bare_name(name) in words), None)
 
 
-def are_own_names(cells: Sequence[str]) -> bool:
+def are_autonyms(cells: Sequence[str]) -> bool:
     """Whether the cells name languages as their speakers do, as a menu's `English` and `Français` do."""
     named = [(cell, language) for cell in cells if (language := parse_language(cell))]
     return bool(named) and all(cell.casefold() == language.autonym().casefold() for cell, language in named)
@@ -32,12 +32,12 @@ def are_own_names(cells: Sequence[str]) -> bool:
 
 def is_header(cells: Sequence[str], reading: Reading, *, first: bool) -> bool:
     """Whether a row names the columns. `first` is for the row where a header would be expected."""
-    # Two different meanings, since the pair `English`, `Anglais` has one. Short words such as
-    # `it` and `to` are codes too, so further down only the languages asked for count.
+    # A header names two different languages or sides, whereas the pair `English`, `Anglais` names one.
+    # Words such as `it` and `to` are language codes too, so in later rows only the wanted languages count.
     meanings: set[object] = set()
     for cell in cells:
         label = _language_label(cell)
-        if _is_asked(label, reading) or (first and _is_common_language(label)):
+        if _is_wanted_language(label, reading) or (first and _is_common_language(label)):
             meanings.add(parse_language(label) or label)
         elif side := role(cell):
             meanings.add(side)
@@ -162,11 +162,11 @@ def _mentioned_language(name: str, reading: Reading) -> str:
     # A short word may be any language's code, unless it is in capitals or in an identifier.
     is_identifier = not re.search("[ '’-]", name.strip())
     words = [word for word in words if len(word) > 3 or word.isupper() or is_identifier]
-    found = {word for word in words if _is_asked(word, reading) or _is_english_name(word)}
+    found = {word for word in words if _is_wanted_language(word, reading) or _is_english_name(word)}
     return min(found) if len({parse_language(word) or word for word in found}) == 1 else ""
 
 
-def _is_asked(label: str, reading: Reading) -> bool:
+def _is_wanted_language(label: str, reading: Reading) -> bool:
     return any(find_language(code, [label]) for code in reading.languages or ())
 
 

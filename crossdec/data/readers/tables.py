@@ -18,14 +18,14 @@ SAMPLE_ROWS = 200
 MAX_TITLE_ROWS = 10
 FEWEST_PAIRS_ABOVE = 3  # below so many pairs, a row of language names is a pair too
 MAX_COLUMNS = 16_384  # as in Excel
-# The rarest in sentences comes first, and wins a tie.
+# In a tie the first wins, so they are ordered by how rare they are in sentences.
 DELIMITERS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas"}
 EXCEL_HINT = re.compile(r"sep=.\r?\n?")
 
 
 def read_table(rows: Iterable[Row], reading: Reading) -> Iterator[Pair]:
     """Yield the pairs of a table that may have a title, a header, empty rows and more than two columns."""
-    filled = _filled(rows, reading)
+    filled = _rows_with_text(rows, reading)
     sample = list(islice(filled, SAMPLE_ROWS))
     if not sample:
         return
@@ -42,7 +42,7 @@ def read_table(rows: Iterable[Row], reading: Reading) -> Iterator[Pair]:
     reading.skipped["title rows"] += titles
     body: Iterable[Row] = chain(sample[start:], filled)
     if not all(map(str.isdecimal, reading.columns)):
-        body = _within(width, body, reading.name)
+        body = _refuse_wider(width, body, reading.name)
     yield from pairs_in_columns((cells for _, cells in body), names, sides, reading)
 
 
@@ -79,8 +79,8 @@ def find_header(sample: Sequence[Row], reading: Reading) -> int | None:
         names = [cell for column, cell in enumerate(cells) if cell and (column, cell) not in near]
         if not columns.is_header(names, reading, first=cells is first):
             continue
-        # `English`, `Français` may well be a pair. `English`, `French` or `en`, `fr` hardly is.
-        may_be_pair = columns.are_own_names(names)
+        # `English`, `Français` may be a pair from a menu, unlike `English`, `French` or `en`, `fr`.
+        may_be_pair = columns.are_autonyms(names)
         pairs_above = sum(_is_like_a_pair(row, cells, strictly=not may_be_pair) for row in rows[:i])
         gaps = [j for j, (row, below) in enumerate(pairwise(sample[: i + 2]), 1) if _has_gap(row, below)]
         if pairs_above <= (0 if may_be_pair else 1) or gaps[-1:] == [i]:
@@ -125,7 +125,7 @@ def _usual_width(widths: Iterable[int]) -> int:
     return mode(sorted(width for width in widths if width > 1) or [1])
 
 
-def _filled(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
+def _rows_with_text(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
     """Yield the rows that hold any text, with their cells trimmed."""
     for line, cells in rows:
         if len(cells) > MAX_COLUMNS:
@@ -136,7 +136,7 @@ def _filled(rows: Iterable[Row], reading: Reading) -> Iterator[Row]:
             reading.skipped["empty rows"] += 1
 
 
-def _within(width: int, rows: Iterable[Row], name: str) -> Iterator[Row]:
+def _refuse_wider(width: int, rows: Iterable[Row], name: str) -> Iterator[Row]:
     """Refuse a row with more cells than the table, since a delimiter in its text would cut that text."""
     for line, cells in rows:
         if len(cells) > width and any(map(str.strip, cells[width:])):
@@ -222,7 +222,7 @@ def _steadiness(sample: list[str], delimiter: str, quoted: bool) -> float:
 
 
 def _saved_with_quotes(lines: Iterable[str]) -> bool:
-    """Whether a TSV's quotes are a spreadsheet's, or its sentences' own. The whole file has a say."""
+    """Whether a spreadsheet added a TSV's quotes, or else they are text. It may read the whole file."""
     parsed, raw = tee(lines)
     reader = csv.reader(parsed, delimiter="\t", strict=True)
     quoted = bare = line = 0

@@ -27,12 +27,12 @@ ISO_DATES = {"yyyy-mm-dd": "%Y-%m-%d", "yyyy-mm-dd hh:mm:ss": "%Y-%m-%d %H:%M:%S
 Sheet = list[list[str]]
 
 
-class Unshown(str):
-    """The bare value of a cell whose shown text is unknown. Only a pair that holds one is refused."""
+class RawValue(str):
+    """The value of a cell whose number format is not read. It is an error only in a chosen column."""
 
     place = ""
 
-    def strip(self, chars: str | None = None) -> "Unshown":
+    def strip(self, chars: str | None = None) -> "RawValue":
         return self  # the table strips each cell, and `str.strip` would lose the class
 
 
@@ -57,7 +57,7 @@ def read_xlsx(reading: Reading) -> Iterator[Pair]:
             continue
         reading.note(f"sheet {name!r}")
         for pair in read_table(enumerate(rows, 1), reading):
-            if cell := next((cell for cell in pair if isinstance(cell, Unshown)), None):
+            if cell := next((cell for cell in pair if isinstance(cell, RawValue)), None):
                 raise InputError(
                     f"{path}, sheet {name!r}, {cell.place}: the text that its format makes of {cell} "
                     "is not stored in the file; type it as text, or save the sheet as CSV."
@@ -108,9 +108,9 @@ def _as_shown(cell: object, code: str, row: int, column: int) -> str:
             with localcontext(rounding=ROUND_HALF_UP):
                 shown = f"{abs(value):0{len(digits + decimals)}.{len(decimals[1:])}f}"
             return ("-" if value < 0 < Decimal(shown) else "") + shown + percent
-    unshown = Unshown(cell)
-    unshown.place = f"row {row}, column {column}"
-    return unshown
+    raw = RawValue(cell)
+    raw.place = f"row {row}, column {column}"
+    return raw
 
 
 def _number_formats(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
