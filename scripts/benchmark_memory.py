@@ -6,7 +6,7 @@ quality  gimp-en-fr/test and news-en-fr/valid through `crossdec evaluate`, with 
 risk     the bad results of gimp-en-fr/test that lie in the riskiest third
 speed    600 strings with a prepared memory and without, in one process and as whole commands
 size     software-en-fr as the memory, and a tenth of it
-fit      the weights for translation/risk.py, from the starter's and t5-small's validation results
+fit      RISK_WEIGHTS for translation/checks.py, from the starter's and t5-small's validation results
 """
 
 import argparse
@@ -24,7 +24,7 @@ from huggingface_hub.constants import HF_HOME
 from sacrebleu import sentence_chrf
 
 from crossdec import Translator
-from crossdec.translation import risk
+from crossdec.translation.checks import RISK_WEIGHTS, risk_features
 
 Pairs = list[tuple[str, str]]
 
@@ -148,14 +148,14 @@ def fit(args: argparse.Namespace) -> list[dict[str, Any]]:
             translator = with_pairs(alone, remembered)
             for (source, _), (one, is_bad) in zip(pairs, judged(translator, pairs), strict=True):
                 if one.score:
-                    found = risk.features(source, one, translator._memory.near(source))
-                    features.append([found.get(name, 0.0) for name in risk.WEIGHTS])
+                    found = risk_features(source, one) | translator._memory.evidence(source, one)
+                    features.append([found.get(name, 0.0) for name in RISK_WEIGHTS])
                     labels.append(float(is_bad))
-    x, y, weights = torch.tensor(features), torch.tensor(labels), torch.zeros(len(risk.WEIGHTS))
+    x, y, weights = torch.tensor(features), torch.tensor(labels), torch.zeros(len(RISK_WEIGHTS))
     for _ in range(20):  # Newton's method
         p = torch.sigmoid(x @ weights)
         weights += torch.linalg.solve(x.T * (p * (1 - p)) @ x, x.T @ (y - p))
-    return [dict(zip(risk.WEIGHTS, weights.tolist(), strict=True))]
+    return [dict(zip(RISK_WEIGHTS, weights.tolist(), strict=True))]
 
 
 def main() -> None:

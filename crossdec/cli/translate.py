@@ -5,27 +5,26 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from crossdec.cli import shared
 from crossdec.errors import InputError, MissingError
-from crossdec.formats import BILINGUAL, FORMATS, choose_format
+from crossdec.formats import BILINGUAL, FORMATS
 from crossdec.system.atomic import check_file
 from crossdec.system.options import OverwriteOption, ReadingOptions, Several, path, switch, text
 from crossdec.system.outputs import check_apart, new_text_output
 from crossdec.system.processes import Processes, join_processes
 from crossdec.system.text_files import json_line, read_lines, stream_lines
+from crossdec.translation import Translation
 from crossdec.translation.options import SearchOptions, TranslatorOptions
+from crossdec.translation.project import Job, Report, counted, new_report, plan_project
 
 if TYPE_CHECKING:
     from crossdec.translation.files import Outcome
-    from crossdec.translation.project import Job
-    from crossdec.translation.report import Report
-    from crossdec.translation.results import Translation
     from crossdec.translation.translator import Translator
 
 logger = logging.getLogger(__name__)
@@ -41,9 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     written = "the file to write, or the folder for several (default: standard output)"
     shared.add_flag(parser, "output", None, text, written, metavar="PATH")
     OverwriteOption.add_flags(parser)
-    parser.add_argument(
-        "--format", metavar="NAME", help=f"{', '.join(FORMATS)} (default: by --input's extension)"
-    )
+    formats = f"{', '.join(FORMATS)} (default: by --input's extension)"
+    parser.add_argument("--format", metavar="NAME", help=formats)
     ReadingOptions.add_flags(parser, skip=["source_column", "target_column"])
     earlier = "a catalogue's earlier translation, kept where unchanged, or a folder of them"
     shared.add_flag(parser, "previous", None, path, earlier, metavar="PATH", once=True)
@@ -51,11 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     shared.add_flag(parser, "own_memory", True, switch, own, flag="--no-memory")
     fields = "write each segment's file, line, origin, match and risk here, as JSON Lines"
     shared.add_flag(parser, "report", None, path, fields, metavar="FILE", once=True)
-    parser.add_argument(
-        "--json",
-        action="store_true",
-        help="print each line's text, score, alignment, warnings, origin, match and risk",
-    )
+    details = "print each line's text, score, alignment, warnings, origin, match and risk"
+    parser.add_argument("--json", action="store_true", help=details)
     parser.add_argument("--strict", action="store_true", help="exit with status 1 if there is any warning")
     shared.add_models(parser)
     TranslatorOptions.add_flags(parser)
@@ -63,27 +58,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from crossdec.translation.project import plan_project
-    from crossdec.translation.report import counted, new_report
-
-    is_project = _is_project(args)
-    _check_flags(args, is_project)
-    search = SearchOptions.from_flags(args).keywords()
-    if is_project:
-        jobs = plan_project(args.input, path(args.output), args.previous, args.format, args.overwrite)
-    else:
-        jobs = [_single_job(args)]
-    # One text is read and written as its lines come, so that it may be endless.
-    is_lines = not is_project and choose_format(jobs[0].source, args.format) == "text"
-    if not is_lines:
-        shared.refuse_launcher("Only a single file of plain text is shared among processes")
+    _check_flags(args)
     with join_processes() as processes:
-        file, others = args.report if processes.is_first else None, [one for job in jobs for one in job.files]
-        with new_report(file, overwrite=args.overwrite, others=others) as report:
-            if is_lines:
-                warnings, failures = _translate_lines(args, search, jobs[0], processes, report), 0
+        if not processes.is_first:  # the first alone reads and writes, and sends the others their lines
+            list(_translated(args, _open(args, [], processes), [], processes))
+            return
+        is_project = _is_project(args)
+        jobs = _project_jobs(args) if is_project else [_single_job(args)]
+        with new_report(args.report, jobs, overwrite=args.overwrite) as report:
+            # One text is read and written as its lines come, so that it may be endless.
+            if not is_project and jobs[0].checked_format() == "text":
+                warnings, failures = _translate_lines(args, jobs[0], processes, report), 0
             else:
-                warnings, failures = _tell(args, _translate_documents(args, search, jobs, report), is_project)
+                shared.refuse_launcher("Only a single file of plain text is shared among processes")
+                warnings, failures = _tell(args, _translate_documents(args, jobs, report), is_project)
     for line in report.summary() if args.input else ():
         logger.info("%s", line)
     if failures:
@@ -93,95 +81,89 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"The translation was written, but there {count}; check those lines.")
 
 
-def _is_project(args: argparse.Namespace) -> bool:
-    """Whether the output is a folder. A final slash tells one that is still to be made from a file."""
-    inputs, output = args.input or [], args.output
-    is_folder = bool(output and (path(output).is_dir() or output.endswith(("/", os.sep))))
-    return len(inputs) > 1 or any(is_folder or one.is_dir() for one in inputs)
-
-
-def _check_flags(args: argparse.Namespace, is_project: bool) -> None:
-    """Refuse, before the model is loaded, a flag that would be ignored and an input that is not there."""
+def _check_flags(args: argparse.Namespace) -> None:
+    """Refuse, before the model is loaded, flags that do not go together."""
+    SearchOptions.from_flags(args)
     if args.text and (args.input or args.encoding):
         raise InputError("TEXT goes with neither --input nor --encoding; give one or the other.")
     if args.n_best and args.json:
         raise InputError("--n-best and --json do not go together; give one.")
     if args.overwrite and not (args.output or args.report):
         raise InputError("--overwrite does nothing without --output; add that, or leave it out.")
-    for one in args.input or []:
-        if not one.exists():
-            raise MissingError(f"There is no file or folder {one}; check the path after --input.")
-    if is_project and not args.output:
+
+
+def _is_project(args: argparse.Namespace) -> bool:
+    """Whether the output is a folder. A final slash tells one that is still to be made from a file."""
+    inputs, output = args.input or [], args.output
+    if absent := [one for one in inputs if not one.exists()]:
+        raise MissingError(f"There is no file or folder {absent[0]}; check the path after --input.")
+    is_folder = bool(output and (path(output).is_dir() or output.endswith(("/", os.sep))))
+    return len(inputs) > 1 or any(is_folder or one.is_dir() for one in inputs)
+
+
+def _project_jobs(args: argparse.Namespace) -> list[Job]:
+    """Return the jobs for a folder or several files, and refuse the flags that are for a single one."""
+    if not args.output:
         raise InputError("A folder, or several files, cannot go to standard output; add --output FOLDER.")
-    if is_project and (args.json or args.n_best):
+    if args.json or args.n_best:
         flag = "--json" if args.json else "--n-best"
         raise InputError(f"{flag} is for one file of text; leave it out, and see --report.")
+    return plan_project(args.input, path(args.output), args.previous, args.format, args.overwrite)
 
 
-def _single_job(args: argparse.Namespace) -> "Job":
+def _single_job(args: argparse.Namespace) -> Job:
     """Return the job for a single input, and refuse a flag or an output that does not go with its format."""
-    from crossdec.translation.project import Job
-
     source, output = args.input[0] if args.input else STANDARD_INPUT, args.output and path(args.output)
-    format = choose_format(source, args.format)
+    job = Job(source, output, args.previous, args.format, is_piped=not args.input)
+    format = job.checked_format()
     if format != "text" and (args.json or args.n_best):
         flag = "--json" if args.json else "--n-best"
         raise InputError(f"{flag} is for lines of text, not {format}; leave it out, or add --format text.")
-    if args.previous and args.previous.is_dir():
+    if job.previous and job.previous.is_dir():
         raise InputError(
-            f"{args.previous} is a folder; give --previous a file, or give --output a folder too."
+            f"{job.previous} is a folder; give --previous a file, or give --output a folder too."
         )
-    if format == "text" and args.previous:
-        raise InputError("Only PO, XLIFF and JSON catalogues take --previous, not text; leave it out.")
     if output:
         check_file(output)
     if not (args.text or args.overwrite or format in BILINGUAL):
         check_apart(output, source)
-    return Job(source, output, args.previous, args.format, is_piped=not args.input)
+    return job
 
 
-def _open(args: argparse.Namespace, jobs: list["Job"], processes: Processes) -> "Translator":
+def _open(args: argparse.Namespace, jobs: list[Job], processes: Processes) -> "Translator":
     """Open the translator, in the engine that suits the size of the input. A pipe counts as short."""
     files = [] if args.text else [job.source for job in jobs if job.source.is_file()]
     is_short = processes.count == 1 and sum(file.stat().st_size for file in files) < SHORT_JOB
     return shared.open_translator(args, processes, is_short_job=is_short)
 
 
-def _translate_lines(
-    args: argparse.Namespace, search: dict[str, Any], job: "Job", processes: Processes, report: "Report"
-) -> int:
+def _translate_lines(args: argparse.Namespace, job: Job, processes: Processes, report: Report) -> int:
     """Write one line for each line that is read, as the lines come. Returns the number of warnings."""
     from tqdm import tqdm
 
-    from crossdec.translation.report import Place
-    from crossdec.translation.translator import windows
-
+    lines, total = _read(args, job)
     done = warned = 0
-    with ExitStack() as stack:
-        lines, total = _read(args, job) if processes.is_first else ([], None)
-        output: IO[str] = sys.stdout
-        if job.output and processes.is_first:
-            output = stack.enter_context(new_text_output(job.output, overwrite=args.overwrite))
+    opened = new_text_output(job.output, overwrite=args.overwrite) if job.output else nullcontext(sys.stdout)
+    with opened as output:
         translator = _open(args, [job], processes)  # last, so that a refusal comes at once
         # A bar would break up translations that go to the same terminal. None: only on a terminal.
-        hide = True if total is None or output.isatty() else None
-        bar = stack.enter_context(tqdm(total=total, unit=" lines", disable=hide))
-        for answers in processes.map(lambda part: _answers(part, translator, args, search), windows(lines)):
-            output.writelines(f"{answer}\n" for _, answer, _ in answers)
-            output.flush()
-            bar.clear()
-            for line, (source, _, best) in enumerate(answers, start=done + 1):
-                if source.strip():
-                    report.add(source, best, Place(job.source_name, line), Place(job.output_name, line))
-                warned += len(best.warnings)
-                for warning in best.warnings:
-                    logger.warning("line %d: %s", line, warning.message)
-            done += len(answers)
-            bar.update(len(answers))
+        with tqdm(total=total, unit=" lines", disable=total is None or output.isatty() or None) as bar:
+            for answers in _translated(args, translator, lines, processes):
+                output.writelines(f"{_printed(args, *answer)}\n" for answer in answers)
+                output.flush()
+                bar.clear()
+                for line, (source, (best, *_)) in enumerate(answers, start=done + 1):
+                    if source.strip():
+                        report.add(job, source, best, line, line)
+                    warned += len(best.warnings)
+                    for warning in best.warnings:
+                        logger.warning("line %d: %s", line, warning.message)
+                done += len(answers)
+                bar.update(len(answers))
     return warned
 
 
-def _read(args: argparse.Namespace, job: "Job") -> tuple[Iterable[str | None], int | None]:
+def _read(args: argparse.Namespace, job: Job) -> tuple[Iterable[str | None], int | None]:
     """Return the lines, and their number if they come from a regular file."""
     from crossdec.translation.translator import with_pauses
 
@@ -197,24 +179,28 @@ def _read(args: argparse.Namespace, job: "Job") -> tuple[Iterable[str | None], i
     return with_pauses(stream_lines(stdin, encoding=args.encoding)), None
 
 
-def _answers(
-    lines: list[str], translator: "Translator", args: argparse.Namespace, search: dict[str, Any]
-) -> list[tuple[str, str, "Translation"]]:
-    """Return each line with what to print for it, and with its best translation."""
-    if not args.n_best:
-        found = translator.details(lines, align=args.json, **search)
-        printed = (json_line(**asdict(one)) if args.json else one.text for one in found)
-        return list(zip(lines, printed, found, strict=True))
-    answers = []
-    for line, best in zip(lines, translator.n_best(lines, args.n_best, **search), strict=True):
-        texts, scores = [one.text for one in best], [one.score for one in best]
-        answers.append((line, json_line(source=line, texts=texts, scores=scores), best[0]))
-    return answers
+def _translated(
+    args: argparse.Namespace, translator: "Translator", lines: Iterable[str | None], processes: Processes
+) -> Iterator[list[tuple[str, list[Translation]]]]:
+    """Yield the lines with their best translations, a window at a time. All processes must call this."""
+    from crossdec.translation.translator import windows
+
+    options = SearchOptions.from_flags(args).keywords() | {"align": args.json}
+
+    def translate(own: list[str]) -> list[tuple[str, list[Translation]]]:
+        return list(zip(own, translator.n_best(own, options["n_best"], **options), strict=True))
+
+    return processes.map(translate, windows(lines))
 
 
-def _translate_documents(
-    args: argparse.Namespace, search: dict[str, Any], jobs: list["Job"], report: "Report"
-) -> Iterator["Outcome"]:
+def _printed(args: argparse.Namespace, line: str, found: list[Translation]) -> str:
+    """Return what is written for a line's translations."""
+    if args.n_best:
+        return json_line(source=line, texts=[one.text for one in found], scores=[one.score for one in found])
+    return json_line(**asdict(found[0])) if args.json else found[0].text
+
+
+def _translate_documents(args: argparse.Namespace, jobs: list[Job], report: Report) -> Iterator["Outcome"]:
     """Write the translation of each whole file, and yield what became of it."""
     from crossdec.translation.files import translate_files
 
@@ -224,21 +210,14 @@ def _translate_documents(
             content = os.fsencode("\n".join([*args.text, ""])) if args.text else sys.stdin.buffer.read()
             jobs = [replace(jobs[0], source=Path(scratch, "input"))]
             jobs[0].source.write_bytes(content)
-        options = {
-            "encoding": args.encoding,
-            "overwrite": args.overwrite,
-            "memory": args.own_memory,
-            **search,
-        }
-        yield from translate_files(
-            translator, jobs, report, sys.stdout.buffer, progress=True, align=False, **options
-        )
+        options = SearchOptions.from_flags(args).keywords() | {"align": False, "progress": True}
+        options |= {"encoding": args.encoding, "overwrite": args.overwrite, "memory": args.own_memory}
+        yield from translate_files(translator, jobs, report, sys.stdout.buffer, **options)
 
 
 def _tell(args: argparse.Namespace, outcomes: Iterable["Outcome"], is_project: bool) -> tuple[int, int]:
     """Log the warnings and failures as they come, and return how many there are of each."""
     from crossdec.formats.catalogue import OtherLanguage
-    from crossdec.translation.report import counted
 
     warned = 0
     counts = {"written": 0, "already translated": 0, "for other languages": 0, "failed": 0}

@@ -24,7 +24,7 @@ from crossdec.text.segment import HOLE, Segment, Span
 from crossdec.translation import checks
 from crossdec.translation.alignment import Attention
 from crossdec.translation.checks import Fault
-from crossdec.translation.examples import words_of
+from crossdec.translation.memory import words_of
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.placement import place
 from crossdec.translation.prompt import (
@@ -275,8 +275,15 @@ class Searcher:
         self.finish(attempt, None)
         return attempt
 
-    def unchecked_attempt(self, prompt: Prompt, source: list[int], hypothesis: Hypothesis) -> Attempt:
-        """Read a text2text model's output as one line. Its only faults are a cut and unknown characters."""
+    def unchecked_attempts(self, prompts: list[Prompt], options: SearchOptions) -> Iterator[list[Attempt]]:
+        """Yield a text2text model's best outputs for each prompt."""
+        sources = self.codec.sources([prompt.text for prompt in prompts])
+        found = self.search(sources, prompts, options)
+        for prompt, source, hypotheses in zip(prompts, sources, found, strict=True):
+            yield [self._unchecked(prompt, source, one) for one in hypotheses[: options.n_best]]
+
+    def _unchecked(self, prompt: Prompt, source: list[int], hypothesis: Hypothesis) -> Attempt:
+        """Read an output as one line. Its only faults are a cut and unknown characters."""
         output = Segment(CONTROL.sub(" ", self.codec.text(hypothesis.ids)).strip())
         is_found = {
             checks.CUT_SHORT: len(hypothesis.ids) >= self.longest,

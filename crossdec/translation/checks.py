@@ -1,9 +1,10 @@
-"""The faults that a translation can have, and the check that compares it with its source.
+"""Judging a translation: its faults, the check that compares it with its source, and its risk.
 
 `check` sees two finished strings and knows nothing of spans. It shares no pattern with protection, so it
 finds what protection missed. The other faults are found in attempts.py, while the model's answer is read.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import regex
 from crossdec.text import numbers
 from crossdec.text.form import scripts_of, spelled_out
 from crossdec.text.numbers import Languages
-from crossdec.translation.results import TranslationWarning
+from crossdec.translation import Translation, TranslationWarning
 
 
 class Fault(NamedTuple):
@@ -94,6 +95,18 @@ TITLED_NAME = regex.compile(
 SURE_STOP = regex.compile(r"(?:\b\p{Ll}{2,}\.|[!?]) \p{Lu}\p{Ll}|[。！？]\p{L}")
 ANY_STOP = regex.compile(r"[\p{Sentence_Terminal};:]\W*\w")
 SHORTER = 0.8  # a side with fewer sentences may only have joined them, unless it is this much shorter
+
+# A logistic regression on several applications' strings, translated by two models with and without a memory.
+# `scripts/benchmark_memory.py DATA fit` prints its weights.
+RISK_WEIGHTS = {
+    "bias": 2.55,
+    "doubt": 1.55,
+    "length": -0.61,
+    "warning": 0.98,
+    "match": 1.25,
+    "drift": 2.85,
+    "support": -3.29,
+}
 
 
 def excerpt(text: str) -> str:
@@ -216,3 +229,22 @@ def _sentence_faults(source: str, translation: str) -> Iterator[Fault]:
         is_shorter = len(fewer.encode()) < SHORTER * len(more.encode())
         if is_shorter and len(SURE_STOP.findall(more)) > len(ANY_STOP.findall(fewer)):
             yield fault
+
+
+def risk(source: str, result: Translation, evidence: dict[str, float]) -> float:
+    """Return the probability that the model's translation is far from a reviewer's: a chrF under 40."""
+    if not result.score:  # the text did not go through the model, which is right unless it was warned of
+        return 1.0 if result.warnings else 0.0
+    features = risk_features(source, result) | evidence  # which is the memory's, if it helped
+    odds = sum(RISK_WEIGHTS[name] * value for name, value in features.items())
+    return round(1 / (1 + math.exp(-odds)), 4)
+
+
+def risk_features(source: str, result: Translation) -> dict[str, float]:
+    """Return what the risk is estimated from. A short text is more often far off, since each word counts."""
+    return {
+        "bias": 1.0,
+        "doubt": math.log(0.03 + abs(result.score)),
+        "length": math.log(1 + min(len(source), 300)),
+        "warning": float(bool(result.warnings)),
+    }

@@ -18,9 +18,8 @@ from crossdec.formats.inline import Provenance
 from crossdec.system.outputs import OutputRecord, check_apart, is_same_file, new_output
 from crossdec.system.text_files import BOM
 from crossdec.text.segment import HOLE, Segment
-from crossdec.translation.project import Job
-from crossdec.translation.report import Place, Report, new_report
-from crossdec.translation.results import SegmentTranslation, Translation, TranslationWarning
+from crossdec.translation import SegmentTranslation, Translation, TranslationWarning
+from crossdec.translation.project import Job, Report, new_report
 
 BATCH_SEGMENTS = 512  # enough for the translator to sort by length, and few enough for the bar to move
 
@@ -74,7 +73,7 @@ def translate_file(
     """
     path, stream = (Path(target), None) if isinstance(target, str | os.PathLike) else (None, target)
     job = Job(Path(source), path, None if previous is None else Path(previous), format)
-    with new_report(Path(report) if report else None, overwrite=overwrite, others=job.files) as records:
+    with new_report(Path(report) if report else None, [job], overwrite=overwrite) as records:
         (outcome,) = translate_files(translator, [job], records, stream, overwrite=overwrite, **options)
         if outcome.error:
             raise outcome.error
@@ -152,19 +151,32 @@ def file_text(path: Location) -> str:
     return "\n".join(passage.segment.text for passage in document.passages).replace(HOLE, " ")
 
 
-def passage_pairs(
-    corpus: str, pairs: list[tuple[str, str, str]], source: str | None, target: str | None
-) -> list[Pair]:
-    """Return a corpus's `pairs` as a file's passages are, or all those of XLIFF with their codes."""
-    if format_of(corpus) == "xliff":
-        kind = document_class("xliff")
-        for step in (1, -1):  # it may be of the other direction
-            with suppress(InputError):  # one of many languages, or too large to hold, serves as plain text
-                text = Source.read(Path(corpus).expanduser(), declaration=kind.declaration)
-                if isinstance(document := kind(text, Languages(*[source, target][::step])), Catalogue):
-                    found = document.memory([])
-                    return found if step == 1 else [(theirs, ours) for ours, theirs in found]
-    return [trimmed(string_pair(*pair)) for pair in pairs]
+def memory_pairs(corpora: list[str], source: str | None, target: str | None) -> Iterator[Pair]:
+    """Yield each pair as it is written, and also as a file's passage if that differs."""
+    from crossdec.data.corpus import read_pairs  # the corpus readers take a while to import
+
+    source, target = (source, target) if source and target else (None, None)
+    for corpus in corpora:
+        read = list(read_pairs(corpus, source_lang=source, target_lang=target))
+        for ours, theirs, context in read:
+            yield replace(Segment.of([ours]), context=context), Segment.of([theirs])
+        found = _xliff_pairs(corpus, source, target) if format_of(corpus) == "xliff" else None
+        if found is None:
+            found = [trimmed(string_pair(*one)) for one in read if one[0] != one[0].strip() or "\n" in one[0]]
+        known = {(ours, context) for ours, _, context in read} if found else set()
+        yield from (pair for pair in found if (str(pair[0]), pair[0].context) not in known)
+
+
+def _xliff_pairs(corpus: str, source: str | None, target: str | None) -> list[Pair] | None:
+    """Return the file's pairs with their inline codes, or None if it serves only as plain text."""
+    kind = document_class("xliff")
+    for step in (1, -1):  # it may be of the other direction
+        with suppress(InputError):  # it may be of many languages, or too large to hold
+            text = Source.read(Path(corpus).expanduser(), declaration=kind.declaration)
+            if isinstance(document := kind(text, Languages(*[source, target][::step])), Catalogue):
+                found = document.memory([])
+                return found if step == 1 else [(theirs, ours) for ours, theirs in found]
+    return None
 
 
 class OpenFile:
@@ -172,7 +184,7 @@ class OpenFile:
 
     def __init__(self, job: Job, languages: Languages, encoding: str | None, overwrite: bool) -> None:
         self.job, self._overwrite = job, overwrite
-        self._format = name = _checked_format(job)
+        self._format = name = job.checked_format()
         kind, path = document_class(name), job.output
         text = Source.read(job.source, encoding=encoding, declaration=kind.declaration)
         if not overwrite and name not in BILINGUAL:
@@ -223,22 +235,16 @@ class OpenFile:
         for passage in sorted(document.passages, key=lambda passage: passage.line):
             result = results[passage.segment]
             if passage.refusal:
-                result = replace(
-                    result, risk=1.0, warnings=[*result.warnings, TranslationWarning(*passage.refusal)]
-                )
+                warnings = [*result.warnings, TranslationWarning(*passage.refusal)]
+                result = replace(result, risk=1.0, warnings=warnings)
             if passage.is_written:
-                places = (
-                    Place(job.source_name, read(passage.line)),
-                    Place(job.output_name, moved(passage.line)),
-                )
-                report.add(str(passage.segment), result, *places)
+                report.add(job, str(passage.segment), result, read(passage.line), moved(passage.line))
         return [replace(warning, line=read(warning.line)) for warning in _warnings(document)]
 
     def _can_merge(self, previous: Path | None) -> bool:
         """Whether a file is in the source's format, as any is taken to be that is not named as another."""
-        return bool(
-            previous and (self.job.format or format_of(previous) not in set(CATALOGUES) - {self._format})
-        )
+        others = set(CATALOGUES) - {self._format}
+        return bool(previous and (self.job.format or format_of(previous) not in others))
 
     def _parse(self, text: Source, languages: Languages, previous: Path | None) -> Document:
         kind = document_class(self._format)
@@ -249,19 +255,6 @@ class OpenFile:
         if not earlier.text.strip():
             return kind(text, languages, None, is_output)
         return kind(text, languages, earlier, is_output, OutputRecord(previous))
-
-
-def _checked_format(job: Job) -> str:
-    """Return the name of a job's format, once its other files are known to go with that."""
-    name = choose_format(job.source, job.format)
-    if job.previous is not None and name not in CATALOGUES:
-        raise InputError(f"Only PO, XLIFF and JSON catalogues take `previous`, not {name}; leave it out.")
-    if job.output and job.format is None and name != "text" and format_of(job.output) not in (name, "text"):
-        raise InputError(
-            f"{job.output} is named as {format_of(job.output)}, but the translation is {name} "
-            "like its source; give it the source's extension."
-        )
-    return name
 
 
 def _segments(document: Document) -> list[Segment]:

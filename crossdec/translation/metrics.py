@@ -123,7 +123,9 @@ class TranslationMetrics(evaluate.Metric):
                 "As compute_metrics, TranslationMetrics needs a tokenizer and predict_with_generate=True."
             )
         # Trainer pads both the predictions and the labels with -100.
-        return self.tokenizer.batch_decode([row[row >= 0].tolist() for row in ids], skip_special_tokens=True)
+        rows = [row[row >= 0].tolist() for row in ids]
+        # T5's tokenizer would drop the French space before ! and ?, which a `Translator` keeps.
+        return self.tokenizer.batch_decode(rows, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
 
 def _items(value: Any) -> list[Any]:

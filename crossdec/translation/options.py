@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from crossdec.engines.options import EngineOptions
@@ -50,10 +50,6 @@ class TranslatorOptions(EngineOptions, LanguageOptions):
     protect: list[re.Pattern[str]] | None = option(
         None, AnyNumber(pattern), "keep what this matches as it is; may be repeated", metavar="REGEX"
     )
-
-    def engine_keywords(self) -> dict[str, Any]:
-        """Returns the values of those options that `EngineOptions` declares."""
-        return {each.name: getattr(self, each.name) for each in fields(EngineOptions)}
 
 
 @dataclass(frozen=True, kw_only=True)

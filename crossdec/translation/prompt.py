@@ -28,7 +28,7 @@ from crossdec.text.form import (
 )
 from crossdec.text.protection import TERM
 from crossdec.text.segment import HOLE, Kind, Piece, Segment, Span
-from crossdec.translation.examples import Examples
+from crossdec.translation.memory import Examples
 
 Mark = int | str  # a placeholder's id, or a stand-in
 

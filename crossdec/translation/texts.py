@@ -1,7 +1,7 @@
 """From whole texts to their sentences, and from the sentences' translations back to whole texts."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -9,33 +9,21 @@ from crossdec.errors import InputError
 from crossdec.text import messages
 from crossdec.text.form import LETTER, Typography
 from crossdec.text.protection import MESSAGE, TERM, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
-from crossdec.text.segment import HOLE, Segment, Span
+from crossdec.text.segment import HOLE, Piece, Segment, Span
 from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
-from crossdec.translation import checks
+from crossdec.translation import Link, SegmentTranslation, checks, closest, translation_of
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
 from crossdec.translation.attempts import Attempt, Searcher
-from crossdec.translation.memory import Memory, similarity
+from crossdec.translation.memory import Memory, match_of
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.prompt import Prompt, capitalised
 from crossdec.translation.recall import Recall
-from crossdec.translation.results import (
-    Link,
-    Match,
-    SegmentTranslation,
-    closest,
-    joined,
-    mean_score,
-    moved,
-    translation_of,
-    with_pieces,
-)
 from crossdec.translation.retries import best_attempts
-from crossdec.translation.risk import risk
-from crossdec.translation.stored import stored_translation
 from crossdec.translation.vocabulary import UNKNOWN
 
-Choices = list[SegmentTranslation]  # a translation, and then its alternatives
-Messages = dict[Span, SegmentTranslation]  # the translations of ICU messages
+Result = SegmentTranslation
+Choices = list[Result]  # a translation, and then its alternatives
+Messages = dict[Span, Result]  # the translations of ICU messages
 
 SIGNS_AT_END = re.compile(r"(?<=\S) ?[:;!?]\s*$")
 MAX_NESTING = 8  # of ICU messages
@@ -53,7 +41,7 @@ class TextTranslator:
 
     def translate(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
         """Return each text's translation and alternatives. One that the memory has stored has none."""
-        stored = [stored_translation(text, self.memory, self.recall, self.glossary) for text in texts]
+        stored = [self.recall.stored(text, self.memory) for text in texts]
         rest = [text for text, known in zip(texts, stored, strict=True) if not known]
         decode = self._decode if self.searcher.direction.translates else self._transform
         decoded = iter(decode(rest, options))
@@ -64,13 +52,12 @@ class TextTranslator:
 
     def _assessed(self, text: str, choices: Choices) -> Choices:
         """Give the model's translations of a text their risk, and its closest pair if the memory helped."""
-        match, near = choices[0].match, self.memory.near(text) if choices[0].match else []
-        if match:  # which is that of one sentence
-            known = [(match.source, match.target), *((str(pair.source), pair.target) for pair in near[:1])]
-            matches = (Match(source, target, similarity(source, text)) for source, target in known)
+        if match := choices[0].match:  # which is that of one sentence
+            nearest = [(str(pair.source), pair.target) for pair in self.memory.near(text)[:1]]
+            matches = (match_of(*pair, text) for pair in [(match.source, match.target), *nearest])
             match = max(matches, key=lambda one: one.similarity)
         matched = (replace(one, match=match) for one in choices)
-        return [replace(one, risk=risk(text, one, near)) for one in matched]
+        return [replace(one, risk=checks.risk(text, one, self.memory.evidence(text, one))) for one in matched]
 
     def _decode(self, texts: list[Segment], options: SearchOptions, depth: int = 0) -> list[Choices]:
         """Return the model's translations. `depth` counts the ICU messages around the texts."""
@@ -99,7 +86,7 @@ class TextTranslator:
         parts = {span: messages.message_parts(Segment.of(span.output), language) for span in spans}
         found = self._decode([part for own in parts.values() for part in own], options, depth + 1)
         best = (choices[0] for choices in found)
-        return {span: joined(own, list(islice(best, len(own)))) for span, own in parts.items()}
+        return {span: _joined(own, list(islice(best, len(own)))) for span, own in parts.items()}
 
     def _lay_out(self, text: Segment, inner: Messages, split: bool) -> list[Part]:
         """Finish protecting a text, and divide it. An ICU message is one word, which comes out translated."""
@@ -115,16 +102,13 @@ class TextTranslator:
         rows = [row for row, part in enumerate(parts) if LETTER.search(part.text)]
         prompts = [self.recall.with_examples(searcher.prompt(parts[row]), self.memory) for row in rows]
         best = dict(zip(rows, best_attempts(searcher, prompts, options), strict=True))
-        halved = {row: halves(parts[row]) for row, own in best.items() if len(own) == 2}
+        halved = [row for row, own in best.items() if len(own) == 2]
         if options.n_best > 1:
-            best |= {
-                row: _with_alternatives(searcher, own[0]) for row, own in best.items() if row not in halved
-            }
-
+            best |= {row: _with_alternatives(searcher, best[row][0]) for row in rows if row not in halved}
         found = _results(searcher, parts, best, options)
-        for row, clauses in halved.items():
-            left, right = found[row]
-            found[row] = [joined(clauses, [left, translation_of(clauses[1]), right])]
+        for row in halved:
+            (left, right), clauses = found[row], halves(parts[row])
+            found[row] = [_joined(clauses, [left, translation_of(clauses[1]), right])]
         for part, choices in zip(parts, found, strict=True):
             for choice in choices:
                 choice.warnings.extend(fault.warning(str(part)) for fault in _unreadable_words(part))
@@ -136,15 +120,9 @@ class TextTranslator:
         layouts = [divide_by_length(text, searcher.fits) for text in texts]
         parts = [part for layout in layouts for part in layout]
         rows = [row for row, part in enumerate(parts) if part.text.strip() and not part.spans]
-        sources = searcher.codec.sources([parts[row].text for row in rows])
-        prompts = [
-            self.recall.with_examples(Prompt(parts[row], parts[row].text), self.memory) for row in rows
-        ]
-        found = searcher.search(sources, prompts, options)
-        attempts = {
-            row: [searcher.unchecked_attempt(prompt, source, one) for one in hypotheses[: options.n_best]]
-            for row, prompt, source, hypotheses in zip(rows, prompts, sources, found, strict=True)
-        }
+        prompts = (Prompt(parts[row], parts[row].text) for row in rows)
+        guided = [self.recall.with_examples(prompt, self.memory) for prompt in prompts]
+        attempts = dict(zip(rows, searcher.unchecked_attempts(guided, options), strict=True))
         each = iter(_results(searcher, parts, attempts, options))
         results = [self._assemble(layout, each, options) for layout in layouts]
         for text, layout, choices in zip(texts, layouts, results, strict=True):
@@ -172,37 +150,56 @@ class TextTranslator:
         changes = [(at, other) for at, own in enumerate(choices) for other in own[1:]]
         changes.sort(key=lambda change: best[change[0]].score - change[1].score)
         others = [[*best[:at], other, *best[at + 1 :]] for at, other in changes[: options.n_best - 1]]
-        return [joined(layout, parts) for parts in (best, *others)]
+        return [_joined(layout, parts) for parts in (best, *others)]
 
 
-def _styled(part: SegmentTranslation, typography: Typography) -> SegmentTranslation:
+def _combined(parts: list[Result], pieces: Iterable[Piece], links: list[Link]) -> Result:
+    """Return the translation that these pieces make, with the parts' warnings, mean score and best match."""
+    scores = [part.score for part in parts if part.score]  # of those that went through the model
+    warnings = [warning for part in parts for warning in part.warnings]
+    score = sum(scores) / max(1, len(scores))
+    return translation_of(pieces, score=score, alignment=links, warnings=warnings, match=closest(parts))
+
+
+def _joined(sources: Iterable[Part], parts: list[Result]) -> Result:
+    """Join the translations of consecutive sources into one."""
+    if len(parts) == 1:
+        return parts[0]
+    links: list[Link] = []
+    read = written = 0
+    for source, part in zip(sources, parts, strict=True):
+        links += _moved(part.alignment, read, written)
+        read, written = read + len(str(source)), written + len(part.text)
+    return _combined(parts, (piece for part in parts for piece in part.segment), links)
+
+
+def _moved(links: list[Link], read: int, written: int) -> list[Link]:
+    """Shift links by these offsets in the source and in the target."""
+    return [[a + read, b + read, c + written, d + written] for a, b, c, d in links]
+
+
+def _styled(part: Result, typography: Typography) -> Result:
     """Give a typography to the signs after the span that a part starts with, as long as it has no words."""
     if part.score or not (signs := SIGNS_AT_END.search(part.text)):
         return part
     before, after = part.segment.cut([max(0, len(part.segment.text) - len(signs[0]))])
-    return with_pieces(part, [*before, typography.after_a_word(after.text)]) if not after.spans else part
+    if after.spans:
+        return part
+    return _combined([part], [*before, typography.after_a_word(after.text)], part.alignment)
 
 
-def _with_messages(
-    whole: SegmentTranslation, source: Segment, inner: dict[str, SegmentTranslation]
-) -> SegmentTranslation:
+def _with_messages(whole: Result, source: Segment, inner: dict[str, Result]) -> Result:
     """Add the links, scores and warnings of a text's ICU messages, and make its apostrophes safe."""
     if not (inner or messages.ARGUMENT.search(source.text)):
         return whole
     text, links = str(source), []
     for a, b, c, d in whole.alignment:
-        links += moved(inner[text[a:b]].alignment, a, c) if text[a:b] in inner else [[a, b, c, d]]
-    parts = [whole, *inner.values()]
-    warnings = [warning for part in parts for warning in part.warnings]
+        links += _moved(inner[text[a:b]].alignment, a, c) if text[a:b] in inner else [[a, b, c, d]]
     safe = messages.without_quoting(whole.segment, source, "{}#<" if inner else "{")
-    return with_pieces(
-        whole, safe, score=mean_score(parts), alignment=links, warnings=warnings, match=closest(parts)
-    )
+    return _combined([whole, *inner.values()], safe, links)
 
 
-def _with_accelerator(
-    whole: SegmentTranslation, source: Segment, accelerator: messages.Accelerator | None
-) -> SegmentTranslation:
+def _with_accelerator(whole: Result, source: Segment, accelerator: messages.Accelerator | None) -> Result:
     """Put the accelerator's marker back, and move the links that follow it on each side."""
     if accelerator is None:
         return whole
@@ -214,7 +211,7 @@ def _with_accelerator(
         + [x + len(marker) if x > written else x for x in link[2:]]
         for link in whole.alignment
     ]
-    return with_pieces(whole, [*before, marker, *after], alignment=links)
+    return _combined([whole], [*before, marker, *after], links)
 
 
 def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
@@ -252,7 +249,7 @@ def _results(
     answered = [one for own in chosen.values() for one in own if checks.EMPTY not in one.faults]
     attention = searcher.attention([attempt for attempt in answered if align or attempt.missing])
 
-    def result(attempt: Attempt) -> SegmentTranslation:
+    def result(attempt: Attempt) -> Result:
         if attempt in attention and attempt.missing:
             searcher.finish(attempt, attention[attempt])
         sentence, score = attempt.prompt.sentence, attempt.hypothesis.score
@@ -276,7 +273,7 @@ def _links(attempt: Attempt, attention: Attention) -> list[Link]:
     return character_links(source, target, word_pairs(weights, source, target), attempt.written)
 
 
-def _kept(text: Segment, align: bool) -> SegmentTranslation:
+def _kept(text: Segment, align: bool) -> Result:
     """Return text that does not go through the model, with each word linked to itself."""
     if text.text.startswith(HOLE) and (first := text.spans[0]).name == TERM:
         text = Segment(text.text, (replace(first, output=(capitalised(first, text),)), *text.spans[1:]))

@@ -7,29 +7,29 @@ import os
 import queue
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
 from functools import cached_property
 from itertools import accumulate, chain, groupby
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from crossdec.direction import Direction, taught_pairs
 from crossdec.engines.loaded_model import LoadedModel
+from crossdec.engines.options import EngineOptions
 from crossdec.errors import InputError, InputTypeError
-from crossdec.formats import format_of
 from crossdec.storage.choice import choose_model
 from crossdec.storage.folder import STARTERS
 from crossdec.text.languages import find_language, language_tag
 from crossdec.text.protection import Glossary
 from crossdec.text.segment import Segment
+from crossdec.translation import Translation
 from crossdec.translation.alignment import choose_heads
 from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.checks import excerpt
 from crossdec.translation.memory import Memory
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 from crossdec.translation.recall import Recall
-from crossdec.translation.results import SegmentTranslation, Translation
 from crossdec.translation.texts import Choices, TextTranslator
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ class Translator:
         **options: Any,
     ) -> None:
         given = TranslatorOptions.from_keywords(options)
-        keywords = given.engine_keywords()
+        keywords = {each.name: getattr(given, each.name) for each in fields(EngineOptions)}
         model = choose_model(model, given.source_lang, given.target_lang)
         self._model = LoadedModel(model, tokenizer=tokenizer, choose_heads=choose_heads, **keywords)
         direction = self._set_languages(given.source_lang, given.target_lang)
@@ -89,7 +89,11 @@ class Translator:
         self._patterns = given.protect or []
         terms = _glossary_entries(given.glossary, self.source_lang, self.target_lang)
         self._glossary = Glossary(terms) if terms else None
-        self._memory = Memory().including(_stored_pairs(given.memory or [], *self.language_tags))
+        self._memory = Memory()
+        if given.memory:
+            from crossdec.translation.files import memory_pairs  # its parsers take a while to import
+
+            self._memory = self._memory.including(memory_pairs(given.memory, *self.language_tags))
 
     @property
     def language_pairs(self) -> list[tuple[str, str]]:
@@ -119,9 +123,9 @@ class Translator:
 
         Without `cache`, nothing that is made of them is written to the disk.
         """
-        other = copy.copy(self)
         pairs = ((_segment(source), _segment(target)) for source, target in _pairs(sources, targets))
-        other._texts, other._memory = self._texts, self._memory.including(pairs, cache=cache)
+        other = self.without_memory()
+        other._memory = self._memory.including(pairs, cache=cache)
         return other
 
     def without_memory(self) -> "Translator":
@@ -138,16 +142,10 @@ class Translator:
         """Yield one translation for each text. It reads a window at a time, so that memory stays flat."""
         return _logged(self._run(_checked(texts), SearchOptions.from_keywords(options)))
 
-    @overload
-    def details(self, texts: Iterable[Segment], **options: Any) -> Sequence[SegmentTranslation]: ...
-
-    @overload
-    def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]: ...
-
-    def details(self, texts: Iterable[str | Segment], **options: Any) -> Sequence[Translation]:
+    def details(self, texts: Iterable[str | Segment], **options: Any) -> list[Translation]:
         """Return each one's `text`, `warnings`, `risk` and more. `align=False` skips the `alignment`."""
-        chosen = SearchOptions.from_keywords({"align": True} | options)
-        return [best for best, *_ in self._run(_checked(texts), chosen)]
+        found = self._run(_checked(texts), SearchOptions.from_keywords({"align": True} | options))
+        return [best for best, *_ in found]
 
     def n_best(self, texts: Iterable[str | Segment], n: int, **options: Any) -> list[list[Translation]]:
         """Return each text's translation as `details` does, followed by up to `n` - 1 alternatives."""
@@ -209,9 +207,8 @@ class Translator:
     def _texts(self) -> TextTranslator:
         direction = Direction(self._model.config, self.source_lang, self.target_lang)
         searcher = Searcher(self._model, direction, self.language_tags)
-        return TextTranslator(
-            searcher, self._glossary, self._patterns, Recall(searcher, self._patterns), Memory()
-        )
+        recall = Recall(searcher, self._glossary, self._patterns)
+        return TextTranslator(searcher, self._glossary, self._patterns, recall, Memory())
 
     def _run(self, texts: Iterable[str | Segment], options: SearchOptions) -> Iterator[list[Translation]]:
         for window in windows(texts):
@@ -322,38 +319,16 @@ def _glossary_entries(
     if glossary is None or isinstance(glossary, Mapping):
         return list((glossary or {}).items())
 
-    from crossdec.data.corpus import load_corpus  # it takes a second to import `datasets`
+    from crossdec.data.corpus import read_pairs  # its parsers take a while to import
 
     source, target = (source, target) if source and target else (None, None)
     try:
-        pairs = load_corpus(glossary, source_lang=source, target_lang=target)["translation"]
+        return [pair[:2] for pair in read_pairs(glossary, source_lang=source, target_lang=target)]
     except InputError as error:
         raise InputError(
             f"{error} A glossary takes no reading flags: save it as UTF-8, with columns headed "
             f"{source or 'source'} and {target or 'target'}."
         ) from error
-    return [(pair[source or "source"], pair[target or "target"]) for pair in pairs]
-
-
-def _stored_pairs(
-    corpora: list[str], source: str | None, target: str | None
-) -> Iterator[tuple[Segment, Segment]]:
-    """Yield each pair as it is written, and also as a file's passage if that differs."""
-    for corpus in corpora:
-        from crossdec.data.corpus import read_pairs  # its parsers take a while to import
-
-        source, target = (source, target) if source and target else (None, None)
-        read = list(read_pairs(corpus, source_lang=source, target_lang=target))
-        yield from (
-            (replace(_segment(ours), context=context), _segment(theirs)) for ours, theirs, context in read
-        )
-        loose = [pair for pair in read if pair[0] != pair[0].strip() or "\n" in pair[0]]
-        if loose or format_of(corpus) == "xliff":
-            from crossdec.translation.files import passage_pairs
-
-            known = {(ours, context) for ours, _, context in read}
-            found = passage_pairs(corpus, loose, source, target)
-            yield from (pair for pair in found if (str(pair[0]), pair[0].context) not in known)
 
 
 def _segment(text: str | Segment) -> Segment:

@@ -123,12 +123,19 @@ def test_a_refusal_on_the_first_host_stops_the_second(cluster):
         assert_stopped(jobs[1], LOST)
 
 
+def test_only_the_first_host_needs_the_text_to_translate(cluster, tmp_path):
+    (text := cluster.hosts[0].folder / "own.txt").write_text("Dear Mary,\nI am good.\n", "utf-8")
+    assert run("translate", "--input", text, "--output", tmp_path / "own.fr") == 0
+    cluster.run("crossdec", "translate", "--input", "own.txt", "--output", "own.fr")
+    assert text.with_suffix(".fr").read_bytes() == (tmp_path / "own.fr").read_bytes()
+
+
 @pytest.mark.slow
 def test_a_host_that_never_joins_is_not_awaited_for_long(cluster):
-    (cluster.hosts[0].folder / "own.txt").write_text("Dear Mary,\n", "utf-8")
-    timeout = {"CROSSDEC_PEER_TIMEOUT": "1"}
-    with cluster.start("crossdec", "translate", "--input", "own.txt", env=timeout) as jobs:
-        assert_stopped(jobs[1], "There is no file or folder own.txt")
+    joining = "from crossdec.cli import main\nraise SystemExit(main(['translate', 'Dear Mary,']))"
+    for host, script in zip(cluster.hosts, [joining, ""], strict=True):
+        (host.folder / "own.py").write_text(script, "utf-8")
+    with cluster.start("own.py", env={"CROSSDEC_PEER_TIMEOUT": "1"}) as jobs:
         assert_stopped(jobs[0], LOST)
 
 

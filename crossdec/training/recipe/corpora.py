@@ -38,7 +38,7 @@ from crossdec.text.languages import base_language, find_language
 from crossdec.training.recipe.cache import Cache, file_digests
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.report import headline
-from crossdec.translation.report import counted
+from crossdec.translation.project import counted
 
 logger = logging.getLogger(__name__)
 

@@ -43,7 +43,7 @@ from crossdec.training.recipe.report import Transcript, headline, report_model
 from crossdec.training.recipe.shortlist import learn_shortlist
 from crossdec.training.recipe.vocabulary import needs_new_vocabulary
 from crossdec.training.trainer import CrossDecTrainer
-from crossdec.translation.report import counted
+from crossdec.translation.project import counted
 
 logger = logging.getLogger(__name__)
 
