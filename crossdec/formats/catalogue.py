@@ -8,7 +8,7 @@ from pathlib import Path
 
 from crossdec.errors import InputError
 from crossdec.formats.document import Document, Source
-from crossdec.formats.inline import CONTROL, Passage, unwrapped
+from crossdec.formats.inline import Passage, unwrapped
 from crossdec.system.outputs import Merge, OutputRecord
 from crossdec.system.text_files import BOM
 from crossdec.text.form import LETTER
@@ -79,13 +79,16 @@ class Catalogue(Document):
             return texts(Source.read(path, encoding=encoding, declaration=self.declaration))
 
         def kept() -> set[str]:
-            return copied and copied & texts(Source(self.to_text().removeprefix(BOM), "The translation"))
+            return copied and copied & texts(self._output())
 
         copied = texts(self.previous) if self.previous else set()
         if self.previous or self.has_translations or is_in_place:  # a bare template holds nobody's texts
             copied |= texts(self.source)
         remedy = self.remedy if self.previous_wins else "keep them by also giving it as `previous`"
         return Merge(read, kept, remedy)
+
+    def _output(self) -> Source:
+        return Source(self.to_text().removeprefix(BOM), "The translation")
 
     def target_code(self, own: str | None, earlier: str | None, spell: Callable[[str], str]) -> str | None:
         """Return the code of the output's language, given the source's `own` and the `earlier` file's.
@@ -136,11 +139,6 @@ def riskiest(passages: Iterable[Passage]) -> Passage | None:
     """Return the translated passage that stands for an entry with several, such as plural forms."""
     risks = {passage: passage.provenance.risk for passage in passages if passage.provenance}
     return max(risks, key=risks.__getitem__, default=None)
-
-
-def printable(text: str) -> str:
-    """Return a memory's text without the control characters that PO and XML cannot hold."""
-    return CONTROL.sub(lambda found: found[0] if found[0] in "\n\t" else " ", text)
 
 
 def wording(text: str) -> tuple[str, ...]:

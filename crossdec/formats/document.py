@@ -80,12 +80,11 @@ class Source:
 
     def edited(self, edits: Iterable[Edit], span: slice | None = None) -> str:
         """Return the edited file with its byte-order mark and its own line ends, or only its `span`."""
-        whole = slice(0, len(self.text) + 1)
-        return ("" if span else self.bom) + "".join(text for _, text in self._stretches(edits, span or whole))
+        return ("" if span else self.bom) + "".join(text for _, text in self._stretches(edits, span))
 
     def moved_lines(self, edits: Iterable[Edit]) -> Callable[[int], int]:
         """Return a function that gives the line of the edited file to which one of the source has moved."""
-        stretches, end = self._stretches(edits, slice(0, len(self.text) + 1)), self._newline[-1]
+        stretches, end = self._stretches(edits), self._newline[-1]
         starts = [span.start for span, _ in stretches]
         first_lines = list(accumulate((text.count(end) for _, text in stretches), initial=1))
 
@@ -102,8 +101,8 @@ class Source:
 
         return moved
 
-    def _stretches(self, edits: Iterable[Edit], span: slice) -> list[tuple[slice, str]]:
-        """Cut `span` at its outermost edits, and return each stretch with the text that it becomes."""
+    def _stretches(self, edits: Iterable[Edit], span: slice | None = None) -> list[tuple[slice, str]]:
+        """Cut the file or its `span` at the outermost edits, and return each stretch with its new text."""
         # At one position, insertions come first, and then the outermost edit.
         ordered = sorted(edits, key=lambda e: (e.span.start, e.span.stop > e.span.start, -e.span.stop))
         starts = [edit.span.start for edit in ordered]
@@ -122,7 +121,7 @@ class Source:
                 start = edit.span.stop
             yield slice(start, stop), self._verbatim(start, stop)
 
-        return list(cut(span.start, span.stop))
+        return list(cut(span.start, span.stop) if span else cut(0, len(self.text) + 1))
 
     def _verbatim(self, start: int, stop: int) -> str:
         return self._raw[start + bisect_left(self._crlfs, start) : stop + bisect_left(self._crlfs, stop)]

@@ -6,7 +6,7 @@ only spells text, as an entity or a wrapped line's break does, and the translato
 
 import re
 from bisect import bisect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
@@ -60,9 +60,7 @@ class Passage:
         self.escape: Escape | None = None  # if set, `Document.edits` writes the translation into `place`
         self.is_written = True  # if not, it is translated only to be compared, and gets no warnings
         self.provenance: Provenance | None = None  # known once it is translated
-        self.refusal: tuple[str, str] | None = (
-            None  # a warning's kind and message, if the translation is unused
-        )
+        self.refusal: tuple[str, str] | None = None  # the kind and message, if its translation is unused
         text = _reading(source)
         self._before, self._core, self._after = source.cut(_trimmed(text, _pairs(source), 0, len(text)))
         core = Segment.of(p if isinstance(p, str) else p.reading or p for p in self._core)
@@ -80,10 +78,7 @@ class Passage:
             return
         # A line break or a control character that the source lacks could end a cue or spoil XML.
         own = set(CONTROL.findall(str(self.segment)))
-        core = Segment.of(
-            CONTROL.sub(lambda found: found[0] if found[0] in own else " ", p) if isinstance(p, str) else p
-            for p in translation.pieces()
-        )
+        core = Segment.of(printable(p, own) if isinstance(p, str) else p for p in translation.pieces())
         core = Segment(core.text.strip(), core.spans)
         if wrap := next((span for span in self._core.spans if span.name == WRAP), None):
             width = max(len(line.strip()) for line in str(self._core).split("\n"))
@@ -121,6 +116,11 @@ def split(text: str, found: Iterable[re.Match[str]], piece_for: Callable[[re.Mat
 def unwrapped(text: str, wrap: re.Pattern[str] = WRAPPED_LINE) -> Segment:
     """Return a string without markup as a segment, in which each wrapped line's break reads as a space."""
     return split(text, wrap.finditer(text), lambda found: Span(found[0], Kind.SYMBOL, WRAP, " "))
+
+
+def printable(text: str, kept: Container[str] = ("\n", "\t")) -> str:
+    """Return the text with a space for each control character that is not `kept`. PO and XML hold few."""
+    return CONTROL.sub(lambda found: found[0] if found[0] in kept else " ", text)
 
 
 def paired(segment: Segment) -> Segment:

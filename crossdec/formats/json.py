@@ -13,7 +13,6 @@ from crossdec.formats.catalogue import Catalogue, Pair, string, string_pair
 from crossdec.formats.document import Edit, Source
 from crossdec.formats.inline import Passage
 from crossdec.system.outputs import Merge, digest
-from crossdec.system.text_files import BOM
 from crossdec.text.languages import CATEGORIES, is_shared, plural_categories
 from crossdec.text.messages import variables, with_count
 
@@ -127,7 +126,7 @@ class Json(Catalogue):
     def parse(self) -> None:
         entries = values(self.source.text, self.source.name)
         self._entries = {entry.keys: entry for entry in entries}
-        self._messages = {entry.span.start for entry in messages(entries)}
+        self._messages = set(messages(entries))
         self._is_ascii = self.source.text.isascii() and not all(entry.text.isascii() for entry in entries)
         self._categories = plural_categories(self.languages.target or "")
         self._translated: list[tuple[Entry, Passage]] = []
@@ -162,13 +161,13 @@ class Json(Catalogue):
         return set(map(_named_text, filled)), set()
 
     def source_digests(self) -> dict[str, str]:
-        entries = [entry for entry in self._entries.values() if entry.span.start in self._messages]
+        entries = [entry for entry in self._entries.values() if entry in self._messages]
         return {_name(entry): digest(entry.text) for entry in entries} | self._stale
 
     def merge(self, is_in_place: bool) -> Merge:
         def own() -> set[str]:
             earlier = (_named_text(old) for old in self._earlier.values() if not self._is_machine_text(old))
-            return self.texts(Source(self.to_text().removeprefix(BOM), "The translation"))[0] - set(earlier)
+            return self.texts(self._output())[0] - set(earlier)
 
         return replace(super().merge(is_in_place), own=own)
 
@@ -178,24 +177,23 @@ class Json(Catalogue):
         An item of a list may have moved, and a string that equals its source may be a tool's stand-in.
         """
         for entry, old in self._kept:
-            is_keyed = entry.span.start in self._messages and all(isinstance(key, str) for key in entry.keys)
+            is_keyed = entry in self._messages and all(isinstance(key, str) for key in entry.keys)
             if is_keyed and old.text != entry.text and not self._is_machine_text(old):
                 yield string_pair(self._with_count(entry), old.text, path_of(entry.keys))
 
     def _merge(self, entry: Entry, old: Entry | None) -> str | Passage:
         """Keep the earlier value where it fits, and translate the rest. Return a string's new text."""
-        line = self.source.line_at(entry.span.start)
+        line, record = self.source.line_at(entry.span.start), self.record
         old = None if old is None or _is_blank(old) else old
         if old and (misfit := self._misfit(entry, old)):
             cause = f"previous translation of {_name(entry)!r} does not fit, since {misfit}"
             self.remedy = f"the {cause}; {Catalogue.remedy}"
             self.warn(line, "previous", f"The {cause}. It is replaced.")
             old = None
-        origin = (
-            old and self.record and (self.record.source(_named_text(old)) or self.record.source(_name(entry)))
-        )
+        # The digest of the source from which the earlier value was translated, if the record has it.
+        origin = old and record and (record.source(_named_text(old)) or record.source(_name(entry)))
         is_stale = origin not in (None, digest(entry.text))
-        if old and origin and is_stale and entry.span.start in self._messages:
+        if old and origin and is_stale and entry in self._messages:
             if self._is_machine_text(old):
                 old = None
             else:
@@ -215,11 +213,11 @@ class Json(Catalogue):
             self.changes.append(Edit(entry.span, [self._earlier_text[old.span]]))
             if not is_stale:
                 self._kept.append((entry, old))
-            is_free = entry.span.start in self._messages or entry.keys[-1:] == ("description",)
+            is_free = entry in self._messages or entry.keys[-1:] == ("description",)
             if old.text != entry.text and not is_free:
                 self.warn(line, "previous", f"The previous {old.text!r} stays in place of {entry.text!r}.")
             return old.text
-        elif entry.span.start in self._messages:
+        elif entry in self._messages:
             passage = self.add(line, string(self._with_count(entry), path_of(entry.keys)))
             self._translated.append((entry, passage))
             return passage
@@ -265,7 +263,7 @@ class Json(Catalogue):
             return f'it has {lengths}, so they cannot be matched (put "" for each new item)'
         if entry.kind == "list" and (ids := _ids(entry)) != _ids(old) and set(ids) & set(_ids(old)):
             return "its items have other ids or another order"
-        if entry.span.start not in self._messages:
+        if entry not in self._messages:
             return None
         needed, shown = variables(entry.text), variables(old.text)
         allowed = needed | {"count"}
@@ -281,7 +279,7 @@ class Json(Catalogue):
         """Add a passage for each item of a kept list, or for its longest string, for `_check_order`."""
         items = []
         for item in entry.members:
-            strings = [one for one in (item, *item.members) if one.span.start in self._messages]
+            strings = [one for one in (item, *item.members) if one in self._messages]
             longest = max(strings, key=lambda one: len(one.text), default=None)
             if longest and longest.keys in self._earlier:
                 passage = self.add(line, string(longest.text, path_of(longest.keys)))

@@ -15,8 +15,8 @@ from dataclasses import dataclass, field, replace
 from babel.messages.plurals import PLURALS
 
 from crossdec.errors import InputError
-from crossdec.formats.catalogue import TOOL, printable
-from crossdec.formats.inline import Provenance
+from crossdec.formats.catalogue import TOOL
+from crossdec.formats.inline import Provenance, printable
 from crossdec.text.languages import COUNTS, locale_of
 from crossdec.text.messages import variables, with_count
 
@@ -114,7 +114,7 @@ class Entry:
     @property
     def has_current_note(self) -> bool:
         """Whether crossdec filled it for this source, and it awaits review. Its `#|` is then the match."""
-        return self.is_fuzzy and self.note.endswith(f"[{self._checksum()}]")
+        return self.is_fuzzy and self.note.endswith(self._checksum())
 
     @property
     def translated_from(self) -> list[str]:
@@ -135,15 +135,14 @@ class Entry:
         """Return a copy with a comment on its translation, and with the match's source if that differs."""
         is_partial = provenance.percent not in (None, 100)
         earlier = _statement("msgid", printable(provenance.source)) if is_partial else []
-        return replace(self, note=f"# {TOOL}: {provenance} [{self._checksum()}]", earlier=earlier)
+        return replace(self, note=f"# {TOOL}: {provenance} {self._checksum()}", earlier=earlier)
 
     def without_note(self) -> "Entry":
         """Return a copy without what `with_note` added."""
-        is_own = self.note.endswith(f"[{self._checksum()}]")
-        return replace(self, note="", earlier=[] if is_own else self.earlier)
+        return replace(self, note="", earlier=[] if self.note.endswith(self._checksum()) else self.earlier)
 
     def _checksum(self) -> str:
-        return f"{zlib.crc32(self.msgid.encode()) & 0xFFFF:04x}"
+        return f"[{zlib.crc32(self.msgid.encode()) & 0xFFFF:04x}]"
 
     def sources(self, rule: PluralForms | None) -> list[str]:
         """Return the source text for each form that the rule gives to the translation."""

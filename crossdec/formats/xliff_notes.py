@@ -8,11 +8,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from crossdec.formats import xml
-from crossdec.formats.catalogue import TOOL, printable
+from crossdec.formats.catalogue import TOOL
 from crossdec.formats.document import Edit
-from crossdec.formats.inline import Provenance
+from crossdec.formats.inline import Provenance, printable
 from crossdec.formats.xliff_units import Tree, Unit
 
 MATCHES = "urn:oasis:names:tc:xliff:matches:2.0"
@@ -25,6 +26,7 @@ class Notes:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
+        self._element = partial(_element, tree.root.prefix)  # in XLIFF's own namespace
         self._notes: dict[xml.Element, list[str]] = defaultdict(list)  # by their holders
         self._matches: dict[xml.Element, list[str]] = defaultdict(list)
         self._removed: set[xml.Element] = set()
@@ -48,16 +50,12 @@ class Notes:
         pair = "".join(self._element(name, xml.escape(printable(text))) for name, text in sides.items())
         if unit.is_segment:
             existing = unit.holder.find(f"{{{MATCHES}}}matches")
-            name = _qualified("mtc" if existing is None else existing.prefix, "match")
+            prefix = "mtc" if existing is None else existing.prefix
             values = {"ref": f"#{segment_id(unit)}", "similarity": str(provenance.percent), "origin": TOOL}
-            self._matches[unit.holder].append(f"{xml.with_attributes(f'<{name}>', values)}{pair}</{name}>")
+            self._matches[unit.holder].append(_element(prefix, "match", pair, values))
         else:
-            values = {
-                "match-quality": f"{provenance.percent}%",
-                "origin": TOOL,
-                **({"mid": mark} if mark else {}),
-            }
-            self.add(unit.holder, self._element("alt-trans", pair, values))
+            scores = {"match-quality": f"{provenance.percent}%", "origin": TOOL, "mid": mark or None}
+            self.add(unit.holder, self._element("alt-trans", pair, scores))
 
     def edits(self) -> Iterator[Edit]:
         """Yield the changes. Notes go into `<notes>` in version 2, and in 1.2 into a unit or a `<header>`."""
@@ -90,10 +88,6 @@ class Notes:
         gap = source.indent_at(tags[last].start.start)
         return Edit.insertion(tags[last].end.stop, *(gap + element for element in elements))
 
-    def _element(self, name: str, content: str, attributes: dict[str, str] | None = None) -> str:
-        name = _qualified(self._tree.root.prefix, name)
-        return f"{xml.with_attributes(f'<{name}>', attributes or {})}{content}</{name}>"
-
 
 def is_own(element: xml.Element) -> bool:
     """Whether it is a note or a match that crossdec wrote, and to which nobody has added anything."""
@@ -122,13 +116,10 @@ def _own(unit: Unit) -> list[xml.Element]:
     """Return crossdec's note and match for a unit, or for one segment among several."""
     if not unit.is_segment:
         return list(filter(is_own, unit.element))
-    notes = [
-        one for one in unit.holder.iterfind("{*}notes/{*}note") if (one.text or "").startswith(_label(unit))
-    ]
-    matches = [
-        one for one in unit.holder.iter(f"{{{MATCHES}}}match") if one.get("ref") == f"#{segment_id(unit)}"
-    ]
-    return list(filter(is_own, [*notes, *matches]))
+    notes, matches = unit.holder.iterfind("{*}notes/{*}note"), unit.holder.iter(f"{{{MATCHES}}}match")
+    found = [note for note in notes if (note.text or "").startswith(_label(unit))]
+    found += [match for match in matches if match.get("ref") == f"#{segment_id(unit)}"]
+    return list(filter(is_own, found))
 
 
 def _parsed(note: xml.Element) -> Provenance | None:
@@ -143,5 +134,6 @@ def _number(unit: Unit) -> int:
     return int(unit.holder.findall("{*}segment").index(unit.element)) + 1
 
 
-def _qualified(prefix: str | None, name: str) -> str:
-    return f"{prefix}:{name}" if prefix else name
+def _element(prefix: str | None, name: str, content: str, attributes: xml.Attributes | None = None) -> str:
+    name = f"{prefix}:{name}" if prefix else name
+    return f"{xml.with_attributes(f'<{name}>', attributes or {})}{content}</{name}>"

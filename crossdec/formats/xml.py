@@ -11,6 +11,7 @@ from lxml import etree
 from crossdec.errors import InputError
 
 Element: TypeAlias = etree._Element
+Attributes = Mapping[str, str | None]  # to set, or to remove where the value is None
 XML = "{http://www.w3.org/XML/1998/namespace}"
 CHARSET = re.compile(rb"""\A\s*<\?xml[^<>]{0,80}?encoding\s*=\s*["']([\w.:-]+)""")
 # libxml2 bounds the nesting and the growth of entities.
@@ -92,8 +93,8 @@ def attributes(markup: str) -> dict[str, str]:
     return {key: value[1:-1] for key, value in ATTRIBUTE.findall(markup)}
 
 
-def with_attributes(tag: str, values: Mapping[str, str | None]) -> str:
-    """Return a start tag with these attributes set, or removed where the value is None."""
+def with_attributes(tag: str, values: Attributes) -> str:
+    """Return a start tag with these attributes set or removed."""
     left = dict(values)
 
     def spelled(key: str) -> str:

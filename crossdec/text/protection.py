@@ -168,9 +168,9 @@ ESCAPED = rf"(?P<WORD>(?<![\w'])'++{SPANS}'++(?!\w))"  # around ICU's syntax, si
 _compiled = cache(partial(regex.compile, flags=regex.V1))
 
 
-def protect(text: str, patterns: Patterns = ()) -> Segment:
+def protect(text: str) -> Segment:
     """Return the text with a span for all that is not prose."""
-    return hide_non_prose(hide_code(Segment.of([text]), patterns))
+    return hide_non_prose(hide_code(Segment.of([text])))
 
 
 def hide_code(segment: Segment, patterns: Patterns = ()) -> Segment:
