@@ -20,13 +20,13 @@ import regex
 
 from crossdec.errors import InputError
 from crossdec.text.form import ATOM, ENTITY, INVISIBLE, LETTER, SMALL_WORDS, SPELLING, UNSPACED, fold, plain
-from crossdec.text.segment import HOLE, Found, Kind, Segment, Span
+from crossdec.text.segment import HOLE, Found, Kind, Piece, Segment, Span
 
 logger = logging.getLogger(__name__)
 
 Patterns = Sequence[re.Pattern[str]]  # the user's own
 
-TERM, MESSAGE = "glossary term", "ICU message"  # the names of such spans
+TERM, MESSAGE, RUN = "glossary term", "ICU message", "run of no named syntax"  # the names of such spans
 MAX_DEPTH = 4  # to which a syntax may nest in itself
 MAX_BRACED = 200  # characters in a placeholder
 WORD, SYMBOL, OPEN, CLOSE, BREAK = Kind.WORD, Kind.SYMBOL, Kind.OPEN, Kind.CLOSE, Kind.BREAK
@@ -154,6 +154,8 @@ HYPHENATED_NAME = (
     rf"(?P<WORD>(?<![\w\-])(?=\w++-)(?:(?!{LINKING_WORD})[a-zA-Z]++-){{2,}}"
     r"[a-zA-Z]++(?<!ed|ing|ly|old|like|free|term|time|all)(?![\w\-]))"
 )
+# Spelling cannot tell "red/green/blue" from a path, or "one:red" from "about:config".
+JOINED_WORDS = regex.compile(r"\p{L}\p{Ll}{2,}+(?:[/:;!?]\p{Ll}{3,}+)++")
 
 SPANS = rf"[{WORD}{SYMBOL}](?:[ ,:]{{0,2}}[{WORD}{SYMBOL}]){{0,8}}"
 MERGES = [
@@ -192,7 +194,7 @@ def hide_non_prose(segment: Segment, glossary: "Glossary | None" = None, languag
     if glossary:  # a term may hold signs, but it is not looked for inside a link or an identifier
         inside = {at for run in _other_runs(segment) for at in range(run.start + 1, run.end)}
         segment = segment.hide(term for term in glossary.find(segment.text) if inside.isdisjoint(term[:2]))
-    segment = _hide_matches(segment, [*LOOKALIKES, HYPHENATED_NAME] if language == "en" else LOOKALIKES)
+    segment = _hide_matches(segment, [*LOOKALIKES, HYPHENATED_NAME] if language == "en" else LOOKALIKES, RUN)
     segment = segment.hide(_signs(segment))
     runs = _other_runs(segment)
     if language == "tr":  # which writes its percent sign first
@@ -207,6 +209,15 @@ def merge_spans(segment: Segment) -> Segment:
     segment = _hide_matches(segment, MERGES)
     quoted = _matches(ESCAPED, segment)
     return segment.hide(one for one in quoted if re.search("[{}#<]|''", str(segment.cut(one[:2])[1])))
+
+
+def possible_prose(pieces: Iterable[Piece]) -> Iterator[str]:
+    """Yield each hidden run that is only words joined by punctuation, unless tags set it off as code."""
+    for span in (piece for piece in pieces if isinstance(piece, Span)):
+        if span.name == RUN and JOINED_WORDS.fullmatch(span.text):
+            yield span.text
+        elif span.kind is SYMBOL:  # as a run in brackets has become
+            yield from possible_prose(span.output)
 
 
 def is_link(span: Span) -> bool:
@@ -225,20 +236,20 @@ def closing_braces(text: str) -> dict[int, int]:
     return closing
 
 
-def _hide_matches(segment: Segment, patterns: list[str]) -> Segment:
+def _hide_matches(segment: Segment, patterns: list[str], name: str = "") -> Segment:
     """Apply the patterns in turn. Each is repeated while it matches, since syntax may be nested."""
     for pattern in patterns:
         for _ in range(MAX_DEPTH):
-            if not (found := list(_matches(pattern, segment))):
+            if not (found := list(_matches(pattern, segment, name))):
                 break
             segment = segment.hide(found)
     return segment
 
 
-def _matches(pattern: str, segment: Segment) -> Iterator[Found]:
+def _matches(pattern: str, segment: Segment, default_name: str = "") -> Iterator[Found]:
     for match in _compiled(pattern).finditer(segment.shape):
         groups = match.groupdict()
-        name = (groups.get("name") or groups.get("OPEN") or "").lower()
+        name = (groups.get("name") or groups.get("OPEN") or default_name).lower()
         for kind in Kind:
             if groups.get(kind.name):
                 yield Found(match.start(kind.name), match.end(kind.name), kind, name)
@@ -280,7 +291,7 @@ def _other_runs(segment: Segment) -> Iterator[Found]:
         start, end = run.start() + before.end(), run.start() + after.start()
         text = shape[start:end]
         is_word = WORD in text or text == "#" or any(map(str.isalnum, text))
-        yield Found(start, end, WORD) if is_word else _symbol(start, end, text)
+        yield Found(start, end, WORD, RUN) if is_word else _symbol(start, end, text)
 
 
 def _symbol(start: int, end: int, text: str) -> Found:

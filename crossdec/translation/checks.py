@@ -56,6 +56,7 @@ INVENTED_SENTENCE = Fault("length", 2, "The translation of {0} seems to add a se
 EMPTY = Fault("untranslated", 100, "The model gave no translation of {0}, so it is kept as it is.")
 COPIED = Fault("untranslated", 3, "The model copied {0} without translating it.")
 UNREADABLE = Fault("untranslated", 0, "The model does not know the letters of {1} in {0}, so it is kept.")
+TAKEN_FOR_CODE = Fault("untranslated", 0, "{1} in {0} is kept as code; if it is prose, space its words.")
 COPIED_ENDING = Fault("untranslated", 1, "The translation of {0} keeps an English possessive.")
 BORROWED = Fault("memory", 0.9, "The translation of {0} may be the memory's translation of {1}.")
 STORED_VARIABLES = Fault("placeholder", 0, "The stored translation of {0} has other placeholders than it.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from crossdec.errors import InputError
-from crossdec.text import messages
+from crossdec.text import messages, protection
 from crossdec.text.form import LETTER, Typography
 from crossdec.text.protection import MESSAGE, TERM, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import HOLE, Piece, Segment, Span
@@ -111,7 +111,7 @@ class TextTranslator:
             found[row] = [_joined(clauses, [left, translation_of(clauses[1]), right])]
         for part, choices in zip(parts, found, strict=True):
             for choice in choices:
-                choice.warnings.extend(fault.warning(str(part)) for fault in _unreadable_words(part))
+                choice.warnings.extend(fault.warning(str(part)) for fault in _unread_words(part))
         return found
 
     def _transform(self, texts: list[Segment], options: SearchOptions) -> list[Choices]:
@@ -230,8 +230,9 @@ def _with_alternatives(searcher: Searcher, best: Attempt) -> list[Attempt]:
     return kept
 
 
-def _unreadable_words(sentence: Segment) -> Iterator[checks.Fault]:
+def _unread_words(sentence: Segment) -> Iterator[checks.Fault]:
     """Find the unread words that deserve a warning. A name or a quotation in another script does not."""
+    yield from map(checks.TAKEN_FOR_CODE.of, protection.possible_prose(sentence))
     for span in sentence.spans:
         if span.name == UNKNOWN and LETTER.search(span.text):
             is_common = span.text.islower() and re.search("[a-z].|.[a-z]", span.text)

@@ -236,3 +236,25 @@ def test_only_placeholders_that_go_by_position_keep_their_order_wherever_they_st
     table = {"The red car 23.": "La voiture 23 rouge.", "The red X car 23.": "La voiture 23 rouge X."}
     with_engine(translator, looking_up(table), LEXICON)
     assert re.findall(r"%\S*?[sd]", translator.translate([text])[0]) == order
+
+
+@pytest.mark.parametrize(
+    ("run", "doubted"),
+    [
+        *[(run, [run]) for run in ("red/green/blue", "one:red", "Red;green", "lower:upper:step")],
+        ("(red/green/blue)", ["red/green/blue"]),
+        *[(run, []) for run in ("`one:red`", "mine:own", "red/green/blue.txt", "/usr/local/bin", "hh:mm")],
+        *[
+            (run, [])
+            for run in ("https://x.org/red/green/blue", "dd/mm/yyyy", "std::vector", "<b>float:left</b>")
+        ],
+    ],
+)
+def test_words_that_are_kept_only_for_their_punctuation_get_a_warning(tmp_path, run, doubted):
+    translator = Translator(save_model(tmp_path), protect=["mine:own"])
+    with_engine(translator, rewriting(lambda text: text.replace("The car", "La voiture")))
+    (found,) = translator.details([f"The car {run}."])
+    assert found.text == f"La voiture {run}."
+    assert [(one.kind, one.message.split("'")[1]) for one in found.warnings] == [
+        ("untranslated", words) for words in doubted
+    ]
