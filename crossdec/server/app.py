@@ -254,7 +254,6 @@ def create_server(service: Service, api_key: str | None = None, cors: Sequence[s
             "supportedFilesFormat": list(EXTENSIONS),
             "fileKinds": api.FILE_KINDS,
             "fileSizeLimit": MAX_FILE_BYTES,
-            "downloadSeconds": DOWNLOAD_SECONDS,
             "memory": service.has_memory,
             "frontendTimeout": 500,  # milliseconds without typing, after which a client translates
             "suggestions": False,
@@ -267,8 +266,8 @@ def create_server(service: Service, api_key: str | None = None, cors: Sequence[s
 
     @app.get("/")
     @app.get("/assets/{name}")
-    async def page(name: str = "page.html") -> Response:
-        if name not in assets:
+    async def page(request: Request) -> Response:
+        if (name := request.path_params.get("name", "page.html")) not in assets:
             raise HTTPException(404)
         return FileResponse(assets[name], headers=PAGE_HEADERS)
 
