@@ -151,13 +151,28 @@ def file_text(path: Location) -> str:
     return "\n".join(passage.segment.text for passage in document.passages).replace(HOLE, " ")
 
 
-def memory_pairs(corpora: list[str], source: str | None, target: str | None) -> Iterator[Pair]:
-    """Yield each pair as it is written, and also as a file's passage if that differs."""
+def _read_pairs(corpus: Location, source: str | None, target: str | None) -> list[tuple[str, str, str]]:
+    """Return each pair of a corpus with its context. The languages count only if both are known."""
     from crossdec.data.corpus import read_pairs  # the corpus readers take a while to import
 
     source, target = (source, target) if source and target else (None, None)
+    return list(read_pairs(corpus, source_lang=source, target_lang=target))
+
+
+def glossary_terms(corpus: Location, source: str | None, target: str | None) -> list[tuple[str, str]]:
+    """Return the terms in a glossary's file, with their translations."""
+    try:
+        return [pair[:2] for pair in _read_pairs(corpus, source, target)]
+    except InputError as error:
+        columns = f"{source} and {target}" if source and target else "source and target"
+        remedy = f"A glossary takes no reading flags: save it as UTF-8, with columns headed {columns}."
+        raise InputError(f"{error} {remedy}") from error
+
+
+def memory_pairs(corpora: list[str], source: str | None, target: str | None) -> Iterator[Pair]:
+    """Yield each pair as it is written, and also as a file's passage if that differs."""
     for corpus in corpora:
-        read = list(read_pairs(corpus, source_lang=source, target_lang=target))
+        read = _read_pairs(corpus, source, target)
         for ours, theirs, context in read:
             yield replace(Segment.of([ours]), context=context), Segment.of([theirs])
         found = _xliff_pairs(corpus, source, target) if format_of(corpus) == "xliff" else None
@@ -169,11 +184,11 @@ def memory_pairs(corpora: list[str], source: str | None, target: str | None) -> 
 
 def _xliff_pairs(corpus: str, source: str | None, target: str | None) -> list[Pair] | None:
     """Return the file's pairs with their inline codes, or None if it serves only as plain text."""
-    kind = document_class("xliff")
+    kind, languages = document_class("xliff"), [source, target] if source and target else []
     for step in (1, -1):  # it may be of the other direction
         with suppress(InputError):  # it may be of many languages, or too large to hold
             text = Source.read(Path(corpus).expanduser(), declaration=kind.declaration)
-            if isinstance(document := kind(text, Languages(*[source, target][::step])), Catalogue):
+            if isinstance(document := kind(text, Languages(*languages[::step])), Catalogue):
                 found = document.memory([])
                 return found if step == 1 else [(theirs, ours) for ours, theirs in found]
     return None
@@ -221,17 +236,14 @@ class OpenFile:
         if self._can_merge(previous):
             other = self._parse(document.source, document.languages, previous)
             return other.reviewed_pairs() if isinstance(other, Catalogue) else []
-        from crossdec.data.corpus import read_pairs  # the corpus readers take a while to import
-
-        source, target = document.languages.source, document.languages.target
-        pairs = read_pairs(previous, source_lang=target and source, target_lang=source and target)
+        pairs = _read_pairs(previous, document.languages.source, document.languages.target)
         return [string_pair(*pair) for pair in pairs]
 
     def review(self, results: Results, report: Report) -> list[FileWarning]:
         """Add the segments of the written file to the report, and return its warnings."""
         job, document = self.job, self.document
         moved = document.source.moved_lines(document.edits())
-        read = moved if self._is_in_place else int
+        read = moved if self._is_in_place else lambda line: line  # the source's lines, as they are now
         for passage in sorted(document.passages, key=lambda passage: passage.line):
             result = results[passage.segment]
             if passage.refusal:

@@ -87,13 +87,15 @@ class Translator:
             name = "protect" if given.glossary is None else "glossary"
             raise InputError(f"A text2text model takes no glossary and protects nothing; leave out `{name}`.")
         self._patterns = given.protect or []
-        terms = _glossary_entries(given.glossary, self.source_lang, self.target_lang)
-        self._glossary = Glossary(terms) if terms else None
+        terms = list(given.glossary.items()) if isinstance(given.glossary, Mapping) else []
         self._memory = Memory()
-        if given.memory:
-            from crossdec.translation.files import memory_pairs  # its parsers take a while to import
+        if isinstance(given.glossary, str) or given.memory:
+            from crossdec.translation import files  # its parsers take a while to import
 
-            self._memory = self._memory.including(memory_pairs(given.memory, *self.language_tags))
+            if isinstance(given.glossary, str):
+                terms = files.glossary_terms(given.glossary, self.source_lang, self.target_lang)
+            self._memory = Memory().including(files.memory_pairs(given.memory or [], *self.language_tags))
+        self._glossary = Glossary(terms) if terms else None
 
     @property
     def language_pairs(self) -> list[tuple[str, str]]:
@@ -311,24 +313,6 @@ def _logged(found: Iterable[list[Translation]]) -> Iterator[str]:
         for warning in best.warnings:
             logger.warning("%s", warning.message)
         yield best.text
-
-
-def _glossary_entries(
-    glossary: Mapping[str, str] | Name | None, source: str | None, target: str | None
-) -> list[tuple[str, str]]:
-    if glossary is None or isinstance(glossary, Mapping):
-        return list((glossary or {}).items())
-
-    from crossdec.data.corpus import read_pairs  # its parsers take a while to import
-
-    source, target = (source, target) if source and target else (None, None)
-    try:
-        return [pair[:2] for pair in read_pairs(glossary, source_lang=source, target_lang=target)]
-    except InputError as error:
-        raise InputError(
-            f"{error} A glossary takes no reading flags: save it as UTF-8, with columns headed "
-            f"{source or 'source'} and {target or 'target'}."
-        ) from error
 
 
 def _segment(text: str | Segment) -> Segment:

@@ -1,11 +1,15 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 import sacrebleu
 from fake_models import SENTENCES, save_model
 from running import demo_pairs
 from sacrebleu.significance import PairedTest
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from transformers import PreTrainedTokenizerFast
 
 from crossdec.cli import main
 from crossdec.translation import metrics
@@ -119,6 +123,13 @@ def test_overwrite_replaces_only_the_files_of_an_evaluation(run, answering, mode
 )
 def test_the_bleu_tokenizer_follows_the_script(languages, tokenizer):
     assert {bleu_for(language).tokenizer_signature for language in languages} == {tokenizer}
+
+
+def test_the_metric_keeps_the_space_that_t5s_tokenizer_would_clean_up():
+    words = Tokenizer(WordLevel({"Bonjour": 0, "!": 1}))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=words, clean_up_tokenization_spaces=True)
+    assert tokenizer.decode([0, 1]) == "Bonjour!"
+    assert metrics.TranslationMetrics(tokenizer).decode(np.array([[0, 1, -100]])) == ["Bonjour !"]
 
 
 def test_korean_uses_mecab_or_says_why_not(monkeypatch, caplog):
