@@ -188,7 +188,9 @@ def _translated(
     options = SearchOptions.from_flags(args).keywords() | {"align": args.json}
 
     def translate(own: list[str]) -> list[tuple[str, list[Translation]]]:
-        return list(zip(own, translator.n_best(own, options["n_best"], **options), strict=True))
+        if args.n_best:
+            return list(zip(own, translator.n_best(own, args.n_best, **options), strict=True))
+        return [(line, [best]) for line, best in zip(own, translator.details(own, **options), strict=True)]
 
     return processes.map(translate, windows(lines))
 
