@@ -3,7 +3,8 @@
 
 All the beams of a sentence share its keys and values, and attend as that sentence's queries. This holds for
 the target too: each step appends every beam's key, and a mask shows each beam its own ancestors. So choosing
-beams moves the mask and never the cache. Masks here are added to the scores: 0 shows a key and −∞ hides it.
+beams moves the mask and never the cache, which drops the keys of abandoned beams only when it is full.
+Masks here are added to the scores: 0 shows a key and −∞ hides it.
 """
 
 import copy
@@ -24,7 +25,7 @@ from .errors import InputError
 Function = Callable[[Tensor], Tensor]
 Cache = Sequence[Tensor]  # the keys and the values
 
-CACHE_BLOCK = 32  # keys that the cache has room for at first; it more than doubles when full
+SPARE_KEYS = 32  # that a new cache has room for, beyond half as many again as it holds
 
 
 class Kernels:
@@ -120,7 +121,7 @@ class StepDecoding:
         if (visible := padding_mask(real)) is not None:
             self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
         self.ancestors = source.new_zeros(self.batch, 0)  # the mask of self-attention, (rows, keys so far)
-        self.key_positions = self.indices([])
+        self.key_positions = self.indices([]).expand(self.batch, 0)  # (batch, keys so far)
         self.arrange(list(range(self.batch)))
 
         self.folded: list[Function] = []
@@ -193,15 +194,31 @@ class StepDecoding:
 
     def extend(self) -> None:
         """Make room for one more key from each beam, and a mask that shows it to that beam alone."""
+        if self.ancestors.shape[1] + self.beams > self.target[0][0].shape[2]:
+            self.compact(self.sentences, list(range(self.batch)))
         self.ancestors = torch.cat([self.ancestors, self.own_key], dim=1)
-        if (used := self.ancestors.shape[1]) > self.target[0][0].shape[2]:
-            self.target = [self.with_room(each, 2 * used + CACHE_BLOCK) for each in self.target]
         mask = self.ancestors if self.row_of_cell is None else self.ancestors[self.row_of_cell]
         self.masks = [mask.view(self.batch, 1, self.beams, -1)]
         if self.weights.bias is not None:  # then there is a mask for each table of position biases
             self.key_positions = F.pad(self.key_positions, (0, self.beams), value=self.position)
-            biases = self.weights.bias[..., self.position - self.key_positions]
+            biases = self.weights.bias[..., self.position - self.key_positions].movedim(3, 1)
             self.masks = [self.masks[0] + bias for bias in biases]
+
+    def compact(self, sentence_of_row: list[int], kept: list[int]) -> None:
+        """Copy the `kept` sentences' keys that a row still sees into a new cache."""
+        owners, batch = self.indices(sentence_of_row), self.indices(kept)[:, None]
+        seen = self.ancestors.new_zeros(self.batch, self.ancestors.shape[1])
+        seen = seen.index_add_(0, owners, self.ancestors.exp()) > 0
+        # A sentence that needs fewer keys than another is filled up with hidden ones.
+        keys = seen.argsort(dim=1, descending=True, stable=True)[:, : int(seen.sum(dim=1).max())]
+        self.ancestors, keys = self.ancestors.gather(1, keys[owners]), keys[batch[:, 0]]
+        if self.weights.bias is not None:
+            self.key_positions = self.key_positions[batch, keys]
+        room = keys.shape[1] * 3 // 2 + self.beams + SPARE_KEYS
+        self.target = [
+            self.with_room([each[batch, :, keys].transpose(1, 2) for each in cached], room)
+            for cached in self.target
+        ]
 
     def with_room(self, cached: Cache, length: int) -> Cache:
         """A copy of the cache with room for `length` keys. The new room is written before it is read."""
@@ -217,9 +234,9 @@ class StepDecoding:
         sentences = [self.sentences[row] for row in parents]
         live = sorted(set(sentences))
         if len(live) <= 0.7 * self.batch:  # enough have finished to repay copying the others
+            self.compact(sentences, live)
             kept = self.indices(live)
             self.source = [[keep(each, kept) for each in cached] for cached in self.source]
-            self.target = [[keep(each, kept) for each in cached] for cached in self.target]
             self.batch, self.source_mask = len(live), self.source_mask.index_select(0, kept)
             renumbered = {old: new for new, old in enumerate(live)}
             self.arrange([renumbered[old] for old in sentences])

@@ -56,6 +56,16 @@ def test_one_sentence_alone_equals_forward(variant, sentence):
     assert walk(model, variant["seed"], steps=30, sources=source).folded
 
 
+def test_the_cache_drops_the_keys_of_abandoned_beams():
+    model, steps = small_model(max_position_embeddings=128), 100
+    with torch.no_grad():
+        batch = StepDecoding(Step(model), model.get_encoder()(SOURCES[:1]).last_hidden_state, None, 4)
+        for _ in range(steps):
+            batch.select([0] * 4)
+            batch.step(torch.arange(4))
+    assert steps < batch.target[0][0].shape[2] < 2 * steps  # of 400 that were written
+
+
 @pytest.mark.parametrize("sentences", [1, 6])
 @pytest.mark.parametrize(
     "variant",
