@@ -1,4 +1,4 @@
-"""Faster float32 matmuls for decoding on a CPU. Importing this module switches them on.
+"""Faster matmuls for decoding on a CPU. Importing this module switches them on.
 
 torch's `F.linear` calls MKL, which is slow on few rows, and on AMD's CPUs on any number. oneDNN is up to
 three times as fast there, but torch offers it only through private operators. So this stays out of the core,
@@ -11,10 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from crossdec.step import Function, Kernels, Step
-from crossdec.system.devices import without_cudnn_attention
+from crossdec.system.devices import has_bfloat16, without_cudnn_attention
 
 CPU_NAME = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
 INTEL, AMD = "Intel" in CPU_NAME, "AMD" in CPU_NAME
@@ -45,8 +47,22 @@ class TunedKernels(Kernels):
         return prepared(weight, bias, self.lasting) if self.may_copy else unpacked(weight, bias)
 
 
+class TunedLinears(TorchFunctionMode):
+    """Runs this thread's linear layers as `unpacked` does, for the time of a block without gradients."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is not F.linear or len(args) != 3:
+            return func(*args, **(kwargs or {}))
+        x, weight, bias = args
+        return unpacked(weight, bias)(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], -1)
+
+
 def suits_onednn(weight: Tensor) -> bool:
-    return bool(ONEDNN and torch.backends.mkldnn.enabled) and weight.is_cpu and weight.dtype == torch.float32
+    """Whether oneDNN can multiply by this weight. A quantised tensor has matmuls of its own."""
+    is_plain = weight.is_cpu and type(weight) in (Tensor, Parameter)
+    if not (ONEDNN and torch.backends.mkldnn.enabled and is_plain):
+        return False
+    return weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and has_bfloat16(weight.device))
 
 
 def unpacked(weight: Tensor, bias: Tensor | None) -> Function:
@@ -55,7 +71,7 @@ def unpacked(weight: Tensor, bias: Tensor | None) -> Function:
     fewest, most = max(1, LARGE // weight.numel()), math.inf
     if INTEL:  # there F.linear is as fast, except on some tens of rows, or fewer for a large vocabulary
         fewest, most = max(fewest, 2 if weight.numel() > 2**23 else 16), few
-    if not (suits_onednn(weight) and fewest < most):
+    if not (suits_onednn(weight) and fewest < most) or weight.itemsize < 4:  # then F.linear calls oneDNN
         return lambda x: F.linear(x, weight, bias)
     has_blocks = INTEL and weight.numel() >= WIDE and len(weight) % BLOCK == 0
 
@@ -85,7 +101,7 @@ def prepared(weight: Tensor, bias: Tensor | None, lasting: bool) -> Function:
     """As `unpacked`, but with a copy of the weights in a faster layout, wherever making it pays."""
     if not (PACK and suits_onednn(weight)):
         return unpacked(weight, bias)
-    if not INTEL:
+    if not INTEL or weight.itemsize < 4:
         return packed(weight, bias, max(LARGE_PACKED // weight.numel(), 1 if lasting else 2))
     if weight.numel() >= WIDE:
         return packed(weight, bias, 4 if lasting else 16)
@@ -105,15 +121,15 @@ def onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return y if padded is x else y[: x.shape[0]]
 
 
-def pad_rows(x: Tensor) -> Tensor:
-    spare = round_up(x.shape[0]) - x.shape[0]
-    return F.pad(x, (0, 0, 0, spare)) if spare else x
+def pad_rows(x: Tensor, multiple: int = 1, fill: int = 0) -> Tensor:
+    """Add rows to x until their number is `round_up`'s."""
+    spare = round_up(x.shape[0], multiple) - x.shape[0]
+    return F.pad(x, (0, 0, 0, spare), value=fill) if spare else x
 
 
-def round_up(size: int) -> int:
-    """Round up to one of four sizes in each doubling, since oneDNN compiles a kernel for every shape."""
-    step = 1 << max(size.bit_length() - 3, 0)
-    return -(-size // step) * step
+def round_up(size: int, multiple: int = 1) -> int:
+    """Round up to one of eight sizes in each doubling, since oneDNN compiles a kernel for every shape."""
+    return size + -size % max(2 ** size.bit_length() // 16, multiple)
 
 
 Step.Kernels = TunedKernels

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from transformers import GenerationConfig
 from crossdec.configuration import CrossDecConfig
 from crossdec.direction import Direction
 from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Rows, led_by
+from crossdec.engines.cpu_tuning import TunedLinears
 from crossdec.engines.neighbours import ShowsStates
 from crossdec.engines.workers import batches
 from crossdec.errors import InputError
@@ -28,6 +30,7 @@ from crossdec.system.devices import without_cudnn_attention
 
 GUIDED_THRESHOLD = 2  # times the usual one, since a vote makes the best beam seem surer than it is
 ENCODER_TOKENS = 512  # at a time on a CPU, so that the activations stay in its cache
+TUNED_TOKENS = 128  # in a batch of sources, from which the faster kernels repay their overhead
 # These choose how `generate()` works or what else it returns, and not the tokens.
 IRRELEVANT = (
     "use_cache",
@@ -215,11 +218,12 @@ class TorchEngine:
         ids, real = self._padded(sources)
         decodings: list[ShowsStates] = []
         for model, step in zip(self.models, self._listed_steps if allowed else self.steps, strict=True):
-            source = encode(model, ids, real)
-            if step is None:
-                decodings.append(ForwardDecoding(model, source, real))
-            else:
-                decodings.append(StepDecoding(step, source, real, beams))
+            with TunedLinears() if ids.is_cpu and ids.numel() >= TUNED_TOKENS else nullcontext():
+                source = encode(model, ids, real)
+                if step is None:
+                    decodings.append(ForwardDecoding(model, source, real))
+                else:
+                    decodings.append(StepDecoding(step, source, real, beams))
         return Ensemble(decodings) if len(decodings) > 1 else decodings[0]
 
     def _settings_for(

@@ -1,6 +1,7 @@
-"""What makes a training step fast on a CPU: reused memory, parallel passes, dropout, and matmul kernels."""
+"""What makes a training step fast on a CPU: reused memory, parallel passes, and faster layers."""
 
 import ctypes
+import math
 import platform
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -12,12 +13,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.overrides import TorchFunctionMode
 
-from crossdec.engines.cpu_tuning import AMD, ONEDNN, suits_onednn
+from crossdec.engines.cpu_tuning import pad_rows
 from crossdec.errors import InputError
+from crossdec.training.matmuls import ROW_STEP, OneDnnLinear, compiles_kernels, prefers_onednn
 
-_thread = threading.local()  # holds the generator of a forward pass's dropout masks
+_thread = threading.local()  # a forward pass's generator of dropout masks, and its latest padded rows
 
 
 def keep_freed_memory() -> None:
@@ -76,7 +77,7 @@ class ByteDropout(nn.Dropout):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if not (self.training and self.p):
             return x
         if not hasattr(_thread, "bits"):  # other masks than the first time would give wrong gradients
             raise InputError(
@@ -85,8 +86,28 @@ class ByteDropout(nn.Dropout):
             )
         threshold = min(round(self.p * 256), 255)
         draws = _thread.bits.random_raw(-(-x.numel() // 8)).view(np.uint8)[: x.numel()]
-        kept = torch.from_numpy((draws >= threshold).view(np.uint8)).view(x.shape)
+        kept = torch.from_numpy((draws >= threshold).view(np.uint8).reshape(x.shape))
         return x * kept.to(x.dtype).mul_(256 / (256 - threshold))
+
+
+class PaddedLinear(nn.Linear):
+    """A linear layer that uses the faster library, on a rounded number of rows where shapes cost time.
+
+    Parallel passes wait for the GIL around every operation, so layers that read the same input in a row,
+    as the projections of attention do, pad it only once.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not compiles_kernels(weight := self.weight):
+            return F.linear(x, weight, self.bias)
+        by_onednn = prefers_onednn(weight)
+        dtype = x.dtype if by_onednn else torch.get_autocast_dtype("cpu")
+        state, (*shape, width) = (x._version, dtype, torch.is_grad_enabled()), x.shape
+        if getattr(_thread, "x", None) is not x or _thread.state != state:
+            _thread.x, _thread.state = x, state
+            _thread.rows = pad_rows(x.to(dtype).reshape(-1, width), ROW_STEP)
+        multiply: Any = OneDnnLinear.apply if by_onednn else F.linear
+        return multiply(_thread.rows, weight, self.bias)[: math.prod(shape)].view(*shape, self.out_features)
 
 
 @contextmanager
@@ -96,78 +117,18 @@ def seeded_masks(seed: Sequence[int]) -> Iterator[None]:
     try:
         yield
     finally:
-        del _thread.bits
+        vars(_thread).clear()
 
 
 @contextmanager
-def byte_dropout(model: nn.Module) -> Iterator[None]:
-    """Turn the model's dropout layers into `ByteDropout`, for the time of the block."""
-    layers = [layer for layer in model.modules() if type(layer) is nn.Dropout and layer.p > 0]
-    for layer in layers:
-        layer.__class__ = ByteDropout
+def tuned_layers(*models: nn.Module) -> Iterator[None]:
+    """Turn the models' layers into `ByteDropout` and `PaddedLinear`, for the time of the block."""
+    faster = {nn.Dropout: ByteDropout, nn.Linear: PaddedLinear}
+    layers = {layer: type(layer) for model in models for layer in model.modules() if type(layer) in faster}
+    for layer, kind in layers.items():
+        layer.__class__ = faster[kind]
     try:
         yield
     finally:
-        for layer in layers:
-            layer.__class__ = nn.Dropout
-
-
-def rounded(rows: int) -> int:
-    """Round up to a multiple of 32 that is one of eight sizes in each doubling."""
-    step = max(2 ** rows.bit_length() // 16, 32)
-    return rows + -rows % step
-
-
-def prefers_onednn(x: Tensor) -> bool:
-    """Say whether oneDNN multiplies this tensor faster than MKL, which is slow on AMD's CPUs."""
-    plain = type(x) in (Tensor, nn.Parameter)  # a quantised tensor has matmuls of its own
-    return AMD and plain and suits_onednn(x) and not torch.is_autocast_enabled("cpu")
-
-
-def compiles_kernels(x: Tensor) -> bool:
-    """Say whether a kernel is compiled for each shape of a matmul. About a thousand of them are kept."""
-    return x.is_cpu and (torch.is_autocast_enabled("cpu") or prefers_onednn(x))
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x·Wᵀ + b by the faster library, without a gradient."""
-    return ONEDNN(x, weight, bias, "none", [], "") if prefers_onednn(x) else F.linear(x, weight, bias)
-
-
-def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
-    """Return the gradient of a linear layer's weight. oneDNN copies its first factor, so x comes first."""
-    return linear(x.T, gradient.T).T if prefers_onednn(x) else gradient.T @ x
-
-
-class OneDnnLinear(torch.autograd.Function):
-    """`linear` with a backward pass, which torch does not have for oneDNN's operator."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        ctx.save_for_backward(x, weight)
-        return linear(x, weight, bias)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight = ctx.saved_tensors
-        of_x, of_weight, of_bias = ctx.needs_input_grad
-        return (
-            linear(gradient, weight.T) if of_x else None,
-            weight_gradient(gradient, x).contiguous() if of_weight else None,
-            gradient.sum(dim=0) if of_bias else None,
-        )
-
-
-class TunedMatmuls(TorchFunctionMode):
-    """Runs each linear layer by the faster library, on a `rounded` number of rows where shapes cost time."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is not F.linear or kwargs or not compiles_kernels(args[1]):
-            return func(*args, **(kwargs or {}))
-        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
-        multiply: Any = OneDnnLinear.apply if prefers_onednn(weight) else F.linear
-        rows = x if prefers_onednn(weight) else x.to(torch.get_autocast_dtype("cpu"))
-        rows = rows.reshape(-1, x.shape[-1])
-        padded = F.pad(rows, (0, 0, 0, rounded(len(rows)) - len(rows)))
-        return multiply(padded, weight, bias)[: len(rows)].view(*x.shape[:-1], len(weight))
+        for layer, kind in layers.items():
+            layer.__class__ = kind

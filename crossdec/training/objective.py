@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
+from crossdec.engines.cpu_tuning import pad_rows
 from crossdec.modeling import IGNORED
-from crossdec.training.cpu import compiles_kernels, linear, rounded, weight_gradient
+from crossdec.training.cpu import PaddedLinear
+from crossdec.training.matmuls import ROW_STEP, compiles_kernels, linear, weight_gradient
 
 # Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
@@ -81,14 +82,12 @@ class Objective:
 
         def tokens(each: Tensor, fill: int = 0) -> Tensor:  # (batch, tgt_len, size) -> (tokens, size)
             each = each.flatten(0, 1) if scored is None else each[scored]
-            if compiles_kernels(x):
-                each = F.pad(each, (0, 0, 0, rounded(len(each)) - len(each)), value=fill)
-            return each
+            return pad_rows(each, ROW_STEP, fill) if compiles_kernels(x) else each
 
         labels = tokens(labels[..., None], IGNORED)
         # The teacher runs here, inside the student's forward pass, so that it shares its autocast.
         states = tokens(self.distillation.states(self.inputs)) if self.distillation else None
-        if type(lm_head) is nn.Linear and not self.whole:  # an adapter must run its own forward
+        if type(lm_head) in (nn.Linear, PaddedLinear) and not self.whole:  # an adapter must run its forward
             return ChunkedLoss.apply(tokens(x), lm_head.weight, lm_head.bias, labels, states, self)
 
         self.logits = lm_head(x)
@@ -106,15 +105,19 @@ class Objective:
     ) -> tuple[Tensor, Tensor]:
         """Return the summed loss, and its gradient, which overwrites the logits and is not 0 at padding."""
         scored, labels = labels != IGNORED, labels.clamp(min=0)
-        log_probs = torch.log_softmax(logits, dim=-1, out=logits)
-        loss = -torch.lerp(log_probs.gather(-1, labels), log_probs.mean(dim=-1, keepdim=True), self.smoothing)
+        # On a CPU, `mean` and `scatter_` would copy bfloat16 logits to float32.
+        at_labels, size = (torch.arange(len(labels), device=labels.device), labels[:, 0]), logits.shape[-1]
+        expected = torch.lerp(logits[at_labels].float(), logits.sum(dim=-1).float() / size, self.smoothing)
+        highest = logits.amax(dim=-1).float()
+        gradient = torch.softmax(logits, dim=-1, out=logits)
+        loss = highest - gradient.amax(dim=-1).float().log() - expected  # log Σ exp, from the likeliest token
 
         share = 1 - self.distillation.share if self.distillation else 1.0
-        gradient = log_probs.exp_().sub_(share * self.smoothing / logits.shape[-1])
-        gradient.scatter_(-1, labels, gradient.gather(-1, labels) - share * (1 - self.smoothing))
+        gradient.sub_(share * self.smoothing / size)
+        gradient[at_labels] = (gradient[at_labels].float() - share * (1 - self.smoothing)).to(logits.dtype)
         if self.distillation and teacher_states is not None:
             self.distillation.subtract_target(gradient, teacher_states)
-        return (loss * scored).sum(), gradient
+        return (loss * scored[:, 0]).sum(), gradient
 
 
 class ChunkedLoss(torch.autograd.Function):
@@ -138,7 +141,7 @@ class ChunkedLoss(torch.autograd.Function):
         x = x * scored  # so that padding adds nothing to the weight's gradient
         device = x.device.type
         if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
-            # The matmuls run in half precision, and the sums in full.
+            # The matmuls run in half precision, and the sums over chunks in full.
             x, weight = (each.to(torch.get_autocast_dtype(device)) for each in (x, weight))
 
         size = CPU_CHUNK if x.is_cpu else GPU_CHUNK
@@ -146,10 +149,13 @@ class ChunkedLoss(torch.autograd.Function):
             chunk = slice(start, start + size)
             rows = x[chunk]
             states = None if teacher_states is None else teacher_states[chunk]
-            loss, gradient = objective.score(linear(rows, weight, bias).float(), labels[chunk], states)
+            logits = linear(rows, weight, bias)
+            if logits.dtype == torch.float16:  # whose range is too narrow for their sum
+                logits = logits.float()
+            loss, gradient = objective.score(logits, labels[chunk], states)
             total += loss
             if grad_bias is not None:
-                grad_bias += (gradient * scored[chunk]).sum(dim=0)
+                grad_bias += (gradient * scored[chunk]).sum(dim=0, dtype=grad_bias.dtype)
             gradient = gradient.to(x.dtype)
             grad_x[chunk] = linear(gradient, weight.T)
             if grad_weight is not None:

@@ -1,6 +1,5 @@
 """`CrossDecTrainer`: `Seq2SeqTrainer` with token batches, Muon, a time budget and atomic checkpoints."""
 
-import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,8 +16,8 @@ import torch
 from accelerate.utils import patch_environment
 from accelerate.utils.memory import clear_device_cache
 from torch import Tensor, nn
-from torch.utils.data import IterableDataset, Subset
-from transformers import ProgressCallback, Seq2SeqTrainer, TrainerCallback
+from torch.utils.data import IterableDataset
+from transformers import ProgressCallback, TrainerCallback
 from transformers.trainer import TRAINING_ARGS_NAME
 from transformers.trainer_callback import ExportableState
 from transformers.trainer_utils import TrainOutput
@@ -36,12 +35,12 @@ from crossdec.training.budget import Budget, Progress
 from crossdec.training.distributed import HostGroup, ShardedCopy, unprepare
 from crossdec.training.objective import RANDOM_FIELDS, Distillation, Objective
 from crossdec.training.optimizer import Averaging, MuonWithAdamW
+from crossdec.training.validation import ValidatingTrainer
 
 NOISE_ROOM = 1.25  # noise may make a pass this much larger, since dividing it would cost more than it saves
-TYPICAL_PLACE = 2 / 3  # in a set that is sorted by length, the batch here takes about the mean time
 
 
-class CrossDecTrainer(Seq2SeqTrainer):
+class CrossDecTrainer(ValidatingTrainer):
     """Takes the arguments of `Seq2SeqTrainer`. Datasets hold `input_ids`, `labels` and perhaps `weight`.
 
     `crossdec train` also passes an `augmenter` for the pairs, a teacher's `distillation`, and the share of
@@ -51,7 +50,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
     model: Any
     optimizer: Any
     lr_scheduler: Any
-    compute_metrics: Any
 
     def __init__(
         self,
@@ -180,6 +178,10 @@ class CrossDecTrainer(Seq2SeqTrainer):
             self._use(sharded.model)
             self._sharded = sharded
 
+    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
+        with self._unsharded():
+            return super().evaluation_loop(*args, **kwargs)
+
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is None and self.optimizer_cls_and_kwargs is None and self.args.muon:
             self.optimizer = MuonWithAdamW(model or self.model, self.args)
@@ -300,7 +302,8 @@ class CrossDecTrainer(Seq2SeqTrainer):
             clear_device_cache()
 
         losses = [partial(self._weighted_loss, model, each, num_items_in_batch) for each in inputs.passes]
-        with cpu.byte_dropout(model) if tuned else nullcontext():
+        teachers = [self.distillation.teacher] if self.distillation else []
+        with cpu.tuned_layers(model, *teachers) if tuned else nullcontext():
             if tuned and self._threads:
                 total = cpu.accumulate(self._threads, losses, model)
             else:
@@ -322,8 +325,7 @@ class CrossDecTrainer(Seq2SeqTrainer):
         """
         processes = self.args.world_size if self.args.average_tokens_across_devices else 1
         count = torch.full((), max(one.labels, 1) * processes, device=self.args.device)
-        matmuls = cpu.TunedMatmuls() if self._tunes_for_cpu() else nullcontext()
-        with cpu.seeded_masks(one.seed), matmuls, self.compute_loss_context_manager():
+        with cpu.seeded_masks(one.seed), self.compute_loss_context_manager():
             loss = self.compute_loss(model, dict(one.inputs), num_items_in_batch=count)
         return loss * (one.labels / labels_in_update) if one.labels else loss.nan_to_num() * 0
 
@@ -353,61 +355,6 @@ class CrossDecTrainer(Seq2SeqTrainer):
     def floating_point_ops(self, inputs: Any) -> int:
         """Return 0. Trainer's estimate leaves out the decoder, and counts the parameters on every call."""
         return 0
-
-    # Validation
-
-    def evaluate(self, *args: Any, **kwargs: Any) -> dict[str, float]:
-        in_the_loop = self.is_in_train and self.control.should_evaluate
-        metrics = super().evaluate(*args, **kwargs)
-        # A tie goes to the later step: BLEU is 0 throughout on short phrases, and the model still learns.
-        name = f"eval_{(self.args.metric_for_best_model or '').removeprefix('eval_')}"
-        if in_the_loop and name in metrics and metrics[name] == self.state.best_metric:
-            self.state.best_metric = None
-        return metrics
-
-    def evaluation_loop(self, *args: Any, **kwargs: Any) -> Any:
-        with self._unsharded():
-            return super().evaluation_loop(*args, **kwargs)
-
-    def _rehearse_evaluation(self) -> float:
-        """Evaluate one batch without reporting it. Return how many batches a whole evaluation has."""
-        sets = [*self.eval_dataset.values()] if isinstance(self.eval_dataset, dict) else [self.eval_dataset]
-        rows = self.args.eval_batch_size * self.args.world_size
-        if any(isinstance(each, IterableDataset) for each in sets) or len(sets[0]) <= rows:
-            return 0.0
-        start = int(TYPICAL_PLACE * (len(sets[0]) - rows))
-        loader = self.get_test_dataloader(Subset(sets[0], range(start, start + rows)))
-        compute_metrics, self.compute_metrics = self.compute_metrics, None
-        try:
-            self.evaluation_loop(loader, "Timing", prediction_loss_only=None if compute_metrics else True)
-        finally:
-            self.compute_metrics = compute_metrics
-        return sum(map(len, sets)) / rows
-
-    def prediction_step(
-        self,
-        model: nn.Module,
-        inputs: Inputs,
-        prediction_loss_only: bool,
-        ignore_keys: Any = None,
-        **given: Any,
-    ) -> Any:
-        args, config = self.args, self.model.config
-        asked = {"max_length": args.generation_max_length, "num_beams": args.generation_num_beams}
-        given = given or getattr(self, "_gen_kwargs", asked)
-        options = {name: value for name, value in given.items() if value is not None}
-        if (labels := inputs.get("labels")) is not None:
-            if args.generation_config is None and not {"max_length", "max_new_tokens"} & set(options):
-                # A model that loops, as a young one does, would otherwise run to its last position.
-                options["max_length"] = min(2 * labels.shape[1] + 10, config.max_position_embeddings)
-            if config.language_token_ids and config.language_tag_position == "first_target":
-                # Each row's first label is the tag of its own target language.
-                start = torch.full_like(labels[:, :1], config.decoder_start_token_id)
-                options["decoder_input_ids"] = torch.cat([start, labels[:, :1]], dim=1).to(args.device)
-        if self._has_own_loss():
-            inputs = batching.with_decoder_inputs(inputs, self.model)
-        with ready_to_generate(self.model), without_cudnn_attention():
-            return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys, **options)
 
     # Checkpoints
 
@@ -479,20 +426,3 @@ class AfterStep(TrainerCallback):
 
     def on_step_end(self, *args: Any, **kwargs: Any) -> None:
         self.function()
-
-
-@contextmanager
-def ready_to_generate(model: Any) -> Iterator[None]:
-    """Lift accelerate's autocast around `forward`, which rules out the fast search, and guard the settings.
-
-    Seq2SeqTrainer writes transformers' defaults into the generation config, and they would be saved.
-    """
-    settings = copy.copy(vars(model.generation_config))
-    original = vars(model).get("_original_forward")
-    mixed = vars(model).pop("forward", None) if getattr(original, "__self__", None) is model else None
-    try:
-        yield
-    finally:
-        vars(model.generation_config).update(settings)
-        if mixed is not None:
-            model.forward = mixed

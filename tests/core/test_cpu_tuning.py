@@ -7,6 +7,7 @@ from torch.testing import assert_close
 
 from crossdec.engines import cpu_tuning
 from crossdec.step import Kernels, Step
+from crossdec.system.devices import has_bfloat16
 
 
 @pytest.fixture
@@ -43,6 +44,16 @@ def test_each_kernel_equals_the_layer(bias, outputs, intel, wide, calls, monkeyp
     assert set(calls) == ({False} if wide > 1 else {False, True})
 
 
+@pytest.mark.skipif(not has_bfloat16(torch.device("cpu")), reason="this CPU has no bfloat16")
+def test_packed_bfloat16_weights_equal_the_layer(calls):
+    layer, x = torch.nn.Linear(256, 70).bfloat16(), torch.randn(21, 256).bfloat16()
+    with torch.inference_mode():
+        assert_close(
+            cpu_tuning.TunedKernels(ending_model(), None).linear(layer.weight, layer.bias)(x), layer(x)
+        )
+    assert calls == [True]
+
+
 @pytest.mark.parametrize(("length", "packs"), [(5, False), (20, True)])
 def test_generate_gives_the_same_tokens_with_and_without_it(length, packs, calls, monkeypatch):
     model = ending_model()
@@ -57,5 +68,5 @@ def test_generate_gives_the_same_tokens_with_and_without_it(length, packs, calls
 
 def test_matmuls_take_few_shapes_and_little_padding():
     rounded = {size: cpu_tuning.round_up(size) for size in range(1, 8193)}
-    assert len(set(rounded.values())) <= 48
-    assert all(size <= padded <= 1.25 * size for size, padded in rounded.items())
+    assert len(set(rounded.values())) == 88
+    assert all(size <= padded <= 1.125 * size for size, padded in rounded.items())

@@ -15,9 +15,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import TrainerControl, TrainerState
 
 from crossdec import CrossDecTrainingArguments, TranslationMetrics
+from crossdec.engines.cpu_tuning import round_up
 from crossdec.training.budget import Budget, Progress, Tally
-from crossdec.training.cpu import TunedMatmuls, byte_dropout, rounded, seeded_masks
+from crossdec.training.cpu import seeded_masks, tuned_layers
 from crossdec.training.distributed import HostGroup
+from crossdec.training.matmuls import ROW_STEP
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 
@@ -74,8 +76,8 @@ def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
 
 
 def test_rounding_leaves_few_sizes_and_adds_few_rows():
-    assert len({rounded(rows) for rows in range(1, 4097)}) == 40
-    assert all(rows <= rounded(rows) < max(1.125 * rows, rows + 32) for rows in range(10_000))
+    assert len({round_up(rows, ROW_STEP) for rows in range(1, 4097)}) == 40
+    assert all(rows <= round_up(rows, ROW_STEP) < max(1.125 * rows, rows + 32) for rows in range(10_000))
 
 
 @pytest.mark.parametrize("frozen", [False, True])
@@ -89,19 +91,40 @@ def test_a_padded_matmul_equals_autocasts_own(shape, bias, frozen):
     gradient = torch.randn(*shape, 40)
     with torch.autocast("cpu"):
         expected = layer(x).neg_()
-        with TunedMatmuls(), FlopCounterMode(display=False) as counter:
+        with tuned_layers(layer), FlopCounterMode(display=False) as counter:
             padded = layer(x)
-    assert counter.get_total_flops() == 2 * rounded(x.numel() // 24) * 24 * 40
+    assert counter.get_total_flops() == 2 * round_up(x.numel() // 24, ROW_STEP) * 24 * 40
     ours, theirs = ((y, torch.autograd.grad(y, inputs, gradient)) for y in (padded.neg_(), expected))
     assert_close(ours, theirs, rtol=0.02, atol=0.01)
+
+
+@pytest.mark.parametrize("between", ["nothing", "a change in place", "a pass without gradients"])
+def test_layers_that_read_the_same_input_give_torchs_output_and_gradient(between):
+    torch.manual_seed(0)
+    layers, leaf = nn.ModuleList(nn.Linear(8, 8) for _ in range(2)), torch.randn(3, 5, 8, requires_grad=True)
+
+    def run():
+        x = leaf * 2
+        with torch.autocast("cpu"):
+            with torch.set_grad_enabled(between != "a pass without gradients"):
+                first = layers[0](x)
+            y = first + layers[1](x.add_(1) if between == "a change in place" else x)
+        return y, torch.autograd.grad(y.sum(), leaf)
+
+    with tuned_layers(layers):
+        ours = run()
+    assert_close(ours, run(), rtol=0.02, atol=0.01)
 
 
 @pytest.mark.parametrize("changes", [{}, {"use_bias": False}, {"output_bias": True}])
 def test_onednn_gives_torchs_loss_and_gradients(monkeypatch, changes):
     model, batch = small_model(**changes), random_batch(sources=[5, 9] * 7, targets=[20, 25] * 7)
     parameters, loss = list(model.parameters()), model(**batch).loss
-    monkeypatch.setattr("crossdec.training.cpu.AMD", True)
-    with TunedMatmuls(), FlopCounterMode(display=False) as counter:  # which does not know oneDNN's operator
+    monkeypatch.setattr("crossdec.training.matmuls.AMD", True)
+    with (
+        tuned_layers(model),
+        FlopCounterMode(display=False) as counter,
+    ):  # which does not know oneDNN's operator
         ours = model(**batch, loss_fn=Objective(0)).loss
         gradients = torch.autograd.grad(ours, parameters)
     ran = {operator for counts in counter.get_flop_counts().values() for operator in counts}
@@ -154,7 +177,7 @@ def test_the_optimizer_equals_torchs_muon_and_adamw(monkeypatch):
 
 def test_byte_dropout_drops_its_share_and_keeps_the_mean():
     model, ones = nn.Sequential(nn.Dropout(0.25)), torch.ones(301, 331)
-    with byte_dropout(model):
+    with tuned_layers(model):
         with seeded_masks([1]):
             first, second = model(ones), model(ones)
         with seeded_masks([1]):
