@@ -8,7 +8,7 @@ from transformers import Cache, DynamicCache, EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutputWithPastAndCrossAttentions
 from transformers.utils import can_return_tuple
 
-from .attention import CrossAttention, Recorder, SelfAttention, causal_mask, padding_mask
+from .attention import CrossAttention, Recorder, SelfAttention, causal_mask
 from .configuration import CrossDecConfig
 from .errors import InputError
 from .stack import Collected, Layer, Stack, make_norm
@@ -76,7 +76,7 @@ class Decoder(Stack):
         x = self.embed(input_ids, inputs_embeds, attention_mask, past_len)
         key_len = x.shape[1] if cache is None else cache.get_mask_sizes(x.shape[1], 0)[0]
         mask = causal_mask(attention_mask, past_len, x.shape[1], key_len, x.device)
-        source_mask = padding_mask(encoder_attention_mask)
+        source_mask = self.hide_padding(encoder_attention_mask)
 
         own, cross = (Collected(self.wants("output_attentions", output_attentions)) for _ in range(2))
         states = Collected(self.wants("output_hidden_states", output_hidden_states))

@@ -7,7 +7,7 @@ from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 from transformers.utils import can_return_tuple
 
-from .attention import Recorder, SelfAttention, padding_mask
+from .attention import Recorder, SelfAttention
 from .configuration import CrossDecConfig
 from .stack import Collected, Layer, Stack, make_norm
 
@@ -52,7 +52,7 @@ class Encoder(Stack):
     ) -> BaseModelOutput:
         attention_mask = source_mask(self.config, input_ids, attention_mask)
         x = self.embed(input_ids, inputs_embeds, attention_mask)
-        visible = padding_mask(attention_mask)
+        visible = self.hide_padding(attention_mask)
 
         weights = Collected(self.wants("output_attentions", output_attentions))
         states = Collected(self.wants("output_hidden_states", output_hidden_states))

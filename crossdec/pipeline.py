@@ -56,5 +56,6 @@ class TranslationPipeline(Pipeline):
         return min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings)
 
     def postprocess(self, outputs: Any) -> list[dict[str, str]]:
-        texts = self.tokenizer.batch_decode(outputs["ids"][0], skip_special_tokens=True)
+        as_written = {"clean_up_tokenization_spaces": False}  # T5's drops the French space before ! and ?
+        texts = self.tokenizer.batch_decode(outputs["ids"][0], skip_special_tokens=True, **as_written)
         return [{"translation_text": text} for text in texts]

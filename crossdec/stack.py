@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers.activations import ACT2FN
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from .attention import padding_mask
 from .configuration import CrossDecConfig
 from .embeddings import RelativeBias, TokenEmbedding, count_positions, position_embedding
 from .errors import InputError
@@ -119,6 +120,11 @@ class Stack(CrossDecPreTrainedModel):
             if not layerdrop or torch.rand((), device="cpu") >= layerdrop:
                 yield layer, bias
 
+    def hide_padding(self, real: Tensor | None) -> Tensor | None:
+        """The `padding_mask`, or None if nothing is padded, since flash attention takes no mask."""
+        is_full = real is not None and may_read(real, self.training) and real.all()
+        return None if is_full else padding_mask(real)
+
     def wants(self, name: str, asked: bool | None) -> bool:
         """An argument such as `output_attentions`, or else the config's field of that name."""
         return getattr(self.config, name) if asked is None else asked
@@ -141,7 +147,8 @@ class Collected:
 
 def may_read(tensor: Tensor, training: bool) -> bool:
     """Whether a check may look at the values. Tracing has none, and a GPU's training step must not wait."""
-    return not torch.compiler.is_compiling() and type(tensor) is Tensor and (tensor.is_cpu or not training)
+    is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
+    return not is_traced and type(tensor) is Tensor and (tensor.is_cpu or not training)
 
 
 def check_ids(name: str, ids: Tensor, vocab_size: int, training: bool = False) -> None:

@@ -1,6 +1,7 @@
 """The model against independent references, and against itself run another way."""
 
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -208,6 +209,16 @@ def test_a_mask_that_is_only_causal_is_not_given_to_the_kernel(monkeypatch):
     monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", noting)
     assert_close(model(**batch).logits, with_mask)
     assert sum(causal) == model.config.decoder_layers
+
+
+@pytest.mark.parametrize(("sources", "is_padded"), [([6, 6], False), ([6, 4], True)])
+def test_the_kernel_gets_a_mask_only_if_a_source_is_padded(monkeypatch, sources, is_padded):
+    model, batch = small_model(), random_batch(sources=sources, targets=[5, 3])
+    kernel = mock.Mock(wraps=nn.functional.scaled_dot_product_attention)
+    monkeypatch.setattr(nn.functional, "scaled_dot_product_attention", kernel)
+    assert_close(model(**batch).logits, model(**batch, output_attentions=True).logits)
+    masks = sum(call.args[3] is not None for call in kernel.call_args_list)
+    assert masks == (model.config.encoder_layers + model.config.decoder_layers if is_padded else 0)
 
 
 def test_eager_equals_sdpa_and_both_return_attentions(model):

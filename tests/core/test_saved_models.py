@@ -130,6 +130,11 @@ def test_the_pipeline_equals_generate(folder):
     assert translator(TEXTS, num_beams=3, num_return_sequences=2, batch_size=2) == [best[:2], best[2:]]
     with pytest.raises(ValueError, match="en→fr, not any→de"):
         translator(TEXTS, tgt_lang="de")
+    translator.tokenizer.clean_up_tokenization_spaces = True  # as T5's has it
+    translator.tokenizer.clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output = True
+    ids = torch.tensor([[translator.tokenizer("Oui ?")["input_ids"]]])
+    assert translator.tokenizer.decode(ids[0, 0], skip_special_tokens=True) == "Oui?"
+    assert translator.postprocess({"ids": ids}) == [{"translation_text": "Oui ?"}]
 
 
 WITHOUT_CROSSDEC = """
