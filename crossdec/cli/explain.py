@@ -13,7 +13,7 @@ logger = logging.getLogger(__name__)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("text", metavar="TEXT", help="one sentence to translate")
+    parser.add_argument("text", metavar="TEXT", help="a sentence or a few, to translate")
     parser.add_argument("--target", metavar="TEXT", help="a translation for the decoder to be scored on")
     shared.add_flag(parser, "output", Path("explanation.html"), path, "write here", metavar="PAGE")
     shared.add_flag(parser, "layers", None, layer_numbers, "those to keep, as in 1,6 (default: all that fit)")
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
 
     check_file(args.output)  # before the model is loaded
     options = TraceOptions.from_flags(args).keywords()
-    traced = trace(args.text, model=args.model, target=args.target, **options)
+    traced = trace(args.text, model=args.model, target=args.target, is_short_job=True, **options)
     traced.save(args.output, layers=args.layers, overwrite=args.overwrite)
     print(traced.translation)
     logger.info("Wrote %s; open it in a browser.", args.output)

@@ -15,13 +15,14 @@ from typing import Any
 from torch import Tensor
 
 from crossdec.errors import InputError
+from crossdec.explain.beams import Beam
 
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 5_000_000
 # They share one scope, in this order.
 SCRIPTS = (
-    *("trace", "address", "controls", "heatmap", "theme"),
+    *("trace", "address", "controls", "heatmap", "heading"),
     *("stack", "decoding", "teacher_forcing", "embedding", "attention", "output"),
 )
 # The page holds a config's numbers and switches, and these words. Any other text may name a local path.
@@ -88,6 +89,8 @@ def _data(trace: dict[str, Any], layers: list[int]) -> dict[str, Any]:
         if isinstance(value, Tensor):
             blob, scale = _half_precision(value)
             return {"blob": blobs.setdefault(blob, len(blobs)), "scale": scale, "shape": list(value.shape)}
+        if isinstance(value, Beam):  # the page finds its tokens in the steps before
+            return plain({"likeliest": value.likeliest})
         if dataclasses.is_dataclass(value):
             return plain(vars(value))
         if isinstance(value, dict):

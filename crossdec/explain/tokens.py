@@ -5,13 +5,17 @@ first of its three bytes. A byte whose character is never completed is spelled `
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain, filterfalse
 
+import regex
 from transformers import ByT5Tokenizer, PreTrainedTokenizerBase, TokenizersBackend
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
 BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}
 FALLBACK_BYTE = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's token for one byte
+ENDS_INCOMPLETE = re.compile(r"\[0x[0-9A-F]{2}\]$")
+IGNORABLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")  # such as a variation selector
 CONTEXT = 3  # tokens on either side that can share a character with a token
 
 
@@ -44,12 +48,12 @@ class Spelling:
                 spelled[index] += _visible(character) + _share(holders, index)
         return spelled
 
-    def next_token(self, prefix: Sequence[int], token_id: int, sequence: Sequence[int]) -> str:
-        """Return the token after `prefix`. If `sequence` begins with both, it can complete a character."""
-        ids = [*prefix, token_id]
-        after = sequence[len(ids) : len(ids) + CONTEXT] if list(sequence[: len(ids)]) == ids else []
-        window = ids[-1 - CONTEXT :]
-        return self([*window, *after])[len(window) - 1]
+    def last(self, ids: tuple[int, ...], sequences: Iterable[tuple[int, ...]]) -> str:
+        """Spell the last token. The first of `sequences` that goes on to complete its character names it."""
+        window, end = ids[-1 - CONTEXT :], len(ids)
+        sequels = (each[end : end + CONTEXT] for each in sequences if each[:end] == ids)
+        names = (self([*window, *sequel])[len(window) - 1] for sequel in chain([()], sequels))
+        return next(filterfalse(ENDS_INCOMPLETE.search, names), self(window)[-1])
 
     def _bytes(self, token_id: int) -> bytes:
         if token_id in self._verbatim:
@@ -69,7 +73,7 @@ class Spelling:
 def _visible(character: str) -> str:
     if "\udc80" <= character <= "\udcff":  # how `surrogateescape` returns a stray byte
         return f"[0x{ord(character) - 0xDC00:02X}]"
-    return character if character.isprintable() else ascii(character)[1:-1]
+    return character if character.isprintable() and not IGNORABLE.match(character) else ascii(character)[1:-1]
 
 
 def _share(holders: list[int], token: int) -> str:

@@ -1,4 +1,4 @@
-"""`trace`: translate one sentence, and keep every stage of the model and of the search.
+"""`trace`: translate a text, and keep every stage of the model and of the search for one of its sentences.
 
 The stages are read off the model by hooks. No tensor here has a batch axis.
 """
@@ -6,6 +6,7 @@ The stages are read off the model by hooks. No tensor here has a batch axis.
 import html
 import logging
 import os
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -20,19 +21,19 @@ from transformers import PreTrainedTokenizerBase
 from crossdec.attention import MultiHeadAttention
 from crossdec.configuration import CrossDecConfig
 from crossdec.data.tokenizer import unknown_characters
-from crossdec.engines.torch_engine import TorchEngine
 from crossdec.errors import InputError, InputTypeError
 from crossdec.explain import TraceOptions, page
-from crossdec.explain.beams import Choice, SearchTrace, likeliest, trace_search
+from crossdec.explain.beams import Choice, Ids, SearchTrace, likeliest, trace_search
 from crossdec.explain.tokens import Spelling
 from crossdec.modeling import CrossDecForConditionalGeneration
 from crossdec.stack import Stack
-from crossdec.storage.choice import choose_model
-from crossdec.storage.loading import load_model
 from crossdec.system.outputs import new_text_output
-from crossdec.translation.attempts import GROWTH, SLACK
-from crossdec.translation.translator import choose_direction
-from crossdec.translation.vocabulary import Codec
+from crossdec.text.form import LETTER, Case
+from crossdec.text.segment import Segment
+from crossdec.text.sentences import divide
+from crossdec.translation.attempts import Attempt, Searcher
+from crossdec.translation.recall import as_answer, with_spans
+from crossdec.translation.translator import Translator
 
 logger = logging.getLogger(__name__)
 
@@ -100,10 +101,14 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trace:
-    """One search, and one forward pass: over the target if there is one, or else over the translation."""
+    """One search, and one forward pass: over the target if there is one, or else over the model's answer."""
 
     source: str
-    translation: str
+    translation: str  # as `Translator` gives it
+    warnings: list[str]
+    sentences: list[str]  # the parts of the source that went to the model
+    sentence: int  # the number of the one that is traced, from 1
+    reading: dict[str, Any]  # how that was prepared for the model
     unknown: list[str]  # the source's characters that the tokenizer lacks
     target: str | None
     source_lang: str | None
@@ -150,36 +155,28 @@ def trace(
     target: str | None = None,
     **keywords: Any,
 ) -> Trace:
-    """Translate one sentence and record every stage. In a notebook the result shows as a page.
+    """Translate a text as `Translator` does, and record every stage. In a notebook it shows as a page.
 
     Args:
         model: a folder, a Hub name, or a loaded model together with its `tokenizer`. By default the one
             that `Translator` would take for these languages.
         target: a translation for the decoder to read in place of its own, as it would in training.
-        keywords: `source_lang`, `target_lang`, `beams`, `beam_threshold` and `threads`, as for `Translator`,
-            and for a model that is named, `device` and `dtype`.
+        keywords: `sentence`, the one to follow, from 1. And as for `Translator`: `source_lang`,
+            `target_lang`, `beams`, `beam_threshold`, `engine`, `device`, `dtype` and `threads`.
     """
     options = TraceOptions.from_keywords(keywords)
     _check_text("text", text)
     if target is not None:
         _check_text("target", target)
-    if model is None or isinstance(model, str | os.PathLike):
-        name = choose_model(model, options.source_lang, options.target_lang)
-        model, own_tokenizer = load_model(name, device=options.device, dtype=options.dtype)
-        tokenizer = own_tokenizer if tokenizer is None else tokenizer
-    elif not isinstance(model, CrossDecForConditionalGeneration):
-        raise InputTypeError(f"A {type(model).__name__} cannot be traced; give a folder, or `convert` it.")
-    elif tokenizer is None or options.device or options.dtype:
-        raise InputError("A loaded model runs as it is; give its tokenizer, and neither device nor dtype.")
-
-    modes, threads = {module: module.training for module in model.modules()}, torch.get_num_threads()
+    if isinstance(model, list | tuple):
+        raise InputTypeError("An ensemble cannot be traced; give one `model`.")
+    shared = {name: value for name, value in vars(options).items() if name not in ("beams", "sentence")}
+    translator, threads = Translator(model, tokenizer=tokenizer, **shared), torch.get_num_threads()
     try:
         torch.set_num_threads(options.threads or threads)
-        return _record(model.eval(), tokenizer, text, target, options)
+        return _record(translator, text, target, options)
     finally:
         torch.set_num_threads(threads)
-        for module, training in modes.items():
-            module.training = training
 
 
 def _check_text(name: str, text: str) -> None:
@@ -187,58 +184,102 @@ def _check_text(name: str, text: str) -> None:
         raise InputTypeError(f"The {name} must be one string, not a {type(text).__name__}.")
     if not text.strip():
         raise InputError(f"The {name} is empty; give a sentence.")
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"The {name} holds bytes that were not decoded; give it as UTF-8.") from None
+    if re.search("[\ud800-\udfff]", text):
+        raise InputError(f"The {name} holds bytes that were not decoded; give it as UTF-8.")
 
 
 @torch.no_grad()
-def _record(model: Any, tokenizer: Any, text: str, target: str | None, options: TraceOptions) -> Trace:
-    """Run the search, and then the forward pass."""
-    config, engine = model.config, TorchEngine(model, beam_threshold=options.beam_threshold)
-    direction = choose_direction(config, options.source_lang, options.target_lang)
-    codec, tags = Codec(tokenizer, direction), config.language_token_ids
-    source_spelling, spelling = Spelling(tokenizer, tags), Spelling(tokenizer, tags, target=True)
-    source = codec.sources([text])[0]
-    labels = [] if target is None else codec.targets([target])[0]
-    longest = min(MAX_TOKENS, config.max_position_embeddings)
-    for name, ids in (("text", source), ("target", labels)):
-        if len(ids) > longest:
-            raise InputError(f"The {name} has {len(ids)} tokens; give a sentence of at most {longest}.")
-    has_unknown = tokenizer.unk_token_id in source
-    unknown = list(unknown_characters(tokenizer, [text], ["text"])) if has_unknown else []
-    if unknown:
-        logger.warning("The model reads %s as %s: it lacks them.", " ".join(unknown), tokenizer.unk_token)
+def _record(translator: Translator, text: str, target: str | None, options: TraceOptions) -> Trace:
+    """Translate the text, and repeat one sentence's search and forward pass in torch."""
+    result, attempts, searcher = translator.with_attempts(text, beams=options.beams)
+    if not attempts:
+        raise InputError(
+            f"The text has no words for the model, and becomes {result.text!r}; give a sentence."
+        )
+    if options.sentence > len(attempts):
+        raise InputError(f"`sentence` must be at most {len(attempts)}, the number that the model reads here.")
+    attempt, opened = attempts[options.sentence - 1], searcher.model.in_torch()
+    model, tags = opened.engine.model, opened.config.language_token_ids
+    source_spelling, spelling = (
+        Spelling(opened.tokenizer, tags),
+        Spelling(opened.tokenizer, tags, target=True),
+    )
+    sentences = [str(each.prompt.sentence) for each in attempts]
+    between = re.split("|".join(map(re.escape, sentences)), text)  # such as an emoji at the end
+    outside = [part.strip() for part in between if part.strip() and all(each in text for each in sentences)]
+    labels = () if target is None else _labels(target, outside, searcher, attempts, attempt)
+    longest = min(MAX_TOKENS, model.config.max_position_embeddings)
+    for name, count in (("text", len(attempt.source)), ("target", len(labels))):
+        if count > longest:
+            raise InputError(f"The {name} has {count} tokens; give a sentence of at most {longest}.")
+    for warning in result.warnings:
+        logger.warning("%s", warning.message)
 
-    limit = min(longest, GROWTH * len(source) + SLACK) if config.task == "translation" else longest
-    search = trace_search(engine, source, limit, direction, options.beams, spelling, codec.text)
-    if search.cut:
-        logger.warning("The translation was cut off after %d tokens, the most that are allowed here.", limit)
-
-    labels = labels or search.finished[0].ids
-    shifted = [engine.first_tokens(direction)[0], *labels[:-1]]
-    forward = ForwardPass(model, source, shifted)
-    tokens, spell = spelling(labels), partial(spelling.next_token, sequence=labels)
+    search = trace_search(searcher, attempt, options.beams, labels, spelling)
+    written = search.finished[search.chosen or 0]
+    tokens = spelling(labels) or written.tokens[:MAX_TOKENS]
+    labels = labels or tuple(written.ids[:MAX_TOKENS])
+    shifted = [opened.engine.first_tokens(searcher.direction)[0], *labels[:-1]]
+    forward, spell = ForwardPass(model, attempt.source, shifted), partial(spelling.last, sequences=[labels])
     predictions = []
     for at, (label, row) in enumerate(zip(labels, forward.logits.log_softmax(dim=-1), strict=True)):
         choice, rank = Choice(label, tokens[at], float(row[label])), 1 + int((row > row[label]).sum())
         predictions.append(Prediction(choice, rank, likeliest(row, labels[:at], spell)))
     return Trace(
         source=text,
-        translation=search.finished[0].text,
-        unknown=unknown,
+        translation=result.text,
+        warnings=[warning.message for warning in result.warnings],
+        sentences=sentences,
+        sentence=options.sentence,
+        reading=_reading(attempt, source_spelling) | {"outside": outside},
+        unknown=list(unknown_characters(opened.tokenizer, [text], ["text"])),
         target=target,
-        source_lang=direction.source_lang,
-        target_lang=direction.target_lang,
-        config=config,
+        source_lang=translator.source_lang,
+        target_lang=translator.target_lang,
+        config=model.config,
         search=search,
-        encoder=forward.stack(model.model.encoder, source, source_spelling(source)),
+        encoder=forward.stack(model.model.encoder, attempt.source, source_spelling(attempt.source)),
         decoder=forward.stack(model.model.decoder, shifted, spelling(shifted[:1]) + tokens[:-1]),
         logits=forward.logits,
-        labels=labels,
+        labels=list(labels),
         predictions=predictions,
     )
+
+
+def _labels(target: str, outside: list[str], searcher: Searcher, used: list[Attempt], own: Attempt) -> Ids:
+    """Return the target as the model would write it. It may translate the whole text, or this sentence."""
+    if not searcher.direction.translates:
+        return tuple(searcher.codec.targets([target])[0])
+    parts = divide(Segment.of([target]), lambda _: True, language=searcher.languages[1], split=True)
+    sentences = [str(part) for part in parts if isinstance(part, Segment) and LETTER.search(part.text)]
+    if len(sentences) == len(used) > 1:
+        target = sentences[used.index(own)]
+    for part in outside:
+        target = target.strip().removeprefix(part).removesuffix(part)
+    marked = with_spans(Segment.of([target]), own.prompt.sentence.spans)
+    return tuple(searcher.codec.labels(*as_answer(own.prompt, marked, searcher.vocabulary.cost)))
+
+
+def _reading(attempt: Attempt, spelling: Spelling) -> dict[str, Any]:
+    """Return what `Translator` did around the model, for the page to put into words."""
+    prompt, first = attempt.prompt, attempt.retry_of
+    placeholders = {span: spelling([mark])[0] for span, mark in prompt.marks.items() if isinstance(mark, int)}
+    return {
+        "spans": [
+            [
+                span.text,
+                placeholders.get(span, prompt.reading(span)),
+                attempt.written(span),
+                span in attempt.missing,
+            ]
+            for span in prompt.sentence.spans
+        ],
+        "stop": prompt.stop,
+        "recased": prompt.case is not Case.PLAIN,
+        "banned": prompt.settings.banned,
+        "looped": attempt.with_loops is not None,
+        "first": first and {"text": str(first.finished), "faults": [fault.kind for fault in first.faults]},
+    }
 
 
 class ForwardPass:

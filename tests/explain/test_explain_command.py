@@ -4,7 +4,7 @@ import re
 import pytest
 from explained_models import SOURCE, TARGET, loaded, saved
 
-from crossdec import Translator, trace
+from crossdec import trace
 from crossdec.cli import main
 from crossdec.explain import page
 
@@ -32,12 +32,6 @@ def test_the_command_writes_the_page_and_prints_the_translation(folder, tmp_path
     assert (layers_of(html, "encoder"), layers_of(html)) == ([2, 3], [2])
     assert folder not in html
     assert capsys.readouterr().out == f"{expected.translation}\n"
-
-
-def test_the_defaults_are_those_of_translate(folder):
-    sentence = f"{SOURCE}."  # translate would add the full stop
-    (best,) = Translator(folder, engine="torch", threads=1).n_best([sentence], 1)[0]
-    assert trace(sentence, model=folder).search.finished[0].score == pytest.approx(best.score, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from crossdec import Translator, convert, trace
 from crossdec.direction import Direction
 from crossdec.explain.tokens import Spelling
 from crossdec.storage.loading import load_model
+from crossdec.translation import retries
 
 
 def check_residual(stages, before, norm, config):
@@ -107,29 +108,33 @@ def test_each_stage_follows_from_the_one_before_down_to_the_models_logits(varian
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_other_families_are_traced_as_they_translate_and_score(kind, tmp_path):
+def test_other_families_are_traced_as_they_translate_and_score(kind, tmp_path, monkeypatch):
+    source, target = f"{ENGLISH[1]}.", f"{FRENCH[1]}."  # `Translator` would add the full stops
     folder = save_original(kind, tmp_path)
     languages = {"source_lang": "en", "target_lang": "fr"}
     model, tokenizer = load_model(folder)
-    traced = trace(ENGLISH[1], model=folder, target=FRENCH[1], **languages)
-
     translator = Translator(folder, engine="torch", threads=1, **languages)
+    monkeypatch.setattr(retries, "RETRIES", [])  # a random model's nonsense would change what it reads
+    traced = trace(source, model=folder, target=target, engine="torch", **languages)
+
+    assert [traced.translation] == translator.translate([source])
     assert -traced.losses[traced.search.forced :].sum().item() == pytest.approx(
-        translator.score([ENGLISH[1]], [FRENCH[1]])[0], abs=1e-3
+        translator.score([source], [target])[0], abs=1e-3
     )
     direction = Direction(model.config, traced.source_lang, traced.target_lang)
     written = traced.search.finished[0].ids
+    limit = min(3 * len(traced.encoder.ids) + 5, model.config.max_position_embeddings - 3)
     expected = model.generate(
-        torch.tensor(direction.encode_sources(tokenizer, [ENGLISH[1]])),
+        torch.tensor(direction.encode_sources(tokenizer, [source])),
         num_beams=4,
         beam_threshold=1.5,
-        max_new_tokens=3 * len(traced.encoder.ids) + 5 + traced.search.forced,
+        max_new_tokens=limit + traced.search.forced,
         forced_eos_token_id=None,
         **direction.generate_options(),
     )
     assert [traced.decoder.ids[0], *written] == expected[0].tolist()
-    assert f" {ENGLISH[1]}" in "".join(traced.encoder.tokens)
-    assert f" {FRENCH[1]}" in "".join(traced.decoder.tokens)
+    assert f" {source}" in "".join(traced.encoder.tokens)
+    assert f" {target}" in "".join(traced.decoder.tokens)
     if kind != "opus":
         assert f"<{KINDS[kind][2]}>" in traced.encoder.tokens + traced.decoder.tokens
 
@@ -165,6 +170,8 @@ def test_t5_small_has_the_originals_attention_and_logits():
     traced = trace("The bridge is closed.", model=name, source_lang="en", target_lang="fr", device="cpu")
     assert "".join(traced.encoder.tokens) == " translate English to French: The bridge is closed.</s>"
     assert traced.translation == "Le pont est fermé."
+    question = trace("Who is Paul?", model=name, source_lang="en", target_lang="fr", engine="torch")
+    assert question.translation == question.search.finished[0].text == "Qui est Paul ?"
     check_against_original(traced, AutoModelForSeq2SeqLM.from_pretrained(name))
 
 
@@ -179,10 +186,10 @@ def test_a_model_in_training_is_traced_without_dropout_or_layerdrop_and_left_as_
 
 
 def test_threads_hold_for_the_trace_alone():
-    arguments, before, seen = loaded(), torch.get_num_threads(), set()
-    arguments["model"].register_forward_hook(lambda *_: seen.add(torch.get_num_threads()))
+    arguments, before, seen = loaded(), torch.get_num_threads(), []
+    arguments["model"].register_forward_hook(lambda *_: seen.append(torch.get_num_threads()))
     trace(SOURCE, threads=before + 1, beams=1, **arguments)
-    assert seen == {before + 1} and torch.get_num_threads() == before
+    assert seen[-1] == max(seen) == before + 1 and torch.get_num_threads() == before
 
 
 def test_a_bfloat16_model_is_traced_in_float32_tensors():
@@ -198,9 +205,11 @@ def test_tokens_are_spelled_as_text():
     ids = tokenizer("très\t日")["input_ids"]
     assert "".join(spell(ids)) == r" très\t日[1/3]日[2/3]日[3/3]<eos>"
     assert spell([19, 9999]) == ["<fr>", "<id 9999>"]
-    assert spell.next_token(ids[:-4], ids[-4], ids) == "日[1/3]"
-    assert spell.next_token(ids[:-4], ids[-4], []) == "[0xE6]"
-    assert spell.next_token(ids[:-2], ids[-2], []) == "日[3/3]"
+    ids = tuple(ids)
+    assert spell.last(ids[:-3], [ids[:-2], ids]) == "日[1/3]"
+    assert spell.last(ids[:-3], [ids[:-2]]) == "[0xE6]"
+    assert spell.last(ids[:-1], []) == "日[3/3]"
+    assert spell(tokenizer("\ufe0f")["input_ids"])[-2] == r"\ufe0f[3/3]"
 
 
 def test_a_token_may_hold_the_end_of_one_character_and_the_start_of_the_next():
@@ -222,9 +231,9 @@ def test_every_character_can_be_read_from_its_tokens(kind, text):
     assert re.sub(r"\[1(-\d)?/\d]|.\[[2-4](-\d)?/\d]", "", spelled).split() == text.split()
 
 
-def test_characters_that_the_tokenizer_lacks_are_reported(tmp_path, caplog):
+def test_characters_that_the_tokenizer_lacks_are_reported(tmp_path):
     traced = trace(f"{ENGLISH[1]} 東🙂", model=save_original("opus", tmp_path), beams=1)
-    assert traced.unknown == ["東", "🙂"] and "東 🙂 as <unk>" in caplog.text
+    assert traced.unknown == ["東", "🙂"] and "<unk>" not in traced.encoder.tokens
     assert trace("東🙂", beams=1, **loaded()).unknown == []
 
 
@@ -234,20 +243,21 @@ def test_characters_that_the_tokenizer_lacks_are_reported(tmp_path, caplog):
         ({"text": " "}, ValueError, "text is empty"),
         ({"text": [SOURCE]}, TypeError, "one string"),
         ({"text": "caf\udce9"}, ValueError, "UTF-8"),
-        ({"text": "the " * 40}, ValueError, "at most 32"),
+        ({"text": "%s 12"}, ValueError, "no words for the model, and becomes '%s 12'"),
+        ({"sentence": 2}, ValueError, "at most 1,"),
         ({"target": "le " * 40}, ValueError, "target has .* at most 32"),
         ({"target": ""}, ValueError, "target is empty"),
         ({"beams": 17}, ValueError, "at least 1 and at most 16"),
         ({"beam_threshold": -1}, ValueError, "at least 0"),
         ({"target_lang": "de"}, ValueError, "translates en→fr"),
-        ({"tokenizer": None}, ValueError, "give its tokenizer"),
-        ({"dtype": "float16"}, ValueError, "neither device nor dtype"),
-        ({"model": torch.nn.Identity()}, TypeError, "cannot be traced"),
+        ({"tokenizer": None}, TypeError, "needs its tokenizer"),
+        ({"model": ["starter"] * 2}, TypeError, "ensemble cannot be traced"),
+        ({"model": torch.nn.Identity()}, TypeError, "is a Identity; give a folder"),
     ],
 )
 def test_bad_arguments_are_named(changes, error, words):
     with pytest.raises(error, match=words):
-        trace(**{"text": SOURCE, **loaded(language_pairs=[["en", "fr"]]), **changes})
+        trace(**{"text": SOURCE, **loaded(task="translation", language_pairs=[["en", "fr"]]), **changes})
 
 
 def test_a_broken_model_is_reported():

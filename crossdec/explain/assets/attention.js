@@ -5,13 +5,16 @@ const KINDS = {
   cross: { label: "cross-attention", stack: decoder, rows: targetAxis, columns: sourceAxis },
   encoder: { label: "encoder self-attention", stack: encoder, rows: sourceAxis, columns: sourceAxis },
 };
-const attentionView = linkedView("attention", {
-  kind: Object.keys(KINDS).filter((kind) => keptLayers(KINDS[kind].stack).length),
-  layer: [...keptLayers(decoder), ...keptLayers(encoder)],
-  head: range(Math.max(config.encoder_attention_heads, config.decoder_attention_heads)),
-});
-const attentionControls = stickyControls("attention");
-const attentionStages = el("div");
+const keptKinds = Object.keys(KINDS).filter((kind) => keptLayers(KINDS[kind].stack).length);
+const headsOf = (kind) => range(kind === "encoder" ? config.encoder_attention_heads : config.decoder_attention_heads);
+let attentionView; // the one that is being drawn
+
+/** The two stacks can differ in their layers and heads, so those choices follow the kind. */
+function chosenAttention() {
+  const kind = chosen("attention-kind", keptKinds);
+  const head = Math.min(chosen("attention-head", [...headsOf("encoder"), ...headsOf("decoder")]), headsOf(kind).at(-1));
+  return { kind, layer: chosen("attention-layer", keptLayers(KINDS[kind].stack)), head };
+}
 
 function attentionSublayer() {
   const layer = KINDS[attentionView.kind].stack.layers[attentionView.layer];
@@ -52,6 +55,7 @@ function projectionCard(sublayer, map) {
       `K = ${rotated(`${from}·W_k${plusBias("k")}`)}`,
       `V = ${from}·W_v${plusBias("v")}`,
     ),
+    el("div.maps", map("Q", "query", rows), map("K", "key", columns), map("V", "value", columns)),
     sentence(
       "A query says what a position is looking for, a key what it can be found by, and a value what it hands " +
         `over. ${inputInWords()}${from === "R" ? " Keys and values come from R, the encoder's output." : ""}`,
@@ -67,7 +71,6 @@ function projectionCard(sublayer, map) {
       heatmap("X", matrix(sublayer.x), rows),
       from === "R" && heatmap("R", matrix(encoder.output), columns),
     ),
-    el("div.maps", map("Q", "query", rows), map("K", "key", columns), map("V", "value", columns)),
   );
 }
 
@@ -162,45 +165,31 @@ function resultCards(sublayer, map) {
   ];
 }
 
-function drawAttentionStages() {
+function attentionStages() {
   const sublayer = attentionSublayer();
   const map = (title, stage, rows, options) => heatmap(title, matrix(sublayer[stage], attentionView.head), rows, options);
   const cards = scoreCards(sublayer, map);
-  show(
-    attentionStages,
+  return [
     projectionCard(sublayer, map),
     range(Math.ceil(cards.length / 2)).map((row) => el("div.columns", cards.slice(2 * row, 2 * row + 2))),
     resultCards(sublayer, map),
-  );
-}
-
-/** The two stacks can differ in their layers and heads, so those controls follow the kind. */
-function changeKind() {
-  const layers = keptLayers(KINDS[attentionView.kind].stack);
-  if (!layers.includes(attentionView.layer)) attentionView.layer = layers.at(-1);
-  const heads = attentionSublayer().query.shape[0];
-  attentionView.head = Math.min(attentionView.head, heads - 1);
-  while (attentionControls.children.length > 1) attentionControls.lastChild.remove();
-  attentionControls.append(
-    choices("Layer", numbered(layers), attentionView, "layer", drawAttentionStages),
-    choices("Head", numbered(range(heads)), attentionView, "head", drawAttentionStages),
-  );
-  drawAttentionStages();
+  ];
 }
 
 function drawAttention() {
-  const kinds = Object.entries(KINDS).filter(([, { stack }]) => keptLayers(stack).length);
-  const options = kinds.map(([kind, { label }]) => [kind, label]);
-  show(attentionControls, choices("Kind", options, attentionView, "kind", changeKind));
-  changeKind();
+  const body = el("div");
+  const control = (title, name, options) =>
+    choices(title, `attention-${name}`, () => [options(chosenAttention().kind), chosenAttention()[name]]);
+  const controls = [
+    control("Kind", "kind", () => keptKinds.map((kind) => [kind, KINDS[kind].label])),
+    control("Layer", "layer", (kind) => numbered(keptLayers(KINDS[kind].stack))),
+    control("Head", "head", (kind) => numbered(headsOf(kind))),
+  ];
+  section("attention").append(panel("stages", controls, body));
+  watch(chosenAttention, (view) => {
+    attentionView = view;
+    show(body, attentionStages());
+  });
 }
 
-function openAttention(kind, layer) {
-  Object.assign(attentionView, { kind, layer });
-  drawAttention();
-  viewChanged(attentionView);
-  goTo("attention");
-}
-
-section("attention").append(attentionControls, attentionStages);
 drawAttention();

@@ -1,192 +1,232 @@
 // 2: the search, a step at a time.
 
-const winner = search.finished[0];
-const startToken = decoder.tokens[0];
-const cutLength = search.finished.find(({ cut }) => cut)?.ids.length;
 const survives = ({ fate }) => fate === "kept" || fate === "finished";
+const cutLength = search.finished.find(({ cut }) => cut)?.ids.length;
 
-/** The candidate of this step that became part of the translation, if that was still being written. */
-function winning(step) {
-  const { candidates } = search.steps[step];
-  return candidates.find(({ beam, choice }) => beam === winner.path[step] && choice.id === winner.ids[step]);
+/** Each step's candidates as the nodes of a tree. One that is kept is a beam of the next step, with a `number`. */
+const root = { choice: { token: startToken }, tokens: [], wins: true, number: 1, step: -1 };
+const nodes = [];
+const beamsAt = (step) => (step ? nodes[step - 1].filter(({ number }) => number) : [root]);
+search.steps.forEach(({ candidates, target }, step) => {
+  let kept = 0;
+  nodes[step] = candidates.map((candidate, rank) => {
+    const parent = beamsAt(step)[candidate.beam];
+    const wins = parent.wins && candidate.choice.id === winner.ids[step];
+    const number = candidate.fate === "kept" ? ++kept : null;
+    const tokens = [...parent.tokens, candidate.choice.token];
+    return { ...candidate, total: candidate.total ?? -Infinity, step, rank, parent, tokens, wins, number, isTarget: rank === target };
+  });
+});
+
+/** The candidate with which the search lost the target, if it did. */
+const dropped = nodes.flat().find((node) => node.isTarget && !survives(node));
+const usualNode = (step) => nodes[step].find(({ wins }) => wins) ?? nodes[step][0];
+const addressOf = (node) => ({ "decoding-step": node.step, "decoding-candidate": node === usualNode(node.step) ? null : node.rank });
+
+/** The candidate that the reader follows. */
+function followed() {
+  const step = Math.min(chosenStep(), nodes.length - 1);
+  return nodes[step][chosen("decoding-candidate", [usualNode(step).rank, ...range(nodes[step].length)])];
 }
 
-/** Every surviving candidate, in a column for each step, joined to the beam that it continues. */
-function searchTree(current, go) {
-  const [ROW, TOP, GAP] = [46, 20, 22];
-  const root = { choice: { token: startToken }, fate: "kept" };
-  const columns = [[root], ...search.steps.map(({ candidates }) => candidates.filter(survives))];
-  const height = TOP + ROW * Math.max(...columns.map((column) => column.length)) - 10;
-  const [edges, nodes] = [[], []];
-  let [x, parents, band] = [4, [], null];
+/** The candidate of another step on the same line as `node`, or the usual one if that line has ended. */
+function along(node, step) {
+  while (node && node.step !== step) {
+    const children = nodes[node.step + 1]?.filter(({ parent }) => parent === node) ?? [];
+    node = step < node.step ? node.parent : (children.find(({ wins }) => wins) ?? children.find(({ isTarget }) => isTarget) ?? children[0]);
+  }
+  return node ?? usualNode(step);
+}
 
-  columns.forEach((column, at) => {
-    const step = at - 1;
-    const width = 14 + Math.max(30, ...column.map(({ choice }) => textWidth(dotted(choice.token), 13)));
-    const later = step > current ? " later" : "";
-    if (step === current) band = svg("rect", { class: "now", x: x - 7, width: width + 14, height, rx: 8 });
-    const running = [];
-    column.forEach((candidate, row) => {
+const follow = (node) => (event) => change(event.currentTarget, addressOf(node));
+const beamMark = (number) => el("span.beam", String(number));
+
+/** Every surviving candidate, in a column for each step, joined to the beam that it continues. */
+function searchTree(current) {
+  const [ROW, TOP, GAP] = [39, 36, 20];
+  const columns = [[root], ...nodes.map((own) => own.filter((node) => survives(node) || node === dropped))];
+  const height = TOP + ROW * Math.max(...columns.map((column) => column.length)) - 10;
+  const line = new Set();
+  for (let node = current; node; node = node.parent) line.add(node);
+  const [edges, shapes, exits] = [[], [], new Map()];
+  let [x, band] = [4, null];
+
+  columns.forEach((column, step) => {
+    const width = 14 + Math.max(44, ...column.map(({ choice }) => textWidth(dotted(choice.token), 13)));
+    if (step === current.step + 1) band = svg("rect", { class: "now", x: x - 7, y: 1, width: width + 14, height: height - 2, rx: 8 });
+    shapes.push(svg("text", { class: "step", x: x + width / 2, y: 12 }, step ? String(step) : "Step"));
+    column.forEach((node, row) => {
       const y = TOP + ROW * row;
-      const tone = at === 0 || candidate === winning(step) ? "chosen" : "target";
-      if (at > 0) edges.push(svg("path", { class: tone + later, d: curve(...parents[candidate.beam], x, y) }));
-      if (candidate.fate === "kept") running.push([x + width, y]);
-      const figure = () => (search.beams > 1 ? fixed(candidate.total) : percent(probability(candidate.choice)));
-      nodes.push(
+      const marks = { later: node.step > current.step, followed: line.has(node), ends: node.fate === "finished", dropped: node === dropped };
+      const classes = [node.wins ? "chosen" : "target", ...Object.keys(marks).filter((name) => marks[name])].join(" ");
+      exits.set(node, [x + width, y]);
+      if (node.parent) edges.push(svg("path", { class: classes, d: curve(...exits.get(node.parent), x, y) }));
+      const figure = () => (search.beams > 1 ? fixed(node.total) : percent(probability(node.choice)));
+      shapes.push(
         svg(
           "g",
-          { class: tone + later + (candidate.fate === "finished" ? " ends" : ""), click: () => go(step) },
+          { class: classes, click: follow(node.parent ? node : usualNode(0)) },
           svg("rect", { x, y: y - 12, width, height: 24, rx: 6 }),
-          svg("text", { x: x + width / 2, y }, dotted(candidate.choice.token)),
-          at > 0 && svg("text", { class: "total", x: x + width / 2, y: y + 21 }, figure()),
+          svg("text", { x: x + width / 2, y }, dotted(node.choice.token)),
+          step > 0 && svg("text", { class: "total", x: x + width / 2, y: y + 19 }, node.isTarget ? "◎ " : "", figure()),
+          search.beams > 1 && beamsAt(current.step).includes(node) && [
+            svg("circle", { cx: x - 3, cy: y - 9, r: 8 }),
+            svg("text", { class: "number", x: x - 3, y: y - 9 }, String(node.number)),
+          ],
         ),
       );
     });
-    [x, parents] = [x + width + GAP, running];
+    x += width + GAP;
   });
-  const attributes = { class: "tree", width: x - GAP + 8, height, role: "img", "aria-label": "The search's tree" };
-  return svg("svg", attributes, band, edges, nodes);
+  const size = { width: x - GAP + 16, height, viewBox: `-8 0 ${x - GAP + 16} ${height}` };
+  return svg("svg", { class: "tree", ...size, role: "img", "aria-label": "The search's tree" }, band, edges, shapes);
 }
 
-function choiceInWords(step, beam, won) {
-  const last = step === winner.ids.length - 1;
-  if (!won) return "The translation has ended already. The search goes on, in case another beam ends better.";
-  const token = chip(won.choice.token, "chosen");
-  if (step === 0 && search.forced) return [token, " is not a choice: this model is made to write it first."];
-  const why =
-    beam.likeliest[0].log_probability === won.choice.log_probability
-      ? " is the likeliest token"
-      : " is not the likeliest token here, but it leads to the best whole translation";
-  if (!last) return [token, why, ". It joins the input."];
-  return [token, why, search.cut ? ". The translation is cut off here, at its length limit." : ". It ends the translation."];
+/** The total below which this step prunes a candidate. */
+const floorOf = (step) => Math.max(nodes[step][0].total, search.steps[step].finished_total ?? -Infinity) - search.threshold;
+
+/** Why a candidate did not survive, and by how much. */
+function lossInWords({ step, fate, total, choice }) {
+  if (total === -Infinity) return "the search's rules forbid that token there.";
+  if (fate === "outscored") return `${counted(search.beams, "translation")} had ended with better scores.`;
+  const behind = (rival) => [`its total, ${fixed(total)}, is `, el("b.margin", fixed(rival - total)), ` below the ${fixed(rival)} `];
+  if (fate === "pruned") return [behind(floorOf(step)), "that the threshold asks for."];
+  const kept = nodes[step].findLast(({ fate }) => fate === "kept");
+  const rival = kept && choice.token !== search.end_token ? kept : nodes[step][search.beams - 1];
+  return [behind((rival ?? nodes[step][0]).total), search.beams > 1 ? "that it had to beat." : "of the likeliest token."];
 }
 
-function nextToken(step) {
-  const won = winning(step);
-  const beam = search.steps[step].beams[won?.beam ?? 0];
-  const owner = search.beams === 1 ? "" : won ? ", on the beam that wins" : ", on the best beam left";
-  return card(
-    `The input so far${owner}`,
-    chips([startToken, ...beam.tokens], "target"),
-    el("h3.spaced", "What comes next?"),
-    bars(beam.likeliest, won?.choice),
-    el("p.verdict", choiceInWords(step, beam, won)),
+function choiceInWords(node) {
+  const token = chip(node.choice.token, node.wins ? "chosen" : "target");
+  const isLikeliest = search.steps[node.step].beams[node.beam].likeliest[0].log_probability === node.choice.log_probability;
+  if (node.step === 0 && search.forced) return [token, " is not a choice: this model is made to write it first."];
+  if (!survives(node)) return [node.isTarget ? "The target goes on with " : "", token, node.isTarget ? ", which" : "", " is dropped: ", lossInWords(node)];
+  const rank = isLikeliest ? " is the likeliest token" : " is not the likeliest token here";
+  if (!node.wins) {
+    const after = node.step >= winner.ids.length ? " The winner has ended, but the search goes on in case another ends better." : "";
+    return [token, rank, node.number ? `. It goes on as beam ${node.number}, which does not win.` : ". It ends a translation that does not win.", after];
+  }
+  const ending = node.number ? "It joins the input." : winner.cut ? "The translation is cut off here, at its length limit." : "It ends the translation.";
+  return [token, rank, isLikeliest ? ". " : ", but it leads to the best whole translation. ", ending];
+}
+
+function nextToken(node) {
+  const input = scrolling(chips([startToken, ...node.parent.tokens], "target"));
+  return el(
+    "div.card.next",
+    el("h3", search.beams > 1 ? ["What follows beam ", beamMark(node.beam + 1), "?"] : "What comes next?"),
+    input,
+    el("p.verdict", choiceInWords(node)),
+    bars(search.steps[node.step].beams[node.beam].likeliest, node.choice),
   );
 }
 
 /** The threshold's rule with this step's own numbers. */
 function pruningInWords(step) {
-  const { candidates, finished_total: finished } = search.steps[step];
-  const best = candidates[0].total;
-  const floor = (leader) => el("b.floor", fixed(leader - search.threshold));
-  if (finished === null || finished <= best) {
-    return [`A total more than ${search.threshold} below the best one, ${fixed(best)}, is pruned: any below `, floor(best), "."];
-  }
+  const [best, finished] = [nodes[step][0].total, search.steps[step].finished_total];
+  const floor = [" is pruned: any below ", el("b.floor", fixed(floorOf(step))), "."];
+  if (finished === null || finished <= best) return [`A total more than ${search.threshold} below the best one, ${fixed(best)},`, floor];
   const score = finished / (step + 1) ** search.length_penalty;
   return [
     `A finished translation leads, with a score of ${fixed(score, 3)}. To match that with ` +
       `${counted(step + 1, "token")}, a beam would need a total of ${fixed(finished)}. ` +
-      `A total more than ${search.threshold} below that is pruned: any below `,
-    floor(finished),
-    ".",
+      `A total more than ${search.threshold} below that`,
+    floor,
   ];
 }
 
-function candidateTable(step) {
-  const { beams, candidates } = search.steps[step];
+/** Each beam in few words: its last two, and those at which it parts from another beam. */
+function shortTexts(beams) {
+  const word = new RegExp(`\\s*(?:${CHARACTER}${BYTE_MARK.source}|${BYTE_MARK.source}|${CHARACTER}(?<!\\s)){1,12}|\\s+`, "gu");
+  const texts = beams.map(({ tokens }) => joined(tokens).match(word) ?? []);
+  return texts.map((words) => {
+    const partings = texts.map((others) => words.findIndex((each, at) => each !== others[at]));
+    const isShown = (at) => at >= words.length - 2 || partings.includes(at);
+    return words.map((each, at) => (isShown(at) ? each : at === 0 || isShown(at - 1) ? " …" : "")).join("").trimStart();
+  });
+}
+
+function candidateTable(current) {
+  const { step } = current;
+  const texts = shortTexts(beamsAt(step));
   const fates = {
-    kept: "goes on",
-    finished: step + 1 === cutLength ? "finished, at the limit" : "finished",
-    outranked: `not in the best ${search.beams}`,
+    finished: step + 1 === cutLength ? "cut off" : "finished",
+    outranked: "dropped",
     pruned: "pruned",
     outscored: `${search.beams} ended better`,
   };
-  const rows = candidates.map((candidate) => {
-    const text = beams[candidate.beam].text.replace(/\uFFFD+$/, ""); // its last character may be incomplete
-    const tail = text.match(/(?:\S+\s+)?\S*$/u)[0].match(/.{0,24}$/u)[0];
-    return el(
-      `tr.${candidate.fate}${candidate === winning(step) ? ".chosen" : ""}`,
+  const rows = nodes[step].map((node) =>
+    el(
+      `tr.${node.fate}${node === current ? ".chosen" : ""}`,
+      el("td", beamMark(node.beam + 1)),
       el(
         "td",
-        { title: text },
-        tail !== text && "… ",
-        el("bdi", tail),
-        el("b", spelled(candidate.choice.token)),
+        el(
+          "button.row",
+          { id: `candidate-${node.rank + 1}`, "aria-pressed": String(node === current), click: follow(node) },
+          el("bdi", texts[node.beam]),
+          el("b", spelled(node.choice.token)),
+        ),
+        node.isTarget && el("span.tag", "◎ target"),
       ),
-      el("td.number", percent(probability(candidate.choice))),
-      el("td.number", fixed(candidate.total)),
-      el("td.fate", fates[candidate.fate]),
-    );
-  });
+      el("td.number", fixed(node.total)),
+      el("td.fate", node.number ? `beam ${node.number}` : fates[node.fate]),
+    ),
+  );
   return card(
     "Which beams survive?",
-    sentence(`A total is the sum of the tokens' log-probabilities. Up to ${search.beams} unfinished ones go on, best first.`),
-    search.threshold !== null && el("p", pruningInWords(step)),
-    list(["Beam + token", "#Token", "#Total", "Fate"], rows),
+    list(["Beam", "Its text and a token", "#Total", "Becomes"], rows),
+    search.threshold !== null && el("p.note", pruningInWords(step)),
   );
 }
 
 function finishedTable() {
-  const rows = search.finished.map(({ tokens, text, cut, score }, rank) =>
+  const rows = search.finished.map((each) =>
     el(
-      rank ? "tr" : "tr.chosen",
-      el("td", el("bdi", text), cut && cutMark()),
-      el("td.number", String(tokens.length)),
-      el("td.number", fixed(score, 3)),
+      each === winner ? "tr.chosen" : "tr",
+      el("td", el("bdi", joined(each.tokens.slice(Number(search.forced), each.cut ? undefined : -1)).trim()), each.cut && cutMark()),
+      el("td.number", String(each.tokens.length)),
+      el("td.number", fixed(each.score, 3)),
     ),
   );
   const power = search.length_penalty === 1 ? "" : ` to the power ${search.length_penalty}`;
-  const stop = search.steps.at(-1).candidates.some(({ fate }) => fate === "kept")
-    ? `${search.beams} translations had finished, and it expected no better one`
-    : "no beam was left running";
+  const stop = nodes.at(-1).some(({ number }) => number) ? `${search.beams} translations had finished` : "no beam was left running";
   return card(
     "The finished translations",
     sentence(
-      `The search stopped after ${counted(search.steps.length, "step")}, when ${stop}. ` +
-        `Every token lowers a total, so the score is the total over the length${power}. The highest wins.`,
+      `The search stopped after ${counted(nodes.length, "step")}, when ${stop}. ` +
+        `Every token lowers a total, so the score is the total over the length${power}. ` +
+        (search.chosen > 0 ? "The highest failed a check, so another is used." : "The highest wins."),
     ),
     list(["Translation", "#Tokens", "#Score"], rows),
   );
 }
 
 function drawDecoding() {
-  const count = search.steps.length;
-  const view = linkedView("decoding", { step: range(count) });
-  const move = (by) => () => go(slider.valueAsNumber - 1 + by);
-  const slider = el("input", { type: "range", min: 1, max: count, autocomplete: "off", "aria-label": "Step" });
-  slider.addEventListener("input", move(0));
-  const back = el("button.button", { click: move(-1) }, "← Back");
-  const next = el("button.button", { click: move(1) }, "Next →");
-  const [counter, tree, details] = [el("output"), el("div.scroll"), el("div.columns")];
-
-  function go(wanted) {
-    view.step = Math.max(0, Math.min(count - 1, wanted));
-    draw(view);
-    viewChanged(view);
-  }
-
-  function draw({ step }) {
-    slider.value = step + 1;
-    back.ariaDisabled = step === 0;
-    next.ariaDisabled = step === count - 1;
-    show(counter, `Step ${step + 1} of ${count}`);
-    show(tree, searchTree(step, go));
-    tree.scrollLeft = tree.querySelector(".now").x.baseVal.value - tree.clientWidth / 2;
-    show(details, nextToken(step), search.beams > 1 && candidateTable(step));
-  }
-
+  const [tree, details] = [el("div.scroll"), el("div.columns")];
   const method =
     search.beams === 1
       ? "This search is greedy: it always takes the likeliest token."
-      : `This search keeps up to ${search.beams} partial translations, called beams. Under each is its ` +
-        "log-probability so far; a thick line joins the one that wins, and an outline one that has finished.";
+      : `This search keeps the ${search.beams} best partial translations, called beams. Under each is its total, the sum ` +
+        "of its tokens' log-probabilities. The winner is orange. Choose any other to follow it.";
+  const controls = stepper("Step", nodes.length, () => followed().step, (step) => addressOf(along(followed(), step)));
   filled(section("decoding"), {}, [
-    stickyControls("decoding", back, next, slider, counter),
-    el("div.card", el("p.note", method), tree),
-    details,
+    el("p", method, trace.target !== null && " ◎ marks the given target."),
+    panel("steps", controls, el("div.card.thin", tree), details),
     search.beams > 1 && finishedTable(),
   ]);
-  draw(view);
+  watch(
+    () => addressOf(followed()),
+    () => {
+      show(tree, searchTree(followed()));
+      show(details, nextToken(followed()), search.beams > 1 && candidateTable(followed()));
+      const band = tree.querySelector(".now");
+      tree.scrollLeft = band.x.baseVal.value + band.width.baseVal.value / 2 - tree.clientWidth / 2;
+      tree.scrollTop = [...tree.querySelectorAll(".followed rect")].at(-1).y.baseVal.value + 36 - tree.clientHeight;
+      details.classList.toggle("losing", !followed().wins);
+      details.querySelector(".scroll").scrollLeft = 1e6; // to the input's last token
+    },
+  );
 }
 
 drawDecoding();

@@ -84,7 +84,7 @@ function heatmap(title, values, rows, { columns = null, weights = false, parts =
     if (row === null) return null;
     rowLabels.children[row].classList.add("current");
     columnLabels?.children[column].classList.add("current");
-    const across = columns ? [" → ", spelled(columns.tokens[column])] : `, dimension ${column}`;
+    const across = columns ? [" → ", spelled(columns.tokens[column])] : `, dimension ${column + 1}`;
     return [spelled(rows.tokens[row]), across, ": ", el("b", precise(values[row][column]))];
   });
 

@@ -2,12 +2,6 @@
 
 const labelAxis = { tokens: predictions.map(({ label }) => label.token), side: "chosen" };
 const ALL_HEADS = "mean";
-const feedForwardView = linkedView("feed-forward", {
-  side: ["decoder", "encoder"].filter((side) => keptLayers(KINDS[side].stack).length),
-  layer: [...keptLayers(decoder).reverse(), ...keptLayers(encoder)],
-});
-const linkedCard = (view, ...content) => filled(card(...content), { id: view.name }, []);
-const feedForwardCard = el("div.card", { id: "feed-forward", tabindex: -1 });
 
 /** A line from each source token to each written token, as strong as the attention between them. */
 function links(weights) {
@@ -35,36 +29,29 @@ function links(weights) {
   return svg("svg", { class: "links", ...size, role: "img", "aria-label": "The alignment as lines" }, sources, targets);
 }
 
-function alignmentCard() {
-  const view = linkedView("alignment", {
-    layer: keptLayers(decoder).reverse(),
-    head: [ALL_HEADS, ...range(config.decoder_attention_heads)],
-  });
+function alignmentPanel() {
+  const [layers, heads] = [keptLayers(decoder), headsOf("cross")];
+  const layer = () => chosen("alignment-layer", [...layers].reverse());
+  const head = () => chosen("alignment-head", [ALL_HEADS, ...heads]);
   const body = el("div.columns");
 
   function draw() {
-    const heads = everyHead(decoder.layers[view.layer].cross_attention.weights);
-    const mean = (row, column) => sum(heads.map((head) => head[row][column])) / heads.length;
-    const weights = heads[view.head] ?? heads[0].map((values, row) => values.map((_, column) => mean(row, column)));
+    const all = everyHead(decoder.layers[layer()].cross_attention.weights);
+    const mean = (row, column) => sum(all.map((each) => each[row][column])) / all.length;
+    const weights = all[head()] ?? all[0].map((values, row) => values.map((_, column) => mean(row, column)));
     show(body, links(weights), heatmap("alignment", weights, labelAxis, { columns: sourceAxis, weights: true }));
   }
 
-  const heads = [[ALL_HEADS, "mean"], ...numbered(range(config.decoder_attention_heads))];
-  draw();
-  return linkedCard(
-    view,
-    "Cross-attention aligns the two sentences",
-    sentence(
-      "These are cross-attention's weights again, with each position named by the token that comes next. " +
-        "They show where the decoder looked, which hints at the reason for a word but does not prove it.",
-    ),
-    el(
-      "div.controls",
-      choices("Layer", numbered(keptLayers(decoder)), view, "layer", draw),
-      choices("Head", heads, view, "head", draw),
-    ),
-    body,
+  watch(() => [layer(), head()], draw);
+  const controls = [
+    choices("Layer", "alignment-layer", () => [numbered(layers), layer()]),
+    choices("Head", "alignment-head", () => [[...named([ALL_HEADS]), ...numbered(heads)], head()]),
+  ];
+  const text = sentence(
+    "These are cross-attention's weights again, with each position named by the token that comes next. " +
+      "They show where the decoder looked, which hints at the reason for a word but does not prove it.",
   );
+  return panel("alignment", controls, card("Cross-attention aligns the two sentences", text, body));
 }
 
 function activationName(name) {
@@ -72,15 +59,18 @@ function activationName(name) {
   return { relu: "ReLU", silu: "SiLU", swish: "SiLU" }[name] ?? name.replaceAll("_", "-");
 }
 
-function drawFeedForward() {
+function feedForwardPanel() {
+  const sides = keptKinds.filter((kind) => kind !== "cross");
+  const side = () => chosen("feed-forward-side", sides);
+  const layers = () => keptLayers(KINDS[side()].stack);
+  const layer = () => chosen("feed-forward-layer", layers().reverse());
   const body = el("div");
-  const controls = el("div.controls");
   const activation = activationName(config.activation_function);
   const hiddenFormula = `H = ${activation}(X·W_1${plusBias(1)})${config.gated_ffn ? ` ⊙ (X·W_3${plusBias(3)})` : ""}`;
 
   function draw() {
-    const { stack, rows } = KINDS[feedForwardView.side];
-    const { hidden, update, output } = stack.layers[feedForwardView.layer].feed_forward;
+    const { stack, rows } = KINDS[side()];
+    const { hidden, update, output } = stack.layers[layer()].feed_forward;
     const units = matrix(hidden);
     const zeros = units.flat().filter((value) => value === 0).length / (hidden.shape[0] * hidden.shape[1]);
     show(
@@ -91,70 +81,56 @@ function drawFeedForward() {
     );
   }
 
-  function changeSide() {
-    const layers = keptLayers(KINDS[feedForwardView.side].stack);
-    if (!layers.includes(feedForwardView.layer)) feedForwardView.layer = layers.at(-1);
-    controls.children[1]?.remove();
-    controls.append(choices("Layer", numbered(layers), feedForwardView, "layer", draw));
-    draw();
-  }
-
-  const sides = ["decoder", "encoder"].filter((side) => keptLayers(KINDS[side].stack).length);
-  controls.append(choices("Stack", sides.map((side) => [side, side]), feedForwardView, "side", changeSide));
-  changeSide();
-  show(
-    feedForwardCard,
-    el("h3", "Feed-forward works on each position alone"),
+  watch(() => [side(), layer()], draw);
+  const controls = [
+    choices("Stack", "feed-forward-side", () => [named(sides), side()]),
+    choices("Layer", "feed-forward-layer", () => [numbered(layers()), layer()]),
+  ];
+  const result = card(
+    "Feed-forward works on each position alone",
     formula(hiddenFormula, `F = H·W_2${plusBias(2)}`, residualFormula("F")),
     sentence(
       "Attention moved information between positions. Now the same matrices transform each position's vector. " +
         (config.gated_ffn ? "This network is gated: ⊙ multiplies two projections element by element. " : "") +
         (config.normalize_before ? `The input is attention's output, and X its ${NORM}.` : "X is attention's output."),
     ),
-    controls,
     body,
   );
+  return panel("feed-forward", controls, result);
 }
 
-function openFeedForward(side, layer) {
-  Object.assign(feedForwardView, { side, layer });
-  drawFeedForward();
-  viewChanged(feedForwardView);
-  goTo("feed-forward");
-}
+function probabilitiesPanel() {
+  const position = () => Math.min(chosenStep(), predictions.length - 1);
+  const body = el("div.next");
 
-function probabilitiesCard() {
-  const view = linkedView("probabilities", { position: range(predictions.length) });
-  const body = el("div");
-
-  function draw() {
-    const { likeliest, label, rank } = predictions[view.position];
+  function draw(at) {
+    const { likeliest, label, rank } = predictions[at];
+    const whose = trace.target === null ? "translation" : "target";
     show(
       body,
-      bars(likeliest, label, trace.log_sums[view.position]),
       el(
         "p.verdict",
-        `The ${trace.target === null ? "translation" : "target"} goes on with `,
-        chip(label.token, "chosen"),
+        ["After ", chip(decoder.tokens[at], "target"), ` the ${whose} goes on with `, chip(label.token, "chosen")],
         `, number ${rank} of ${config.target_vocab_size.toLocaleString("en")}.`,
       ),
+      bars(likeliest, label, trace.log_sums[at]),
     );
   }
 
-  draw();
-  return linkedCard(
-    view,
+  watch(position, draw);
+  const controls = stepper("Step", predictions.length, position, (step) => ({ "decoding-step": step, "decoding-candidate": null }));
+  const text = sentence(
+    "A logit is a token's raw score, any number at all: one more makes the token e = 2.72 times as likely beside the others. " +
+      `Y is the last layer's output${config.normalize_before ? `, after one more ${NORM}` : ""}. ` +
+      "W has a column for each token of the vocabulary" +
+      (config.tie_word_embeddings ? ", which in this model is that token's embedding." : "."),
+  );
+  const result = card(
     "The output probabilities",
     formula(`logits = ${config.scale_decoder_outputs ? "(Y / √d_{model})" : "Y"}·W${config.output_bias ? " + b" : ""}`, "p = softmax(logits)"),
-    sentence(
-      `Y is the last layer's output${config.normalize_before ? `, after one more ${NORM}` : ""}. ` +
-        "W has a column for each token of the vocabulary" +
-        (config.tie_word_embeddings ? ", which in this model is that token's embedding." : "."),
-    ),
-    el("div.controls", choices("After", decoder.tokens.map((token, at) => [at, spelled(token)]), view, "position", draw)),
-    el("div.columns", heatmap("Y", matrix(decoder.output), targetAxis), body),
+    el("div.columns", el("div", body, text), heatmap("Y", matrix(decoder.output), targetAxis)),
   );
+  return panel("probabilities", controls, result);
 }
 
-drawFeedForward();
-section("output").append(alignmentCard(), feedForwardCard, probabilitiesCard());
+section("output").append(alignmentPanel(), feedForwardPanel(), probabilitiesPanel());

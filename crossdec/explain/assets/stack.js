@@ -1,64 +1,4 @@
-// The heading, and 1: the encoder and the decoder as two towers.
-
-const cutMark = () => el("span.cut", "cut off");
-
-/** Explains the spelling of bytes by an example from this trace, if it has any. */
-function bytesInWords() {
-  const listed = [...predictions, ...search.steps.flatMap(({ beams }) => beams)].flatMap((each) => each.likeliest);
-  const candidates = search.steps.flatMap((step) => step.candidates.map(({ choice }) => choice));
-  const tokens = [...encoder.tokens, ...decoder.tokens, ...[...listed, ...candidates].map(({ token }) => token)];
-  const example = (pattern) => tokens.map((token) => token.match(pattern)).find(Boolean);
-  const [part, stray] = [example(/([^\]])\[(\d)\/(\d)\]/u), example(/\[0x[0-9A-F]{2}\]/)];
-  return [
-    (part || stray) && " A character that has no token of its own is split into its UTF-8 bytes.",
-    part ? [" ", spelled(part[0]), ` is byte ${part[2]} of the ${part[3]} that make up ${part[1]}.`] : null,
-    stray ? [" ", spelled(stray[0]), " is a byte whose character was not completed."] : null,
-  ].filter(Boolean);
-}
-
-function drawWarnings() {
-  const warning = (title, text) => el("p.warning", el("b", title), " ", text);
-  show(
-    section("warnings"),
-    search.cut &&
-      warning(
-        "The translation was cut off.",
-        `The model had not ended it after ${counted(search.finished[0].ids.length, "token")}, ` +
-          "the most that the search allows for this source.",
-      ),
-    trace.unknown.length > 0 &&
-      warning(
-        "The model cannot see all of the source.",
-        `Its tokenizer lacks ${trace.unknown.join(" ")}, and gives it the unknown token in their place.`,
-      ),
-  );
-}
-
-function drawHeading() {
-  const line = (name, language, text, side, cut = false) => [
-    el("dt", language ? `${name} (${language})` : name),
-    el(`dd.${side}`, el("bdi", text), cut && cutMark()),
-  ];
-  show(
-    section("sentences"),
-    line("Source", trace.source_lang, trace.source, "source"),
-    line("Translation", trace.target_lang, trace.translation, "target", search.cut),
-    trace.target !== null && line("Given target", null, trace.target, "chosen"),
-  );
-  const partial = [...encoder.layers, ...decoder.layers].includes(null);
-  const kept = [...new Set([...keptLayers(encoder), ...keptLayers(decoder)])].sort((a, b) => a - b);
-  show(
-    section("facts"),
-    math(
-      `${config.encoder_layers} encoder and ${counted(config.decoder_layers, "decoder layer")}, ` +
-        `d_{model} = ${config.d_model}, ${config.normalize_before ? "pre-norm" : "post-norm"} (${NORM}), ` +
-        `${config.position_embedding_type} positions, a vocabulary of ${counted(config.target_vocab_size, "token")}. ` +
-        "A dot in a token is a space.",
-    ),
-    bytesInWords(),
-    partial && ` Layers in this page: ${kept.map((index) => index + 1).join(", ")}; --layers chooses others.`,
-  );
-}
+// 1: the encoder and the decoder as two towers.
 
 function tower(stack, side, name, sublayers, top) {
   const layer = (kept, index) =>
@@ -84,7 +24,8 @@ function tower(stack, side, name, sublayers, top) {
 }
 
 function drawStack() {
-  const attend = (kind) => (layer) => openAttention(kind, layer);
+  const attend = (kind) => (layer) => goTo("stages", { "attention-kind": kind, "attention-layer": layer });
+  const feed = (side) => (layer) => goTo("feed-forward", { "feed-forward-side": side, "feed-forward-layer": layer });
   const memory = el("div.block.memory", `the encoder's output, ${encoder.output.shape.join(" × ")}`);
   const left = tower(
     encoder,
@@ -92,7 +33,7 @@ function drawStack() {
     "Encoder",
     [
       ["self-attention", attend("encoder")],
-      ["feed-forward", (layer) => openFeedForward("encoder", layer)],
+      ["feed-forward", feed("encoder")],
     ],
     memory,
   );
@@ -103,7 +44,7 @@ function drawStack() {
     [
       ["masked self-attention", attend("decoder")],
       ["cross-attention", attend("cross")],
-      ["feed-forward", (layer) => openFeedForward("decoder", layer)],
+      ["feed-forward", feed("decoder")],
     ],
     [
       el("div.block", trace.target === null ? "linear, softmax" : "linear, softmax, scored on the target"),
@@ -128,6 +69,4 @@ function drawStack() {
   }).observe(towers);
 }
 
-drawHeading();
-drawWarnings();
 drawStack();

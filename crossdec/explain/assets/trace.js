@@ -3,6 +3,8 @@
 
 const trace = JSON.parse(document.getElementById("trace").textContent);
 const { config, encoder, decoder, search, predictions } = trace;
+const winner = search.finished[search.chosen ?? 0];
+const startToken = decoder.tokens[0];
 
 // The formulas follow the model's config.
 const NORM = config.norm_type === "rms_norm" ? "RMSNorm" : "LayerNorm";
@@ -11,6 +13,9 @@ const plusBias = (subscript) => (config.use_bias ? ` + b_${subscript}` : "");
 
 /** What a token's spelling adds when it holds part of a character: `[1/3]`, `[1-2/3]`, or a stray `[0xE6]`. */
 const BYTE_MARK = /\[(?:\d(?:-\d)?\/\d|0x[0-9A-F]{2})\]/;
+/** An invisible character is spelled by its code point. */
+const ESCAPE = /\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})/;
+const CHARACTER = `(?:${ESCAPE.source}|.)`;
 
 function fromHalf(bits) {
   const sign = bits >> 15 ? -1 : 1;
@@ -55,5 +60,15 @@ function percent(share) {
   return `${(100 * share).toFixed(share < 0.01 ? 2 : 1)}%`;
 }
 
+/** A token with a circle under a leading accent, which would otherwise have nothing to stand on. */
+const standing = (token) => token.replace(/^\p{M}/u, "◌$&");
+
 /** A token with a dot for each of its spaces. */
-const dotted = (token) => token.replaceAll(" ", "·");
+const dotted = (token) => standing(token).replaceAll(" ", "·");
+
+/** Tokens as one text. A character whose bytes are all there is written once, and any other part keeps its mark. */
+function joined(tokens) {
+  const [first, middle] = [String.raw`${CHARACTER}\[1(?:-\d)?/\d\]`, String.raw`${CHARACTER}\[[23](?:-3)?/\d\]`];
+  const whole = String.raw`${first}(?:${middle})*?(${CHARACTER})\[(?:\d-)?(\d)/\2\]`;
+  return tokens.join("").replace(new RegExp(whole, "gu"), "$1");
+}

@@ -1,9 +1,11 @@
+import functools
 import io
 import math
+import re
 
 import pytest
 import torch
-from explained_models import SOURCE, TARGET, VARIANTS, loaded
+from explained_models import SOURCE, TARGET, VARIANTS, loaded, writing_bytes
 from PIL import Image
 from tokenizers import AddedToken
 
@@ -11,6 +13,19 @@ from crossdec import trace, train_tokenizer
 from crossdec.storage.folder import TATOEBA_STARTER
 
 pytestmark = pytest.mark.heavy
+
+PHONE, PROJECTOR = {"width": 360, "height": 640}, {"width": 1280, "height": 720}
+IS_ON_TOP = """element => {
+    const box = element.getBoundingClientRect();
+    return element.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+}"""
+
+
+@functools.cache
+def guitar():
+    """A trace whose beams end alike, and whose target is dropped long before its worst token."""
+    source = "A man in a blue shirt is playing the guitar on the street."
+    return trace(source, target="Un homme vêtu d'une chemise bleue gratte sa guitare dans la rue.", threads=1)
 
 
 @pytest.fixture
@@ -25,8 +40,10 @@ def visit(browser, tmp_path):
         "request", lambda request: request.url.startswith(tmp_path.as_uri()) or trouble.append(request.url)
     )
 
-    def open_html(html):
+    def open_html(html, size=None):
         file.write_text(html, "utf-8")
+        if size:
+            page.set_viewport_size(size)
         page.goto(file.as_uri())
         return page
 
@@ -39,8 +56,30 @@ def plot(page, section, name):
     return page.locator(f'#{section} figure[data-name="{name}"] .plot')
 
 
+def number(locator):
+    return float(locator.text_content().replace("−", "-").replace("∞", "inf"))
+
+
 def readout(page):
-    return float(page.locator("#readout b").text_content().replace("−", "-").replace("∞", "inf"))
+    return number(page.locator("#readout b"))
+
+
+def in_sight(locator):
+    """Whether its middle is in the window, and nothing covers it."""
+    return locator.evaluate(IS_ON_TOP)
+
+
+def click_in_place(locator):
+    """Playwright's own click would scroll the page under a bar that sticks."""
+    locator.dispatch_event("click")
+
+
+def step_of(page, panel="steps"):
+    return int(page.locator(f"#{panel} output").text_content().split()[1])
+
+
+def next_button(page):
+    return page.locator("#steps").get_by_role("button", name="Next")
 
 
 def check_map(page, section, name, expected):
@@ -59,6 +98,7 @@ def test_the_heat_maps_hold_the_traces_numbers(visit):
     traced = trace(SOURCE, target=TARGET, **loaded())
     page = visit(traced.to_html())
     check_map(page, "embedding", "+ Position", traced.decoder.positions)
+    assert f", dimension {traced.config.d_model}:" in page.locator("#readout").text_content()
     choose(page, "embedding", "Input of the", "encoder")
     check_map(page, "embedding", "= X", traced.encoder.x)
 
@@ -82,7 +122,7 @@ def test_the_heat_maps_hold_the_traces_numbers(visit):
     choose(page, "attention", "Kind", "encoder self-attention")  # which has two heads
     check_map(page, "attention", "A", traced.encoder.layers[1].self_attention.weights[1])
     page.locator("#stack").get_by_role("button", name="cross-attention").first.click()
-    check_map(page, "attention", "A", traced.decoder.layers[0].cross_attention.weights[1])
+    check_map(page, "attention", "A", traced.decoder.layers[0].cross_attention.weights[3])
 
     last = traced.decoder.layers[-1]
     check_map(page, "output", "alignment", last.cross_attention.weights.mean(dim=0))
@@ -91,7 +131,7 @@ def test_the_heat_maps_hold_the_traces_numbers(visit):
     check_map(page, "output", "H", last.feed_forward.hidden)
     page.locator("#stack .tower.source").get_by_role("button", name="feed-forward").last.click()
     check_map(page, "output", "F", traced.encoder.layers[2].feed_forward.update)
-    choose(page, "output", "After", "·chat")
+    page.locator("#probabilities").get_by_role("slider").fill("3")
     logit = page.locator("#output table td.number").first.text_content()
     assert float(logit.replace("−", "-")) == pytest.approx(traced.logits[2].max().item(), abs=0.006)
     losses = page.locator("#forcing .losses td").all_text_contents()
@@ -103,14 +143,14 @@ def test_the_steps_spell_the_translation(visit, beams):
     traced = trace(SOURCE, beams=beams, **loaded())
     page, search = visit(traced.to_html()), traced.search
     written = []
-    for number, step in enumerate(search.steps, start=1):
-        assert page.locator("#decoding output").text_content() == f"Step {number} of {len(search.steps)}"
-        written += page.locator("#decoding .verdict .chip").all_text_contents()
+    for at, step in enumerate(search.steps, start=1):
+        assert page.locator("#decoding output").text_content() == f"Step {at} of {len(search.steps)}"
+        written += page.locator("#decoding .verdict .chip.chosen").all_text_contents()
         fates = page.locator("#decoding tr:has(.fate)").evaluate_all("rows => rows.map(r => r.classList[0])")
         assert fates == ([each.fate for each in step.candidates] if beams > 1 else [])
-        page.get_by_role("button", name="Next").press("Enter")
+        next_button(page).press("Enter")
     assert written == [token.replace(" ", "·") for token in search.finished[0].tokens]
-    page.get_by_role("slider").press("Home")
+    page.locator("#steps input").press("Home")
     assert page.locator("#decoding output").text_content().startswith("Step 1 of")
 
 
@@ -133,6 +173,10 @@ def test_the_page_describes_its_own_model_and_fits_a_phone(visit, variant):
         "Heads 1 to 2 share this K and V": variant == "modern",
         "H = SiLU(X·W1) ⊙ (X·W3)": variant == "modern",
         "cut off": False,
+        "A logit is": True,
+        "<sos> starts the decoder's input": True,
+        "<eos> ends a sentence": True,
+        "false": False,
         "null": False,
         "learned a vector for each position": variant == "bart",
         "Sines and cosines alternate": variant == "paper",
@@ -178,10 +222,13 @@ def test_text_stays_text_in_a_file_and_in_a_notebook(visit):
 def test_the_address_keeps_the_view_and_the_readout_goes_with_its_cell(visit, tmp_path):
     traced = trace(SOURCE, target=TARGET, **loaded())
     page = visit(traced.to_html())
-    page.get_by_role("button", name="Next").click()
+    next_button(page).click()
     choose(page, "attention", "Layer", "2")
     choose(page, "attention", "Head", "3")
-    for control, key in (("#attention :checked >> nth=2", "ArrowRight"), ("#decoding input", "ArrowRight")):
+    for control, key in (
+        ("#attention input:checked >> nth=2", "ArrowRight"),
+        ("#decoding input", "ArrowRight"),
+    ):
         plot(page, "attention", "A").hover()
         assert page.locator("#readout").is_visible()
         page.locator(control).evaluate("control => control.focus({preventScroll: true})")
@@ -193,7 +240,7 @@ def test_the_address_keeps_the_view_and_the_readout_goes_with_its_cell(visit, tm
         chosen = page.locator("#attention label:has(:checked)").all_text_contents()
         assert chosen == ["masked self-attention", str(layer), str(head)]
         check_map(page, "attention", "Q", traced.decoder.layers[layer - 1].self_attention.query[head - 1])
-        assert page.get_by_role("slider").input_value() == str(step)
+        assert page.locator("#steps input").input_value() == str(step)
         assert page.locator("#decoding output").text_content().startswith(f"Step {step} of")
 
     link = page.url
@@ -205,12 +252,12 @@ def test_the_address_keeps_the_view_and_the_readout_goes_with_its_cell(visit, tm
     check_view(1, 2, 1)
     page.goto("about:blank")
     page.goto(link)
-    assert 0 <= page.locator("#decoding").bounding_box()["y"] < 100
+    assert 0 <= page.locator("#steps").bounding_box()["y"] < 100
     check_view(2, 4, 3)
 
 
 def test_the_stated_pruning_rule_gives_each_fate_and_the_parting_has_a_position(visit):
-    traced = trace("I am good", target="Je suis 東京", model=TATOEBA_STARTER)
+    traced = trace("I am lost", target="Je suis 東京", model=TATOEBA_STARTER, engine="torch")
     page, seen = visit(traced.to_html(layers=[1])), set()
     for step in traced.search.steps:
         floor = float(page.locator(".floor").text_content().replace("−", "-"))
@@ -219,31 +266,157 @@ def test_the_stated_pruning_rule_gives_each_fate_and_the_parting_has_a_position(
                 assert (each.total < floor) == (each.fate == "pruned")
         leader = "A finished translation leads" in page.locator("p:has(.floor)").text_content()
         seen |= {(each.fate, leader) for each in step.candidates}
-        page.get_by_role("button", name="Next").press("Enter")
+        next_button(page).press("Enter")
     assert {("pruned", False), ("pruned", True)} <= seen
 
     assert traced.translation.startswith("Je suis ")
     assert "at position 3: the model wrote" in page.locator("#forcing .verdict").text_content()
-    assert page.locator("#forcing .parting").first.text_content() == "3"
-    assert "東[1/3] is byte 1 of the 3 that make up 東" in page.locator("#facts").text_content()
+    assert page.locator("#forcing .parting").first.text_content().startswith("3, ")
+    assert "東[1/3] is byte 1 of the 3 that make up 東" in page.locator("#key").text_content()
 
 
-def test_a_cut_translation_of_bytes_is_marked_and_reads_as_text(visit):
-    given = loaded()
-    ids = given["tokenizer"]("東", add_special_tokens=False)["input_ids"][-3:]
-    cycle = [[[ids[0]], 30.0], [ids[:2], 60.0], [ids[1:], 60.0]]
-    given["model"].generation_config.update(
-        sequence_bias=cycle, no_repeat_ngram_size=0, exponential_decay_length_penalty=None
-    )
-    traced = trace(SOURCE, **given)
+def test_the_heading_has_the_translation_and_what_the_model_read_instead(visit):
+    traced = trace("Hello %s, you have 1,250 new messages 🎉", threads=1)
     page = visit(traced.to_html(layers=[1]))
-    assert "東" * 6 in traced.translation
-    assert (
-        page.locator("#decoding table").last.locator("td").first.text_content()
-        == f"{traced.translation}cut off"
+    assert page.locator("#sentences .target").text_content() == traced.translation
+    read = "".join(page.locator("#reading .chip.source").all_text_contents())
+    assert read == "·Hello<placeholder_0>,·you·have·1,250·new·messages.<eos>"
+    notes = [" ".join(note.split()) for note in page.locator("#reading li").all_text_contents()]
+    assert notes == [
+        "%s is read as <placeholder_0>, which the model copies. It is then put back.",
+        "1,250 is read as it is, and comes out as 1 250.",
+        "🎉 is outside any sentence, so it is kept from the model.",
+        "A final . is added, since the model learnt from whole sentences, and removed afterwards.",
+    ]
+
+
+def test_parts_of_characters_are_spelled_one_way_in_every_place(visit):
+    traced = trace(SOURCE, **writing_bytes())
+    page, rounds = visit(traced.to_html(layers=[1])), "東\ufe0f" * 4
+    assert traced.translation == f"{rounds}東\ufffd"
+    assert page.locator("#sentences .target").text_content() == f"{rounds}東[0xEF][0xB8]cut off"
+    assert "length limit" in page.locator("#warnings").text_content()
+    finished = page.locator("#decoding table").last.locator("td:first-child").all_text_contents()
+    assert finished == [
+        r"東\ufe0f" * 4 + "東[0xEF][0xB8]cut off",
+        r"\ufe0f東" * 4 + r"\ufe0f[0xE6][0x9D]cut off",
+    ]
+
+    page.locator("#steps input").fill("5")
+    assert page.locator(".kept .row").all_text_contents() == [
+        r"東\ufe0f[1/3]\ufe0f[2/3]",
+        r"\ufe0f東[1/3]東[2/3]",
+    ]
+    assert "\ufffd" not in page.locator("main").text_content()
+    names = page.locator(".spelled, .tree text").all_text_contents()
+    assert not [name for name in names if re.match("$|[\ufe0f\u0300-\u036f]", name)]
+
+
+def test_each_row_tells_which_beam_it_continues_and_the_trees_steps_are_numbered(visit):
+    steps = guitar().search.steps
+    page = visit(guitar().to_html(layers=[1]))
+    assert page.locator(".tree .step").all_text_contents() == ["Step", *map(str, range(1, len(steps) + 1))]
+    endings = [{tuple(beam.text.split()[-2:]) for beam in step.beams} for step in steps]
+    alike = [at for at, step in enumerate(steps) if len(endings[at]) < len(step.beams)]
+    for at in (alike[0], alike[-1]):
+        page.locator("#steps input").fill(str(at + 1))
+        beams = [int(each) - 1 for each in page.locator("td .beam").all_text_contents()]
+        assert beams == [each.beam for each in steps[at].candidates]
+        texts = dict(zip(beams, page.locator(".row > bdi").all_text_contents(), strict=True))
+        assert len(set(texts.values())) == len(texts) > 1
+        for beam, text in texts.items():
+            assert re.fullmatch(
+                ".*".join(map(re.escape, re.split(" ?… ?", text))), steps[at].beams[beam].text
+            )
+        assert page.locator(".tree .number").all_text_contents() == ["1", "2", "3", "4"]
+
+
+def test_a_link_leads_to_the_step_that_dropped_the_target_and_the_worst_position_is_in_view(visit):
+    traced = guitar()
+    page = visit(traced.to_html(layers=[1]), PHONE)
+    page.get_by_role("link", name="forcing").click()
+    worst = page.locator("#forcing .labels .worst")
+    assert worst.text_content() == traced.predictions[traced.losses.argmax()].label.token.replace(" ", "·")
+    assert in_sight(worst) and not in_sight(page.locator("#forcing .labels .parting"))
+
+    steps = traced.search.steps
+    lost = next(
+        at for at in range(len(steps)) if traced.labels[: at + 1] not in [b.ids for b in steps[at + 1].beams]
     )
-    assert page.locator("#sentences .cut").is_visible()
-    assert "cut off" in page.locator("#warnings").text_content()
+    margin = steps[lost + 1].beams[-1].total + traced.losses[: lost + 1].sum().item()
+    page.locator("#forcing").get_by_role("link", name=f"step {lost + 1}").click()
+    assert step_of(page) == lost + 1
+    assert number(page.locator("#steps .margin")) == pytest.approx(margin, abs=0.006)
+    assert in_sight(page.locator("#steps .margin")) and in_sight(page.locator(".tree .dropped text").first)
+    assert page.locator("#steps tr.chosen .tag").text_content() == "◎ target"
+
+
+@pytest.mark.parametrize("size", [PHONE, PROJECTOR], ids=["phone", "projector"])
+def test_a_control_and_its_result_are_in_view_together(visit, size):
+    page = visit(guitar().to_html(layers=[1]), size)
+    page.get_by_role("link", name="Decoding").click()
+    assert [in_sight(link) for link in page.locator("nav a").all()] == [True] * 6
+
+    # The pointer rests, as a speaker's does.
+    box = next_button(page).bounding_box()
+    for step in (2, 3, 4):
+        page.mouse.click(box["x"] + 10, box["y"] + 10)
+        assert step_of(page) == step
+        assert all(
+            map(
+                in_sight,
+                [next_button(page), page.locator("#steps .verdict"), page.locator("#steps .next .bar").first],
+            )
+        )
+
+    page.get_by_role("link", name="Attention").press("Enter")
+    for key in ["Tab"] * 3 + ["ArrowDown"]:
+        page.keyboard.press(key)
+    assert plot(page, "attention", "Z_{2}").count() == 1
+    query = page.locator('[data-name="Q"] .row-labels .spelled').nth(3)
+    assert in_sight(page.locator(":focus")) and in_sight(query)
+
+    weights = plot(page, "attention", "A")
+    weights.evaluate("map => map.scrollIntoView({block: 'center'})")
+    top = weights.bounding_box()["y"]
+    page.keyboard.press("ArrowDown")
+    assert plot(page, "attention", "Z_{3}").count() == 1
+    assert in_sight(page.locator(":focus")) and weights.bounding_box()["y"] == pytest.approx(top, abs=2)
+
+
+@pytest.mark.firefox
+def test_the_step_is_shared_a_beam_can_be_followed_and_back_returns_to_each_view(visit):
+    traced = guitar()
+    page, steps = visit(traced.to_html(layers=[1]), PROJECTOR), traced.search.steps
+
+    def shown_input():
+        return "".join(page.locator("#steps .chips .chip").all_text_contents()[1:]).replace("·", " ")
+
+    def go_back():
+        page.evaluate("new Promise(done => { addEventListener('popstate', () => done()); history.back(); })")
+
+    click_in_place(page.get_by_role("link", name="Decoding"))
+    page.locator("#steps input").fill("3")
+    click_in_place(page.get_by_role("link", name="Output"))
+    assert step_of(page, "probabilities") == 3
+    logit = number(page.locator("#probabilities td.number").first)
+    assert logit == pytest.approx(traced.logits[2].max().item(), abs=0.006)
+    go_back()
+    page.wait_for_function("() => document.getElementById('steps').getBoundingClientRect().top > 0")
+    assert step_of(page) == 3 and in_sight(page.locator("#steps .verdict"))
+
+    # The second beam of step 2 loses.
+    loser = steps[0].candidates[1].choice.token
+    page.locator(".tree g.target").first.click()
+    assert page.locator("#steps .verdict .chip").text_content() == loser.replace(" ", "·")
+    next_button(page).click()
+    assert (step_of(page), shown_input()) == (2, loser)
+    page.locator("#steps .row").first.press("Enter")
+    assert shown_input() == steps[1].beams[0].tokens[0] and page.locator(".row:focus").count() == 1
+
+    for expected in ((2, loser), (1, ""), (3, "".join(steps[2].beams[0].tokens))):
+        go_back()
+        assert (step_of(page), shown_input()) == expected
 
 
 @pytest.mark.parametrize("width", [1280, 420])
@@ -255,11 +428,7 @@ def test_the_labels_of_a_long_sentence_stay_in_sight(visit, width):
     plot(page, "attention", "A").focus()
     for key in ["End", *["ArrowDown"] * 40]:
         page.keyboard.press(key)
-    on_top = """label => {
-        const box = label.getBoundingClientRect();
-        return label.contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
-    }"""
-    assert [label.evaluate(on_top) for label in page.locator(".heat .current").all()] == [True, True]
+    assert [in_sight(label) for label in page.locator(".heat .current").all()] == [True, True]
 
 
 def luminance(colour):
@@ -273,6 +442,7 @@ def contrast(one, other):
     return (lighter + 0.05) / (darker + 0.05)
 
 
+@pytest.mark.chromium_only
 def test_each_theme_has_strong_contrast_and_keeps_the_maps(visit):
     page = visit(trace(SOURCE, target=TARGET, **loaded()).to_html(layers=[1]))
     colours = """elements => elements.map(element => {
@@ -285,7 +455,9 @@ def test_each_theme_has_strong_contrast_and_keeps_the_maps(visit):
         page.emulate_media(color_scheme=scheme, forced_colors=forced)
         page.wait_for_selector(f"[data-theme={scheme}]")
         if forced == "none":
-            texts = page.locator("p, dd, dt, th, td, label, figcaption, .chip, .block, .row-labels")
+            texts = page.locator(
+                "body, p, li, a, dd, dt, th, td, label, figcaption, .chip, .block, .row-labels"
+            )
             pairs = texts.evaluate_all(colours)
             assert min(contrast(*pair) for pair in pairs) >= 7
             assert (luminance(pairs[0][1]) < 0.1) == (scheme == "dark")
@@ -295,5 +467,5 @@ def test_each_theme_has_strong_contrast_and_keeps_the_maps(visit):
             max(image.crop((left, 8, left + 40, 20)).getcolors(999))[1] for left in (4, image.width - 44)
         )
         assert contrast(one, zero) > 7
-    page.locator("nav").get_by_label("light").check()
+    page.locator("header").get_by_label("light").check()
     assert page.locator("[data-theme=light]").count() == 1
