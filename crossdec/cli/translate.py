@@ -212,9 +212,9 @@ def _translate_documents(args: argparse.Namespace, jobs: list[Job], report: Repo
             content = os.fsencode("\n".join([*args.text, ""])) if args.text else sys.stdin.buffer.read()
             jobs = [replace(jobs[0], source=Path(scratch, "input"))]
             jobs[0].source.write_bytes(content)
-        options = SearchOptions.from_flags(args).keywords() | {"align": False, "progress": True}
-        options |= {"encoding": args.encoding, "overwrite": args.overwrite, "memory": args.own_memory}
-        yield from translate_files(translator, jobs, report, sys.stdout.buffer, **options)
+        options = SearchOptions.from_flags(args).keywords()
+        options.update(encoding=args.encoding, overwrite=args.overwrite, memory=args.own_memory, align=False)
+        yield from translate_files(translator, jobs, report, sys.stdout.buffer, progress=True, **options)
 
 
 def _tell(args: argparse.Namespace, outcomes: Iterable["Outcome"], is_project: bool) -> tuple[int, int]:
