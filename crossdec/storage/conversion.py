@@ -91,9 +91,8 @@ def _start_token(original: PreTrainedModel, family: Family) -> int:
 
 def _tie_tables(weights: Weights, *, declared: bool) -> dict[str, Any]:
     """Make one tensor of the tables that are equal or declared tied, and return the fields that say so."""
-    encoder, decoder, head = (
-        weights.get(key, torch.empty(0)) for key in (ENCODER_TABLE, DECODER_TABLE, HEAD)
-    )
+    absent = torch.empty(0)  # `_assemble` names a table that is missing
+    encoder, decoder, head = (weights.get(key, absent) for key in (ENCODER_TABLE, DECODER_TABLE, HEAD))
     shared, tied = torch.equal(encoder, decoder), torch.equal(decoder, head)
     if declared and not tied:
         # Some OPUS-MT checkpoints hold an output layer that was never trained, and transformers 5 uses it.

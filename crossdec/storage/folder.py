@@ -273,17 +273,26 @@ def quiet() -> Iterator[None]:
     """
     from transformers.utils import logging
 
-    with _lock, warnings.catch_warnings():
+    with _lock, warnings.catch_warnings(), no_progress_bars():
         warnings.simplefilter("ignore", UserWarning)
         verbosity = logging.get_verbosity()
         logging.set_verbosity(logging.CRITICAL)
-        # Unlike `disable_progress_bar`, a hook leaves the bars of the Hub's downloads alone.
-        hook = logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))
         try:
             yield
         finally:
             logging.set_verbosity(verbosity)
-            logging.set_tqdm_hook(hook)
+
+
+@contextmanager
+def no_progress_bars() -> Iterator[None]:
+    """Hide transformers' progress bars. Unlike `disable_progress_bar`, this keeps those of downloads."""
+    from transformers.utils import logging
+
+    hook = logging.set_tqdm_hook(lambda _, args, kwargs: logging.EmptyTqdm(*args, **kwargs))
+    try:
+        yield
+    finally:
+        logging.set_tqdm_hook(hook)
 
 
 def first_line(error: BaseException) -> str:

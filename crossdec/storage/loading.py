@@ -1,5 +1,6 @@
-"""Reading and writing a model with its tokenizer. Importing this module registers the Auto classes."""
+"""Reading and writing a model, its tokenizer and any adapter. Importing this registers the Auto classes."""
 
+import functools
 import logging
 import os
 import re
@@ -17,7 +18,6 @@ from crossdec.errors import FileError, InputError, InputTypeError, MissingError
 from crossdec.modeling import CrossDecForCausalLM, CrossDecForConditionalGeneration, CrossDecModel
 from crossdec.pretrained import hub_kernels_wanted
 from crossdec.storage import folder
-from crossdec.storage.adapters import Adapter, follow_moved_starters
 from crossdec.storage.conversion import Pair, check_family, from_stock, some_names
 from crossdec.storage.families import DECODER_TABLE, ENCODER_TABLE, SHARED_TABLE
 from crossdec.storage.folder import Name, quiet
@@ -30,6 +30,30 @@ logger = logging.getLogger(__name__)
 NOT_WEIGHTS = re.compile(r"\.(version|_float_tensor|embed_positions\.weights)$")
 # transformers runs these kinds of quantised layer with kernels from the Hub.
 HUB_QUANTISATIONS = ("eetq", "fbgemm_fp8", "fp8", "gguf", "metal", "mxfp4", "mxfp8", "nvfp4")
+PEFT_PREFIX = "base_model.model."  # before the name of each weight in an adapter's file
+
+
+def follow_moved_starters(loader: Any, *, is_model: bool) -> None:
+    """Let a class load the starter by its path in another installation, and a model class its adapters too.
+
+    PEFT stores the path that a base was loaded from, and reads the files there when it saves or loads, so no
+    name of ours can stand in for it. Only a call that would have failed is changed.
+    """
+    original = loader.from_pretrained.__func__
+
+    @functools.wraps(original)
+    def from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        name = pretrained_model_name_or_path
+        if not isinstance(name, str | os.PathLike):
+            return original(cls, name, *args, **kwargs)
+        if not is_model or not (base := folder.moved_starter(folder.stored_base(Path(name)) or "")):
+            return original(cls, folder.moved_starter(name) or name, *args, **kwargs)
+        loaded = original(cls, base, *args, **kwargs)  # with `output_loading_info`, a pair
+        (loaded[0] if isinstance(loaded, tuple) else loaded).load_adapter(os.fspath(name))
+        return loaded
+
+    loader.from_pretrained = classmethod(from_pretrained)
+
 
 # A folder's own copy of these classes may be registered already.
 transformers.AutoConfig.register(CrossDecConfig.model_type, CrossDecConfig, exist_ok=True)
@@ -51,16 +75,13 @@ def load_model(
     name, device, dtype = folder.resolve_starter(name), choose_device(device), choose_dtype(dtype)
     base = folder.adapter_base(name)
     config = folder.read_config(base or name)
-    if base:
-        tokenizer = read_tokenizer(name)
-        model = _read_adapted(Adapter(name), base, tokenizer).to(dtype)
-    elif config["model_type"] == CrossDecConfig.model_type:
-        model = _read_model(CrossDecForConditionalGeneration, name, dtype)
-        tokenizer = read_tokenizer(name)
-    else:
+    if not (is_ours := config["model_type"] == CrossDecConfig.model_type):
         check_family(config)  # before the tokenizer is fetched
+    if is_ours and not base:
+        model, tokenizer = _read_model(name, dtype), read_tokenizer(name)
+    else:
         tokenizer = read_tokenizer(name)
-        model = _read_converted(name, tokenizer, dtype).to(dtype)
+        model = _read_as_ours(name, tokenizer, dtype, base=base).to(dtype)
     if dtype == torch.float16 and model.config.original_model_type:
         logger.warning("T5's activations can overflow float16 and garble its output; use `dtype=bfloat16`.")
     limit_length(tokenizer, model.config.max_position_embeddings)
@@ -84,7 +105,7 @@ def convert(
         check_family(folder.read_config(model_or_name))
         if tokenizer is None and folder.has_tokenizer(model_or_name):
             tokenizer = read_tokenizer(model_or_name)
-        return _read_converted(model_or_name, tokenizer, torch.float32, (source_lang, target_lang))
+        return _read_as_ours(model_or_name, tokenizer, torch.float32, pair=(source_lang, target_lang))
     if not isinstance(model_or_name, PreTrainedModel):
         raise InputTypeError(
             f"convert takes a model, a folder or a Hub name, not a {type(model_or_name).__name__}; "
@@ -150,44 +171,28 @@ def _is_rebuilt_wrongly(tokenizer: PreTrainedTokenizerBase) -> bool:
     return tokenizer.unk_token_id != 2 or tokenizer.backend_tokenizer.token_to_id("<0x80>") is not None
 
 
-def _read_converted(
-    name: Name, tokenizer: PreTrainedTokenizerBase | None, dtype: torch.dtype, pair: Pair = (None, None)
+def _read_as_ours(
+    name: Name, tokenizer: Any, dtype: torch.dtype, *, base: Name | None = None, pair: Pair = (None, None)
 ) -> CrossDecForConditionalGeneration:
-    """Load another family's saved model as a crossdec model."""
-    original = _read_original(name, dtype)
-    model = from_stock(original, original.state_dict(), tokenizer, pair)
-    model.name_or_path = model.config.name_or_path = original.name_or_path
+    """Load a model of any family as a crossdec model. If there is a `base`, `name` is its adapter."""
+    adapter = Adapter(name) if base else None
+    model = _read_model(base or name, torch.float32 if adapter else dtype)
+    if not isinstance(model, CrossDecForConditionalGeneration):
+        if adapter and adapter.fits(model):  # it was made on the original, and not on the converted model
+            model, adapter = adapter.merge_into(model, len(tokenizer)), None
+        model = from_stock(model, model.state_dict(), tokenizer, pair)
+    if adapter:
+        model = adapter.merge_into(model, len(tokenizer))
+    model.name_or_path = model.config.name_or_path = os.fspath(name)
     return model
 
 
-def _read_original(name: Name, dtype: torch.dtype) -> PreTrainedModel:
-    """Load another family's saved model in transformers' own class."""
-    config = folder.read_config(name)
-    with quiet():
-        model_class = check_family(config).model_class
-    original = _read_model(model_class, name, dtype)
-    original.config.tie_word_embeddings = config.get("tie_word_embeddings", True)  # T5's config overrides it
-    return original
-
-
-def _read_adapted(adapter: Adapter, base: Name, tokenizer: PreTrainedTokenizerBase) -> PreTrainedModel:
-    """Load a model with an adapter merged into it, before or after converting it, as the adapter was made."""
-    if folder.read_config(base)["model_type"] == CrossDecConfig.model_type:
-        model = _read_model(CrossDecForConditionalGeneration, base, torch.float32)
-        model = adapter.merge_into(model, len(tokenizer))
-    elif adapter.fits(original := _read_original(base, torch.float32)):
-        original = adapter.merge_into(original, len(tokenizer))
-        model = from_stock(original, original.state_dict(), tokenizer, (None, None))
-    else:
-        model = from_stock(original, original.state_dict(), tokenizer, (None, None))
-        model = adapter.merge_into(model, len(tokenizer))
-    model.name_or_path = model.config.name_or_path = os.fspath(adapter.name)
-    return model
-
-
-def _read_model(model_class: Any, name: Name, dtype: torch.dtype) -> PreTrainedModel:
-    """Load a model, and refuse missing or unknown weights, which transformers would make up or drop."""
+def _read_model(name: Name, dtype: torch.dtype) -> Any:
+    """Load a model in its own class. Missing or unknown weights are refused, which transformers only logs."""
     fields = folder.read_config(name)
+    is_ours = fields["model_type"] == CrossDecConfig.model_type
+    with quiet():
+        model_class = CrossDecForConditionalGeneration if is_ours else check_family(fields).model_class
     if not hub_kernels_wanted():
         _keep_to_local_code(fields, name)
     with folder.reading(name, folder.CONFIG), quiet():
@@ -206,6 +211,8 @@ def _read_model(model_class: Any, name: Name, dtype: torch.dtype) -> PreTrainedM
             output_loading_info=True,
         )
     model.name_or_path = model.config.name_or_path = os.fspath(folder.resolve_starter(name))
+    if not is_ours:  # T5's config overrides this field
+        model.config.tie_word_embeddings = fields.get("tie_word_embeddings", True)
 
     missing, weights = set(report["missing_keys"]), model.state_dict()
     # Before transformers 5, an untied model of another family still had one table for both stacks.
@@ -236,4 +243,61 @@ def _keep_to_local_code(fields: dict[str, Any], name: Name) -> None:
         raise InputError(
             f"{name} is quantised with {method}, which runs code from the Hub; "
             "set USE_HUB_KERNELS=YES to allow it."
+        )
+
+
+class Adapter:
+    """A saved PEFT adapter, in a folder or on the Hub."""
+
+    def __init__(self, name: Name) -> None:
+        from peft import PeftConfig, load_peft_weights  # takes a second to import
+
+        self.name = name
+        found = next(filter(None, (folder.find_file(name, file) for file in folder.ADAPTER_WEIGHTS)), None)
+        if found is None:
+            raise MissingError(f"The adapter {name} has no {folder.ADAPTER_WEIGHTS[0]}; save it again.")
+        self.place = os.fspath(found.parent)
+        with folder.reading(name, "adapter's files"), quiet():
+            self.config = PeftConfig.from_pretrained(self.place)
+            self.keys = [key.removeprefix(PEFT_PREFIX) for key in load_peft_weights(self.place, device="cpu")]
+        if getattr(self.config, "megatron_config", None):
+            raise InputError(f"The adapter {name} names code for PEFT to import; merge it with PEFT first.")
+        if self.config.is_prompt_learning:
+            raise self._unmergeable()
+
+    def fits(self, model: PreTrainedModel) -> bool:
+        """Whether it was made on a model with these names. A T5's change when it is converted."""
+        return {key.partition(".")[0] for key in self.keys} <= dict(model.named_children()).keys()
+
+    @torch.no_grad()
+    def merge_into(self, model: PreTrainedModel, tokens: int) -> PreTrainedModel:
+        """Return the model with the adapter in its weights. It grows to a vocabulary of `tokens` first."""
+        from peft import get_peft_model
+
+        with folder.reading(self.name, "adapter's weights"), quiet(), torch.random.fork_rng(devices=[]):
+            if tokens > model.get_input_embeddings().num_embeddings:
+                model.resize_token_embeddings(tokens, mean_resizing=False)
+            adapted = get_peft_model(model, self.config)
+            report = adapted.load_adapter(self.place, "default", torch_device="cpu")
+            if unmatched := [*report.missing_keys, *report.unexpected_keys]:
+                raise InputError(
+                    f"The adapter {self.name} does not match its base at {some_names(unmatched)}; "
+                    f"correct base_model_name_or_path in its {folder.ADAPTER_CONFIG}."
+                )
+            ids = torch.arange(3, 11)[None]
+            before = adapted(input_ids=ids, decoder_input_ids=ids).logits
+            try:
+                merged = adapted.merge_and_unload()
+            except (AttributeError, NotImplementedError, ValueError) as error:  # it depends on the method
+                raise self._unmergeable() from error
+        # Merging into an embedding also changes the layers that are tied to it.
+        after = merged(input_ids=ids, decoder_input_ids=ids).logits
+        if (after - before).abs().max() > 1e-3 * before.abs().max():
+            raise self._unmergeable()
+        vars(merged).pop("peft_config", None)
+        return merged.requires_grad_(True).eval()
+
+    def _unmergeable(self) -> InputError:
+        return InputError(
+            f"The adapter {self.name} cannot be merged exactly into its base's weights; run it with PEFT."
         )
