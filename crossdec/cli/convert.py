@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
         else:
             set_default_languages(tokenizer, model.config)
         if args.shortlist is not None:
-            from crossdec.training.recipe.shortlist import learn_from_corpus
+            from crossdec.training.recipe.dataset import learn_from_corpus
 
             shortlist = learn_from_corpus(args.shortlist, model.config, tokenizer, **languages)
         save_model(scratch, model, tokenizer, shortlist)

@@ -16,7 +16,7 @@ def run(args: argparse.Namespace) -> None:
     started = time.monotonic() - seconds_before_parsing()
     options = Options.from_flags(args)
 
-    from crossdec.training.recipe.report import short_report
+    from crossdec.training.recipe.output import short_report
     from crossdec.training.recipe.run import run_training
 
     with nullcontext() if options.dry_run else short_report() as transcript:

@@ -1,4 +1,4 @@
-"""Teaching a pretrained tokenizer and its model the characters and languages that they lack."""
+"""Changing a trained model's vocabulary: adding characters or a language, or replacing all of it."""
 
 import atexit
 import json
@@ -10,12 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from crossdec.data.tokenizer import unknown_characters
+from crossdec.configuration import CrossDecConfig
+from crossdec.data.tokenizer import PLACEHOLDERS, SOS, SPECIAL_TOKENS, spare_ids, unknown_characters
 from crossdec.errors import InputError
+from crossdec.modeling import CrossDecForConditionalGeneration as Model
 from crossdec.storage import folder
 from crossdec.storage.language_tags import FAIRSEQ_TAG
+
+TABLES = ("embed_tokens.weight", "lm_head.weight", "lm_head.bias")  # the weights with a row for each token
 
 
 def can_add_characters(tokenizer: PreTrainedTokenizerBase) -> bool:
@@ -34,8 +39,7 @@ def add_characters(
     `add_tokens` would make each one a word of its own, with spaces around it when decoded. So they go
     into the subword model itself, through its files.
     """
-    unknown = sorted(unknown_characters(tokenizer, characters))
-    if not unknown:
+    if not (unknown := sorted(unknown_characters(tokenizer, characters))):
         return tokenizer
     if not can_add_characters(tokenizer):
         raise InputError(
@@ -157,3 +161,55 @@ def _moved(ids: Any, first_id: int, count: int) -> Any:
 
 def _write_json(path: Path, content: Any) -> None:
     path.write_text(json.dumps(content), encoding="utf-8")
+
+
+def with_vocabulary(model: Model, old: PreTrainedTokenizerBase, new: PreTrainedTokenizerBase) -> Model:
+    """Return a model with the same layers, for the tokenizer `new`. It has no languages yet.
+
+    Each token starts as the mean of the pieces that `old` cuts it into.
+    """
+    source_pieces, target_pieces = _old_pieces(model.config, old, new)
+    blank = CrossDecConfig(vocab_size=len(new))
+    taught = ("language_pairs", "language_token_ids", "language_tag_position", "source_prefixes")
+    origin = ("source_language", "target_language", "original_model_type", "alignment_heads")
+    ids = ("vocab_size", "bos_token_id", "pad_token_id", "eos_token_id", "decoder_start_token_id")
+    fields = {name: getattr(blank, name) for name in (*taught, *origin, *ids)}
+    fields |= {"decoder_vocab_size": None, "share_encoder_decoder_embeddings": None}
+    if model.config.shares_embeddings != model.config.tie_word_embeddings:
+        fields["share_encoder_decoder_embeddings"] = model.config.shares_embeddings
+    fields["placeholder_token_ids"] = spare_ids(new, PLACEHOLDERS)
+    renewed = Model(CrossDecConfig.from_dict(model.config.to_dict() | fields))
+    weights = model.state_dict()
+    for name in weights:
+        if name.endswith(TABLES):
+            pieces = source_pieces if name.startswith("model.encoder") else target_pieces
+            weights[name] = _mean_rows(weights[name], pieces)
+    renewed.load_state_dict(weights)
+    return renewed
+
+
+def _old_pieces(
+    config: CrossDecConfig, old: PreTrainedTokenizerBase, new: PreTrainedTokenizerBase
+) -> list[list[list[int]]]:
+    """Return the old ids that spell each new token, in a source and in a target."""
+    names = new.convert_ids_to_tokens(list(range(len(new))))
+    special = len(SPECIAL_TOKENS)
+    if old.bos_token == SOS:  # both spell in bytes, so even a part of a word or a character is exact
+        split = old.backend_tokenizer.model.tokenize
+        ids = [[index] for index in range(special)]
+        ids += [[piece.id for piece in split(name)] for name in names[special:]]
+        return [ids, ids]
+    frame = [[config.decoder_start_token_id], [config.pad_token_id], [config.eos_token_id]]
+    texts = [new.convert_tokens_to_string([name]) for name in names[len(frame) :]]
+    sides = ("text", "text_target" if config.decoder_vocab_size else "text")
+    spelt = (old(**{side: texts}, add_special_tokens=False)["input_ids"] for side in sides)
+    return [frame + [ids or [config.pad_token_id] for ids in side] for side in spelt]
+
+
+def _mean_rows(table: Tensor, pieces: list[list[int]]) -> Tensor:
+    """Return the mean of each list of rows, scaled up to the mean of those rows' lengths."""
+    means = torch.stack([table[ids].mean(dim=0) for ids in pieces])
+    if table.ndim == 1:
+        return means
+    lengths = _mean_rows(table.norm(dim=1), pieces)
+    return means * (lengths / means.norm(dim=1).clamp(min=1e-12))[:, None]

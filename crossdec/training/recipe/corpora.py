@@ -35,9 +35,9 @@ from crossdec.formats import extension_of
 from crossdec.storage.folder import CONFIG
 from crossdec.system.options import ReadingOptions
 from crossdec.text.languages import base_language, find_language
+from crossdec.training.recipe import headline
 from crossdec.training.recipe.cache import Cache, file_digests
 from crossdec.training.recipe.options import Options
-from crossdec.training.recipe.report import headline
 from crossdec.translation.project import counted
 
 logger = logging.getLogger(__name__)
@@ -72,6 +72,11 @@ class Corpora:
     cache: Cache
     offered: int  # training pairs before any was dropped
     synthetic: int = 0  # how many entries at the end of `train` a model wrote
+
+    @property
+    def real(self) -> list[Pairs]:
+        """The entries of `train` that no model wrote."""
+        return self.train[: len(self.train) - self.synthetic]
 
     def characters(self) -> Counter[str]:
         """Counts how often the training pairs hold each character."""
@@ -115,6 +120,17 @@ class Corpora:
             return f"{sum(map(len, parts)):,} pairs with digest {digest.hexdigest()}"
 
         return {"the training data": describe(self.train), "the validation data": describe(self.valid)}
+
+
+def thinned(pairs: Pairs, most: float) -> Pairs:
+    """Returns up to `most` of the pairs, evenly spread over them."""
+    return pairs[:: math.ceil(len(pairs) / most) or 1]
+
+
+def each_pair(pairs: Pairs) -> Iterator[tuple[str, str]]:
+    """Yields each source with its target."""
+    for sides in pairs.texts():
+        yield from zip(*sides, strict=True)
 
 
 def language_codes(languages: Languages) -> tuple[str | None, str | None]:
@@ -194,7 +210,7 @@ def read_location(
     # A saved dataset, catalogues, and two aligned files that share the folder's name are each one corpus.
     if not root.is_dir() or len(corpus_files(str(root.absolute()), encoding=options.encoding)) > 1:
         return [read_corpus(location, directions, options, cache)], []
-    corpora, others = corpora_in(root, directions, options)
+    corpora, others = corpora_in(root, directions, options.output.resolve())
     parts: dict[str | None, list[Path]] = defaultdict(list)
     for path in map(Path, distinct_corpora(list(map(str, corpora)), encoding=options.encoding)):
         split = SPLIT.search(path.relative_to(root).as_posix())
@@ -238,7 +254,7 @@ def named_directions(path: Path, directions: list[Languages]) -> list[Languages]
     return [each for each in directions if find_both(each, list(named[-1]))]
 
 
-def corpora_in(folder: Path, directions: list[Languages], options: Options) -> tuple[list[Path], list[Path]]:
+def corpora_in(folder: Path, directions: list[Languages], output: Path) -> tuple[list[Path], list[Path]]:
     """Returns the corpora in a folder and below it, and the other files. It skips models and hidden files."""
     corpora, others = [], []
     aligned: dict[str, dict[str, Path]] = defaultdict(dict)  # by their prefix and their ending
@@ -252,10 +268,8 @@ def corpora_in(folder: Path, directions: list[Languages], options: Options) -> t
                 others.append(path)
         elif is_saved_dataset(path):
             corpora.append(path)
-        elif not (
-            path.is_symlink() or path.resolve() == options.output.resolve() or (path / CONFIG).exists()
-        ):
-            below = corpora_in(path, directions, options)
+        elif not (path.is_symlink() or path.resolve() == output or (path / CONFIG).exists()):
+            below = corpora_in(path, directions, output)
             corpora, others = corpora + below[0], others + below[1]
     for prefix, files in aligned.items():
         has_sides = {"source", "target"} <= set(map(role, files))

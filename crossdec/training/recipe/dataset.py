@@ -1,8 +1,8 @@
-"""From a run's pairs to the trainer's dataset: token ids in Arrow files, and how often each pair is drawn."""
+"""From a run's pairs to token ids in Arrow files, their shortlist, and how often each pair is drawn."""
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,19 +13,21 @@ import pyarrow as pa
 from datasets import Dataset, concatenate_datasets
 from transformers import PreTrainedTokenizerBase
 
+from crossdec.configuration import CrossDecConfig
 from crossdec.data.batches import WEIGHTS
 from crossdec.data.cleaning import Pairs, usefulness
-from crossdec.data.corpus import write_table
+from crossdec.data.corpus import load_corpus, write_table
 from crossdec.data.placeholders import Frame, MaskedVariables, invents_variables, may_have_variables
 from crossdec.data.tokenizer import WordEncoder
 from crossdec.direction import Direction
 from crossdec.errors import InputError
+from crossdec.storage.shortlist import Shortlist
 from crossdec.text.form import plain
 from crossdec.training.recipe.cache import digest, file_digests
 from crossdec.training.recipe.corpora import Corpora, Languages
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Stage
-from crossdec.training.recipe.report import passes
+from crossdec.translation.translator import choose_direction
 
 logger = logging.getLogger(__name__)
 
@@ -176,6 +178,40 @@ def encode_corpora(corpora: Corpora, encodings: dict[Languages, Encoding]) -> En
     return encoded
 
 
+def learn_shortlist(corpora: Iterable[Dataset]) -> Shortlist:
+    """Returns the tokens that each side uses, from the columns `input_ids` and `labels`."""
+    used: dict[str, set[int]] = {"input_ids": set(), "labels": set()}
+    for pairs in corpora:
+        for rows in pairs.with_format("arrow").iter(10_000):
+            for column, tokens in used.items():
+                tokens.update(np.unique(rows[column].combine_chunks().flatten()).tolist())
+    return Shortlist(frozenset(used["labels"]), frozenset(used["input_ids"] - used["labels"]))
+
+
+def learn_from_corpus(
+    corpus: str,
+    config: CrossDecConfig,
+    tokenizer: PreTrainedTokenizerBase,
+    source_lang: str | None,
+    target_lang: str | None,
+) -> Shortlist:
+    """Learns a shortlist for a model that was trained elsewhere, which must have just one direction."""
+    if len(config.language_pairs) != 1:
+        raise InputError("A shortlist is learnt for one direction; give `source_lang` and `target_lang`.")
+    direction = choose_direction(config, source_lang, target_lang)
+    source, target = source_lang or direction.source_lang, target_lang or direction.target_lang
+
+    def encode(rows: list[dict[str, str]]) -> dict[str, list[list[int]]]:
+        return {
+            "input_ids": direction.encode_sources(tokenizer, [row[source or "source"] for row in rows]),
+            "labels": direction.encode_targets(tokenizer, [row[target or "target"] for row in rows]),
+        }
+
+    pairs = load_corpus(corpus, source_lang=source, target_lang=target)
+    ids = pairs.map(encode, batched=True, input_columns="translation", remove_columns=pairs.column_names)
+    return learn_shortlist([ids])
+
+
 def plan_stages(options: Options, corpora: Corpora, epochs: float) -> list[Stage]:
     """Returns the one or two stages of a run whose budget should buy `epochs` passes over all the text."""
     sizes = np.array([pairs.size for pairs in corpora.train])
@@ -210,8 +246,7 @@ def pair_weights(
     else:
         largest = {pairs.languages: pairs.size for pairs in sorted(corpora.train, key=lambda each: each.size)}
         most = float(np.clip(FREE_PASSES / epochs, *BOOSTS))
-        real = corpora.train[: len(corpora.train) - corpora.synthetic]
-        boosts = [min((largest[pairs.languages] / pairs.size) ** exponent, most) for pairs in real]
+        boosts = [min((largest[pairs.languages] / pairs.size) ** exponent, most) for pairs in corpora.real]
         boosts += [1.0] * corpora.synthetic  # however few, they are worth no more than real pairs
 
     sizes: dict[Languages, float] = defaultdict(float)
@@ -268,3 +303,7 @@ def describe_mix(corpora: Corpora, stages: list[Stage], epochs: float) -> list[s
             final = "".join(f"; in the last {stage.share:.0%}, {part(stage, index)}" for stage in stages[1:])
             lines.append(f"{pairs.name}: {len(pairs):,} pairs; {part(stages[0], index)}{final}.")
     return lines
+
+
+def passes(count: float) -> str:
+    return f"{count:,.0f} passes" if count >= 10 else f"{count:.2g} passes"

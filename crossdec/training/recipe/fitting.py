@@ -1,45 +1,56 @@
-"""Driving the trainer for `crossdec train`: its arguments, the validation scores, and the run's results."""
+"""Driving the trainer for `crossdec train`: its arguments, a few timed steps for the plan, and the run."""
 
+import copy
 import logging
 import math
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
 from accelerate.utils.memory import should_reduce_batch_size
 from datasets import Dataset
-from tqdm import tqdm
-from transformers import EvalPrediction, PreTrainedTokenizerBase, TrainerCallback, TrainerState
+from transformers import PrinterCallback, TrainerCallback, TrainerState
 from transformers.integrations import get_available_reporting_integrations
 from transformers.utils import is_torch_tf32_available
-from transformers.utils.logging import EmptyTqdm, set_tqdm_hook
 
 from crossdec.configuration import CrossDecConfig
-from crossdec.data.cleaning import Pairs
 from crossdec.errors import InputError
+from crossdec.storage.folder import no_progress_bars
 from crossdec.system.devices import batch_scale
 from crossdec.system.processes import allowed_cores
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.budget import Budget
 from crossdec.training.checkpoint import latest_checkpoint
-from crossdec.training.recipe.corpora import NO_LANGUAGES
+from crossdec.training.recipe import headline
+from crossdec.training.recipe.corpora import Corpora
+from crossdec.training.recipe.model import Model, new_config, with_lora
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.output import OutputFolder
-from crossdec.training.recipe.plan import MANY_EPOCHS, Hardware, Plan, number_format, slowdown
-from crossdec.training.recipe.report import advise, headline, report_scores
+from crossdec.training.recipe.plan import (
+    BYTES_PER_TOKEN,
+    MANY_EPOCHS,
+    Hardware,
+    Plan,
+    Planner,
+    number_format,
+    slowdown,
+)
+from crossdec.training.recipe.validation import advise
 from crossdec.training.trainer import CrossDecTrainer
-from crossdec.translation.metrics import TranslationMetrics
 
 logger = logging.getLogger(__name__)
-
-Figures = dict[str, float]  # one of Trainer's evaluations
 
 # Some of the time budget is kept for saving the model and leaving.
 CLOSING_SECONDS, SAVED_WEIGHTS_PER_SECOND = 5.0, 20e6
@@ -48,8 +59,10 @@ BYTES_PER_LOGIT = 32  # with the loss's copies of it, and room for the weights a
 BATCH_WORKERS = 6  # processes that prepare one GPU's batches
 UNTRAINED_CHRF = 15.0  # a model below this has nothing to retain
 FAMILIAR_CHRF = 50.0  # a model below this must learn many words anew, and so change its embeddings
-FEWEST_JUDGED = 20  # pairs: the score of a smaller validation set goes up and down by chance
-METRICS = ("bleu", "chrf", "exact")
+
+TIMING_SHARE = 0.05  # of a time budget: a shape is not timed if that would take more
+TIMED_SECONDS = 1.5  # of steps, after the first, which also compiles kernels and allocates memory
+TIMED_STEPS, TIMED_LENGTH = 12, 128  # the most steps, and the most tokens on a side
 
 
 def check_loggers(names: Sequence[str]) -> None:
@@ -74,10 +87,8 @@ def validation_interval(options: Options, plan: Plan) -> float:
 
 def step_arguments(options: Options, plan: Plan, hardware: Hardware) -> dict[str, Any]:
     """Returns those of the trainer's arguments that decide what a step costs."""
-    dtype, batch_tokens = (
-        number_format(options, plan.shape, hardware),
-        options.batch_tokens or plan.batch_tokens,
-    )
+    dtype = number_format(options, plan.shape, hardware)
+    batch_tokens = options.batch_tokens or plan.batch_tokens
     return {
         "batch_tokens": max(batch_tokens // hardware.processes, plan.batch_parts),
         "batch_parts": plan.batch_parts,
@@ -87,6 +98,75 @@ def step_arguments(options: Options, plan: Plan, hardware: Hardware) -> dict[str
         "fp16": dtype == "float16",
         "tf32": is_torch_tf32_available() or None,
     }
+
+
+class Stopwatch(TrainerCallback):
+    """Notes when each step ends, and stops after TIMED_SECONDS if there is only one process."""
+
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.ends.append(time.perf_counter())
+        control.should_training_stop |= args.world_size == 1 and self.ends[-1] - self.ends[0] > TIMED_SECONDS
+
+
+def timed_plan(
+    planner: Planner, make: Callable[[Planner], Plan], corpora: Corpora, base: Model | None
+) -> Plan:
+    """Plans by the rough rates, times that shape, and plans again. If the shape changes, it times that too.
+
+    A run by steps is never timed, so that its plan is the same each time. A GPU's rate is measured already.
+    """
+    options, hardware, plan = planner.options, planner.hardware, make(planner)
+    if options.time_limit is None or options.max_steps == 0 or hardware.gpu:
+        return plan
+    for _ in range(2):
+        shape, expected = plan.shape, planner.speed(plan.shape, plan.vocab_size, plan.batch_tokens)
+        too_slow = TIMED_SECONDS + 2 * plan.batch_tokens / expected > TIMING_SHARE * 60 * options.time_limit
+        if too_slow or shape.training_bytes(plan.vocab_size) * hardware.processes > hardware.memory / 2:
+            break
+        # Every process must make the same plan, so all take the first one's figure.
+        speed = broadcast_object_list([tokens_per_second(options, plan, hardware, corpora, base)])[0]
+        logger.info(f"Timed steps of width {shape.d_model} take {speed:,.0f} tokens a second.")
+        hardware = replace(hardware, pace=hardware.pace * speed / expected)
+        planner = replace(planner, hardware=hardware)
+        if (plan := make(planner)).shape == shape:
+            break
+    return plan
+
+
+def tokens_per_second(
+    options: Options, plan: Plan, hardware: Hardware, corpora: Corpora, base: Model | None
+) -> float:
+    """Trains a throwaway model as the plan says, on random pairs of the corpora's mean length."""
+    if base and not plan.new_vocabulary:
+        model = copy.deepcopy(base)
+    else:
+        model = Model(new_config(plan, vocab_size=plan.vocab_size))
+    config = model.config
+    length = round(corpora.size / BYTES_PER_TOKEN / sum(map(len, corpora.train))) + 1
+    length = min(length, TIMED_LENGTH, config.max_position_embeddings)
+    size = (TIMED_STEPS * max(plan.batch_tokens // length, plan.batch_parts * hardware.processes), length)
+    ids = np.random.default_rng(0).integers(min(config.vocab_size, config.target_vocab_size), size=size)
+    stopwatch = Stopwatch()
+    with TemporaryDirectory(prefix="crossdec-") as scratch:
+        args = CrossDecTrainingArguments(
+            output_dir=scratch,
+            max_steps=TIMED_STEPS if hardware.processes == 1 else 3,
+            save_strategy="no",
+            disable_tqdm=True,
+            report_to="none",
+            learning_rate=1e-9,
+            **step_arguments(options, plan, hardware),
+        )
+        rows = Dataset.from_dict({"input_ids": ids, "labels": ids})
+        trainer = CrossDecTrainer(
+            with_lora(model) if options.lora else model, args, train_dataset=rows, callbacks=[stopwatch]
+        )
+        trainer.remove_callback(PrinterCallback)
+        tokens = trainer.train().metrics["target_tokens"] / len(stopwatch.ends)
+    return tokens / median(later - earlier for earlier, later in pairwise(stopwatch.ends))
 
 
 def training_arguments(
@@ -130,80 +210,6 @@ def training_arguments(
     )
 
 
-class Validation:
-    """A `compute_metrics` for the rows of `sets`, in order. It also logs the scores and two translations.
-
-    `bleu`, `chrf` and `exact` are means over the directions. Each direction has its own, as `bleu_en-fr`, and
-    so has each set where a direction has several, as `bleu_valid2`.
-    """
-
-    def __init__(self, sets: list[Pairs], tokenizer: PreTrainedTokenizerBase) -> None:
-        self.sources: list[str] = []
-        self.references: list[str] = []
-        self.rows: dict[str, dict[str, list[int]]] = {}  # for each direction, the rows of each of its scores
-        self.metrics: dict[str, TranslationMetrics] = {}  # for each direction
-        self.parts: dict[str, str] = {}  # the finest scores' keys, and their names for the user
-        self.examples: dict[float, list[tuple[str, str]]] = {}  # of each validation, by its chrF
-        for number, pairs in enumerate(sets, start=1):
-            direction = "-".join(pairs.languages) if pairs.languages != NO_LANGUAGES else "text2text"
-            rows = list(range(len(self.sources), len(self.sources) + len(pairs)))
-            self.rows.setdefault(direction, {direction: []})[direction] += rows
-            self.metrics[direction] = TranslationMetrics(tokenizer, target_lang=pairs.languages[1])
-            if sum(other.languages == pairs.languages for other in sets) > 1:
-                self.rows[direction][f"valid{number}"] = rows
-                self.parts[f"valid{number}"] = pairs.name
-            else:
-                self.parts[direction] = direction
-            for sources, targets in pairs.texts():
-                self.sources += sources
-                self.references += targets
-        sizes = {key: len(rows) for keys in self.rows.values() for key, rows in keys.items()}
-        several = len(self.parts) > 1
-        self.judged = {
-            key: name for key, name in self.parts.items() if several and sizes[key] >= FEWEST_JUDGED
-        }
-
-    def __call__(self, prediction: EvalPrediction) -> dict[str, float]:
-        scores, examples = {}, []
-        for direction, metrics in self.metrics.items():
-            rows = self.rows[direction][direction]
-            hypotheses = dict(zip(rows, metrics.decode(prediction.predictions[rows]), strict=True))
-            for key, scored in self.rows[direction].items():
-                scores[key] = metrics.compute(
-                    predictions=[hypotheses[row] for row in scored],
-                    references=[self.references[row] for row in scored],
-                )
-            for row in sorted({rows[len(rows) // 4], rows[3 * len(rows) // 4]}):
-                examples.append((shorten(self.sources[row]), shorten(hypotheses[row])))
-        with tqdm.external_write_mode(file=sys.stderr):  # above the progress bar
-            for key, score in scores.items():
-                shown = [score[metric] for metric in METRICS]
-                logger.info(
-                    "Validation %s: BLEU %.2f, chrF %.2f, %.1f%% exact", self.parts.get(key, key), *shown
-                )
-            for example in examples:
-                logger.info("  %r → %r", *example)
-
-        figures = {}
-        for metric in METRICS:
-            figures[metric] = float(np.mean([scores[direction][metric] for direction in self.rows]))
-            figures |= {f"{metric}_{key}": score[metric] for key, score in scores.items()}
-        self.examples[figures["chrf"]] = examples[:2]
-        return figures
-
-    def by_direction(self, figures: Figures) -> dict[str, dict[str, Any]]:
-        """Returns each direction's scores, with their signatures."""
-        scores = {}
-        for direction, metrics in self.metrics.items():
-            signatures = metrics.compute(predictions=[""], references=[""])  # they do not depend on the text
-            scores[direction] = signatures | {key: figures[f"eval_{key}_{direction}"] for key in METRICS}
-        return scores
-
-
-def shorten(text: str) -> str:
-    return text if len(text) <= 100 else text[:99] + "…"
-
-
 class Monitor(TrainerCallback):
     """Keeps the log and its picture on disk, and carries out `save_steps` and `patience`."""
 
@@ -225,8 +231,24 @@ class Monitor(TrainerCallback):
             control.should_training_stop = True
 
 
+def choose_retention(
+    args: CrossDecTrainingArguments, options: Options, plan: Plan, chrf: float, *, same_tokens: bool
+) -> None:
+    """Sets how much of the original model is retained, now that its `chrf` on the new pairs is known."""
+    if (plan.adapting or plan.retain) and not options.retain and chrf < UNTRAINED_CHRF:
+        args.learning_rate /= slowdown(options, plan)
+        args.retain = 0.0
+        message = "The model does not translate this text yet, so nothing is retained and the rate is %.2g."
+        headline.info(message, args.learning_rate)
+    elif plan.retain and same_tokens and chrf >= FAMILIAR_CHRF:
+        # Most is forgotten in the embeddings, where every token that the pairs lack becomes less likely. But
+        # an added token would lose what it has learnt.
+        args.retain_embeddings = plan.retain**0.25
+
+
+@no_progress_bars()  # transformers would draw one for each checkpoint
 def fit(
-    trainer: CrossDecTrainer, options: Options, plan: Plan, started: float, reserve: float
+    trainer: CrossDecTrainer, options: Options, plan: Plan, started: float, reserve: float, same_tokens: bool
 ) -> dict[str, Any]:
     """Trains, leaving `reserve` seconds of a time budget, and returns the content of train_results.json."""
     results: dict[str, Any] = {"finished": True, "steps": 0, "target_tokens": 0, "train_runtime": 0.0}
@@ -237,25 +259,15 @@ def fit(
         logger.info("Before fine-tuning:")
         before = trainer.evaluate()
         head_start.pause = before["eval_runtime"]
-        if before["eval_chrf"] < FAMILIAR_CHRF:
-            args.retain_embeddings = None
-        if (plan.adapting or plan.retain) and not options.retain and before["eval_chrf"] < UNTRAINED_CHRF:
-            args.learning_rate /= slowdown(options, plan)
-            args.retain = 0.0
-            headline.info(
-                "The model does not translate this text yet, so nothing is retained and the rate is %.2g.",
-                args.learning_rate,
-            )
+        choose_retention(args, options, plan, before["eval_chrf"], same_tokens=same_tokens)
         results |= {"before": before, "retain": args.retain}
 
     head_start.seconds = time.monotonic() - started
     head_start.closing = reserve + CLOSING_SECONDS + trainer.model.num_parameters() / SAVED_WEIGHTS_PER_SECOND
     overhead = head_start.seconds + head_start.pause + head_start.closing
     if options.time_limit and overhead > 60 * options.time_limit / 2:
-        logger.warning(
-            "Preparing and validating take %.0f s, which leaves little for training; raise `minutes`.",
-            overhead,
-        )
+        message = "Preparing and validating take %.0f s, which leaves little for training; raise `minutes`."
+        logger.warning(message, overhead)
     try:
         with stopping_on_signals(trainer.budget):
             output = trainer.train(latest_checkpoint(args.output_dir) if options.resume else None)
@@ -275,40 +287,9 @@ def fit(
     step, log = trainer.state.best_global_step, trainer.state.log_history
     best = next(entry for entry in log if "eval_bleu" in entry and entry["step"] == step)
     results |= {"best_step": step} | {name: value for name, value in best.items() if name.startswith("eval_")}
-    validation = trainer.compute_metrics
-    report_scores(results, validation.examples.get(best["eval_chrf"], []))
-    if "before" in results:
-        report_change(before, best, args.metric_for_best_model, validation.judged)
+    trainer.compute_metrics.report(results, args.metric_for_best_model)
     advise(options, plan, results)
     return results
-
-
-def report_change(before: Figures, after: Figures, metric: str, parts: dict[str, str]) -> None:
-    """Says what fine-tuning did on each of the `parts` of the validation, and warns where it did harm."""
-    for key, name in parts.items():
-        change = before[f"eval_chrf_{key}"], after[f"eval_chrf_{key}"]
-        (headline if len(parts) <= 3 else logger).info(
-            "  %s: chrF %.1f before and %.1f after.", name, *change
-        )
-    scores = {metric: "all validation pairs"} | {f"chrf_{key}": name for key, name in parts.items()}
-    for score, name in scores.items():
-        old, new = before[f"eval_{score}"], after[f"eval_{score}"]
-        if new > old if score == "loss" else new < old:
-            logger.warning(
-                "This model validates worse than the original on %s (%s %.2f, was %.2f); "
-                "try a higher `retain` or a lower `learning_rate`.",
-                *(name, score.partition("_")[0], new, old),
-            )
-
-
-@contextmanager
-def one_progress_bar() -> Iterator[None]:
-    """Keeps transformers from drawing a bar for each checkpoint."""
-    hook = set_tqdm_hook(lambda _, args, kwargs: EmptyTqdm(*args, **kwargs))
-    try:
-        yield
-    finally:
-        set_tqdm_hook(hook)
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import json
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,9 @@ from crossdec.storage import vocabulary
 from crossdec.storage.language_tags import add_prefixes, set_default_languages
 from crossdec.storage.loading import read_tokenizer
 from crossdec.text.languages import find_language
-from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages
+from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages, thinned
 from crossdec.training.recipe.options import Options
 from crossdec.training.recipe.plan import Plan
-from crossdec.training.recipe.vocabulary import with_vocabulary
 from crossdec.translation.translator import choose_direction
 
 logger = logging.getLogger(__name__)
@@ -35,6 +35,9 @@ INITIAL_SCALE = 0.5  # of the usual random weights, which a short run must first
 LORA_RANK = 16
 LORA_LAYERS = ["q_proj", "k_proj", "v_proj", "out_proj", "fc1", "fc2"]
 TOKENIZER, CHARACTERS = "tokenizer.json", "characters.json"  # in the cache
+# The starter's tokens hold 3.0 to 3.6 bytes of English or French, 2.4 of Spanish and 2.1 of German.
+FEWEST_BYTES_PER_TOKEN = 2.75
+SAMPLE = 500  # pairs of each corpus, on which that is measured
 LOST = "The tokenizer turns these into <unk>: %s."
 
 
@@ -45,15 +48,14 @@ def initial_model(
     set_seed(options.seed)
     if base and plan.new_vocabulary:
         tokenizer = learn_tokenizer(corpora, plan)
-        base = with_vocabulary(*base, tokenizer), tokenizer
+        base = vocabulary.with_vocabulary(*base, tokenizer), tokenizer
         if not plan.augment["placeholders"]:
             base[0].config.placeholder_token_ids = []
     if base:
         model, tokenizer = base[0], adapt_model(*base, options, plan, corpora)
     else:
         model, tokenizer = new_model(options, plan, corpora)
-    tokenizer, directions = teach_languages(model, tokenizer, corpora.directions, options)
-    return model, tokenizer, directions
+    return model, *teach_languages(model, tokenizer, corpora.directions, options)
 
 
 def new_model(options: Options, plan: Plan, corpora: Corpora) -> tuple[Model, PreTrainedTokenizerBase]:
@@ -146,6 +148,42 @@ def lost_characters(tokenizer: PreTrainedTokenizerBase, corpora: Corpora) -> Cou
 
     counts = json.loads((corpora.cached("characters", None, build) / CHARACTERS).read_bytes())
     return Counter({each: counts[each] for each in tokens.unknown_characters(tokenizer, counts)})
+
+
+def needs_new_vocabulary(
+    options: Options, config: CrossDecConfig, tokenizer: PreTrainedTokenizerBase, corpora: Corpora
+) -> bool:
+    """Whether the run should replace the model's vocabulary.
+
+    Another family's is replaced only on request. So is that of a model which names no language, since it may
+    have been taught these.
+    """
+    if options.new_vocabulary is not None:
+        return options.new_vocabulary
+    keeping = options.lora or options.extend_vocabulary or options.retain
+    if keeping or options.teacher or not corpora.translating:
+        return False
+    named = (*config.language_pairs, *(row[:2] for row in config.source_prefixes))
+    known = set(config.language_token_ids).union(*named)
+    known |= {code for code in (config.source_language, config.target_language) if code}
+    bad = [code for code in badly_spelt(tokenizer, corpora) if not find_language(code, known)]
+    replaceable = tokenizer.bos_token == tokens.SOS and bool(known)
+    if bad and not replaceable:
+        message = "The model's tokenizer cuts %s into small pieces; `new_vocabulary` may do better."
+        logger.warning(message, " and ".join(bad))
+    return bool(bad) and replaceable
+
+
+def badly_spelt(tokenizer: PreTrainedTokenizerBase, corpora: Corpora) -> Iterator[str]:
+    """Yields the languages whose text the tokenizer cuts into small pieces."""
+    samples: dict[str, list[str]] = defaultdict(list)
+    for pairs in corpora.train:
+        for code, texts in zip(pairs.languages, next(thinned(pairs, SAMPLE).texts(SAMPLE)), strict=True):
+            samples[code] += texts
+    for code, texts in samples.items():
+        encoded = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
+        if len(" ".join(texts).encode()) < FEWEST_BYTES_PER_TOKEN * max(sum(map(len, encoded)), 1):
+            yield code
 
 
 def translates(config: CrossDecConfig, corpora: Corpora) -> bool:

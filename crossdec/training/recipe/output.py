@@ -6,6 +6,7 @@ and its files move up only when it has finished. `resume` continues the run that
 
 import io
 import json
+import logging
 import os
 import re
 import shutil
@@ -27,7 +28,7 @@ from crossdec.system.atomic import file_names, move_into_place, new_file, scratc
 from crossdec.system.outputs import OWN_PREFIX, SCRATCH, ClaimedFolder, claim_folder
 from crossdec.training import checkpoint
 from crossdec.training.checkpoint import BEFORE_DECAY, checkpoints
-from crossdec.training.recipe.report import Transcript
+from crossdec.training.recipe import headline
 
 SETTINGS, RESULTS, LOG, CURVES = "settings.json", "train_results.json", "log.jsonl", "curves.svg"
 MESSAGES = "training-log.txt"
@@ -50,7 +51,7 @@ class OutputFolder:
 
     output: ClaimedFolder
 
-    def __init__(self, path: Path, transcript: Transcript | None = None) -> None:
+    def __init__(self, path: Path, transcript: list[str] | None = None) -> None:
         self.path, self.transcript = path, transcript
         begun = [stage for stage in subfolders(path, STAGED) if (stage / SETTINGS).exists()]
         self.run = max(begun, key=stage_number, default=path)  # holds the latest run's files
@@ -121,8 +122,8 @@ class OutputFolder:
 
     def write_log(self, history: list[dict[str, float]]) -> None:
         """Writes the run's messages and Trainer's `log_history`, and after a validation its picture too."""
-        if self.transcript:
-            self.write_text(MESSAGES, self.transcript.text)
+        if self.transcript is not None:
+            self.write_text(MESSAGES, "".join(self.transcript))
         self.write_text(LOG, "".join(json.dumps(entry) + "\n" for entry in history))
         if history and "eval_loss" in history[-1]:
             self.write_text(CURVES, draw_curves(history))
@@ -153,8 +154,8 @@ class OutputFolder:
         for source in files:
             with source.open("rb") as content, self.writing(source.name) as file:
                 shutil.copyfileobj(content, file)
-        if self.transcript and (place / MESSAGES).is_file():  # of the run that goes on
-            self.transcript.text = (place / MESSAGES).read_text("utf-8", "replace") + self.transcript.text
+        if self.transcript is not None and (place / MESSAGES).is_file():  # of the run that goes on
+            self.transcript.insert(0, (place / MESSAGES).read_text("utf-8", "replace"))
         self.write_json(SETTINGS, settings)
 
     def can_go_longer(self) -> bool:
@@ -216,6 +217,23 @@ class OutputFolder:
             folder.rename(self.path / folder.name)
         for name in file_names(stage):  # such as a logger's
             move_into_place(stage / name, self.path / name)
+
+
+@contextmanager
+def short_report() -> Iterator[list[str]]:
+    """Limits what the command prints to headlines and warnings, and yields the lines of all messages."""
+    console, transcript = logging.getLogger("crossdec").handlers[0], []
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        line = console.format(record).encode(errors="replace").decode()  # a path may not be UTF-8
+        transcript.append(line + "\n")
+        return record.name == headline.name or record.levelno >= logging.WARNING
+
+    console.addFilter(is_shown)
+    try:
+        yield transcript
+    finally:
+        console.removeFilter(is_shown)
 
 
 def draw_curves(history: list[dict[str, float]]) -> str:

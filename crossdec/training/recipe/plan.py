@@ -31,6 +31,10 @@ class Shape:
         attention = (self.encoder_layers + 2 * self.decoder_layers) * 4 * self.d_model**2
         return attention + (self.encoder_layers + self.decoder_layers) * 2 * self.d_model * self.ffn_dim
 
+    def training_bytes(self, vocab_size: int) -> int:
+        """Returns the memory for all the weights, their gradients and the optimizer's state."""
+        return BYTES_PER_WEIGHT * (self.weights + self.d_model * vocab_size)
+
     @property
     def depth(self) -> float:
         """The number of encoder layers that would hold as many activations."""
@@ -77,7 +81,7 @@ RETAIN = 0.5  # the original's share of the weights, after fine-tuning for a new
 ADAPTING_RATE = 1 / 3  # of the rate from scratch: the most for a new domain, however little is retained
 
 # A short run from scratch needs all its steps to learn to translate. So augmentation grows from nothing to
-# its full shares between these numbers of trained tokens, but for the kinds that ordinary input depends on.
+# its full shares between these numbers of trained tokens, except the kinds that ordinary input depends on.
 AUGMENTED_TOKENS, ALWAYS_AUGMENTED = (1e6, 10e6), ("typography", "placeholders")
 
 # In epochs.
@@ -180,7 +184,7 @@ def slowdown(options: Options, plan: Plan) -> float:
 
 @dataclass(frozen=True)
 class Planner:
-    """Makes a plan, but for the stages and the validation stride, which depend on each corpus."""
+    """Makes a plan. The caller adds the stages and the validation stride, which depend on each corpus."""
 
     options: Options
     hardware: Hardware
@@ -206,7 +210,7 @@ class Planner:
             shape = replace(shape, **overrides)
             plan = self.for_shape(shape, tokenizer_size or options.vocab_size or self.vocab_size(shape))
             trained = plan.epochs * corpus_tokens >= tokens_per_weight * shape.weights
-            needed = BYTES_PER_WEIGHT * (shape.weights + shape.d_model * plan.vocab_size)
+            needed = shape.training_bytes(plan.vocab_size)
             if trained and corpus_tokens >= shape.weights / 5 and needed <= hardware.memory / 3:
                 break
         if needed > hardware.memory * hardware.processes:

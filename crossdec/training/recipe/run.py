@@ -32,16 +32,19 @@ from crossdec.training.checkpoint import check_same, latest_checkpoint
 from crossdec.training.cpu import keep_freed_memory
 from crossdec.training.distributed import check_agreement, unprepare
 from crossdec.training.migrations import SETTINGS_VERSION, migrate_plan, migrate_recipe
-from crossdec.training.recipe import dataset, decoding, fitting, synthetic, timing
+from crossdec.training.recipe import dataset, fitting, headline, synthetic, validation
 from crossdec.training.recipe.cache import Cache, protect_shared_folder
 from crossdec.training.recipe.corpora import Languages, choose_languages, prepare_corpora
-from crossdec.training.recipe.model import initial_model, length_limit, translates, with_lora
+from crossdec.training.recipe.model import (
+    initial_model,
+    length_limit,
+    needs_new_vocabulary,
+    translates,
+    with_lora,
+)
 from crossdec.training.recipe.options import PER_CORPUS, STEPS, Options
 from crossdec.training.recipe.output import MESSAGES, OutputFolder
 from crossdec.training.recipe.plan import Hardware, Plan, Planner, number_format
-from crossdec.training.recipe.report import Transcript, headline, report_model
-from crossdec.training.recipe.shortlist import learn_shortlist
-from crossdec.training.recipe.vocabulary import needs_new_vocabulary
 from crossdec.training.trainer import CrossDecTrainer
 from crossdec.translation.project import counted
 
@@ -73,7 +76,7 @@ def train(corpus: Location | Sequence[Location], *, output: Location, **options:
     return run_training(Options.from_keywords(keywords), started)
 
 
-def run_training(options: Options, started: float, transcript: Transcript | None = None) -> Path:
+def run_training(options: Options, started: float, transcript: list[str] | None = None) -> Path:
     """Carries out a run, whose minutes count from the `time.monotonic()` in `started`."""
     fitting.check_loggers(options.report_to or [])
     protect_shared_folder()
@@ -142,7 +145,7 @@ class Run:
         else:
             make = partial(Planner.fine_tuning, base=config, knows_directions=translates(config, corpora))
         planner = Planner(training, self.hardware, corpora.size, corpora.translating)
-        plan = timing.timed_plan(planner, make, corpora, self.base[0] if self.base else None)
+        plan = fitting.timed_plan(planner, make, corpora, self.base[0] if self.base else None)
         valid_size = sum(pairs.size for pairs in corpora.valid) // 2
         stride = math.ceil(valid_size / max(VALID_SHARE * (plan.epochs * corpora.size), 1)) or 1
         stages = dataset.plan_stages(options, corpora, plan.epochs)
@@ -174,15 +177,15 @@ class Run:
     def warn_of_idle_options(self) -> None:
         """Says which of the given options can change nothing in this run."""
         options, plan, train = self.options, self.plan, self.corpora.train
-        one_corpus, one_direction = len(options.corpora) == 1, len(self.corpora.directions) == 1
-        one_corpus &= len(train) - self.corpora.synthetic <= len(self.corpora.directions)  # and no folder
+        directions = len(self.corpora.directions)
+        one_corpus = len(options.corpora) == 1 and len(self.corpora.real) <= directions  # a folder has more
         validations = math.ceil((options.max_steps or 1) / fitting.validation_interval(options, plan))
         same_pairs = options.final_share and not options.final_weights and min(plan.stages[-1].chosen) == 1
         rules = [
             ("patience", (options.patience or 0) + 1 >= validations, "the run has too few validations"),
             *((name, one_corpus, "there is only one corpus") for name in options.keywords(PER_CORPUS)),
             ("temperature", len(train) == 1, "there is only one corpus and one direction"),
-            ("temperature", one_direction and options.weights, "the weights are given"),
+            ("temperature", directions == 1 and options.weights, "the weights are given"),
             ("final_share", same_pairs, "both stages draw the same pairs"),
             *((name, options.max_steps == 0, "there are no steps") for name in options.keywords(STEPS)),
         ]
@@ -206,7 +209,6 @@ class Run:
     def make_trainer(self) -> CrossDecTrainer:
         """Makes the model, its dataset and its shortlist, and returns the model's trainer."""
         options, plan, corpora = self.options, self.plan, self.corpora
-        old_tokens = len(self.base[1]) if self.base else 0
         model, tokenizer, directions = initial_model(self.base, options, plan, corpora)
         self.directions = directions
         config, limit = model.config, length_limit(options, model.config)
@@ -214,34 +216,21 @@ class Run:
         logger.info(f"The model has {size:,} tokens in its vocabulary.")
 
         placeholders = bool(plan.augment["placeholders"])
-        encoding = partial(
-            dataset.Encoding,
-            plain_sources=corpora.translating,
-            mask_variables=placeholders,
-            drop_invented=placeholders and options.clean,
-        )
+        rules = {"mask_variables": placeholders, "drop_invented": placeholders and options.clean}
+        encoding = partial(dataset.Encoding, plain_sources=corpora.translating, **rules)
         encodings = {languages: encoding(tokenizer, each, limit) for languages, each in directions.items()}
         ids = dataset.encode_corpora(corpora, encodings)
-        self.real_pairs = sum(map(len, ids.train[: len(ids.train) - corpora.synthetic]))
+        self.real_pairs = sum(map(len, ids.train[: len(corpora.real)]))
         # A tuned model knows words that its new pairs lack, so by default it gets no list to hide them.
         is_new = plan.new_vocabulary or not self.base
         wanted = corpora.translating and is_new if options.shortlist is None else options.shortlist
         if wanted and PartialState().is_main_process:
-            self.shortlist = learn_shortlist(ids.train)
+            self.shortlist = dataset.learn_shortlist(ids.train)
         if corpora.synthetic and corpora.train[-1].name == synthetic.BACK_TRANSLATIONS:
             ids.train[-1] = synthetic.with_source_tags(ids.train[-1], tokenizer, config, limit)
 
         valid_sets, valid = ids.validation(plan.valid_stride)
-        made = sum(map(len, ids.train)) - self.real_pairs
-        dropped = corpora.offered - self.real_pairs
-        headline.info(
-            f"Training on {counted(self.real_pairs, 'pair')}"
-            + (f" and {made:,} synthetic ones" if made else "")
-            + (f", after dropping {dropped:,} as duplicates or unfit," if dropped else "")
-            + f" and validating on {len(valid):,}."
-        )
-        few_pairs = corpora.translating and corpora.size < SMALL_CORPUS
-        report_model(options, plan, model.num_parameters(), self.hardware.device, few_pairs=few_pairs)
+        self.report_sizes(sum(map(len, ids.train)) - self.real_pairs, len(valid), model.num_parameters())
         place = self.folder.place_for_run(resuming=bool(self.stored))
         empty = [direction.encode_sources(tokenizer, [""])[0] for direction in directions.values()]
         trainer = CrossDecTrainer(
@@ -250,22 +239,40 @@ class Run:
             train_dataset=dataset.mix(corpora, ids, plan.stages, size),
             eval_dataset=valid,
             processing_class=tokenizer,
-            compute_metrics=fitting.Validation(valid_sets, tokenizer),
+            compute_metrics=validation.Validation(valid_sets, tokenizer),
             callbacks=[fitting.Monitor(options, self.folder)],
             augmenter=Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty),
             final_stage_at=plan.stages[0].share if len(plan.stages) > 1 else None,
         )
-        if plan.retain and not plan.new_vocabulary and len(tokenizer) == old_tokens:
-            # Most is forgotten there: every token that the pairs lack becomes less likely. A new token would
-            # lose what it has learnt.
-            trainer.args.retain_embeddings = plan.retain**0.25
         if options.teacher and options.max_steps != 0:
             trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
         return trainer
 
+    def report_sizes(self, synthetic_pairs: int, valid: int, weights: int) -> None:
+        """Says how many pairs and weights the run has, and how far its budget should go."""
+        options, plan, corpora, shape = self.options, self.plan, self.corpora, self.plan.shape
+        dropped = corpora.offered - self.real_pairs
+        headline.info(
+            f"Training on {counted(self.real_pairs, 'pair')}"
+            + (f" and {synthetic_pairs:,} synthetic ones" if synthetic_pairs else "")
+            + (f", after dropping {dropped:,} as duplicates or unfit," if dropped else "")
+            + f" and validating on {valid:,}."
+        )
+        reach = f"about {dataset.passes(plan.epochs)} over the pairs on {self.hardware.device}"
+        headline.info(
+            f"The model has {weights:,} parameters, in {shape.encoder_layers}+{shape.decoder_layers} layers "
+            f"of width {shape.d_model}{f'; the budget should buy {reach}' if options.max_steps != 0 else ''}."
+        )
+        few_pairs = corpora.translating and corpora.size < SMALL_CORPUS
+        if plan.new_vocabulary:
+            headline.info("It keeps the original's layers, under a new vocabulary for these languages alone.")
+        elif few_pairs and not (options.base or options.teacher or options.max_steps == 0):
+            headline.info("With so few pairs, `base=starter` often does better, even for other languages.")
+
     def train(self) -> None:
         """Trains the model and saves it. An interrupted run saves only where it replaces nothing."""
         options, folder, processes = self.options, self.folder, PartialState()
+        old_tokens = len(self.base[1]) if self.base else 0  # now, since a tag is added in place
         trainer = self.make_trainer()
         place = Path(trainer.args.output_dir)
         settings = {
@@ -277,16 +284,15 @@ class Run:
             "replaces_a_model": self.stored.get("replaces_a_model", False),  # without working in a stage
         }
         processes.wait_for_everyone()  # the others may still be reading the stored settings
-        with processes.main_process_first():
-            if processes.is_main_process:
-                folder.begin(place, settings, self.corpora.cache.scratch, longer=self.longer)
-        tunes = options.tune_decoding and self.corpora.translating
-        tunes &= len(trainer.eval_dataset) >= decoding.FEWEST_PAIRS
-        tuning = decoding.seconds_for_tuning(options.time_limit) if tunes else 0.0
-        with fitting.one_progress_bar():
-            results = fitting.fit(
-                trainer, options, self.plan, self.started, tuning if options.time_limit else 0.0
-            )
+        if processes.is_main_process:
+            folder.begin(place, settings, self.corpora.cache.scratch, longer=self.longer)
+        processes.wait_for_everyone()
+        enough_pairs = len(trainer.eval_dataset) >= validation.FEWEST_PAIRS
+        tunes = options.tune_decoding and self.corpora.translating and enough_pairs
+        tuning = validation.seconds_for_tuning(options.time_limit) if tunes else 0.0
+        reserve = tuning if options.time_limit else 0.0
+        same_tokens = len(trainer.processing_class) == old_tokens
+        results = fitting.fit(trainer, options, self.plan, self.started, reserve, same_tokens)
         processes.wait_for_everyone()  # the others may still be reading the best checkpoint
 
         keep_earlier = (folder.is_staged or settings["replaces_a_model"]) and not results["finished"]
@@ -316,7 +322,7 @@ class Run:
             model = model.merge_and_unload()
         if tuning and "eval_bleu" in results:
             valid = self.corpora.valid
-            results["decoding"] = decoding.tune_decoding(model, tokenizer, self.directions, valid, tuning)
+            results["decoding"] = validation.tune_decoding(model, tokenizer, self.directions, valid, tuning)
         folder.write_log(trainer.state.log_history)
         with folder.new_model(results, keep_checkpoints=bool(options.save_steps)) as scratch:
             if options.lora:

@@ -39,12 +39,19 @@ from crossdec.system.outputs import SCRATCH
 from crossdec.system.text_files import json_line, read_lines
 from crossdec.training.arguments import CrossDecTrainingArguments
 from crossdec.training.objective import Distillation
-from crossdec.training.recipe.corpora import NO_LANGUAGES, Corpora, Languages, language_codes
+from crossdec.training.recipe import headline
+from crossdec.training.recipe.corpora import (
+    NO_LANGUAGES,
+    Corpora,
+    Languages,
+    each_pair,
+    language_codes,
+    thinned,
+)
 from crossdec.training.recipe.dataset import Encoding, probe_ids
 from crossdec.training.recipe.model import SPARE_POSITIONS
 from crossdec.training.recipe.options import REVERSE, Options
 from crossdec.training.recipe.output import BACK_TRANSLATED, DISTILLED, RESULTS, OutputFolder
-from crossdec.training.recipe.report import headline
 from crossdec.translation.translator import Translator, choose_direction
 
 logger = logging.getLogger(__name__)
@@ -182,7 +189,7 @@ def distil(options: Options, corpora: Corpora, languages: Languages, share: floa
     # Every source comes once, in an order in which any beginning is a fair sample.
     stride = math.ceil(count / SPREAD)
     samples = (pairs[offset::stride] for offset in range(stride) for pairs in parts)
-    sources = (source for sample in samples for chunk, _ in sample.texts() for source in chunk)
+    sources = (source for sample in samples for source, _ in each_pair(sample))
     headline.info("The teacher is translating the sources.")
     minutes = options.minutes_for(share)
     found = translate_within(minutes, str(options.teacher), languages, sources, beams=TEACHER_BEAMS)
@@ -236,8 +243,7 @@ def open_monolingual(options: Options, corpora: Corpora) -> Iterator[str]:
 
 def is_like_the_sources(lines: list[str], pairs: Pairs) -> bool:
     """Whether the lines have many of the words that only the pairs' sources have."""
-    sample = next(pairs[:: math.ceil(len(pairs) / SAMPLE)].texts(SAMPLE))
-    sources, targets = (set(" ".join(side).split()) for side in sample)
+    sources, targets = (set(" ".join(side).split()) for side in next(thinned(pairs, SAMPLE).texts(SAMPLE)))
     votes = [(word in sources) - (word in targets) for line in lines for word in line.split()]
     return votes.count(1) > max(votes.count(-1) / 2, len(votes) / 10)
 
@@ -247,7 +253,7 @@ def back_translate(
 ) -> list[tuple[str, str]]:
     """Trains a reverse model, and returns its source for each line that there is time for."""
     backwards = corpora.train[0].languages[::-1] if corpora.translating else NO_LANGUAGES
-    started, main = time.monotonic(), PartialState().is_main_process
+    started = time.monotonic()
     reverse = reverse_options(options, corpora, backwards)
     headline.info("Training a model in the reverse direction, for back-translation.")
     try:
@@ -261,7 +267,7 @@ def back_translate(
         minutes = options.minutes_for(BACK_TRANSLATION_SHARE)
         translated = translate_within(minutes, reverse.output, backwards, lines, beams=1)
     finally:
-        if main:
+        if PartialState().is_main_process:
             shutil.rmtree(reverse.output, ignore_errors=True)
 
     if next(lines, None) is None:
@@ -276,13 +282,12 @@ def back_translate(
 
 def reverse_options(options: Options, corpora: Corpora, backwards: Languages) -> Options:
     """Returns the reverse model's options. It reads the first direction's pairs from files, sides swapped."""
+    forwards = corpora.train[0].languages
 
     def swapped(name: str, parts: list[Pairs], most: float = math.inf) -> list[str]:
-        own = [pairs for pairs in parts if pairs.languages == corpora.train[0].languages]
-        samples = (pairs[:: max(math.ceil(len(pairs) / most), 1)] for pairs in own)
-        chunks = (zip(new, old, strict=True) for pairs in samples for old, new in pairs.texts())
+        own = [thinned(pairs.reversed(), most) for pairs in parts if pairs.languages == forwards]
         file = corpora.cache.scratch / f"reverse-{name}.jsonl"
-        write_pairs(file, backwards, chain.from_iterable(chunks))
+        write_pairs(file, backwards, chain.from_iterable(map(each_pair, own)))
         return [str(file)]
 
     source, target = language_codes(backwards)

@@ -18,7 +18,7 @@ from crossdec.direction import Direction
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.storage.folder import TATOEBA_STARTER
 from crossdec.storage.loading import load_model
-from crossdec.training.recipe import decoding, report, timing
+from crossdec.training.recipe import fitting, validation
 
 pytestmark = pytest.mark.heavy
 
@@ -46,16 +46,16 @@ def planned(capsys, tmp_path, **options):
 def test_a_slower_machine_is_planned_fewer_passes_and_less_dropout(tmp_path, capsys, monkeypatch):
     plans = []
     for speed in (10, 10_000):
-        monkeypatch.setattr(timing, "tokens_per_second", lambda *_, speed=speed: speed)
+        monkeypatch.setattr(fitting, "tokens_per_second", lambda *_, speed=speed: speed)
         plans.append(planned(capsys, tmp_path, minutes=10))
     assert "dropout 0.0," in plans[0]
     assert "dropout 0.3," in plans[1]
 
 
 def test_a_run_by_steps_is_not_timed_and_a_resumed_run_keeps_its_plan(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(timing, "SECONDS", 0.0)
+    monkeypatch.setattr(fitting, "TIMED_SECONDS", 0.0)
     folder = crossdec.train(DEMO / "train.tsv", output=tmp_path / "timed", minutes=10, max_steps=2, **NEW)
-    monkeypatch.setattr(timing, "tokens_per_second", None)
+    monkeypatch.setattr(fitting, "tokens_per_second", None)
     by_steps = crossdec.train(DEMO / "train.tsv", output=tmp_path / "by-steps", max_steps=2, **NEW)
     weights = [load_file(each / "model.safetensors") for each in (folder, by_steps)]
     assert_close(*weights, atol=0, rtol=0)
@@ -64,7 +64,7 @@ def test_a_run_by_steps_is_not_timed_and_a_resumed_run_keeps_its_plan(tmp_path, 
 
 
 def test_timing_leaves_the_model_to_be_tuned_as_it_was(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr(timing, "SECONDS", 0.0)
+    monkeypatch.setattr(fitting, "TIMED_SECONDS", 0.0)
     options = {"base": "starter-tatoeba", "max_steps": 1, "batch_tokens": 64, "lora": True}
     corpus = write_pairs(tmp_path / "pairs.tsv", demo_pairs()[:4])
     with caplog.at_level(logging.INFO, "crossdec"):
@@ -76,15 +76,15 @@ def test_timing_leaves_the_model_to_be_tuned_as_it_was(tmp_path, monkeypatch, ca
 
 def test_tuned_decoding_is_stored_and_both_engines_follow_it(tmp_path, monkeypatch):
     """A model this young repeats itself, so the ban gains."""
-    monkeypatch.setattr(decoding, "FEWEST_PAIRS", 20)
-    monkeypatch.setattr(decoding, "CANDIDATES", [decoding.Setting(), decoding.Setting(2.5, 3)])
+    monkeypatch.setattr(validation, "FEWEST_PAIRS", 20)
+    monkeypatch.setattr(validation, "CANDIDATES", [validation.Setting(), validation.Setting(2.5, 3)])
     options = {"valid": DEMO / "valid.tsv", "max_steps": 12, "learning_rate": 0.02, **NEW}
     tuned = crossdec.train(DEMO / "train.tsv", output=tmp_path / "tuned", **options)
     plain = crossdec.train(DEMO / "train.tsv", output=tmp_path / "plain", tune_decoding=False, **options)
     chosen = {"length_penalty": 2.5, "no_repeat_ngram_size": 3, "num_beams": 4}
     assert read(tuned, "generation_config.json") == read(plain, "generation_config.json") | chosen
     scores = read(tuned, "train_results.json")["decoding"]
-    assert scores["chrf_gain"] + scores["bleu_gain"] > 2 * decoding.LEAST_GAIN
+    assert scores["chrf_gain"] + scores["bleu_gain"] > 2 * validation.LEAST_GAIN
 
     def repeats(folder, engine):
         model = LoadedModel(folder, engine=engine)
@@ -106,24 +106,25 @@ def test_repeats_are_banned_only_if_most_of_the_models_are_wrong(true_repeats, b
         [first] * 2 + [second] * true_repeats
         for first, second in ((loop, twice), (mended, garbled), (mended, twice))
     )
-    found = {each: banned if each.no_repeat_ngram_size else free for each in decoding.CANDIDATES}
-    monkeypatch.setattr(decoding, "translate_each_way", lambda *_: (references, found))
+    found = {each: banned if each.no_repeat_ngram_size else free for each in validation.CANDIDATES}
+    monkeypatch.setattr(validation, "translate_each_way", lambda *_: (references, found))
     model, tokenizer = load_model(TATOEBA_STARTER)
     valid = Pairs.measure("valid", crossdec.load_corpus(DEMO / "valid.tsv", **LANGUAGES), ("en", "fr"))
-    decoding.tune_decoding(model, tokenizer, {("en", "fr"): Direction(model.config, "en", "fr")}, [valid], 1)
+    directions = {("en", "fr"): Direction(model.config, "en", "fr")}
+    validation.tune_decoding(model, tokenizer, directions, [valid], 1)
     assert model.generation_config.no_repeat_ngram_size == ban
 
 
 def test_decoding_stays_as_it_is_without_a_gain_or_without_time(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoding, "FEWEST_PAIRS", 5)
+    monkeypatch.setattr(validation, "FEWEST_PAIRS", 5)
     corpus = write_pairs(tmp_path / "pairs.tsv", demo_pairs("valid")[:5])
     options = {"base": "starter-tatoeba", "max_steps": 1, "learning_rate": 1e-9}
     sure = crossdec.train(corpus, output=tmp_path / "sure", **options)
-    monkeypatch.setattr(decoding, "seconds_for_tuning", lambda minutes: 1e-9)
+    monkeypatch.setattr(validation, "seconds_for_tuning", lambda minutes: 1e-9)
     hurried = crossdec.train(corpus, output=tmp_path / "hurried", **options)
     assert [bool(read(each, "train_results.json")["decoding"]) for each in (sure, hurried)] == [True, False]
     for folder in (sure, hurried):
-        assert not {*decoding.Setting._fields, "num_beams"} & set(read(folder, "generation_config.json"))
+        assert not {*validation.Setting._fields, "num_beams"} & set(read(folder, "generation_config.json"))
 
 
 def test_a_language_that_is_spelt_badly_gets_a_new_vocabulary_under_the_old_layers(tmp_path):
@@ -166,7 +167,7 @@ def test_a_model_that_names_no_language_keeps_its_vocabulary(tmp_path, caplog):
 def test_a_run_asks_for_more_pairs_only_after_many_passes(best_step, epochs, advice, caplog):
     options, plan = SimpleNamespace(base=None, max_steps=100), SimpleNamespace(epochs=epochs)
     with caplog.at_level(logging.INFO, "crossdec"):
-        report.advise(options, plan, {"best_step": best_step, "steps": 100})
+        validation.advise(options, plan, {"best_step": best_step, "steps": 100})
     assert advice in caplog.text
 
 
