@@ -215,9 +215,9 @@ class Run:
         size = max(config.vocab_size, config.target_vocab_size)
         logger.info(f"The model has {size:,} tokens in its vocabulary.")
 
-        placeholders = bool(plan.augment["placeholders"])
-        rules = {"mask_variables": placeholders, "drop_invented": placeholders and options.clean}
-        encoding = partial(dataset.Encoding, plain_sources=corpora.translating, **rules)
+        masks = bool(plan.augment["placeholders"])
+        drops, plain = masks and options.clean, corpora.translating
+        encoding = partial(dataset.Encoding, plain_sources=plain, mask_variables=masks, drop_invented=drops)
         encodings = {languages: encoding(tokenizer, each, limit) for languages, each in directions.items()}
         ids = dataset.encode_corpora(corpora, encodings)
         self.real_pairs = sum(map(len, ids.train[: len(corpora.real)]))
