@@ -73,7 +73,12 @@ def data_dir():
 
 
 @pytest.fixture(scope="module")
-def browser(request):
+def downloads_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browser(request, downloads_folder):
     """The Chromium or Firefox on PATH. Playwright's event loop ends with the module."""
     name = request.param
     programs, options = BROWSERS[name]
@@ -81,4 +86,4 @@ def browser(request):
     if program is None:
         pytest.skip(f"there is no {name} on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright[name].launch(executable_path=program, **options)
+        yield playwright[name].launch(executable_path=program, downloads_path=downloads_folder, **options)

@@ -1,57 +1,127 @@
 // Shows a text and its translation as words, and marks the words that are aligned with the one pointed at.
 
-const overlaps = (word, start, end) => word.start < end && start < word.end;
+export function element(tag, className = "", text = "") {
+  return Object.assign(document.createElement(tag), { className, textContent: text });
+}
 
-// Fills `box` with `text`, with an element for each aligned span. Offsets count code points, as Python's do.
-function fill(box, text, spans) {
+// Fills `line` with `text`, and returns the elements that make up each span. Offsets count code points.
+function fillWithWords(line, text, spans) {
   const characters = Array.from(text);
   const cuts = [...new Set([0, characters.length, ...spans.flat()])].sort((a, b) => a - b);
-  const aligned = new Uint8Array(characters.length);
-  for (const [start, end] of spans) aligned.fill(1, start, end);
-  const words = [];
-  box.replaceChildren();
-  cuts.slice(1).forEach((end, index) => {
-    const start = cuts[index];
-    const piece = characters.slice(start, end).join("");
-    if (!aligned[start]) return box.append(piece);
-    const element = Object.assign(document.createElement("span"), { textContent: piece });
-    words.push({ element, start, end });
-    box.append(element);
+  const places = new Map(cuts.map((cut, place) => [cut, place]));
+  const pieces = cuts.slice(1).map((end, place) => characters.slice(cuts[place], end).join(""));
+  const words = spans.map(([start, end]) => {
+    for (let place = places.get(start); place < places.get(end); place++) {
+      if (typeof pieces[place] === "string") pieces[place] = element("span", "word", pieces[place]);
+    }
+    return pieces.slice(places.get(start), places.get(end));
   });
+  for (const piece of pieces) line.append(piece);
   return words;
 }
 
-export function showAligned(boxes, texts, links, readout) {
-  // A link is [source start, source end, target start, target end]; side 0 is the source.
-  const span = (link, side) => link.slice(2 * side, 2 * side + 2);
-  const words = boxes.map((box, side) => fill(box, texts[side], links.map((link) => span(link, side))));
+function wordAtOffset(box, offset) {
+  const texts = document.createTreeWalker(box, NodeFilter.SHOW_TEXT);
+  while (texts.nextNode()) {
+    offset -= texts.currentNode.length;
+    if (offset < 0) return texts.currentNode.parentElement;
+  }
+}
 
-  function mark(side, word) {
-    for (const element of document.querySelectorAll(".marked")) element.className = "";
-    readout.textContent = "";
-    if (!word) return;
-    const own = links.filter((link) => overlaps(word, ...span(link, side)));
-    const others = words[1 - side].filter((other) => own.some((link) => overlaps(other, ...span(link, 1 - side))));
-    word.element.className = "marked current";
-    for (const other of others) other.element.className = "marked";
-    readout.textContent = `${word.element.textContent} ↔ ${others.map((other) => other.element.textContent).join(" ")}`;
+// Scrolls the word's pane, but not the page, which would move under the pointer.
+function reveal(word) {
+  const pane = word.closest(".scroller");
+  const [box, frame] = [word.getBoundingClientRect(), pane.getBoundingClientRect()];
+  if (box.top < frame.top || box.bottom > frame.bottom)
+    pane.scrollTop += box.top - frame.top - frame.height / 3;
+}
+
+export class Alignment {
+  #partners = new Map(); // each word's words in the other text
+  #current;
+
+  // `mirror` lies under the textarea `input`. `onPoint` gets the marked pair as text, or "" for none.
+  constructor(input, mirror, translation, onPoint) {
+    Object.assign(this, { mirror, translation, onPoint });
+    const wordUnder = ({ clientX, clientY }) =>
+      document.elementsFromPoint(clientX, clientY).find((each) => this.#partners.has(each));
+    for (const box of [input, translation]) {
+      box.onpointermove = (event) => event.pointerType === "mouse" && this.#point(wordUnder(event));
+      box.onpointerleave = (event) => event.pointerType === "mouse" && this.#point();
+      box.onblur = () => this.#point();
+    }
+    input.onclick = (event) => this.#point(wordUnder(event));
+    input.onkeyup = ({ key }) =>
+      key.startsWith("Arrow") && this.#point(wordAtOffset(mirror, input.selectionStart));
+    translation.onclick = (event) => this.#choose(wordUnder(event));
+    translation.onfocus = () => translation.matches(":focus-visible") && this.#step(1);
+    translation.onkeydown = (event) => {
+      const forward = translation.matches(":dir(rtl)") ? -1 : 1;
+      const step = { ArrowRight: forward, ArrowLeft: -forward, Home: -Infinity, End: Infinity }[event.key];
+      if (!step || event.shiftKey || event.altKey || event.metaKey) return;
+      event.preventDefault();
+      this.#step(step);
+    };
   }
 
-  mark();
-  boxes.forEach((box, side) => {
-    let position = 0;
-    box.onpointerover = box.onclick = (event) => {
-      const index = words[side].findIndex((word) => word.element === event.target);
-      if (index >= 0) mark(side, words[side][(position = index)]);
-    };
-    box.onfocus = () => mark(side, words[side][position]);
-    box.onkeydown = (event) => {
-      const forward = getComputedStyle(box).direction === "rtl" ? -1 : 1;
-      const step = { ArrowRight: forward, ArrowLeft: -forward, Home: -Infinity, End: Infinity }[event.key];
-      if (!step) return;
-      event.preventDefault();
-      position = Math.max(0, Math.min(words[side].length - 1, position + step));
-      mark(side, words[side][position]);
-    };
-  });
+  // Shows the parts, one a line. If they translate another text than `text`, no words are linked.
+  show(text, parts, isRisky) {
+    const fits = parts.map(({ source }) => source).join("\n") === text;
+    this.#partners.clear();
+    this.#current = undefined;
+    this.mirror.replaceChildren(fits ? "" : text);
+    this.translation.replaceChildren();
+    parts.forEach((part, row) => {
+      const links = (fits && part.alignment) || []; // [source start, source end, target start, target end]
+      const [source, target] = [element("span"), element("span", isRisky(part) ? "risky" : "")];
+      const read = fillWithWords(
+        source,
+        part.source,
+        links.map((link) => link.slice(0, 2)),
+      );
+      const written = fillWithWords(
+        target,
+        part.translatedText,
+        links.map((link) => link.slice(2)),
+      );
+      links.forEach((_, index) => {
+        this.#link(read[index], written[index]);
+        this.#link(written[index], read[index]);
+      });
+      if (fits) this.mirror.append(row ? "\n" : "", source);
+      this.translation.append(row ? "\n" : "", target);
+    });
+  }
+
+  #link(words, others) {
+    for (const word of words)
+      this.#partners.set(word, [...new Set([...(this.#partners.get(word) ?? []), ...others])]);
+  }
+
+  #marked() {
+    return this.#current ? [this.#current, ...this.#partners.get(this.#current)] : [];
+  }
+
+  // Marks the word and its partners. Anything that is no linked word clears the marks.
+  #point(word) {
+    if (!this.#partners.has(word)) word = undefined;
+    if (word === this.#current) return;
+    for (const each of this.#marked()) each.classList.remove("marked");
+    this.#current = word;
+    for (const each of this.#marked()) each.classList.add("marked");
+    const [own, ...others] = this.#marked().map((each) => each.textContent);
+    this.onPoint(word ? `${own} ↔ ${others.join(" ")}` : "");
+    if (others.length) reveal(this.#marked()[1]);
+  }
+
+  // A click, a tap or a key may also scroll the page. The chosen word comes last, so it stays in view.
+  #choose(word) {
+    this.#point(word);
+    for (const each of this.#marked().reverse()) each.scrollIntoView({ block: "nearest" });
+  }
+
+  #step(by) {
+    const words = [...this.translation.querySelectorAll(".word")];
+    this.#choose(words[Math.max(0, Math.min(words.length - 1, words.indexOf(this.#current) + by))]);
+  }
 }

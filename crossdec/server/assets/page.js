@@ -1,124 +1,204 @@
-import { showAligned } from "./alignment.js";
+// The page's state, and what each action does to it. view.js draws the state, and server.js makes the requests.
+
+import { Alignment } from "./alignment.js";
+import { describeServer, fetchTranslatedFile, translateFile, translateText } from "./server.js";
+import { $, render, reversed, targetsOf } from "./view.js";
 
 const PAUSE = 400; // milliseconds without typing, after which the text is translated
-const $ = (id) => document.getElementById(id);
-let latest = 0; // replies can overtake each other, and only that of the latest request is shown
-let timer;
+const SLOW = 10_000; // milliseconds of waiting, after which the page says so
+const STORE = `crossdec ${location.pathname}`; // one site may have several servers
 
-async function call(path, body) {
-  const response = await fetch(path, body && { method: "POST", body }).catch(() => {
-    throw new Error("The server does not answer.");
-  });
-  const reply = await response.json();
-  if (!response.ok) throw new Error(reply.error);
-  return reply;
+let state = {
+  server: undefined, // its languages and settings, once it has answered
+  tab: "text", // or "file"; also the name of the tab's input in this state
+  source: "",
+  target: "",
+  key: "",
+  text: "",
+  file: undefined,
+  // Each tab has a job of its own: the `controller` that stops it, `progress` while it runs,
+  // and then the translation's `parts` or an `error`.
+  jobs: { text: {}, file: {} },
+  notice: undefined, // a message that lasts until the next change
+};
+
+const alignment = new Alignment($("text"), $("mirror"), $("translation"), (pair) =>
+  update({ notice: pair ? { text: pair, kind: "pair" } : undefined }),
+);
+
+function update(changes) {
+  const before = state;
+  state = { ...state, notice: undefined, ...changes };
+  render(state, before, alignment);
 }
 
-function say(message, isError = false) {
-  Object.assign($("status"), { textContent: message, className: isError ? "error" : "" });
-}
-
-function show(text = "", reply = {}) {
-  const links = reply.alignment ?? [];
-  showAligned([$("original"), $("translation")], [text, reply.translatedText ?? ""], links, $("pair"));
-  $("translation").lang = $("target").value;
-  $("aligned").hidden = !links.length;
-  $("download").hidden = !reply.translatedFileUrl;
-  const item = ({ line, message }) =>
-    Object.assign(document.createElement("li"), { textContent: line ? `Line ${line}: ${message}` : message });
-  $("warnings").replaceChildren(...(reply.warnings ?? []).map(item));
-  const detected = languages.find(({ code }) => code === reply.detectedLanguage?.language);
-  say(detected ? `Detected: ${detected.name}.` : "");
-}
-
-async function send(path, fields, onReply) {
-  const number = ++latest;
-  // URLSearchParams keeps line breaks as they are, so the alignment's offsets fit the text.
-  const body = fields.file ? new FormData() : new URLSearchParams();
-  const all = { ...fields, source: $("source").value, target: $("target").value, api_key: $("key").value };
-  for (const [name, value] of Object.entries(all)) body.append(name, value);
-  $("translation").ariaBusy = "true";
+// The browser's tab remembers what was typed and chosen. Its storage may be full or forbidden.
+function remember() {
+  const { tab, source, target, key, text } = state;
   try {
-    const reply = await call(path, body);
-    if (number === latest) onReply(reply);
+    sessionStorage.setItem(STORE, JSON.stringify({ tab, source, target, key, text }));
+  } catch {}
+}
+
+function remembered() {
+  try {
+    return JSON.parse(sessionStorage.getItem(STORE));
+  } catch {}
+}
+
+// Makes `work` the current tab's job, in place of the last, and shows its progress, result or error.
+// `shown` are the parts to show meanwhile.
+async function run(progress, work, shown) {
+  const { tab } = state;
+  const controller = new AbortController();
+  const report = (job) => {
+    if (!controller.signal.aborted) update({ jobs: { ...state.jobs, [tab]: { controller, ...job } } });
+  };
+  state.jobs[tab].controller?.abort();
+  report({ progress, parts: shown });
+  const slow = setTimeout(() => report({ progress: `${progress} This is taking a while.` }), SLOW);
+  try {
+    report({ parts: await work(controller.signal) });
   } catch (error) {
-    if (number === latest) {
-      show();
-      say(error.message, true);
-    }
+    report({ error: error.message });
   }
-  if (number === latest) $("translation").ariaBusy = "false";
+  clearTimeout(slow);
 }
 
-function translateText() {
-  clearTimeout(timer);
-  const q = $("text").value;
-  send("translate", { q, alignment: true }, (reply) => show(q, reply));
+function translate(pause = 0) {
+  const { tab } = state;
+  const isEmpty = tab === "text" ? !state.text.trim() : !state.file;
+  const work = async (signal) => {
+    if (!isEmpty) await new Promise((resolve) => setTimeout(resolve, pause));
+    signal.throwIfAborted();
+    if (!state.server) {
+      const server = await describeServer(signal);
+      update({ server, ...servedDirection(server, state) });
+    }
+    if (!isEmpty) return (tab === "text" ? translateText : translateFile)(state, signal);
+  };
+  if (isEmpty) run("Connecting…", work);
+  else run("Translating…", work, tab === "text" ? state.jobs.text.parts : undefined);
 }
 
-function translateFile(file) {
-  if (!file) return;
-  clearTimeout(timer);
-  show();
-  say(`Translating ${file.name}…`);
-  send("translate_file", { file }, (reply) => {
-    show("", reply);
-    // The address that the server gives may be its own behind a proxy.
-    $("download").href = reply.translatedFileUrl.slice(reply.translatedFileUrl.lastIndexOf("download_file/"));
-    $("download").textContent = `Download the translation of ${file.name}`;
-    say("The file is translated.");
-  });
+// Returns the direction, with the server's default for a language that it does not serve there.
+function servedDirection(server, { source, target }) {
+  if (!targetsOf(server, source).length) source = server.language.source.code;
+  const targets = targetsOf(server, source).map(({ code }) => code);
+  return {
+    source,
+    target: [target, server.language.target.code, ...targets].find((code) => targets.includes(code)),
+  };
 }
 
-function offer(select, choices) {
-  const chosen = select.value;
-  select.replaceChildren(...choices.map(({ code, name }) => new Option(name, code, false, code === chosen)));
+// Drops the translations of the `outdated` tabs. The tab that is shown is translated if it has none.
+function change(changes, outdated = []) {
+  const jobs = { ...state.jobs };
+  for (const tab of outdated) {
+    jobs[tab].controller?.abort();
+    jobs[tab] = {};
+  }
+  update({ ...changes, jobs });
+  const { parts, progress } = jobs[state.tab];
+  if (!parts && !progress) translate();
 }
 
-function offerTargets() {
-  const from = sources.filter(({ code }) => [code, "auto"].includes($("source").value));
-  const codes = new Set(from.flatMap(({ targets }) => targets));
-  offer($("target"), languages.filter(({ code }) => codes.has(code)));
+const chooseFile = (file) => change({ tab: "file", file }, ["file"]);
+const chooseDirection = (changes) => change(changes, ["text", "file"]);
+
+function swap() {
+  const { parts, progress } = state.jobs.text;
+  const text = state.tab === "text" && parts && !progress ? $("translation").textContent : state.text;
+  chooseDirection({ ...reversed(state), text });
 }
 
-const [languages, settings] = await Promise.all([call("languages"), call("frontend/settings")]);
-const sources = languages.filter(({ targets }) => targets.length);
-offer($("source"), sources.length > 1 ? [...sources, { code: "auto", name: "Detect the language" }] : sources);
-$("source").value = settings.language.source.code;
-offerTargets();
-$("target").value = settings.language.target.code;
-$("key-field").hidden = !settings.keyRequired;
-$("file").accept = settings.supportedFilesFormat.join(",");
+async function copy() {
+  let isCopied = true;
+  try {
+    await navigator.clipboard.writeText($("translation").textContent);
+  } catch {
+    // Plain HTTP has no `navigator.clipboard`, except on localhost.
+    getSelection().selectAllChildren($("translation"));
+    isCopied = document.execCommand("copy");
+  }
+  update({ notice: { text: isCopied ? "Copied." : "Selected. Copy it with your browser." } });
+}
 
-$("form").onsubmit = (event) => {
-  event.preventDefault();
-  translateText();
-};
+function download() {
+  const { parts } = state.jobs.file;
+  const work = async (signal) => {
+    const file = await fetchTranslatedFile(parts[0].translatedFileUrl, state.file.size, signal);
+    const href = URL.createObjectURL(file);
+    Object.assign(document.createElement("a"), { href, download: file.name }).click();
+    setTimeout(() => URL.revokeObjectURL(href), 60_000); // by then the browser has read it
+    return parts;
+  };
+  run("Downloading…", work, parts);
+}
+
+function drop({ files, items }) {
+  const isFolder = [...items].some((item) => item.webkitGetAsEntry()?.isDirectory);
+  if (files.length === 1 && !isFolder) return chooseFile(files[0]);
+  const text = isFolder
+    ? "That is a folder. Open it, and drop one of its files."
+    : "Drop one file at a time.";
+  update({ notice: { text, kind: "error" } });
+}
+
 $("text").oninput = () => {
-  clearTimeout(timer);
-  timer = setTimeout(translateText, PAUSE);
+  update({ text: $("text").value });
+  translate(PAUSE);
 };
-$("source").onchange = () => {
-  offerTargets();
-  translateText();
+$("text").onkeydown = ({ key, ctrlKey, metaKey }) => {
+  if (key === "Enter" && (ctrlKey || metaKey)) translate();
 };
-$("target").onchange = translateText;
+$("translate").onclick = () => {
+  if (state.tab === "file" && !state.file) $("file").click();
+  else translate();
+};
+$("key").oninput = () => update({ key: $("key").value });
+$("key").onchange = () => change({});
+$("key").onkeydown = ({ key }) => {
+  if (key === "Enter") change({});
+};
+$("source").onchange = $("target").onchange = () =>
+  chooseDirection(servedDirection(state.server, { source: $("source").value, target: $("target").value }));
 $("file").onchange = () => {
-  translateFile($("file").files[0]);
+  if ($("file").files.length) chooseFile($("file").files[0]);
   $("file").value = ""; // so that the same file can be chosen again
 };
+$("clear").onclick = () => {
+  change(state.tab === "text" ? { text: "" } : { file: undefined }, [state.tab]);
+  $(state.tab).focus();
+};
+$("swap").onclick = swap;
+$("copy").onclick = copy;
+$("download").onclick = download;
+$("to-check").onclick = () => $("notes").focus();
 
-const carriesFiles = (event) => event.dataTransfer.types.includes("Files");
-document.ondragover = (event) => {
-  if (!carriesFiles(event)) return;
-  event.preventDefault();
-  document.body.classList.add("dropping");
-};
-document.ondragleave = () => document.body.classList.remove("dropping");
-document.ondrop = (event) => {
-  document.body.classList.remove("dropping");
-  if (!carriesFiles(event)) return;
-  event.preventDefault();
-  if (event.dataTransfer.files.length > 1) say("Drop one file at a time.", true);
-  else translateFile(event.dataTransfer.files[0]);
-};
+for (const button of $("tabs").children) {
+  button.onclick = () => change({ tab: button.value });
+  button.onkeydown = ({ key }) => {
+    if (key !== "ArrowLeft" && key !== "ArrowRight") return;
+    const other = button.nextElementSibling ?? button.previousElementSibling;
+    other.click();
+    other.focus();
+  };
+}
+
+// A file may be dropped anywhere. Dragged text is left to the browser.
+for (const type of ["dragover", "dragleave", "drop"]) {
+  document.addEventListener(type, (event) => {
+    if (!event.dataTransfer.types.includes("Files")) return;
+    event.preventDefault();
+    document.body.classList.toggle("dropping", type === "dragover");
+    if (type === "drop") drop(event.dataTransfer);
+  });
+}
+
+// A phone may discard a hidden tab without a `pagehide`.
+window.onpagehide = document.onvisibilitychange = remember;
+state = { ...state, ...remembered() };
+state.text = $("text").value || state.text; // typed before this script came
+render(state, undefined, alignment);
+translate();
