@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Literal
 
 from torch import Tensor
 
@@ -143,7 +143,9 @@ def _tokens(ids: Ids, spell: Spell) -> list[str]:
     return [spell(ids[: at + 1]) for at in range(len(ids))]
 
 
-def _replay(sentence: Sentence, scores: Tensor, target: Ids, spell: Spell, text: Any) -> SearchStep:
+def _replay(
+    sentence: Sentence, scores: Tensor, target: Ids, spell: Spell, text: Callable[[Ids], str]
+) -> SearchStep:
     """Advance the sentence on one step's scores, (beams, vocab), and note what became of each candidate."""
     before = sentence.running
     length = len(before[0].tokens) + 1
@@ -168,9 +170,8 @@ def _replay(sentence: Sentence, scores: Tensor, target: Ids, spell: Spell, text:
         Beam(list(ids), _tokens(ids, spell), text(ids), total, likeliest(row, ids, spell))
         for (total, ids, _), row in zip(before, scores, strict=False)
     ]
-    return SearchStep(
-        beams, candidates, list(found).index(wanted) if wanted in found else None, finished_total
-    )
+    target_rank = list(found).index(wanted) if wanted in found else None
+    return SearchStep(beams, candidates, target_rank, finished_total)
 
 
 def _fate(tokens: Ids, rank: int, considered: int, sentence: Sentence) -> Fate:

@@ -1,6 +1,7 @@
 """`explain` gives the translation that `translate` gives, and its search is the one that wrote it."""
 
 import pytest
+from explained_models import loaded
 
 from crossdec import Translator, trace
 from crossdec.cli import main
@@ -45,6 +46,23 @@ def test_they_agree_on_capitals_several_sentences_and_retries_in_each_engine(eng
     assert written(plain).removesuffix("<eos>") in expected
     assert retried.reading["first"] and not plain.reading["first"]
     assert retried.search.chosen is not None
+
+
+def test_the_search_of_any_retry_is_repeated_with_its_own_rules():
+    """A random model fails most checks, so its attempts have banned tokens and come from runners-up."""
+    text, seen = "the cat %s is good", set()
+    for seed, threshold in ((0, 1.5), (5, 1.5), (4, 0.05)):
+        given = loaded(task="translation", seed=seed, max_position_embeddings=128)
+        given["model"].generation_config.no_repeat_ngram_size = seed % 2
+        traced = trace(text, threads=1, beam_threshold=threshold, **given)
+        assert [traced.translation] == Translator(threads=1, beam_threshold=threshold, **given).translate(
+            [text]
+        )
+        search = traced.search
+        assert search.chosen is not None
+        cases = {"banned": traced.reading["banned"], "runner-up": search.chosen, "wider": search.beams > 4}
+        seen |= {name for name in cases if cases[name]}
+    assert seen == {"banned", "runner-up", "wider"}
 
 
 def test_the_engines_do_differ_on_that_sentence():

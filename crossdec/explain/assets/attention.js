@@ -38,7 +38,8 @@ function inputInWords() {
 /** With grouped-query attention, several heads read the same keys and values. */
 function sharingInWords(sublayer) {
   const heads = sublayer.query.shape[0];
-  const group = heads / (config[`${attentionView.kind === "encoder" ? "encoder" : "decoder"}_key_value_heads`] ?? heads);
+  const group =
+    heads / (config[`${attentionView.kind === "encoder" ? "encoder" : "decoder"}_key_value_heads`] ?? heads);
   const first = attentionView.head - (attentionView.head % group) + 1;
   return group > 1 && sentence(`Heads ${first} to ${first + group - 1} share this K and V; each has its own Q.`);
 }
@@ -119,7 +120,9 @@ function scoreCards(sublayer, map) {
     card(
       "Softmax",
       formula("A = softmax(masked), row by row"),
-      sentence(`Each row becomes weights that add up to 1: where that position looks.${causal ? " −∞ becomes 0." : ""}`),
+      sentence(
+        `Each row becomes weights that add up to 1: where that position looks.${causal ? " −∞ becomes 0." : ""}`,
+      ),
       map("A", "weights", rows, { columns, weights: true }),
     ),
   ].filter(Boolean);
@@ -137,7 +140,9 @@ function resultCards(sublayer, map) {
       card(
         "Weighted sum",
         formula(`${z} = A·V`),
-        sentence("Each position takes the average of the values, weighted by its row of A. That is this head's result."),
+        sentence(
+          "Each position takes the average of the values, weighted by its row of A. That is this head's result.",
+        ),
         map(z, "z", rows),
       ),
       card(
@@ -167,7 +172,8 @@ function resultCards(sublayer, map) {
 
 function attentionStages() {
   const sublayer = attentionSublayer();
-  const map = (title, stage, rows, options) => heatmap(title, matrix(sublayer[stage], attentionView.head), rows, options);
+  const map = (title, stage, rows, options) =>
+    heatmap(title, matrix(sublayer[stage], attentionView.head), rows, options);
   const cards = scoreCards(sublayer, map);
   return [
     projectionCard(sublayer, map),

@@ -34,24 +34,36 @@ function math(text) {
 }
 
 const card = (title, ...children) => el("div.card", el("h3", title), children);
-const formula = (...equations) => el("p.formula", equations.map((each) => el("span", math(each))));
+const formula = (...equations) =>
+  el(
+    "p.formula",
+    equations.map((each) => el("span", math(each))),
+  );
 const sentence = (text) => el("p", math(text));
 const scrolling = (child) => el("div.scroll", child);
 
 function spelled(token) {
   const mark = (part) => (part === " " ? el("i", "·") : el("small", part));
   const parts = standing(token).split(new RegExp(`( |${BYTE_MARK.source})`));
-  return el("bdi.spelled", parts.map((part, at) => (at % 2 ? mark(part) : part)));
+  return el(
+    "bdi.spelled",
+    parts.map((part, at) => (at % 2 ? mark(part) : part)),
+  );
 }
 
 const chip = (token, side) => el(`span.chip.${side}`, spelled(token));
-const chips = (tokens, side) => el("div.chips", tokens.map((token) => chip(token, side)));
+const chips = (tokens, side) =>
+  el(
+    "div.chips",
+    tokens.map((token) => chip(token, side)),
+  );
 
 /**
  * Results with their controls. These come first for the keyboard, but are drawn last and stick to the bottom of the
  * window. So they are in view with any part of the results, and stay under the pointer when the page scrolls to those.
  */
-const panel = (id, controls, ...results) => el("div.panel", { id, tabindex: -1 }, el("div.controls", controls), el("div", results));
+const panel = (id, controls, ...results) =>
+  el("div.panel", { id, tabindex: -1 }, el("div.controls", controls), el("div", results));
 
 /** Make a control's changes. What the reader looks at keeps its place, and then as much of the result as fits is shown. */
 function change(control, changes, replace = false) {
@@ -59,7 +71,10 @@ function change(control, changes, replace = false) {
   if (!own) return navigate(currentSection, changes);
   const box = (element) => element.getBoundingClientRect();
   const cards = () => [...own.querySelectorAll(".card")];
-  const [endsInView, first] = [box(own).bottom < innerHeight - 1, cards().findIndex((each) => box(each).bottom > menuHeight())];
+  const [endsInView, first] = [
+    box(own).bottom < innerHeight - 1,
+    cards().findIndex((each) => box(each).bottom > menuHeight()),
+  ];
   const anchor = () => (endsInView ? box(own).bottom : box(cards()[first] ?? own).top);
   const before = anchor();
   navigate(own.id, changes, replace);
@@ -75,7 +90,10 @@ function change(control, changes, replace = false) {
  * It has radio buttons for a wide screen and a menu for a narrow one, and the browser handles their keyboard input.
  */
 function choices(title, key, read) {
-  const [buttons, menu] = [el("div", { role: "radiogroup", "aria-label": title }), el("select", { "aria-label": title, autocomplete: "off" })];
+  const [buttons, menu] = [
+    el("div", { role: "radiogroup", "aria-label": title }),
+    el("select", { "aria-label": title, autocomplete: "off" }),
+  ];
   const choose = (at) => change(menu, { [key]: read()[0][at][0] });
   menu.addEventListener("change", () => choose(menu.selectedIndex));
   watch(
@@ -83,8 +101,14 @@ function choices(title, key, read) {
     (options) => {
       // Without autocomplete=off, the browser would restore a choice behind the page's back.
       const radio = (at) => el("input", { type: "radio", name: key, autocomplete: "off", change: () => choose(at) });
-      show(buttons, options.map(([, label], at) => el("label", radio(at), label)));
-      show(menu, options.map(([, label]) => el("option", label)));
+      show(
+        buttons,
+        options.map(([, label], at) => el("label", radio(at), label)),
+      );
+      show(
+        menu,
+        options.map(([, label]) => el("option", label)),
+      );
     },
   );
   watch(read, ([options, present]) => {
@@ -112,7 +136,12 @@ function stepper(title, count, read, changes) {
     },
     change: () => (isDragged = false),
   });
-  const previous = el("button.button", { "aria-label": "Previous", click: () => go(read() - 1) }, "←", el("span.wide", " Previous"));
+  const previous = el(
+    "button.button",
+    { "aria-label": "Previous", click: () => go(read() - 1) },
+    "←",
+    el("span.wide", " Previous"),
+  );
   const next = el("button.button", { click: () => go(read() + 1) }, "Next →");
   const counter = el("output");
   watch(read, (step) => {

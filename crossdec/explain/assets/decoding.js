@@ -14,14 +14,27 @@ search.steps.forEach(({ candidates, target }, step) => {
     const wins = parent.wins && candidate.choice.id === winner.ids[step];
     const number = candidate.fate === "kept" ? ++kept : null;
     const tokens = [...parent.tokens, candidate.choice.token];
-    return { ...candidate, total: candidate.total ?? -Infinity, step, rank, parent, tokens, wins, number, isTarget: rank === target };
+    return {
+      ...candidate,
+      total: candidate.total ?? -Infinity,
+      step,
+      rank,
+      parent,
+      tokens,
+      wins,
+      number,
+      isTarget: rank === target,
+    };
   });
 });
 
 /** The candidate with which the search lost the target, if it did. */
 const dropped = nodes.flat().find((node) => node.isTarget && !survives(node));
 const usualNode = (step) => nodes[step].find(({ wins }) => wins) ?? nodes[step][0];
-const addressOf = (node) => ({ "decoding-step": node.step, "decoding-candidate": node === usualNode(node.step) ? null : node.rank });
+const addressOf = (node) => ({
+  "decoding-step": node.step,
+  "decoding-candidate": node === usualNode(node.step) ? null : node.rank,
+});
 
 /** The candidate that the reader follows. */
 function followed() {
@@ -33,7 +46,10 @@ function followed() {
 function along(node, step) {
   while (node && node.step !== step) {
     const children = nodes[node.step + 1]?.filter(({ parent }) => parent === node) ?? [];
-    node = step < node.step ? node.parent : (children.find(({ wins }) => wins) ?? children.find(({ isTarget }) => isTarget) ?? children[0]);
+    node =
+      step < node.step
+        ? node.parent
+        : (children.find(({ wins }) => wins) ?? children.find(({ isTarget }) => isTarget) ?? children[0]);
   }
   return node ?? usualNode(step);
 }
@@ -43,7 +59,7 @@ const beamMark = (number) => el("span.beam", String(number));
 
 /** Every surviving candidate, in a column for each step, joined to the beam that it continues. */
 function searchTree(current) {
-  const [ROW, TOP, GAP] = [39, 36, 20];
+  const [ROW, TOP, GAP] = [39, 35, 20];
   const columns = [[root], ...nodes.map((own) => own.filter((node) => survives(node) || node === dropped))];
   const height = TOP + ROW * Math.max(...columns.map((column) => column.length)) - 10;
   const line = new Set();
@@ -53,11 +69,17 @@ function searchTree(current) {
 
   columns.forEach((column, step) => {
     const width = 14 + Math.max(44, ...column.map(({ choice }) => textWidth(dotted(choice.token), 13)));
-    if (step === current.step + 1) band = svg("rect", { class: "now", x: x - 7, y: 1, width: width + 14, height: height - 2, rx: 8 });
+    if (step === current.step + 1)
+      band = svg("rect", { class: "now", x: x - 7, y: 1, width: width + 14, height: height - 2, rx: 8 });
     shapes.push(svg("text", { class: "step", x: x + width / 2, y: 12 }, step ? String(step) : "Step"));
     column.forEach((node, row) => {
       const y = TOP + ROW * row;
-      const marks = { later: node.step > current.step, followed: line.has(node), ends: node.fate === "finished", dropped: node === dropped };
+      const marks = {
+        later: node.step > current.step,
+        followed: line.has(node),
+        ends: node.fate === "finished",
+        dropped: node === dropped,
+      };
       const classes = [node.wins ? "chosen" : "target", ...Object.keys(marks).filter((name) => marks[name])].join(" ");
       exits.set(node, [x + width, y]);
       if (node.parent) edges.push(svg("path", { class: classes, d: curve(...exits.get(node.parent), x, y) }));
@@ -66,13 +88,14 @@ function searchTree(current) {
         svg(
           "g",
           { class: classes, click: follow(node.parent ? node : usualNode(0)) },
-          svg("rect", { x, y: y - 12, width, height: 24, rx: 6 }),
+          svg("rect", { x, y: y - 10, width, height: 21, rx: 6 }),
           svg("text", { x: x + width / 2, y }, dotted(node.choice.token)),
-          step > 0 && svg("text", { class: "total", x: x + width / 2, y: y + 19 }, node.isTarget ? "◎ " : "", figure()),
-          search.beams > 1 && beamsAt(current.step).includes(node) && [
-            svg("circle", { cx: x - 3, cy: y - 9, r: 8 }),
-            svg("text", { class: "number", x: x - 3, y: y - 9 }, String(node.number)),
-          ],
+          step > 0 && svg("text", { class: "total", x: x + width / 2, y: y + 20 }, node.isTarget ? "◎ " : "", figure()),
+          search.beams > 1 &&
+            beamsAt(current.step).includes(node) && [
+              svg("circle", { cx: x - 3, cy: y - 9, r: 8 }),
+              svg("text", { class: "number", x: x - 3, y: y - 9 }, String(node.number)),
+            ],
         ),
       );
     });
@@ -83,30 +106,60 @@ function searchTree(current) {
 }
 
 /** The total below which this step prunes a candidate. */
-const floorOf = (step) => Math.max(nodes[step][0].total, search.steps[step].finished_total ?? -Infinity) - search.threshold;
+const floorOf = (step) =>
+  Math.max(nodes[step][0].total, search.steps[step].finished_total ?? -Infinity) - search.threshold;
 
 /** Why a candidate did not survive, and by how much. */
 function lossInWords({ step, fate, total, choice }) {
   if (total === -Infinity) return "the search's rules forbid that token there.";
   if (fate === "outscored") return `${counted(search.beams, "translation")} had ended with better scores.`;
-  const behind = (rival) => [`its total, ${fixed(total)}, is `, el("b.margin", fixed(rival - total)), ` below the ${fixed(rival)} `];
+  const behind = (rival) => [
+    `its total, ${fixed(total)}, is `,
+    el("b.margin", fixed(rival - total)),
+    ` below the ${fixed(rival)} `,
+  ];
   if (fate === "pruned") return [behind(floorOf(step)), "that the threshold asks for."];
   const kept = nodes[step].findLast(({ fate }) => fate === "kept");
   const rival = kept && choice.token !== search.end_token ? kept : nodes[step][search.beams - 1];
-  return [behind((rival ?? nodes[step][0]).total), search.beams > 1 ? "that it had to beat." : "of the likeliest token."];
+  return [
+    behind((rival ?? nodes[step][0]).total),
+    search.beams > 1 ? "that it had to beat." : "of the likeliest token.",
+  ];
 }
 
 function choiceInWords(node) {
   const token = chip(node.choice.token, node.wins ? "chosen" : "target");
-  const isLikeliest = search.steps[node.step].beams[node.beam].likeliest[0].log_probability === node.choice.log_probability;
+  const isLikeliest =
+    search.steps[node.step].beams[node.beam].likeliest[0].log_probability === node.choice.log_probability;
   if (node.step === 0 && search.forced) return [token, " is not a choice: this model is made to write it first."];
-  if (!survives(node)) return [node.isTarget ? "The target goes on with " : "", token, node.isTarget ? ", which" : "", " is dropped: ", lossInWords(node)];
+  if (!survives(node))
+    return [
+      node.isTarget ? "The target goes on with " : "",
+      token,
+      node.isTarget ? ", which" : "",
+      " is dropped: ",
+      lossInWords(node),
+    ];
   const rank = isLikeliest ? " is the likeliest token" : " is not the likeliest token here";
   if (!node.wins) {
-    const after = node.step >= winner.ids.length ? " The winner has ended, but the search goes on in case another ends better." : "";
-    return [token, rank, node.number ? `. It goes on as beam ${node.number}, which does not win.` : ". It ends a translation that does not win.", after];
+    const after =
+      node.step >= winner.ids.length
+        ? " The winner has ended, but the search goes on in case another ends better."
+        : "";
+    return [
+      token,
+      rank,
+      node.number
+        ? `. It goes on as beam ${node.number}, which does not win.`
+        : ". It ends a translation that does not win.",
+      after,
+    ];
   }
-  const ending = node.number ? "It joins the input." : winner.cut ? "The translation is cut off here, at its length limit." : "It ends the translation.";
+  const ending = node.number
+    ? "It joins the input."
+    : winner.cut
+      ? "The translation is cut off here, at its length limit."
+      : "It ends the translation.";
   return [token, rank, isLikeliest ? ". " : ", but it leads to the best whole translation. ", ending];
 }
 
@@ -125,7 +178,8 @@ function nextToken(node) {
 function pruningInWords(step) {
   const [best, finished] = [nodes[step][0].total, search.steps[step].finished_total];
   const floor = [" is pruned: any below ", el("b.floor", fixed(floorOf(step))), "."];
-  if (finished === null || finished <= best) return [`A total more than ${search.threshold} below the best one, ${fixed(best)},`, floor];
+  if (finished === null || finished <= best)
+    return [`A total more than ${search.threshold} below the best one, ${fixed(best)},`, floor];
   const score = finished / (step + 1) ** search.length_penalty;
   return [
     `A finished translation leads, with a score of ${fixed(score, 3)}. To match that with ` +
@@ -137,12 +191,18 @@ function pruningInWords(step) {
 
 /** Each beam in few words: its last two, and those at which it parts from another beam. */
 function shortTexts(beams) {
-  const word = new RegExp(`\\s*(?:${CHARACTER}${BYTE_MARK.source}|${BYTE_MARK.source}|${CHARACTER}(?<!\\s)){1,12}|\\s+`, "gu");
+  const word = new RegExp(
+    `\\s*(?:${CHARACTER}${BYTE_MARK.source}|${BYTE_MARK.source}|${CHARACTER}(?<!\\s)){1,12}|\\s+`,
+    "gu",
+  );
   const texts = beams.map(({ tokens }) => joined(tokens).match(word) ?? []);
   return texts.map((words) => {
     const partings = texts.map((others) => words.findIndex((each, at) => each !== others[at]));
     const isShown = (at) => at >= words.length - 2 || partings.includes(at);
-    return words.map((each, at) => (isShown(at) ? each : at === 0 || isShown(at - 1) ? " …" : "")).join("").trimStart();
+    return words
+      .map((each, at) => (isShown(at) ? each : at === 0 || isShown(at - 1) ? " …" : ""))
+      .join("")
+      .trimStart();
   });
 }
 
@@ -184,13 +244,19 @@ function finishedTable() {
   const rows = search.finished.map((each) =>
     el(
       each === winner ? "tr.chosen" : "tr",
-      el("td", el("bdi", joined(each.tokens.slice(Number(search.forced), each.cut ? undefined : -1)).trim()), each.cut && cutMark()),
+      el(
+        "td",
+        el("bdi", joined(each.tokens.slice(Number(search.forced), each.cut ? undefined : -1)).trim()),
+        each.cut && cutMark(),
+      ),
       el("td.number", String(each.tokens.length)),
       el("td.number", fixed(each.score, 3)),
     ),
   );
   const power = search.length_penalty === 1 ? "" : ` to the power ${search.length_penalty}`;
-  const stop = nodes.at(-1).some(({ number }) => number) ? `${search.beams} translations had finished` : "no beam was left running";
+  const stop = nodes.at(-1).some(({ number }) => number)
+    ? `${search.beams} translations had finished`
+    : "no beam was left running";
   return card(
     "The finished translations",
     sentence(
@@ -209,7 +275,12 @@ function drawDecoding() {
       ? "This search is greedy: it always takes the likeliest token."
       : `This search keeps the ${search.beams} best partial translations, called beams. Under each is its total, the sum ` +
         "of its tokens' log-probabilities. The winner is orange. Choose any other to follow it.";
-  const controls = stepper("Step", nodes.length, () => followed().step, (step) => addressOf(along(followed(), step)));
+  const controls = stepper(
+    "Step",
+    nodes.length,
+    () => followed().step,
+    (step) => addressOf(along(followed(), step)),
+  );
   filled(section("decoding"), {}, [
     el("p", method, trace.target !== null && " ◎ marks the given target."),
     panel("steps", controls, el("div.card.thin", tree), details),

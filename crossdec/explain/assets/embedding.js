@@ -24,7 +24,10 @@ function positionFormula() {
   const exponent = config.sinusoid_layout === "fairseq" ? "(i − 1) / (d_{model}/2 − 1)" : "2(i − 1) / d_{model}";
   const angle = () => [`${position} / 10000`, el("sup", math(exponent))];
   return [
-    el("p.formula", ["sin", "cos"].map((wave) => el("span", `${wave}(`, angle(), ")"))),
+    el(
+      "p.formula",
+      ["sin", "cos"].map((wave) => el("span", `${wave}(`, angle(), ")")),
+    ),
     el("p.note", "pos is the token's position, and i numbers the pairs of a sine and a cosine. Both count from 1."),
   ];
 }
@@ -55,7 +58,13 @@ function drawEmbedding() {
     );
   }
 
-  section("embedding").append(panel("vectors", choices("Input of the", "embedding-side", () => [named(sides), read()]), body));
+  section("embedding").append(
+    panel(
+      "vectors",
+      choices("Input of the", "embedding-side", () => [named(sides), read()]),
+      body,
+    ),
+  );
   watch(read, draw);
 }
 

@@ -13,11 +13,20 @@ function withBrokenCharacters(text) {
 }
 
 function drawSentences() {
-  const line = (name, language, side, ...text) => [el("dt", language ? `${name} (${language})` : name), el(`dd.${side}`, text)];
+  const line = (name, language, side, ...text) => [
+    el("dt", language ? `${name} (${language})` : name),
+    el(`dd.${side}`, text),
+  ];
   show(
     section("sentences"),
     line("Source", trace.source_lang, "source", el("bdi", trace.source)),
-    line("Translation", trace.target_lang, "target", el("bdi", withBrokenCharacters(trace.translation)), winner.cut && cutMark()),
+    line(
+      "Translation",
+      trace.target_lang,
+      "target",
+      el("bdi", withBrokenCharacters(trace.translation)),
+      winner.cut && cutMark(),
+    ),
     trace.target !== null && line("Given target", null, "chosen", el("bdi", trace.target)),
   );
   const warning = (text) => el("p.warning", text);
@@ -32,8 +41,16 @@ function drawSentences() {
 function spanInWords([text, read, written, isPlaced]) {
   const fate = !read ? " is kept from the model" : read === text ? " is read as it is" : [" is read as ", quoted(read)];
   const result = written === text ? "" : [" as ", quoted(written)];
-  if (isPlaced) return [quoted(text), fate, read ? ". The model lost it, so alignment puts it back" : ", and put back by alignment", result, "."];
-  if (read === text) return [quoted(text), fate, result ? [", and comes out", result] : ", and checked afterwards", "."];
+  if (isPlaced)
+    return [
+      quoted(text),
+      fate,
+      read ? ". The model lost it, so alignment puts it back" : ", and put back by alignment",
+      result,
+      ".",
+    ];
+  if (read === text)
+    return [quoted(text), fate, result ? [", and comes out", result] : ", and checked afterwards", "."];
   return [quoted(text), fate, ", which the model copies. It is then put back", result, "."];
 }
 
@@ -51,13 +68,25 @@ function readingInWords() {
     ...[...new Set(outside)].map((text) => [quoted(text), " is outside any sentence, so it is kept from the model."]),
     trace.unknown.length > 0 && ["The tokenizer lacks ", quoted(trace.unknown.join(" ")), "."],
     recased && "The model reads ordinary capitals, and the source's are restored afterwards.",
-    stop && ["A final ", quoted(stop), " is added, since the model learnt from whole sentences, and removed afterwards."],
-    first && ["This is a retry. The first attempt gave ", quoted(first.text), faults ? `, which failed a check (${faults}).` : "."],
+    stop && [
+      "A final ",
+      quoted(stop),
+      " is added, since the model learnt from whole sentences, and removed afterwards.",
+    ],
+    first && [
+      "This is a retry. The first attempt gave ",
+      quoted(first.text),
+      faults ? `, which failed a check (${faults}).` : ".",
+    ],
     banned && ["This search may not write ", quoted(banned), "."],
     search.chosen > 0 && `The search ranks this answer number ${search.chosen + 1}, but it did best in the checks.`,
     looped && "The model's loop is cut to one round.",
-    trace.target !== null && (spans.length + outside.length > 0 || recased || stop) && "The given target is prepared in the same way.",
-    predictions.length < winner.ids.length && trace.target === null && `Sections 3 to 6 show its first ${predictions.length} tokens.`,
+    trace.target !== null &&
+      (spans.length + outside.length > 0 || recased || stop) &&
+      "The given target is prepared in the same way.",
+    predictions.length < winner.ids.length &&
+      trace.target === null &&
+      `Sections 3 to 6 show its first ${predictions.length} tokens.`,
   ].filter(Boolean);
 }
 
@@ -65,8 +94,18 @@ function drawReading() {
   const notes = readingInWords();
   show(
     section("reading"),
-    el("dl", el("dt", "The model read"), el("dd", chips(encoder.tokens, "source")), el("dt", "It wrote"), el("dd", chips(winner.tokens, "target"))),
-    notes.length > 0 && el("ul", notes.map((note) => el("li", note))),
+    el(
+      "dl",
+      el("dt", "The model read"),
+      el("dd", chips(encoder.tokens, "source")),
+      el("dt", "It wrote"),
+      el("dd", chips(winner.tokens, "target")),
+    ),
+    notes.length > 0 &&
+      el(
+        "ul",
+        notes.map((note) => el("li", note)),
+      ),
   );
 }
 
@@ -81,11 +120,17 @@ function drawKey() {
     [" chat", "A token is a word or a piece of one. The dot is a space."],
     [startToken, "starts the decoder's input, since nothing has been written yet."],
     [search.end_token, "ends a sentence. The decoder stops when it writes this."],
-    part && [part[0], `is byte ${part[2]} of the ${part[3]} that make up ${part[1]}. Other characters may begin with the same bytes.`],
+    part && [
+      part[0],
+      `is byte ${part[2]} of the ${part[3]} that make up ${part[1]}. Other characters may begin with the same bytes.`,
+    ],
     stray && [stray[0], "is a byte that makes no whole character here."],
     escape && [escape[0], "is an invisible character, named by its code point."],
   ].filter(Boolean);
-  show(section("key"), entries.map(([token, text]) => el("li", chip(token, "plain"), " ", text)));
+  show(
+    section("key"),
+    entries.map(([token, text]) => el("li", chip(token, "plain"), " ", text)),
+  );
 
   const partial = [...encoder.layers, ...decoder.layers].includes(null);
   const kept = [...new Set([...keptLayers(encoder), ...keptLayers(decoder)])].sort((a, b) => a - b);

@@ -1,6 +1,11 @@
 // A matrix as colours, with tokens on its axes and a readout for the pointer and the arrow keys.
 
-const [BLUE, RED, INDIGO, GREY] = [[33, 102, 172], [190, 54, 40], [55, 44, 150], [196, 200, 210]];
+const [BLUE, RED, INDIGO, GREY] = [
+  [33, 102, 172],
+  [190, 54, 40],
+  [55, 44, 150],
+  [196, 200, 210],
+];
 const MOVES = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 const MAX_WRITTEN = 18; // columns up to which the cells can show their values
 const readout = document.getElementById("readout");

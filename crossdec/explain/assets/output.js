@@ -22,7 +22,11 @@ function links(weights) {
         "stroke-width": 0.5 + 6 * weight,
         opacity: Math.min(1, 0.15 + 1.5 * weight),
       });
-    const label = svg("text", { class: "chosen", x: left + SPAN + 8, y: y(at, labelAxis) }, dotted(labelAxis.tokens[at]));
+    const label = svg(
+      "text",
+      { class: "chosen", x: left + SPAN + 8, y: y(at, labelAxis) },
+      dotted(labelAxis.tokens[at]),
+    );
     return svg("g", {}, row.map(line), label);
   });
   const size = { width, height, viewBox: `0 0 ${width} ${height}` };
@@ -76,7 +80,8 @@ function feedForwardPanel() {
     show(
       body,
       heatmap("H", units, rows),
-      activation === "ReLU" && el("p.note", `ReLU turns negative numbers into 0, which ${percent(zeros)} of these are.`),
+      activation === "ReLU" &&
+        el("p.note", `ReLU turns negative numbers into 0, which ${percent(zeros)} of these are.`),
       el("div.maps", heatmap("F", matrix(update), rows), heatmap("output", matrix(output), rows)),
     );
   }
@@ -118,7 +123,10 @@ function probabilitiesPanel() {
   }
 
   watch(position, draw);
-  const controls = stepper("Step", predictions.length, position, (step) => ({ "decoding-step": step, "decoding-candidate": null }));
+  const controls = stepper("Step", predictions.length, position, (step) => ({
+    "decoding-step": step,
+    "decoding-candidate": null,
+  }));
   const text = sentence(
     "A logit is a token's raw score, any number at all: one more makes the token e = 2.72 times as likely beside the others. " +
       `Y is the last layer's output${config.normalize_before ? `, after one more ${NORM}` : ""}. ` +
@@ -127,7 +135,10 @@ function probabilitiesPanel() {
   );
   const result = card(
     "The output probabilities",
-    formula(`logits = ${config.scale_decoder_outputs ? "(Y / √d_{model})" : "Y"}·W${config.output_bias ? " + b" : ""}`, "p = softmax(logits)"),
+    formula(
+      `logits = ${config.scale_decoder_outputs ? "(Y / √d_{model})" : "Y"}·W${config.output_bias ? " + b" : ""}`,
+      "p = softmax(logits)",
+    ),
     el("div.columns", el("div", body, text), heatmap("Y", matrix(decoder.output), targetAxis)),
   );
   return panel("probabilities", controls, result);

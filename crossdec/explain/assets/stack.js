@@ -48,7 +48,10 @@ function drawStack() {
     ],
     [
       el("div.block", trace.target === null ? "linear, softmax" : "linear, softmax, scored on the target"),
-      chips(predictions.map(({ label }) => label.token), "chosen"),
+      chips(
+        predictions.map(({ label }) => label.token),
+        "chosen",
+      ),
     ],
   );
   const wires = svg("svg", { class: "wires", "aria-hidden": "true" });

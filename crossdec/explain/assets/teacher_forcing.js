@@ -11,7 +11,9 @@ function lostInWords() {
   }
   const last = nodes.flat().findLast(({ isTarget }) => isTarget);
   const isWhole = last.step === predictions.length - 1;
-  return isWhole ? "The search found the target, but did not choose it." : `The search stopped after step ${nodes.length}, before the target's end.`;
+  return isWhole
+    ? "The search found the target, but did not choose it."
+    : `The search stopped after step ${nodes.length}, before the target's end.`;
 }
 
 /** Where the target leaves the translation, and whether the model or the search is the reason. */
@@ -28,11 +30,15 @@ function partingInWords(losses, worst, position) {
       "p",
       "The target leaves the model's translation at ",
       position(parting),
-      parting < winner.ids.length ? [": the model wrote ", chip(winner.tokens[parting], "target")] : ": the translation was cut off",
+      parting < winner.ids.length
+        ? [": the model wrote ", chip(winner.tokens[parting], "target")]
+        : ": the translation was cut off",
       " where the target has ",
       chip(label.token, "chosen"),
       `, which the model ranks number ${rank} there. `,
-      worst === parting ? "That is also its worst position." : ["Its worst is ", position(worst), ", ", chip(predictions[worst].label.token, "chosen"), "."],
+      worst === parting
+        ? "That is also its worst position."
+        : ["Its worst is ", position(worst), ", ", chip(predictions[worst].label.token, "chosen"), "."],
     ),
     el("p", lostInWords()),
     el("p", `As a whole the target scores ${fixed(score, 3)}, and the translation ${fixed(winner.score, 3)}. ${cause}`),
@@ -44,7 +50,12 @@ function drawForcing() {
   const tallest = Math.max(2, ...losses.filter(Number.isFinite));
   const worst = losses.indexOf(Math.max(...losses));
   const marked = (at) => `td${at === parting ? ".parting" : ""}${at === worst ? ".worst" : ""}`;
-  const row = (kind, title, cell) => el(kind, el("th", { scope: "row" }, title), predictions.map((each, at) => el(marked(at), cell(each, at))));
+  const row = (kind, title, cell) =>
+    el(
+      kind,
+      el("th", { scope: "row" }, title),
+      predictions.map((each, at) => el(marked(at), cell(each, at))),
+    );
   const lossBar = (_, at) => [
     fixed(losses[at]),
     el("div.bar", { style: `height: ${64 * Math.min(1, losses[at] / tallest)}px` }),
