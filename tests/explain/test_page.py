@@ -219,20 +219,18 @@ def test_text_stays_text_in_a_file_and_in_a_notebook(visit):
         assert plot(root, "attention", "Z_{2}").count() == 1
 
 
+@pytest.mark.chromium_only  # Playwright does not see Firefox return to a cached page
 def test_the_address_keeps_the_view_and_the_readout_goes_with_its_cell(visit, tmp_path):
     traced = trace(SOURCE, target=TARGET, **loaded())
     page = visit(traced.to_html())
     next_button(page).click()
     choose(page, "attention", "Layer", "2")
     choose(page, "attention", "Head", "3")
-    for control, key in (
-        ("#attention input:checked >> nth=2", "ArrowRight"),
-        ("#decoding input", "ArrowRight"),
-    ):
-        plot(page, "attention", "A").hover()
+    for control, x in (("#attention input:checked >> nth=2", 10), ("#decoding input", 20)):
+        plot(page, "attention", "A").hover(position={"x": x, "y": 40})
         assert page.locator("#readout").is_visible()
         page.locator(control).evaluate("control => control.focus({preventScroll: true})")
-        page.keyboard.press(key)
+        page.keyboard.press("ArrowRight")
         assert page.locator("#readout").is_hidden()
 
     def check_view(layer, head, step):
