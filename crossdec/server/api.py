@@ -80,14 +80,11 @@ class Translate(Detect):
         if self.format == "html" and self.alignment:
             raise InputError("An alignment is given for format=text only; leave out one of them.")
         texts = [self.q] if isinstance(self.q, str) else self.q
-        replies: list[Reply] = [{"warnings": []} for _ in texts]
+        prose = (html.unescape(MARKUP.sub(" ", text)) if self.format == "html" else text for text in texts)
+        replies: list[Reply] = []
         rows_by_source: dict[str, list[int]] = defaultdict(list)
-        for row, text in enumerate(texts):
-            source = self.source
-            if source == "auto":
-                words = html.unescape(MARKUP.sub(" ", text)) if self.format == "html" else text
-                name = f"Text {row + 1}" if len(texts) > 1 else "The text"
-                source, replies[row] = _detect_source(service, words, self.target, name)
+        for row, (source, reply) in enumerate(_sources(service, list(prose), self.source, self.target)):
+            replies.append(reply)
             rows_by_source[source].append(row)
 
         for source, rows in rows_by_source.items():
@@ -150,10 +147,9 @@ class TranslateFile(BaseModel):
             remedies = (remedy for remedy, endings in UNHANDLED.items() if path.suffix in endings.split())
             raise InputError(f"This kind of file is not supported; {next(remedies, f'choose {FILE_KINDS}')}.")
         path.write_bytes(self.file.file.read())
-        source, output = self.source, io.BytesIO()
-        reply: Reply = {"warnings": []}
-        if source == "auto":  # by its prose alone, since keys and markup would pass for English
-            source, reply = _detect_source(service, file_text(path), self.target, "The file")
+        prose = file_text(path) if self.source == "auto" else ""  # keys and markup would pass for English
+        ((source, reply),) = _sources(service, [prose], self.source, self.target)
+        output = io.BytesIO()
         if translator := service.direction(source, self.target, gone):
             reply["warnings"] += map(asdict, translate_file(translator, path, output))
         if service.has_memory:
@@ -181,14 +177,18 @@ def _provenance(found: Translation) -> Reply:
     return {"origin": found.origin, "match": found.match and asdict(found.match), "risk": found.risk}
 
 
-def _detect_source(service: Service, text: str, target: str, name: str) -> tuple[str, Reply]:
-    """Return the language to translate the text from, and the fields of the reply that say so."""
-    source, probability = service.detect_source(text, target, name)
-    reply: Reply = {"detectedLanguage": _detection(service.listed(source), probability), "warnings": []}
-    if service.direction(source, target, Event()) is None:
-        message = f"This seems to be in {language_name(source)} already, so it was left as it is."
-        reply["warnings"].append({"kind": "language", "message": message})
-    return source, reply
+def _sources(service: Service, texts: list[str], source: str, target: str) -> list[tuple[str, Reply]]:
+    """Return the language to translate each text from, and the fields of its reply that say so."""
+    if source != "auto":
+        return [(source, {"warnings": []}) for _ in texts]
+    found = []
+    for language, probability in service.detect_sources(texts, target):
+        reply: Reply = {"detectedLanguage": _detection(service.listed(language), probability), "warnings": []}
+        if service.direction(language, target, Event()) is None:
+            message = f"This seems to be in {language_name(language)} already, so it was left as it is."
+            reply["warnings"].append({"kind": "language", "message": message})
+        found.append((language, reply))
+    return found
 
 
 def _detection(language: str, probability: float) -> Reply:

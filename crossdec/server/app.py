@@ -11,7 +11,7 @@ import socket
 import threading
 import traceback
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, quote
@@ -121,8 +121,10 @@ class Entrance:
                 self._free += 1
 
     def _check_origin(self, request: Request) -> None:
-        """Refuse another site's page. A browser would hide the reply from it, but still send its form."""
+        """Refuse another site's form. A browser would hide the reply from its page, but still send it."""
         origin, headers = request.headers.get("origin", ""), request.headers
+        if headers.get("content-type", "").startswith("application/json") or "x-requested-with" in headers:
+            return  # a browser sends these for another site only if its preflight request was allowed
         is_own = (
             origin.partition("://")[2] == headers.get("host")
             or headers.get("sec-fetch-site") == "same-origin"
@@ -193,7 +195,7 @@ def create_server(service: Service, api_key: str | None = None, cors: Sequence[s
     if cors:
         exposed = ["Content-Disposition", "Retry-After"]
         app.add_middleware(
-            CORSMiddleware, cors, ["GET", "POST"], expose_headers=exposed, allow_private_network=True
+            CORSMiddleware, cors, ["GET", "POST"], ["*"], expose_headers=exposed, allow_private_network=True
         )
     texts = Entrance(service, api_key, cors, MAX_TEXT_REQUESTS, MAX_TEXT_BYTES)
     files = Entrance(service, api_key, cors, MAX_FILE_REQUESTS, MAX_FILE_BYTES + FORM_BYTES)
@@ -287,6 +289,9 @@ def listen(host: str, port: int) -> socket.socket:
         ) from None
     # Otherwise a reply's body waits 40 ms for the acknowledgement of its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # Otherwise the system holds megabytes of a reply, and a client that takes them slowly seems to stall.
+    with suppress(AttributeError, OSError):  # Windows has no such option
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2**14)
     return listener
 
 

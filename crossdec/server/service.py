@@ -34,6 +34,7 @@ BATCH = 8_000  # characters in a batch, unless one text is longer
 MAX_BATCHES_AT_ONCE = 4  # more would only make each batch smaller
 MAX_OPEN = 256  # directions, of which each region that clients name is one more
 DETECTION_SAMPLE = 2_000  # characters; more would not change the answer
+CANDIDATES = 10  # a text's likeliest languages, among which the rest of its list helps to choose
 # How many times likelier than any other language a served one is held to be, before the text is seen.
 # Without that, four in ten of an interface's English strings are taken for another language.
 SOURCE_PRIOR, TARGET_PRIOR = 30, 10
@@ -211,21 +212,26 @@ class Service:
     def targets(self, source: str | None) -> list[str]:
         return [target for own, target in self.pairs if own == source]
 
-    def detect_source(self, text: str, target: str, name: str) -> tuple[str, float]:
-        """Return a text's language and its probability. Refuse one that is not `target` or a source of it."""
+    def detect_sources(self, texts: list[str], target: str) -> list[tuple[str, float]]:
+        """Return each text's language and its probability. Refuse any but `target` and its sources."""
         own_target = _find(target, (code for _, code in self.pairs))
         if own_target is None:
             raise InputError(
                 f"{target} is not supported as a target; this server has {_directions(self.pairs)}."
             )
         sources = [source for source, own in self.pairs if own == own_target]
-        (language, probability), *_ = detect(text, sources, [own_target])
-        if language not in (*sources, own_target):
-            raise InputError(
-                f"{name} seems to be in {language_name(language)}, which this server does not translate into "
-                f"{language_name(own_target)}; if it is in another language, choose that as the source."
-            )
-        return language, probability
+        likeliest = [detect(text, sources, [own_target])[:CANDIDATES] for text in texts]
+        # A name or a single word tells little, so each text leans to the languages of the whole list.
+        shares = sum((Counter(dict(own)) for own in likeliest), Counter())
+        found = [max(own, key=lambda one: one[1] * shares[one[0]]) for own in likeliest]
+        for number, (language, _) in enumerate(found, start=1):
+            if language not in (*sources, own_target):
+                name = f"Text {number}" if len(texts) > 1 else "The text"
+                raise InputError(
+                    f"{name} seems to be in {language_name(language)}, which this server does not translate "
+                    f"into {language_name(own_target)}; if that is wrong, choose its language as the source."
+                )
+        return found
 
     def _add(self, name: str, translator: Translator, one_way: bool) -> None:
         default: list[Any] = [(translator.source_lang, translator.target_lang)]

@@ -157,7 +157,10 @@ def test_a_language_that_is_not_served_is_detected_and_refused_by_name(client):
         (translate(client, SPANISH, source="auto"), "The text seems to be in Spanish"),
         (translate(client, [ENGLISH, SPANISH], source="auto"), "Text 2 seems to be in Spanish"),
         (translate(client, GERMAN, source="auto", target="zt"), "German, which this server does not"),
-        (upload(client, "a.txt", SPANISH, source="auto"), "The file seems to be in Spanish"),
+        (
+            upload(client, "a.txt", SPANISH, source="auto"),
+            "a.txt cannot be translated. The text seems to be in Spanish",
+        ),
     ]:
         assert reply.status_code == 400
         assert words in reply.json()["error"]
@@ -167,6 +170,16 @@ def test_a_text_too_short_to_tell_is_translated():
     texts = ["Hello", "Hello World", "Save", "OK", "12", "", "https://example.org/a", "0x1F 2024-01-01 " * 9]
     with serving(Shouting()) as client:
         assert translate(client, texts, source="auto").json()["translatedText"] == list(map(str.upper, texts))
+
+
+def test_a_word_that_could_be_of_any_language_takes_that_of_its_list():
+    english, french = [ENGLISH] * 5 + ["Ukrainian", "trouble"], [FRENCH] * 5 + ["Contraste"]
+    with serving(Shouting()) as client:
+        assert translate(client, "Ukrainian", source="auto").status_code == 400
+        for texts, expected in [(english, list(map(str.upper, english))), (french, french)]:
+            assert translate(client, texts, source="auto").json()["translatedText"] == expected
+        mixed = translate(client, [*english, FRENCH], source="auto").json()
+        assert mixed["translatedText"][-1] == FRENCH
 
 
 def test_a_language_is_detected_under_its_served_code_or_by_elimination():
@@ -209,11 +222,15 @@ def test_with_a_memory_each_reply_has_its_origin_match_and_risk():
 def test_only_a_named_site_may_call_the_api(cors, origin, allowed):
     with serving(model := Shouting(), cors=cors) as client:
         client.headers["Origin"] = origin
-        asked = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "content-type"}
+        asked = {"Access-Control-Request-Method": "POST"}
+        asked["Access-Control-Request-Headers"] = "content-type,x-requested-with"
         preflight = client.options("/translate", headers=asked)
         form = client.post("/translate", data={"q": "a", **EN_FR})  # which a browser sends without asking
         assert (preflight.is_success, form.status_code) == ((True, 200) if allowed else (False, 403))
-        assert len(model.batches) == bool(allowed)
+        plain = {"Content-Type": "text/plain; application/json"}  # and this too
+        disguised = client.post("/translate", content=json.dumps({"q": "a", **EN_FR}), headers=plain)
+        assert disguised.status_code == form.status_code
+        assert len(model.batches) == (2 if allowed else 0)
         for reply in (preflight, form, translate(client, None), client.get("/languages")):
             assert reply.headers.get("Access-Control-Allow-Origin") == allowed
 
@@ -224,7 +241,7 @@ def test_the_servers_own_page_and_a_browsers_add_on_need_no_cors(client):
         {"Origin": "https://proxy.example", "Sec-Fetch-Site": "same-origin"},
         {"Origin": "moz-extension://1234"},
     ):
-        assert client.post("/translate", json={"q": "a", **EN_FR}, headers=headers).status_code == 200
+        assert client.post("/translate", data={"q": "a", **EN_FR}, headers=headers).status_code == 200
 
 
 def test_only_the_pages_own_files_are_served_and_never_from_a_stale_cache(client):

@@ -78,8 +78,11 @@ def test_no_client_keeps_the_server_from_stopping(monkeypatch):
         path = httpx2.URL(reply.json()["translatedFileUrl"]).path
         connections.enter_context(connect(client, upload(b"text")[:-10]))
         download = f"GET {path} HTTP/1.1\r\nHost: here\r\n\r\n".encode()
-        assert connections.enter_context(connect(client, download)).recv(12) == b"HTTP/1.1 200"
+        reader = connections.enter_context(connect(client, download))
+        assert reader.recv(12) == b"HTTP/1.1 200"
         pool.submit(server.close).result(60)
+        # The server cannot see a client take what the system holds, so a slow one would seem to stall.
+        assert len(read_to_the_end(reader)) < 2**19
 
 
 def test_a_client_that_leaves_has_its_work_dropped_and_its_upload_deleted(monkeypatch, tmp_path, caplog):

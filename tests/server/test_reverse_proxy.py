@@ -23,9 +23,10 @@ pytestmark = [pytest.mark.heavy, pytest.mark.skipif(not NGINX, reason="nginx is 
 
 
 @contextmanager
-def proxy(folder, server_port):
-    """Yields a client of nginx. Only the server's port differs from the manual."""
-    (locations,) = re.findall(r"(?s)```nginx\n(.*?)```", MANUAL.read_text("utf-8"))
+def proxy(folder, server_port, locations=None):
+    """Yields a client of nginx. By default only the server's port differs from the manual."""
+    if locations is None:
+        (locations,) = re.findall(r"(?s)```nginx\n(.*?)```", MANUAL.read_text("utf-8"))
     locations = locations.replace("127.0.0.1:5000", f"127.0.0.1:{server_port}")
     paths = "".join(
         f"{name}_temp_path {name};" for name in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")

@@ -377,6 +377,17 @@ def test_the_page_works_behind_nginx_under_a_path_until_the_server_stops(visit, 
             check_error(page, NO_ANSWER)
 
 
+@pytest.mark.skipif(not NGINX, reason="nginx is not installed")
+def test_the_page_works_behind_a_proxy_that_replaces_the_host(visit, downloaded, tmp_path):
+    """Over plain HTTP a browser sends `Sec-Fetch-Site` only to loopback, so the proxy takes it off."""
+    bare = 'location /translator/ { proxy_pass http://127.0.0.1:5000/; proxy_set_header Sec-Fetch-Site ""; }'
+    with serving(Shouting()) as direct, proxy(tmp_path, direct.base_url.port, bare) as client:
+        page = visit(str(client.base_url))
+        translate(page, "a car")
+        choose_file(page)
+        assert downloaded(page) == ("guide.fr.md", "# ROOM 13\n")
+
+
 @pytest.mark.chromium_only
 def test_text_has_enough_contrast_in_light_and_dark(visit, with_memory):
     page = visit(with_memory)

@@ -57,7 +57,8 @@ export async function translateFile(state, signal) {
   for (const [name, value] of Object.entries(commonFields(state))) body.append(name, value);
   const content = await contentToSend(state.file, state.server);
   body.append("file", content, state.file.name);
-  return [await request("translate_file", { method: "POST", body, size: content.size, signal })];
+  const headers = { "X-Requested-With": "fetch" }; // which another site's form cannot send
+  return [await request("translate_file", { method: "POST", headers, body, size: content.size, signal })];
 }
 
 async function contentToSend(file, { supportedFilesFormat, fileSizeLimit }) {
