@@ -148,7 +148,8 @@ class Collected:
 def may_read(tensor: Tensor, training: bool) -> bool:
     """Whether a check may look at the values. Tracing has none, and a GPU's training step must not wait."""
     is_traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
-    return not is_traced and type(tensor) is Tensor and (tensor.is_cpu or not training)
+    has_values = not (is_traced or tensor.is_meta) and type(tensor) is Tensor
+    return has_values and (tensor.is_cpu or not training)
 
 
 def check_ids(name: str, ids: Tensor, vocab_size: int, training: bool = False) -> None:

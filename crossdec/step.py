@@ -118,7 +118,9 @@ class StepDecoding:
         ]
         self.target: list[Cache] = [[each[:, :, :0] for each in cached] for cached in self.source]
         self.source_mask = source.new_zeros(self.batch, 1, 1, src_len)
-        if (visible := padding_mask(real)) is not None:
+        visible = padding_mask(real)
+        self.is_padded = visible is not None and not visible.all()
+        if visible is not None:
             self.source_mask.masked_fill_(~visible.to(source.device), -math.inf)
         self.ancestors = source.new_zeros(self.batch, 0)  # the mask of self-attention, (rows, keys so far)
         self.key_positions = self.indices([]).expand(self.batch, 0)  # (batch, keys so far)
@@ -161,13 +163,15 @@ class StepDecoding:
         for each, latest in zip(cached, new, strict=True):
             each.narrow(2, used - self.beams, self.beams).copy_(latest)
         mask = self.masks[index % len(self.masks)]
-        return layer.self_out(self.attend(query, cached, mask, layer.own.scale))
+        matters = used > self.position + 1 or self.weights.bias is not None  # a row sees one key of each step
+        return layer.self_out(self.attend(query, cached, mask, matters, layer.own.scale))
 
     def cross_attention(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
         if self.folded:
             return self.folded[index](x)
         query = self.to_grid(layer.cross_q(x))
-        return layer.cross_out(self.attend(query, self.source[index], self.source_mask, layer.cross.scale))
+        z = self.attend(query, self.source[index], self.source_mask, self.is_padded, layer.cross.scale)
+        return layer.cross_out(z)
 
     def feed_forward(self, x: Tensor, layer: LayerWeights, index: int) -> Tensor:
         return layer.fc2(layer.activation(layer.fc1(x)))
@@ -178,7 +182,7 @@ class StepDecoding:
             x = x.index_select(0, self.row_of_cell)
         return x.view(self.batch, self.beams, -1, self.head_dim).transpose(1, 2)
 
-    def attend(self, query: Tensor, cached: Cache, mask: Tensor, scale: float) -> Tensor:
+    def attend(self, query: Tensor, cached: Cache, mask: Tensor, mask_matters: bool, scale: float) -> Tensor:
         """Attend on the grid, and return each row's heads side by side: (rows, heads * head_dim)."""
         (keys, values), grouped = cached, self.heads != self.key_value_heads
         if self.by_matmuls:
@@ -188,7 +192,8 @@ class StepDecoding:
             weights = mask.add(scores.view(*query.shape[:3], -1), alpha=scale).softmax(dim=-1)
             z = torch.bmm(weights.view(scores.shape), values).view(query.shape)
         else:
-            z = F.scaled_dot_product_attention(query, keys, values, mask, scale=scale, enable_gqa=grouped)
+            given = mask if mask_matters else None  # flash attention takes none
+            z = F.scaled_dot_product_attention(query, keys, values, given, scale=scale, enable_gqa=grouped)
         z = z.transpose(1, 2).reshape(self.batch * self.beams, -1)
         return z if self.row_of_cell is None else z.index_select(0, self.cell_of_row)
 

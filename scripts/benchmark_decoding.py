@@ -85,7 +85,7 @@ class Plan:
         self.args, self.scratch, self.call = args, scratch, call
         self.languages = [args.source_lang, args.target_lang]
         self.flags = harness.language_flags(args)
-        self.name, self.is_ours, self.has_shortlist = call(systems.locate, args.model)
+        self.name, self.is_ours = call(systems.locate, args.model)
         self.model = self.name
         if not self.is_ours:
             self.model = self.write("convert", self.name, *self.flags) or sys.exit(1)
@@ -176,7 +176,7 @@ class Plan:
 
     def fastest(self) -> Table:
         """Set the command at its fastest against a plain CTranslate2 script on that library's own int8."""
-        flags = ["--int8", *(["--shortlist"] if self.has_shortlist else [])]
+        flags = self.args.fastest.split()
         model = tempfile.mkdtemp(dir=self.scratch)
         self.call(systems.convert_to_int8, self.stock or sys.exit(1), model)
         return self.against_script("fastest-beam4", flags, "ctranslate2", model, self.args.peer_batches)
@@ -310,6 +310,7 @@ def parse_arguments() -> argparse.Namespace:
         metavar="TOKENS",
         help="plain CTranslate2 gets the fastest of these batch sizes",
     )
+    parser.add_argument("--fastest", default="--int8", metavar="FLAGS", help="our flags in the fastest row")
     parser.add_argument("--bart", default="facebook/bart-large-cnn")
     parser.add_argument(
         "--rows",

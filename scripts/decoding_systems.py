@@ -195,13 +195,12 @@ def has_device(device: str) -> bool:
     return device == "cpu" or torch.cuda.is_available()
 
 
-def locate(name: str) -> tuple[str, bool, bool]:
-    """Return the model's folder or Hub name, whether it is crossdec's, and whether it has a shortlist."""
+def locate(name: str) -> tuple[str, bool]:
+    """Return the model's folder or Hub name, and whether it is crossdec's."""
     from crossdec.storage import folder
 
     name = os.fspath(folder.resolve_starter(name))
-    is_ours = folder.read_config(name)["model_type"] == "crossdec"
-    return name, is_ours, is_ours and Path(folder.local_folder(name) or "", "shortlist.safetensors").is_file()
+    return name, folder.read_config(name)["model_type"] == "crossdec"
 
 
 def encode(folder: str, languages: list[Any], texts: list[str]) -> tuple[Ids, dict[str, int], str]:

@@ -34,7 +34,7 @@ def new_parser(description: str | None, *, target_lang: str = "fr") -> argparse.
 def add_model(parser: argparse.ArgumentParser) -> None:
     """Add the flags that `open_translator` and `model_flags` read."""
     parser.add_argument("--model", default="starter", help="a folder, a Hub name or a starter")
-    parser.add_argument("--engine", default="torch")
+    parser.add_argument("--engine", default="auto")
     parser.add_argument("--int8", action="store_true")
     parser.add_argument("--threads", type=int, default=CORES)
 
@@ -166,9 +166,9 @@ def speed_ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
 
 
 def cpu_name() -> str:
-    import torch
+    from crossdec.engines.cpu_tuning import CPU_NAME
 
-    return torch.cpu.get_capabilities()["cpu_name"]
+    return CPU_NAME or "a CPU that this torch cannot name"
 
 
 def print_table(rows: Sequence[dict[str, Any]]) -> None:

@@ -19,9 +19,9 @@ from crossdec.system.options import OverwriteOption, ReadingOptions, Several, pa
 from crossdec.system.outputs import check_apart, new_text_output
 from crossdec.system.processes import Processes, join_processes
 from crossdec.system.text_files import json_line, read_lines, stream_lines
-from crossdec.translation import Translation
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 from crossdec.translation.project import Job, Report, counted, new_report, plan_project
+from crossdec.translation.results import Translation
 
 if TYPE_CHECKING:
     from crossdec.translation.files import Outcome

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from crossdec.direction import Direction
-from crossdec.engines import SEARCH_TOKENS, Heads, Hypothesis, Opened, Rows
+from crossdec.engines import SEARCH_TOKENS, EngineOptions, Heads, Hypothesis, Opened, Rows
 from crossdec.engines.opening import Opener
-from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import ProcessLock, Workers
 from crossdec.errors import InputError
 

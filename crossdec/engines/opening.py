@@ -17,9 +17,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from crossdec.engines import Heads, Opened
+from crossdec.engines import DEFAULT_BEAM_THRESHOLD, EngineOptions, Heads, Opened
 from crossdec.engines.ctranslate2_engine import CTranslate2Engine, require_ctranslate2
-from crossdec.engines.options import DEFAULT_BEAM_THRESHOLD, EngineOptions
 from crossdec.engines.workers import WIDE_MODEL, Workers, use_torch_threads
 from crossdec.errors import CrossDecError, InputError, InputTypeError
 from crossdec.storage.folder import CONFIG, cached_folders, read_json, resolve_starter

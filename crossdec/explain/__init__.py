@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from crossdec.engines.options import PruningOption
+from crossdec.engines import PruningOption
 from crossdec.system.options import Choice, HardwareOptions, LanguageOptions, Whole, option
 from crossdec.translation.options import DEFAULT_BEAMS
 

@@ -19,8 +19,8 @@ from crossdec.errors import CrossDecError, InputError
 from crossdec.formats import EXTENSIONS, UNHANDLED
 from crossdec.server.service import QueuedTranslator, Service, detect
 from crossdec.text.languages import language_name
-from crossdec.translation import Translation, closest
 from crossdec.translation.files import file_text, translate_file, translate_string
+from crossdec.translation.results import Translation, closest
 
 MAX_CHARACTERS = 100_000  # in all the texts of a request
 MAX_TEXTS = 10_000

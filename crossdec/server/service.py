@@ -23,8 +23,8 @@ from crossdec.text.languages import (
     language_tag,
 )
 from crossdec.text.segment import Segment
-from crossdec.translation import Translation
 from crossdec.translation.options import DEFAULT_BEAMS
+from crossdec.translation.results import Translation
 from crossdec.translation.translator import Translator
 
 logger = logging.getLogger(__name__)

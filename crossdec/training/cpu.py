@@ -14,9 +14,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from crossdec.engines.cpu_tuning import pad_rows
+from crossdec.engines.cpu_tuning import AMD, ONEDNN, pad_rows, suits_onednn
 from crossdec.errors import InputError
-from crossdec.training.matmuls import ROW_STEP, OneDnnLinear, compiles_kernels, prefers_onednn
+
+ROW_STEP = 32  # the rows of a matmul are padded to a multiple of this
 
 _thread = threading.local()  # a forward pass's generator of dropout masks, and its latest padded rows
 
@@ -70,7 +71,14 @@ def accumulate(threads: Executor, losses: Sequence[Callable[[], Tensor]], model:
     return total
 
 
-class ByteDropout(nn.Dropout):
+class StandIn:
+    """A class that a layer has for one step. A copy that is made meanwhile gets torch's own class."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return object.__new__, (type(self).__bases__[-1],), vars(self)
+
+
+class ByteDropout(StandIn, nn.Dropout):
     """Dropout from one random byte an element, with p rounded to n/256.
 
     It is faster than torch's, and parallel passes do not race for the numbers of one generator.
@@ -90,7 +98,47 @@ class ByteDropout(nn.Dropout):
         return x * kept.to(x.dtype).mul_(256 / (256 - threshold))
 
 
-class PaddedLinear(nn.Linear):
+def prefers_onednn(x: Tensor) -> bool:
+    """Say whether oneDNN multiplies this tensor faster than MKL, which is slow on AMD's CPUs."""
+    return AMD and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu") and suits_onednn(x)
+
+
+def compiles_kernels(x: Tensor) -> bool:
+    """Say whether a kernel is compiled for each shape of a matmul. About a thousand of them are kept."""
+    return x.is_cpu and (torch.is_autocast_enabled("cpu") or prefers_onednn(x))
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """x·Wᵀ + b by the faster library, without a gradient."""
+    return ONEDNN(x, weight, bias, "none", [], "") if prefers_onednn(x) else F.linear(x, weight, bias)
+
+
+def weight_gradient(gradient: Tensor, x: Tensor) -> Tensor:
+    """Return the gradient of a linear layer's weight. oneDNN copies its first factor, so x comes first."""
+    return linear(x.T, gradient.T).T if prefers_onednn(x) else gradient.T @ x
+
+
+class OneDnnLinear(torch.autograd.Function):
+    """`linear` with a backward pass, which torch does not have for oneDNN's operator."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return linear(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        of_x, of_weight, of_bias = ctx.needs_input_grad
+        return (
+            linear(gradient, weight.T) if of_x else None,
+            weight_gradient(gradient, x).contiguous() if of_weight else None,
+            gradient.sum(dim=0) if of_bias else None,
+        )
+
+
+class PaddedLinear(StandIn, nn.Linear):
     """A linear layer that uses the faster library, on a rounded number of rows where shapes cost time.
 
     Parallel passes wait for the GIL around every operation, so layers that read the same input in a row,
@@ -98,7 +146,7 @@ class PaddedLinear(nn.Linear):
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        if not compiles_kernels(weight := self.weight):
+        if not compiles_kernels(weight := self.weight) or x.is_inference():  # which has no version
             return F.linear(x, weight, self.bias)
         by_onednn = prefers_onednn(weight)
         dtype = x.dtype if by_onednn else torch.get_autocast_dtype("cpu")
@@ -108,6 +156,9 @@ class PaddedLinear(nn.Linear):
             _thread.rows = pad_rows(x.to(dtype).reshape(-1, width), ROW_STEP)
         multiply: Any = OneDnnLinear.apply if by_onednn else F.linear
         return multiply(_thread.rows, weight, self.bias)[: math.prod(shape)].view(*shape, self.out_features)
+
+
+FASTER: dict[type, type] = {nn.Dropout: ByteDropout, nn.Linear: PaddedLinear}
 
 
 @contextmanager
@@ -123,10 +174,9 @@ def seeded_masks(seed: Sequence[int]) -> Iterator[None]:
 @contextmanager
 def tuned_layers(*models: nn.Module) -> Iterator[None]:
     """Turn the models' layers into `ByteDropout` and `PaddedLinear`, for the time of the block."""
-    faster = {nn.Dropout: ByteDropout, nn.Linear: PaddedLinear}
-    layers = {layer: type(layer) for model in models for layer in model.modules() if type(layer) in faster}
+    layers = {layer: type(layer) for model in models for layer in model.modules() if type(layer) in FASTER}
     for layer, kind in layers.items():
-        layer.__class__ = faster[kind]
+        layer.__class__ = FASTER[kind]
     try:
         yield
     finally:

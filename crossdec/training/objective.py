@@ -12,8 +12,7 @@ from torch import Tensor, nn
 
 from crossdec.engines.cpu_tuning import pad_rows
 from crossdec.modeling import IGNORED
-from crossdec.training.cpu import PaddedLinear
-from crossdec.training.matmuls import ROW_STEP, compiles_kernels, linear, weight_gradient
+from crossdec.training.cpu import ROW_STEP, PaddedLinear, compiles_kernels, linear, weight_gradient
 
 # Rows of logits at a time. Each chunk reads all of the output layer's weights, so it should not be small.
 CPU_CHUNK, GPU_CHUNK = 256, 4096
@@ -114,9 +113,11 @@ class Objective:
 
         share = 1 - self.distillation.share if self.distillation else 1.0
         gradient.sub_(share * self.smoothing / size)
-        gradient[at_labels] = (gradient[at_labels].float() - share * (1 - self.smoothing)).to(logits.dtype)
         if self.distillation and teacher_states is not None:
             self.distillation.subtract_target(gradient, teacher_states)
+        # A row sums to 0, which gives the label's gradient even where bfloat16 rounds its probability to 1.
+        gradient[at_labels] = 0
+        gradient[at_labels] = -gradient.sum(dim=-1).to(gradient.dtype)
         return (loss * scored[:, 0]).sum(), gradient
 
 

@@ -78,7 +78,8 @@ class MuonWithAdamW(torch.optim.Optimizer):
     def muon(self, parameters: list[Any], group: dict[str, Any]) -> None:
         gradients, momenta = [p.grad for p in parameters], self.slots(parameters, "momentum")
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
-        nesterov = torch._foreach_lerp(gradients, momenta, MOMENTUM)
+        nesterov = torch._foreach_mul(momenta, MOMENTUM)  # torch 2.10 has no `_foreach_lerp` for shards
+        torch._foreach_add_(nesterov, gradients, alpha=1 - MOMENTUM)
         by_shape = defaultdict(list)
         for index, parameter in enumerate(parameters):
             by_shape[parameter.shape].append(index)

@@ -18,7 +18,7 @@ from crossdec.engines.loaded_model import LoadedModel
 from crossdec.text.form import ATOM, WORD_CHARACTER, fold
 from crossdec.text.languages import base_language
 from crossdec.text.segment import Piece, Segment, Span
-from crossdec.translation import Link
+from crossdec.translation.results import Link
 from crossdec.translation.vocabulary import Codec, Vocabulary
 
 SAME_SPELLING = 0.5  # added for a word that each side has once, such as a name or a comma

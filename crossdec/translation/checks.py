@@ -14,7 +14,7 @@ import regex
 from crossdec.text import numbers
 from crossdec.text.form import scripts_of, spelled_out
 from crossdec.text.numbers import Languages
-from crossdec.translation import Translation, TranslationWarning
+from crossdec.translation.results import Translation, TranslationWarning
 
 
 class Fault(NamedTuple):

@@ -18,8 +18,8 @@ from crossdec.formats.inline import Provenance
 from crossdec.system.outputs import OutputRecord, check_apart, is_same_file, new_output
 from crossdec.system.text_files import BOM
 from crossdec.text.segment import HOLE, Segment
-from crossdec.translation import SegmentTranslation, Translation, TranslationWarning
 from crossdec.translation.project import Job, Report, new_report
+from crossdec.translation.results import SegmentTranslation, Translation, TranslationWarning
 
 BATCH_SEGMENTS = 512  # enough for the translator to sort by length, and few enough for the bar to move
 

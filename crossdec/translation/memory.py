@@ -18,7 +18,8 @@ from rapidfuzz.distance import Indel
 from crossdec.engines import Example, Guide
 from crossdec.text.form import UNSPACED, Cost, Typography, plain
 from crossdec.text.segment import HOLE, RESERVED, Segment
-from crossdec.translation import Match, Translation, checks
+from crossdec.translation import checks
+from crossdec.translation.results import Match, Translation
 
 Words = tuple[str, ...]
 

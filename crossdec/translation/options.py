@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from crossdec.engines.options import EngineOptions
+from crossdec.engines import EngineOptions
 from crossdec.errors import InputError
 from crossdec.system.options import LanguageOptions, OptionSet, Several, Whole, option, switch, text
 

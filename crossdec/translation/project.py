@@ -29,7 +29,7 @@ from crossdec.formats import (
 from crossdec.system.atomic import check_writable, is_stream, real_path
 from crossdec.system.outputs import new_text_output
 from crossdec.system.text_files import json_line, read_lines
-from crossdec.translation import Translation
+from crossdec.translation.results import Translation
 
 logger = logging.getLogger(__name__)
 

@@ -23,11 +23,12 @@ from crossdec.text.form import (
 from crossdec.text.protection import MESSAGE, TERM, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import Kind, Segment, Span, outputs
 from crossdec.text.sentences import divide
-from crossdec.translation import SegmentTranslation, checks, translation_of
+from crossdec.translation import checks
 from crossdec.translation.attempts import Searcher
 from crossdec.translation.memory import Examples, Memory, Pair, Prepared, match_of, similarity, words_of
 from crossdec.translation.placement import POSITIONAL
 from crossdec.translation.prompt import Prompt, with_readings
+from crossdec.translation.results import SegmentTranslation, translation_of
 
 CACHED_PAIRS = 50_000
 KEYS, KEYS_A_WORD = 128, 16  # a sentence's examples have about so many tokens, and more for each of its words

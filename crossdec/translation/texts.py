@@ -11,13 +11,14 @@ from crossdec.text.form import LETTER, Typography
 from crossdec.text.protection import MESSAGE, TERM, Glossary, Patterns, hide_code, hide_non_prose, merge_spans
 from crossdec.text.segment import HOLE, Piece, Segment, Span
 from crossdec.text.sentences import Part, divide, divide_by_length, gap_between, halves
-from crossdec.translation import Link, SegmentTranslation, checks, closest, translation_of
+from crossdec.translation import checks
 from crossdec.translation.alignment import Attention, character_links, items_of, word_pairs
 from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.memory import Memory, match_of
 from crossdec.translation.options import SearchOptions
 from crossdec.translation.prompt import Prompt, capitalised
 from crossdec.translation.recall import Recall
+from crossdec.translation.results import Link, SegmentTranslation, closest, translation_of
 from crossdec.translation.retries import best_attempts
 from crossdec.translation.vocabulary import UNKNOWN
 

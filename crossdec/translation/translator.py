@@ -15,21 +15,21 @@ from itertools import accumulate, chain, groupby
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from crossdec.direction import Direction, taught_pairs
+from crossdec.engines import EngineOptions
 from crossdec.engines.loaded_model import LoadedModel
-from crossdec.engines.options import EngineOptions
 from crossdec.errors import InputError, InputTypeError
 from crossdec.storage.choice import choose_model
 from crossdec.storage.folder import STARTERS
 from crossdec.text.languages import find_language, language_tag
 from crossdec.text.protection import Glossary
 from crossdec.text.segment import Segment
-from crossdec.translation import Translation
 from crossdec.translation.alignment import choose_heads
 from crossdec.translation.attempts import Attempt, Searcher
 from crossdec.translation.checks import excerpt
 from crossdec.translation.memory import Memory
 from crossdec.translation.options import SearchOptions, TranslatorOptions
 from crossdec.translation.recall import Recall
+from crossdec.translation.results import Translation
 from crossdec.translation.texts import Choices, TextTranslator
 
 if TYPE_CHECKING:

@@ -54,6 +54,15 @@ def test_packed_bfloat16_weights_equal_the_layer(calls):
     assert calls == [True]
 
 
+def test_the_encoder_gives_the_same_vectors_through_onednn(calls):
+    encoder = ending_model().get_encoder()
+    with torch.inference_mode():
+        expected = encoder(SOURCES).last_hidden_state
+        with cpu_tuning.TunedLinears():
+            assert_close(encoder(SOURCES).last_hidden_state, expected)
+    assert len(calls) == 6 * len(encoder.layers)
+
+
 @pytest.mark.parametrize(("length", "packs"), [(5, False), (20, True)])
 def test_generate_gives_the_same_tokens_with_and_without_it(length, packs, calls, monkeypatch):
     model = ending_model()

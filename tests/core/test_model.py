@@ -219,6 +219,9 @@ def test_the_kernel_gets_a_mask_only_if_a_source_is_padded(monkeypatch, sources,
     assert_close(model(**batch).logits, model(**batch, output_attentions=True).logits)
     masks = sum(call.args[3] is not None for call in kernel.call_args_list)
     assert masks == (model.config.encoder_layers + model.config.decoder_layers if is_padded else 0)
+    kernel.reset_mock()
+    model.generate(batch["input_ids"], num_beams=1, max_length=4)
+    assert any(call.args[3] is not None for call in kernel.call_args_list) == is_padded
 
 
 def test_eager_equals_sdpa_and_both_return_attentions(model):

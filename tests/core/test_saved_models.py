@@ -93,6 +93,8 @@ def test_a_trip_through_bf16_leaves_the_positions_exact():
 @pytest.mark.parametrize("changes", VARIANTS)
 @pytest.mark.parametrize("placing", ["layers", "everything", "auto"])
 def test_offloading_to_disk_changes_nothing(changes, placing, tmp_path):
+    if placing == "everything":
+        pytest.importorskip("accelerate", "1.15")  # earlier ones refuse to offload a whole model
     model, batch = small_model(**changes), random_batch()
     model.save_pretrained(tmp_path / "model")
     parts = [

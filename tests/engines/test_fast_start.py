@@ -14,10 +14,10 @@ from transformers import AutoTokenizer
 
 from crossdec import STARTER_MODEL, Translator
 from crossdec.cli.translate import SHORT_JOB
+from crossdec.engines import EngineOptions
 from crossdec.engines.light_tokenizer import LightTokenizer, read_light_tokenizer, save_light_tokenizer
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.engines.opening import Opener
-from crossdec.engines.options import EngineOptions
 from crossdec.errors import InputError
 from crossdec.storage.folder import TATOEBA_STARTER
 

@@ -23,9 +23,9 @@ from transformers import BartConfig, BartForConditionalGeneration
 
 from crossdec import STARTER_MODEL, CrossDecError, Translator
 from crossdec.direction import Direction
+from crossdec.engines import EngineOptions
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.engines.opening import Opener
-from crossdec.engines.options import EngineOptions
 from crossdec.engines.workers import Workers, batches, use_torch_threads
 from crossdec.storage.folder import TATOEBA_STARTER
 

@@ -13,8 +13,8 @@ import pytest
 from file_translators import Rewriter, answering, result, shouting, through_file
 
 from crossdec import CrossDecError
-from crossdec.translation import Match, TranslationWarning
 from crossdec.translation.files import translate_file, translate_string
+from crossdec.translation.results import Match, TranslationWarning
 
 CASES = Path(__file__).parent / "cases"
 HEADER = 'msgid ""\nmsgstr "Language: fr\\nContent-Type: text/plain; charset=UTF-8\\n"\n'

@@ -10,8 +10,8 @@ from hypothesis import note
 from hypothesis import strategies as st
 
 from crossdec.text.segment import Kind, Segment, Span
-from crossdec.translation import Match, SegmentTranslation
 from crossdec.translation.files import translate_file, translate_string
+from crossdec.translation.results import Match, SegmentTranslation
 
 STAND_IN = r"</?\d+/?>|\{x\d+\}"
 SPELLINGS = {Kind.OPEN: "<{}>", Kind.CLOSE: "</{}>", Kind.WORD: "{{x{}}}"}

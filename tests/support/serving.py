@@ -10,7 +10,7 @@ import httpx2
 from crossdec.server.app import create_server, listen
 from crossdec.server.service import Service
 from crossdec.text.segment import Segment
-from crossdec.translation import Match, SegmentTranslation, Translation, TranslationWarning
+from crossdec.translation.results import Match, SegmentTranslation, Translation, TranslationWarning
 
 
 @dataclass(eq=False)

@@ -17,9 +17,8 @@ from transformers import TrainerControl, TrainerState
 from crossdec import CrossDecTrainingArguments, TranslationMetrics
 from crossdec.engines.cpu_tuning import round_up
 from crossdec.training.budget import Budget, Progress, Tally
-from crossdec.training.cpu import seeded_masks, tuned_layers
+from crossdec.training.cpu import ROW_STEP, seeded_masks, tuned_layers
 from crossdec.training.distributed import HostGroup
-from crossdec.training.matmuls import ROW_STEP
 from crossdec.training.objective import Distillation, Objective
 from crossdec.training.optimizer import MuonWithAdamW, orthogonalize
 
@@ -75,6 +74,33 @@ def test_a_step_in_bfloat16_has_nearly_the_gradient_of_float32():
         assert 0 < (gradient(loss_fn=Objective(0)) - expected).norm() < 0.1 * expected.norm()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize(("smoothing", "lead"), [(0.1, 11), (0, 12), (0, 16)])
+def test_half_precision_keeps_the_gradient_of_confident_tokens(dtype, smoothing, lead):
+    """The logits are exact in every format, and their sum is beyond float16."""
+    torch.manual_seed(0)
+    head, x, labels = nn.Linear(32, 4000, bias=False), torch.eye(32)[None], torch.arange(32)[None]
+    head.weight.data = 20 + torch.randint(-4, 5, (4000, 32)) / 4 + lead * torch.eye(4000, 32)
+    loss = nn.functional.cross_entropy(head(x)[0], labels[0], reduction="sum", label_smoothing=smoothing)
+    with torch.autocast("cpu", dtype):
+        ours = Objective(smoothing)(x, head, labels)
+    assert_close(ours, loss, rtol=0, atol=32 * 0.02)
+    found, expected = (torch.autograd.grad(each, head.weight)[0] for each in (ours, loss))
+    assert_close(found.diagonal(), expected.diagonal(), rtol=0.02, atol=smoothing * 2**-8)  # its rounding
+
+
+def test_a_loss_may_copy_the_model_or_run_it_in_inference_mode():
+    model, batch = small_model(), random_batch()
+    with torch.autocast("cpu"), torch.inference_mode():
+        expected = model(**batch).logits
+        with tuned_layers(model):
+            assert torch.equal(model(**batch).logits, expected)
+    with tuned_layers(model):
+        copied = copy.deepcopy(model)
+    assert list(map(type, copied.modules())) == list(map(type, model.modules()))
+    assert torch.equal(copied(**batch).logits, model(**batch).logits)
+
+
 def test_rounding_leaves_few_sizes_and_adds_few_rows():
     assert len({round_up(rows, ROW_STEP) for rows in range(1, 4097)}) == 40
     assert all(rows <= round_up(rows, ROW_STEP) < max(1.125 * rows, rows + 32) for rows in range(10_000))
@@ -120,7 +146,7 @@ def test_layers_that_read_the_same_input_give_torchs_output_and_gradient(between
 def test_onednn_gives_torchs_loss_and_gradients(monkeypatch, changes):
     model, batch = small_model(**changes), random_batch(sources=[5, 9] * 7, targets=[20, 25] * 7)
     parameters, loss = list(model.parameters()), model(**batch).loss
-    monkeypatch.setattr("crossdec.training.matmuls.AMD", True)
+    monkeypatch.setattr("crossdec.training.cpu.AMD", True)
     with (
         tuned_layers(model),
         FlopCounterMode(display=False) as counter,

@@ -16,8 +16,8 @@ from crossdec import Translator
 from crossdec.errors import InputError
 from crossdec.text.form import Typography
 from crossdec.text.segment import Kind, Segment, Span
-from crossdec.translation import Match
 from crossdec.translation.memory import Examples, Pair, Prepared, words_of
+from crossdec.translation.results import Match
 
 # Model-written.
 PAIRS = {

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+import multiprocessing
 import signal
 import sys
 import threading
@@ -177,7 +178,8 @@ def training_arguments(
     logits = max(map(len, valid["labels"])) * max(config.vocab_size, config.target_vocab_size)
     rows = min(max(EVALUATION_LOGITS // logits, 1), 64)
     rows *= batch_scale(PartialState().device, BYTES_PER_LOGIT * rows * logits)
-    forks = hardware.device == "cuda" and sys.platform == "linux"
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    workers = min(allowed_cores() - 1, BATCH_WORKERS if hardware.gpu else 1) if may_fork else 0
     return CrossDecTrainingArguments(
         output_dir=str(place),
         max_minutes=options.time_limit,
@@ -192,7 +194,7 @@ def training_arguments(
         keep_before_decay=True,
         average_last=options.average_last,
         retain=plan.retain,
-        dataloader_num_workers=min(allowed_cores() - 1, BATCH_WORKERS) if forks else 0,
+        dataloader_num_workers=workers,
         eval_strategy="steps",
         eval_steps=every,
         save_steps=every,
