@@ -43,8 +43,9 @@ NOISE_ROOM = 1.25  # noise may make a pass this much larger, since dividing it w
 class CrossDecTrainer(ValidatingTrainer):
     """Takes the arguments of `Seq2SeqTrainer`. Datasets hold `input_ids`, `labels` and perhaps `weight`.
 
-    `crossdec train` also passes an `augmenter` for the pairs, a teacher's `distillation`, and the share of
-    the budget from which a `final_weight` column takes the place of `weight`.
+    `crossdec train` also passes an `augmenter` for the pairs, a teacher's `distillation`, the share of the
+    budget from which a `final_weight` column takes the place of `weight`, and `batch_workers`, which are
+    `dataloader_num_workers` for the token batches alone.
     """
 
     model: Any
@@ -60,6 +61,7 @@ class CrossDecTrainer(ValidatingTrainer):
         augmenter: Augmenter | None = None,
         distillation: Distillation | None = None,
         final_stage_at: float | None = None,
+        batch_workers: int = 0,
         **kwargs: Any,
     ) -> None:
         args = args or CrossDecTrainingArguments()
@@ -76,7 +78,7 @@ class CrossDecTrainer(ValidatingTrainer):
         self._processes = HostGroup(args.world_size)
         self.budget = Budget(args, self._processes, self._rehearse_evaluation)
         self._averaging = Averaging(self._progress)
-        self._prefetcher = Prefetcher()
+        self._prefetcher, self.batch_workers = Prefetcher(), batch_workers
         self._threads: Executor | None = None  # for parallel passes on a CPU
         self._sharded: ShardedCopy | None = None
         self._resumed: dict[str, Any] | None = None  # the checkpoint.json that this run started from
@@ -219,7 +221,7 @@ class CrossDecTrainer(ValidatingTrainer):
         asked = args.train_batch_size * args.gradient_accumulation_steps * args.world_size
         pass_tokens = self.get_total_train_batch_size(args) / asked * (args.batch_tokens // args.batch_parts)
         self._prefetcher.close()
-        self._prefetcher = Prefetcher(args.dataloader_num_workers)
+        self._prefetcher = Prefetcher(self.batch_workers or args.dataloader_num_workers)
         return TokenBatches(
             dataset,
             Sampler(pairs, first["batch_tokens"] // first["batch_parts"], seed),

@@ -170,6 +170,12 @@ def tokens_per_second(
     return tokens / median(later - earlier for earlier, later in pairwise(stopwatch.ends))
 
 
+def batch_workers(hardware: Hardware) -> int:
+    """Returns how many forked processes make the batches ahead. One keeps up with a CPU."""
+    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
+    return min(allowed_cores() - 1, BATCH_WORKERS if hardware.gpu else 1) if may_fork else 0
+
+
 def training_arguments(
     options: Options, plan: Plan, hardware: Hardware, config: CrossDecConfig, valid: Dataset, place: Path
 ) -> CrossDecTrainingArguments:
@@ -178,8 +184,6 @@ def training_arguments(
     logits = max(map(len, valid["labels"])) * max(config.vocab_size, config.target_vocab_size)
     rows = min(max(EVALUATION_LOGITS // logits, 1), 64)
     rows *= batch_scale(PartialState().device, BYTES_PER_LOGIT * rows * logits)
-    may_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
-    workers = min(allowed_cores() - 1, BATCH_WORKERS if hardware.gpu else 1) if may_fork else 0
     return CrossDecTrainingArguments(
         output_dir=str(place),
         max_minutes=options.time_limit,
@@ -194,7 +198,6 @@ def training_arguments(
         keep_before_decay=True,
         average_last=options.average_last,
         retain=plan.retain,
-        dataloader_num_workers=workers,
         eval_strategy="steps",
         eval_steps=every,
         save_steps=every,

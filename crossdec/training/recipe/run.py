@@ -243,6 +243,7 @@ class Run:
             callbacks=[fitting.Monitor(options, self.folder)],
             augmenter=Augmenter(tokenizer, plan.augment, max_length=limit, empty_sources=empty),
             final_stage_at=plan.stages[0].share if len(plan.stages) > 1 else None,
+            batch_workers=fitting.batch_workers(self.hardware),
         )
         if options.teacher and options.max_steps != 0:
             trainer.distillation = synthetic.teacher_loss(options.teacher, encodings, trainer.args)
