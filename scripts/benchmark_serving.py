@@ -1,6 +1,6 @@
 """Measure the throughput, latency and memory of `crossdec serve` under clients that send single sentences.
 
-    python scripts/benchmark_serving.py $DATA/news-en-fr/valid --engine ctranslate2 --int8
+    python scripts/benchmark_serving.py $DATA/news-en-fr/valid
 
 The clients share the server's cores. Each reply is compared with the offline translation of its own sentence.
 Run nothing else meanwhile.

@@ -22,7 +22,7 @@ from typing import Any
 
 import harness
 
-STOCK_MINUTES = 0.4  # of each run that measures the baseline's speed
+STOCK_MINUTES = 0.75  # of each run that measures the baseline's speed
 TITLES = {"multi30k": "Multi30k English→German", "general": "General text, English→French news"}
 
 
@@ -58,14 +58,20 @@ def stock(task: Task, like: Path, minutes: float, *runs: list[str]) -> list[dict
         return [json.loads(subprocess.check_output([*command, *flags]).splitlines()[-1]) for flags in runs]
 
 
-def ours(task: Task, model: Path, minutes: float, seed: int, *, compare_speed: bool) -> dict[str, Any]:
+def ours(task: Task, model: Path, args: argparse.Namespace) -> dict[str, Any]:
     corpora = [*task.train, "--valid", task.valid, *task.languages]
-    training = harness.run_crossdec(
-        "train", *corpora, "--minutes", minutes, "--seed", seed, "--output", model
-    )
+    flags = [
+        "--minutes",
+        args.minutes,
+        "--seed",
+        args.seed,
+        *(["--dtype", "float32"] if args.float32 else []),
+    ]
+    training = harness.run_crossdec("train", *corpora, *flags, "--output", model)
     scoring = harness.run_crossdec("evaluate", task.test, "--model", model, *task.scoring, "--json")
     test = json.loads(scoring.output)
-    formats = {"float32": [], "bfloat16": ["--bfloat16"]} if compare_speed else {}
+    formats = {"float32": []} | ({} if args.float32 else {"bfloat16": ["--bfloat16"]})
+    formats = formats if args.corpus == "multi30k" else {}
     speeds = stock(task, model, STOCK_MINUTES, *formats.values()) if formats else []
     results = json.loads((model / "train_results.json").read_text("utf-8"))
     log = [json.loads(line) for line in (model / "log.jsonl").read_text("utf-8").splitlines()]
@@ -119,6 +125,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, required=True)
     parser.add_argument("--corpus", choices=TITLES, default="multi30k")
     parser.add_argument("--bfloat16", action="store_true", help="for the baseline, where that is faster")
+    parser.add_argument("--float32", action="store_true", help="as on a CPU without bfloat16")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--stock", type=Path, metavar="MODEL", help="train the baseline, in this model's shape"
@@ -129,14 +136,16 @@ def main() -> None:
     if args.bfloat16 and not args.stock:
         parser.error("--bfloat16 goes with --stock; crossdec chooses its own number format")
 
-    system = "stock" if args.stock else "crossdec"
+    system = "stock" if args.stock else "crossdec in float32" if args.float32 else "crossdec"
     key = {"corpus": args.corpus, "system": system, "minutes": args.minutes, "seed": args.seed}
     if args.stock:
         flags = ["--score", "--seed", str(args.seed), *["--bfloat16"] * args.bfloat16]
         row = key | stock(task, args.stock, args.minutes, flags)[0] | {"bfloat16": args.bfloat16}
     else:
-        model = args.runs / f"{args.corpus}-{args.minutes:g}-seed{args.seed}"
-        row = key | ours(task, model, args.minutes, args.seed, compare_speed=args.corpus == "multi30k")
+        model = (
+            args.runs / f"{args.corpus}-{args.minutes:g}-seed{args.seed}{'-float32' if args.float32 else ''}"
+        )
+        row = key | ours(task, model, args)
     row["cpu"] = harness.cpu_name()
     row["versions"] = {name: version(name) for name in ("torch", "transformers")}
     shown = (

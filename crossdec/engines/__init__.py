@@ -15,7 +15,7 @@ from crossdec.system.options import Choice, HardwareOptions, Number, OptionSet, 
 Rows = list[list[int]]  # token ids
 Heads = list[list[int]]  # [layer, head] of the decoder's cross-attention, counted from 0
 
-SEARCH_TOKENS = {"torch": 8192, "ctranslate2": 2048}  # in a CPU's batch: source tokens times beams
+SEARCH_TOKENS = {"torch": 8192, "ctranslate2": 4096}  # in a CPU's batch: source tokens times beams
 DEFAULT_BEAM_THRESHOLD = 1.5  # kept BLEU on the validation set of Multi30k
 
 

@@ -36,6 +36,12 @@ def require_ctranslate2() -> None:
         ) from None
 
 
+def largest_int8() -> int:
+    """The largest weight of an int8 matmul. A CPU without VNNI adds pairs of products in only 16 bits."""
+    extensions = np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    return 127 if {"AVX512_CLX", "AVX512_ICL"} & set(extensions) else 64  # both include VNNI
+
+
 def starts_from_tag(config: Any) -> bool:
     """Whether the start token depends on the direction, so that a conversion cannot fix it."""
     return bool(config.language_token_ids) and config.language_tag_position == "decoder_start"

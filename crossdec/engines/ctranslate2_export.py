@@ -19,7 +19,12 @@ from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from crossdec.engines import Heads, Opened
-from crossdec.engines.ctranslate2_engine import DESCRIPTION, require_ctranslate2, starts_from_tag
+from crossdec.engines.ctranslate2_engine import (
+    DESCRIPTION,
+    largest_int8,
+    require_ctranslate2,
+    starts_from_tag,
+)
 from crossdec.engines.light_tokenizer import save_light_tokenizer
 from crossdec.engines.torch_engine import TorchEngine, named_tokens
 from crossdec.errors import FileError, InputError
@@ -205,16 +210,13 @@ def build_spec(model: Any, sources: list[str], targets: list[str], unk: int | No
 
 
 def round_to_int8(spec: Any) -> None:
-    """Quantise the embeddings to 8 bits and the linear layers to 7.
-
-    A CPU without VNNI adds pairs of int8 products in 16 bits, which full 8-bit weights overflow.
-    """
+    """Quantise the embeddings and the linear layers, each row by its peak."""
     from ctranslate2.specs.common_spec import EmbeddingsSpec, LinearSpec
     from ctranslate2.specs.model_spec import visit_spec
 
     def visit(layer: Any, path: str, value: Any) -> None:
         if isinstance(layer, LinearSpec | EmbeddingsSpec) and path.endswith("/weight"):
-            peaks, top = np.abs(value).max(axis=1), 64 if isinstance(layer, LinearSpec) else 127
+            peaks, top = np.abs(value).max(axis=1), largest_int8() if isinstance(layer, LinearSpec) else 127
             layer.weight_scale = top / np.where(peaks > 1e-30, peaks, np.float32(1))
             layer.weight = np.rint(value * layer.weight_scale[:, None]).astype(np.int8)
 

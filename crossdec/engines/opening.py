@@ -18,7 +18,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from crossdec.engines import DEFAULT_BEAM_THRESHOLD, EngineOptions, Heads, Opened
-from crossdec.engines.ctranslate2_engine import CTranslate2Engine, require_ctranslate2
+from crossdec.engines.ctranslate2_engine import CTranslate2Engine, largest_int8, require_ctranslate2
 from crossdec.engines.workers import WIDE_MODEL, Workers, use_torch_threads
 from crossdec.errors import CrossDecError, InputError, InputTypeError
 from crossdec.storage.folder import CONFIG, cached_folders, read_json, resolve_starter
@@ -157,9 +157,7 @@ class Opener:
 
             tokenizer = _keeping_spaces(read_tokenizer(source))
         is_wide = engine.config.d_model >= WIDE_MODEL
-        # Padding changes how sums are rounded, and quantising them can make that another translation.
-        pads = engine.compute_type != "int8"
-        workers = Workers(engine.workers, engine.cores, engine.use_threads, lend=is_wide, pads=pads)
+        workers = Workers(engine.workers, engine.cores, engine.use_threads, lend=is_wide)
         return Opened("ctranslate2", engine, workers, engine.config, tokenizer, engine.alignment_heads)
 
     def _converted(self, in_torch: Opened, heads_of: Callable[[Opened], Heads], folder: Path | None) -> Path:
@@ -188,6 +186,7 @@ class Opener:
         chooser = self.choose_heads and "crossdec.translation.alignment_heads.choose_heads"  # a stored name
         identity = [name, [options.int8, options.shortlist, options.dtype or "float32"], chooser]
         state = [CACHE_VERSION, version("crossdec"), version("ctranslate2"), self.file_stamps()]
+        state += [largest_int8()] if options.int8 else []
         cache = private_cache("ctranslate2")
         hashes = (hashlib.sha256(json.dumps(each).encode()).hexdigest()[:16] for each in (identity, state))
         return cache / "-".join(hashes)

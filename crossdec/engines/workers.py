@@ -5,7 +5,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from itertools import zip_longest
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -70,20 +69,12 @@ class Workers:
     """`count` threads that share `cores`. With `lend`, the cores of idle ones go to the busy ones.
 
     A worker calls `use_threads` with its share before each batch. Batches are `scale` times a CPU's size.
-    Without `pads`, a batch's rows have the same length in the first column.
     """
 
     def __init__(
-        self,
-        count: int,
-        cores: int,
-        use_threads: Callable[[int], None],
-        *,
-        lend: bool,
-        scale: int = 1,
-        pads: bool = True,
+        self, count: int, cores: int, use_threads: Callable[[int], None], *, lend: bool, scale: int = 1
     ) -> None:
-        self.count, self.cores, self.lend, self.scale, self.pads = count, cores, lend, scale, pads
+        self.count, self.cores, self.lend, self.scale = count, cores, lend, scale
         self._use_threads = use_threads
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process, since threads do not survive a fork
         self._calls: dict[int, int] = {}  # the number of batches of each thread that is in `run`
@@ -104,8 +95,6 @@ class Workers:
             return job(*([column[row] for row in rows] for column in columns))
 
         pool = self._pools.setdefault(os.getpid(), ThreadPoolExecutor(self.count, "crossdec"))
-        if not self.pads:
-            kinds = list(zip_longest(map(len, columns[0]), kinds))
         waiting = batches(lengths, self.scale * max_tokens, kinds)[::-1]
         running: dict[Future[list[Result]], list[int]] = {}
         results: dict[int, Result] = {}

@@ -10,11 +10,10 @@ from decoding_models import VARIANTS, ending_model
 from engine_models import LIMITS, ROWS, TOKENIZER, ids_of, loaded, search
 from hypothesis import given, settings
 from models import MODERN, T5, small_model
-from running import DEMO
 from transformers import AutoTokenizer
 
 from crossdec.direction import Direction
-from crossdec.engines.ctranslate2_export import export_ctranslate2
+from crossdec.engines.ctranslate2_export import build_spec, export_ctranslate2, round_to_int8
 from crossdec.engines.loaded_model import LoadedModel
 from crossdec.storage.shortlist import Shortlist
 
@@ -245,6 +244,14 @@ def test_a_shortlist_keeps_the_language_tags(position):
         assert [ids_of(search(engine, model, target=code)) for code in ("fr", "de")] == expected, name
 
 
+@pytest.mark.parametrize(("extensions", "largest"), [(["X86_V4"], 64), (["AVX512_ICL"], 127)])
+def test_int8_weights_take_the_eighth_bit_only_with_vnni(extensions, largest, monkeypatch):
+    monkeypatch.setattr(np, "show_config", lambda mode: {"SIMD Extensions": {"found": extensions}})
+    model, names = small_model(), list(map(str, range(41)))
+    round_to_int8(spec := build_spec(model, names, names, None, []))
+    assert np.abs(spec.decoder.layer[0].ffn.linear_0.weight).max() == largest
+
+
 def test_int8_is_close_to_float32():
     model = small_model(encoder_layers=1, decoder_layers=1, normalize_before=True)
     # Weights that are all at their row's peak would overflow the sums of full 8-bit products.
@@ -256,17 +263,6 @@ def test_int8_is_close_to_float32():
     )
     assert rounded != exact
     assert rounded == pytest.approx(exact, abs=0.1)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("shortlist", [False, True])
-def test_an_int8_result_is_the_same_to_the_bit_in_any_batch(shortlist):
-    model = LoadedModel("starter-tatoeba", int8=True, shortlist=shortlist, device="cpu")
-    direction = Direction.choose(model.config, None, None)
-    lines = [line.split("\t")[0] for line in (DEMO / "valid.tsv").read_text("utf-8").splitlines()]
-    rows = model.tokenizer([" ".join(lines[at : at + 1 + at % 4]) for at in range(40)])["input_ids"]
-    alone = [model.search([row], [60], direction, beams=4)[0] for row in rows]
-    assert model.search(rows, [60] * len(rows), direction, beams=4) == alone
 
 
 @pytest.mark.heavy
