@@ -86,6 +86,7 @@ class SearchTrace:
     length_penalty: float
     forced: bool  # whether the first token was dictated
     end_token: str
+    widened: bool  # whether a retry searched for runners-up, which the threshold then spares
 
 
 def trace_search(
@@ -124,7 +125,9 @@ def trace_search(
             for score, ids, _ in sentence.finished
         ]
         rules = options.threshold, options.length_penalty, bool(forced)
-        return SearchTrace(steps, finished, chosen, width, *rules, spelling([min(options.eos)])[0])
+        return SearchTrace(
+            steps, finished, chosen, width, *rules, spelling([min(options.eos)])[0], n_best > 1
+        )
 
     found = search(beams, 1)
     if found.chosen is None and settings.checked > 1 and found.threshold is not None:

@@ -205,7 +205,8 @@ def _record(translator: Translator, text: str, target: str | None, options: Trac
         Spelling(opened.tokenizer, tags, target=True),
     )
     sentences = [str(each.prompt.sentence) for each in attempts]
-    between = re.split("|".join(map(re.escape, sentences)), text)  # such as an emoji at the end
+    longest_first = sorted(sentences, key=len, reverse=True)  # since one may begin with another
+    between = re.split("|".join(map(re.escape, longest_first)), text)  # such as an emoji at the end
     outside = [part.strip() for part in between if part.strip() and all(each in text for each in sentences)]
     labels = () if target is None else _labels(target, outside, searcher, attempts, attempt)
     longest = min(MAX_TOKENS, model.config.max_position_embeddings)

@@ -61,6 +61,7 @@ def test_the_search_of_any_retry_is_repeated_with_its_own_rules():
         search = traced.search
         assert search.chosen is not None
         cases = {"banned": traced.reading["banned"], "runner-up": search.chosen, "wider": search.beams > 4}
+        assert search.widened == cases["wider"]
         seen |= {name for name in cases if cases[name]}
     assert seen == {"banned", "runner-up", "wider"}
 
@@ -69,6 +70,10 @@ def test_the_engines_do_differ_on_that_sentence():
     assert Translator(threads=1).translate([UNSTABLE]) != Translator(engine="torch", threads=1).translate(
         [UNSTABLE]
     )
+
+
+def test_a_sentence_that_begins_with_another_is_not_taken_for_protected_text():
+    assert trace("Open\nOpen the file 🎉", threads=1).reading["outside"] == ["🎉"]
 
 
 def test_a_target_of_several_sentences_gives_the_one_that_is_followed():

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import io
 import math
@@ -347,6 +348,28 @@ def test_a_link_leads_to_the_step_that_dropped_the_target_and_the_worst_position
     assert number(page.locator("#steps .margin")) == pytest.approx(margin, abs=0.006)
     assert in_sight(page.locator("#steps .margin")) and in_sight(page.locator(".tree .dropped text").first)
     assert page.locator("#steps tr.chosen .tag").text_content() == "◎ target"
+
+
+def test_a_target_that_ends_behind_enough_others_gets_its_margin(visit):
+    options = {"engine": "torch", "beam_threshold": None, "threads": 1}
+    traced = trace("It is late.", target="C'est en fin.", **options)
+    at = len(traced.labels)
+    last = traced.search.steps[at - 1]
+    assert last.candidates[last.target].fate == "outscored"
+    ended = sorted(each.score for each in traced.search.finished if len(each.ids) <= at)
+    shown = visit(traced.to_html(layers=[1])).locator("#forcing .margin")
+    assert number(shown) == pytest.approx(ended[-4] + traced.losses.mean().item(), abs=0.006)
+
+
+def test_the_page_qualifies_a_part_a_dictated_token_and_a_widened_search(visit):
+    traced = trace("I am tired. It is late.", target="Zut je suis las", engine="torch", threads=1)
+    assert traced.losses.argmax() == 0
+    search = dataclasses.replace(traced.search, forced=True, widened=True)
+    page = visit(dataclasses.replace(traced, search=search).to_html(layers=[1]))
+    assert "scored against “I am tired.” alone" in page.locator("#forcing").text_content()
+    worst = page.locator("#forcing .note .worst").first.text_content()
+    assert worst == f"{traced.losses[1:].argmax() + 2}, worst"
+    assert "needed runners-up" in page.locator("#steps").text_content() and not page.locator(".floor").count()
 
 
 @pytest.mark.parametrize("size", [PHONE, PROJECTOR], ids=["phone", "projector"])

@@ -260,6 +260,11 @@ def test_bad_arguments_are_named(changes, error, words):
         trace(**{"text": SOURCE, **loaded(task="translation", language_pairs=[["en", "fr"]]), **changes})
 
 
+def test_a_source_over_the_limit_is_refused():
+    with pytest.raises(ValueError, match=r"text has \d+ tokens; .* at most 128"):
+        trace("the " * 150, beams=1, **loaded(max_position_embeddings=512))
+
+
 def test_a_broken_model_is_reported():
     arguments = loaded()
     arguments["model"].lm_head.bias.data.fill_(math.nan)

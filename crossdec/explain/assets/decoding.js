@@ -112,7 +112,13 @@ const floorOf = (step) =>
 /** Why a candidate did not survive, and by how much. */
 function lossInWords({ step, fate, total, choice }) {
   if (total === -Infinity) return "the search's rules forbid that token there.";
-  if (fate === "outscored") return `${counted(search.beams, "translation")} had ended with better scores.`;
+  if (fate === "outscored") {
+    const scoreOf = (node) => node.total / (node.step + 1) ** search.length_penalty;
+    const ended = nodes.flat().filter((node) => node.fate === "finished" && node.step <= step);
+    const last = ended.map(scoreOf).sort((one, other) => other - one)[search.beams - 1];
+    const margin = el("b.margin", fixed(last - scoreOf({ total, step })));
+    return [`${counted(search.beams, "translation")} had ended with better scores, the last by `, margin, "."];
+  }
   const behind = (rival) => [
     `its total, ${fixed(total)}, is `,
     el("b.margin", fixed(rival - total)),
@@ -176,6 +182,8 @@ function nextToken(node) {
 
 /** The threshold's rule with this step's own numbers. */
 function pruningInWords(step) {
+  if (search.widened)
+    return "This retry needed runners-up, so it searched with twice the beams, and spared those behind the threshold.";
   const [best, finished] = [nodes[step][0].total, search.steps[step].finished_total];
   const floor = [" is pruned: any below ", el("b.floor", fixed(floorOf(step))), "."];
   if (finished === null || finished <= best)

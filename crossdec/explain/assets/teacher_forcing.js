@@ -48,7 +48,8 @@ function partingInWords(losses, worst, position) {
 function drawForcing() {
   const losses = predictions.map(({ label }) => -logProbability(label));
   const tallest = Math.max(2, ...losses.filter(Number.isFinite));
-  const worst = losses.indexOf(Math.max(...losses));
+  const first = search.forced ? 1 : 0; // a dictated tag is no prediction
+  const worst = losses.indexOf(Math.max(...losses.slice(first)), first);
   const marked = (at) => `td${at === parting ? ".parting" : ""}${at === worst ? ".worst" : ""}`;
   const row = (kind, title, cell) =>
     el(
@@ -81,11 +82,16 @@ function drawForcing() {
       ? "No target was given, so the model's own translation stands in for it, here and below. " +
         "Pass --target to score another."
       : "The sections below follow this pass over the given target.";
+  const part =
+    trace.target !== null &&
+    trace.sentences.length > 1 &&
+    ` The model read the source in ${trace.sentences.length} parts, and these labels are scored against ` +
+      `“${trace.sentences[trace.sentence - 1]}” alone. If they translate more, give only that part's translation.`;
   section("forcing").append(
     el(
       "div.card",
       formula("loss = −ln p(label)", `mean loss = ${fixed(sum(losses) / losses.length, 3)}`),
-      el("p.note", whose),
+      el("p.note", whose, part),
       scroller,
       trace.target !== null && el("div.verdict", partingInWords(losses, worst, position)),
     ),
