@@ -61,6 +61,7 @@ BATCH_WORKERS = 6  # processes that prepare one GPU's batches
 UNTRAINED_CHRF = 15.0  # a model below this has nothing to retain
 FAMILIAR_CHRF = 50.0  # a model below this must learn many words anew, and so change its embeddings
 
+REAL_PACE = 0.8  # of the timed pace, since real batches are not full, and their passes differ in length
 TIMING_SHARE = 0.05  # of a time budget: a shape is not timed if that would take more
 TIMED_SECONDS = 1.5  # of steps, after the first, which also compiles kernels and allocates memory
 TIMED_STEPS, TIMED_LENGTH = 12, 128  # the most steps, and the most tokens on a side
@@ -130,7 +131,7 @@ def timed_plan(
         # Every process must make the same plan, so all take the first one's figure.
         speed = broadcast_object_list([tokens_per_second(options, plan, hardware, corpora, base)])[0]
         logger.info(f"Timed steps of width {shape.d_model} take {speed:,.0f} tokens a second.")
-        hardware = replace(hardware, pace=hardware.pace * speed / expected)
+        hardware = replace(hardware, pace=hardware.pace * REAL_PACE * speed / expected)
         planner = replace(planner, hardware=hardware)
         if (plan := make(planner)).shape == shape:
             break
