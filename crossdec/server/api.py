@@ -80,10 +80,11 @@ class Translate(Detect):
         if self.format == "html" and self.alignment:
             raise InputError("An alignment is given for format=text only; leave out one of them.")
         texts = [self.q] if isinstance(self.q, str) else self.q
-        prose = (html.unescape(MARKUP.sub(" ", text)) if self.format == "html" else text for text in texts)
+        hides_markup = self.format == "html" and self.source == "auto"  # only detection reads the prose
+        prose = [html.unescape(MARKUP.sub(" ", text)) for text in texts] if hides_markup else texts
         replies: list[Reply] = []
         rows_by_source: dict[str, list[int]] = defaultdict(list)
-        for row, (source, reply) in enumerate(_sources(service, list(prose), self.source, self.target)):
+        for row, (source, reply) in enumerate(_sources(service, prose, self.source, self.target)):
             replies.append(reply)
             rows_by_source[source].append(row)
 
@@ -181,10 +182,13 @@ def _sources(service: Service, texts: list[str], source: str, target: str) -> li
     """Return the language to translate each text from, and the fields of its reply that say so."""
     if source != "auto":
         return [(source, {"warnings": []}) for _ in texts]
-    found = []
-    for language, probability in service.detect_sources(texts, target):
+    detected, found = service.detect_sources(texts, target), []
+    is_target = {
+        language: service.direction(language, target, Event()) is None for language in dict(detected)
+    }
+    for language, probability in detected:
         reply: Reply = {"detectedLanguage": _detection(service.listed(language), probability), "warnings": []}
-        if service.direction(language, target, Event()) is None:
+        if is_target[language]:
             message = f"This seems to be in {language_name(language)} already, so it was left as it is."
             reply["warnings"].append({"kind": "language", "message": message})
         found.append((language, reply))
